@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo sandbox test lint clean
+
+demo: .venv/.sandbox ## Run the examples on a throwaway control plane
+	@$(BIN)/python -m sandbox demo
+
+sandbox: .venv/.sandbox ## Keep that control plane up until Ctrl-C
+	@$(BIN)/python -m sandbox up
+
+test: .venv/.dev ## Unit and end-to-end tests
+	$(BIN)/pytest
+
+lint: .venv/.dev ## ruff, strict mypy and the layer contracts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv* .sandbox build *.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("closeknit needs Python 3.11 or later: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+# One stamp file per extra in setup.cfg.
+.venv/.sandbox .venv/.dev: .venv/.%: setup.cfg | $(BIN)/python
+	@echo "Installing closeknit[$*] into .venv"
+	@$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@

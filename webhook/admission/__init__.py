@@ -1,0 +1,1 @@
+"""Answers to the API server's admission reviews."""

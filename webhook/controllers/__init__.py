@@ -1,0 +1,1 @@
+"""The webhook process's background work: gates, Services and notices."""

@@ -1,0 +1,1 @@
+"""Answers to kube-scheduler, and the writes that carry out a plan."""

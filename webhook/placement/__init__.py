@@ -1,0 +1,1 @@
+"""Pure decisions about where pods may go and where they go best."""

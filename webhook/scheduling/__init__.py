@@ -1,0 +1,1 @@
+"""The ledger of room, plans and waiting jobs. No I/O; the clock is injected."""

@@ -1,0 +1,1 @@
+"""Flask apps under gunicorn, with probes and metrics."""

@@ -1,0 +1,1 @@
+"""Pure decisions about a job's tasks and their TF_CONFIG."""
