@@ -1,0 +1,62 @@
+"""What the planner is told: where there is room, and what the job needs."""
+
+from collections.abc import Hashable, Iterable, Mapping, Set
+from dataclasses import dataclass, field
+
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """A node and the room left on it."""
+
+    name: str
+    # One value per level, coarse to fine, ending in the node's name; equally long for all hosts.
+    # A domain is a whole prefix, so a rack's name may repeat under different blocks.
+    path: Path
+    # An absent resource is 0, an overcommitted one negative.
+    free: Mapping[str, int]
+    # Not negative. Paid once if the host gets any pod; decides among packings with as few domains.
+    penalty: int = 0
+    # The host's domain under each `within` rule, which need not follow the tree. Absent: never satisfies the rule.
+    domains: Mapping[str, Hashable] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """Some interchangeable pods."""
+
+    count: int
+    # Positive amounts, always with "pods": 1.
+    request: Mapping[str, int]
+    # Names of hosts.
+    allowed: Set[str]
+    # All demands that name the same rule share one of its domains.
+    within: str | None = None
+    # Indexes of the demands that it may not share a host with. Its own index means one pod per host.
+    avoids: frozenset[int] = frozenset()
+
+
+def slots(free: Mapping[str, int], request: Mapping[str, int]) -> int:
+    """How many pods with this request fit in `free`."""
+    # Runs for every host of every plan, and a plain loop is twice as fast as min() over a generator.
+    fewest = None
+    for resource, amount in request.items():
+        fitting = free.get(resource, 0) // amount
+        if fitting <= 0:
+            return 0
+        if fewest is None or fitting < fewest:
+            fewest = fitting
+    if fewest is None:
+        raise ValueError('a request must include "pods"')
+    return fewest
+
+
+def left_after(free: Mapping[str, int], request: Mapping[str, int], pods: int) -> dict[str, int]:
+    """What remains of `free` once it holds that many more pods."""
+    return {**free, **{resource: free.get(resource, 0) - pods * amount for resource, amount in request.items()}}
+
+
+def domains_of(paths: Iterable[Path]) -> set[Path]:
+    """Every domain that contains one of the paths, from the whole cluster, (), down to the nodes."""
+    return {path[:depth] for path in paths for depth in range(len(path) + 1)}

@@ -1,0 +1,63 @@
+"""The topology as one kind of pod sees it. Branches are built when first visited, and most never are."""
+
+from collections.abc import Set
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from webhook.placement.packing.inputs import Host, Path
+
+
+class Leaf(NamedTuple):
+    path: Path
+    capacity: int  # The pods that it may take.
+    room: int  # The pods that would fit, were they allowed to share it.
+    host: Host
+
+
+_capacity, _room = itemgetter(1), itemgetter(2)
+
+
+class Domain:
+    """Some leaves, in tree order, whose paths agree down to `depth`."""
+
+    __slots__ = ("_children", "_occupied", "capacity", "depth", "is_new", "leaves", "room")
+
+    def __init__(self, leaves: list[Leaf], depth: int, occupied: Set[Path]) -> None:
+        self.leaves = leaves
+        self.depth = depth
+        self.is_new = not occupied or leaves[0].path[:depth] not in occupied
+        if len(leaves) == 1:
+            _, self.capacity, self.room, _ = leaves[0]
+        else:
+            self.capacity, self.room = sum(map(_capacity, leaves)), sum(map(_room, leaves))
+        self._occupied = occupied
+        self._children: list[Domain] | None = None
+
+    @property
+    def children(self) -> list["Domain"]:
+        if self._children is None:
+            depth = self.depth
+            runs = groupby(self.leaves, lambda leaf: leaf[0][depth])
+            self._children = [Domain(list(run), depth + 1, self._occupied) for _, run in runs]
+        return self._children
+
+    def first_new_depth(self) -> int:
+        """Where the path to the first leaf leaves the occupied domains; past the node's depth if it never does."""
+        if self.is_new:
+            return self.depth
+        path = self.leaves[0].path
+        depths = range(self.depth + 1, len(path) + 1)
+        return next((depth for depth in depths if path[:depth] not in self._occupied), len(path) + 1)
+
+
+def finest_holders(roots: list[Domain], pods: int) -> list[Domain]:
+    """The domains that hold all the pods, at the finest level where any does. Each root must hold them."""
+    nothing: Set[Path] = frozenset()
+    nodes = [Domain([leaf], len(leaf.path), nothing) for root in roots for leaf in root.leaves if leaf.capacity >= pods]
+    if nodes:
+        return nodes
+    holders = roots
+    while finer := [child for holder in holders for child in holder.children if child.capacity >= pods]:
+        holders = finer
+    return holders
