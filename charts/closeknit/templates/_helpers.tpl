@@ -1,0 +1,126 @@
+{{/*
+Object names do not depend on the release. A cluster has one scheduler named closeknit and one owner of the
+closeknit.io keys, so Helm should refuse a second release, and with fixed names it does.
+*/}}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "closeknit.selector" -}}
+app.kubernetes.io/name: closeknit
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "closeknit.labels" -}}
+{{ include "closeknit.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{/* Every schedulerName that means closeknit, as a JSON list, which is also a CEL list. */}}
+{{- define "closeknit.schedulerNames" -}}
+{{- $aliases := .Values.schedulerAliases | default list }}
+{{- if or (has "default-scheduler" $aliases) (has "closeknit" $aliases) }}
+{{- fail "schedulerAliases cannot hold default-scheduler or closeknit. To use the cluster's own scheduler, set scheduler.mode=default" }}
+{{- end }}
+{{- prepend $aliases "closeknit" | toJson }}
+{{- end }}
+
+{{/* Takes (list $ PLACEMENT), where PLACEMENT has a nodeSelector and tolerations. */}}
+{{- define "closeknit.pod" -}}
+# Service links would add CLOSEKNIT_* variables, which closeknit reads as flags.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with (last .).nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with (last .).tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "closeknit.spreadOverNodes" -}}
+affinity:
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: kubernetes.io/hostname
+          labelSelector:
+            matchLabels: {{- include "closeknit.selector" . | nindent 14 }}
+{{- end }}
+
+{{- define "closeknit.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "closeknit.containerSecurity" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "closeknit.env" -}}
+- name: POD_IP
+  valueFrom: {fieldRef: {fieldPath: status.podIP}}
+- name: TMPDIR
+  value: /tmp
+{{- end }}
+
+{{/* Takes (list PORT SCHEME). */}}
+{{- define "closeknit.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: {{ first . }}, scheme: {{ last . }}}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 90
+livenessProbe:
+  httpGet: {path: /healthz, port: {{ first . }}, scheme: {{ last . }}}
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ first . }}, scheme: {{ last . }}}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "closeknit.serviceAccount" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: closeknit-{{ last . }}
+  namespace: {{ (first .).Release.Namespace | quote }}
+  labels: {{- include "closeknit.labels" . | nindent 4 }}
+{{- end }}
+
+{{/* Grants a role to a component's ServiceAccount: a Role if a namespace is given, else a ClusterRole. */}}
+{{- define "closeknit.binding" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .name | default .role }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "closeknit.labels" (list .root .component) | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .role }}
+subjects:
+  - kind: ServiceAccount
+    name: closeknit-{{ .component }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,13 @@
+{{- if .Values.agent.enabled }}
+{{ include "closeknit.serviceAccount" (list . "agent") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-agent
+  labels: {{- include "closeknit.labels" (list . "agent") | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+---
+{{ include "closeknit.binding" (dict "root" . "component" "agent" "role" "closeknit-agent") }}
+{{- end }}

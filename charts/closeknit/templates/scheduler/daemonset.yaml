@@ -1,0 +1,25 @@
+{{- if and .Values.scheduler.enabled (eq .Values.scheduler.mode "default") }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: closeknit-extender
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "closeknit.selector" (list . "scheduler") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 8 }}
+      annotations:
+        checksum/delays: {{ .Values.delays | default "" | sha256sum | quote }}
+    spec:
+      serviceAccountName: closeknit-scheduler
+      # To share 127.0.0.1 with the cluster's kube-scheduler, a static pod on the host's network.
+      hostNetwork: true
+      {{- include "closeknit.pod" (list . .Values.scheduler.controlPlane) | nindent 6 }}
+      containers:
+        {{- include "closeknit.extender" (list . (add1 .Values.scheduler.port)) | nindent 8 }}
+      volumes:
+        {{- include "closeknit.extenderVolumes" . | nindent 8 }}
+{{- end }}

@@ -1,0 +1,59 @@
+{{- if and .Values.scheduler.enabled (eq .Values.scheduler.mode "second") }}
+{{- $clusterVersion := include "closeknit.kubernetesVersion" . }}
+{{- $tag := .Values.scheduler.image.tag | default $clusterVersion }}
+{{- $schedulerVersion := regexFind "^v?1\\.[0-9]+" $tag | default $clusterVersion }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: closeknit-scheduler
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+spec:
+  replicas: {{ .Values.scheduler.replicas }}
+  selector:
+    matchLabels: {{- include "closeknit.selector" (list . "scheduler") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "closeknit.schedulerConfig" . | sha256sum | quote }}
+        checksum/delays: {{ .Values.delays | default "" | sha256sum | quote }}
+        kubectl.kubernetes.io/default-container: extender
+    spec:
+      serviceAccountName: closeknit-scheduler
+      {{- include "closeknit.pod" (list . .Values) | nindent 6 }}
+      {{- include "closeknit.spreadOverNodes" (list . "scheduler") | nindent 6 }}
+      containers:
+        - name: kube-scheduler
+          image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/kube-scheduler/config.yaml
+            - --bind-address=$(POD_IP)
+            {{- if semverCompare ">=1.33.0 <1.35.0" $schedulerVersion }}
+            # With it on, a pod can stall after its victims have gone.
+            - --feature-gates=SchedulerAsyncPreemption=false
+            {{- end }}
+          env: {{- include "closeknit.env" . | nindent 12 }}
+          ports:
+            - {name: https, containerPort: 10259}
+          # 1.30 has no /livez or /readyz.
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            initialDelaySeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.scheduler.resources | nindent 12 }}
+          {{- include "closeknit.containerSecurity" . | nindent 10 }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: config, mountPath: /etc/kube-scheduler, readOnly: true}
+        {{- include "closeknit.extender" (list . 8080) | nindent 8 }}
+      volumes:
+        - {name: config, configMap: {name: closeknit-scheduler}}
+        {{- include "closeknit.extenderVolumes" . | nindent 8 }}
+{{- end }}

@@ -1,0 +1,35 @@
+{{- if .Values.scheduler.enabled }}
+{{ include "closeknit.serviceAccount" (list . "scheduler") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-extender
+  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+---
+{{ include "closeknit.binding" (dict "root" . "component" "scheduler" "role" "closeknit-extender") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: closeknit-extender
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+rules:
+  # Guard pods, which keep another scheduler off freed room.
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [closeknit-extender]
+    verbs: [get, list, watch, patch]
+---
+{{ include "closeknit.binding" (dict "root" . "component" "scheduler" "role" "closeknit-extender" "namespace" .Release.Namespace) }}
+{{- end }}

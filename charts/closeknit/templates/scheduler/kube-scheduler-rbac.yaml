@@ -1,0 +1,20 @@
+{{- if and .Values.scheduler.enabled (eq .Values.scheduler.mode "second") }}
+# The built-in roles follow the cluster's version; a copy of them would go stale.
+{{ include "closeknit.binding" (dict "root" . "component" "scheduler" "name" "closeknit-kube-scheduler" "role" "system:kube-scheduler") }}
+---
+{{ include "closeknit.binding" (dict "root" . "component" "scheduler" "name" "closeknit-volume-scheduler" "role" "system:volume-scheduler") }}
+---
+{{ include "closeknit.binding" (dict "root" . "component" "scheduler" "name" "closeknit-authentication-reader" "role" "extension-apiserver-authentication-reader" "namespace" "kube-system") }}
+---
+# system:kube-scheduler can create any Lease, but renew only the one named kube-scheduler.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: closeknit-scheduler
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [closeknit-scheduler], verbs: [get, update]}
+---
+{{ include "closeknit.binding" (dict "root" . "component" "scheduler" "role" "closeknit-scheduler" "namespace" .Release.Namespace) }}
+{{- end }}

@@ -1,0 +1,25 @@
+{{- define "closeknit.admissionMetadata" -}}
+name: closeknit
+labels: {{- include "closeknit.labels" (list . "webhook") | nindent 2 }}
+annotations:
+  # Otherwise AKS edits namespaceSelector, and the next upgrade conflicts with it.
+  admissions.enforcer/disabled: "true"
+{{- end }}
+
+{{/* Takes (list $ PATH). There is no caBundle: the webhook process is that field's only owner. */}}
+{{- define "closeknit.admissionClient" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service:
+    name: closeknit-webhook
+    namespace: {{ (first .).Release.Namespace | quote }}
+    port: 10250
+    path: {{ last . }}
+# An outage must never block its own repair.
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ list "kube-system" (first .).Release.Namespace | uniq | toJson }}
+{{- end }}

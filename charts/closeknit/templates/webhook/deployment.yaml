@@ -1,0 +1,51 @@
+{{- if .Values.webhook.enabled }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: closeknit-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
+spec:
+  replicas: {{ .Values.webhook.replicas }}
+  selector:
+    matchLabels: {{- include "closeknit.selector" (list . "webhook") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "closeknit.labels" (list . "webhook") | nindent 8 }}
+    spec:
+      serviceAccountName: closeknit-webhook
+      {{- include "closeknit.pod" (list . .Values) | nindent 6 }}
+      {{- include "closeknit.spreadOverNodes" (list . "webhook") | nindent 6 }}
+      # The preStop sleep, then up to 30 s for requests in flight.
+      terminationGracePeriodSeconds: 40
+      containers:
+        - name: webhook
+          {{- include "closeknit.image" . | nindent 10 }}
+          args:
+            - webhook
+            - --listen=[$(POD_IP)]:10250
+            - --namespace={{ .Release.Namespace }}
+            - --service=closeknit-webhook
+            - --tls-secret=closeknit-webhook-tls
+            - --webhook-configuration=closeknit
+            {{- with .Values.clusterDomain }}
+            - --cluster-domain={{ . }}
+            {{- end }}
+            {{- range .Values.schedulerAliases }}
+            - --scheduler-alias={{ . }}
+            {{- end }}
+          env: {{- include "closeknit.env" . | nindent 12 }}
+          ports:
+            # A private GKE control plane reaches only ports 443 and 10250.
+            - {name: https, containerPort: 10250}
+          {{- include "closeknit.probes" (list 10250 "HTTPS") | nindent 10 }}
+          lifecycle:
+            # API servers keep calling a pod for a moment after it has left the Service.
+            preStop: {sleep: {seconds: 5}}
+          resources: {{- toYaml .Values.webhook.resources | nindent 12 }}
+          {{- include "closeknit.containerSecurity" . | nindent 10 }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+{{- end }}

@@ -1,0 +1,35 @@
+{{- if .Values.webhook.enabled }}
+{{ include "closeknit.serviceAccount" (list . "webhook") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-webhook
+  labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
+rules:
+  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [closeknit]
+    verbs: [get, patch]
+---
+{{ include "closeknit.binding" (dict "root" . "component" "webhook" "role" "closeknit-webhook") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: closeknit-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [closeknit-webhook-tls], verbs: [get, update]}
+  # To replace a deleted Secret. RBAC cannot limit create to one name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+---
+{{ include "closeknit.binding" (dict "root" . "component" "webhook" "role" "closeknit-webhook" "namespace" .Release.Namespace) }}
+{{- end }}

@@ -1,0 +1,50 @@
+{{- if .Values.webhook.enabled }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {{- include "closeknit.admissionMetadata" . | nindent 2 }}
+webhooks:
+  - name: validate.closeknit.io
+    {{- include "closeknit.admissionClient" (list . "/validate") | nindent 4 }}
+    # This brings a mistake to the user at apply. Pods are checked when they are created, so it may be skipped.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+      - operations: [CREATE, UPDATE]
+        apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [statefulsets, deployments, daemonsets]
+        scope: Namespaced
+      - operations: [CREATE, UPDATE]
+        apiGroups: [batch]
+        apiVersions: [v1]
+        resources: [jobs, cronjobs]
+        scope: Namespaced
+      - operations: [CREATE, UPDATE]
+        apiGroups: [jobset.x-k8s.io]
+        apiVersions: ["*"]
+        resources: [jobsets]
+        scope: Namespaced
+    matchConditions:
+      - name: not-a-controllers-pod
+        expression: |-
+          request.resource.resource != 'pods'
+          || !object.?metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+      # Looser than opting in, so that a misspelt or misplaced key is caught too.
+      - name: mentions-closeknit
+        expression: |-
+          (
+            [
+              object,
+              object.?spec.?template.orValue({}),
+              object.?spec.?jobTemplate.orValue({}),
+              object.?spec.?jobTemplate.?spec.?template.orValue({})
+            ]
+            + object.?spec.?replicatedJobs.orValue([]).map(job, job.?template.orValue({}))
+            + object.?spec.?replicatedJobs.orValue([]).map(job, job.?template.?spec.?template.orValue({}))
+          ).exists(part,
+            part.?metadata.?labels.orValue({}).exists(key, key.lowerAscii().contains('closeknit'))
+            || part.?metadata.?annotations.orValue({}).exists(key, key.lowerAscii().contains('closeknit'))
+            || part.?spec.?schedulerName.orValue('') in {{ include "closeknit.schedulerNames" . }}
+          )
+{{- end }}

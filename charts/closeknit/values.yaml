@@ -1,0 +1,63 @@
+# No image is published: build the Dockerfile, push it, and name it here.
+image:
+  repository: closeknit
+  tag: "" # empty: the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: [] # e.g. [{name: registry-login}]
+
+# Where the webhook and the second scheduler run.
+nodeSelector: {}
+tolerations: []
+
+# Ends the addresses in TF_CONFIG, e.g. cluster.local. Empty: they end in ".svc".
+clusterDomain: ""
+# Node label keys of the topology, coarse to fine. Empty: found from the well-known labels.
+levels: []
+# Round-trip times in ms, as a CSV matrix: --set-file delays=delays.csv
+delays: ""
+# Other values of schedulerName that mean closeknit, e.g. [custom-scheduler].
+schedulerAliases: []
+
+# No resources below have limits: the caches grow with the cluster, and a CPU limit makes a burst of pods time out.
+webhook:
+  enabled: true
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+scheduler:
+  enabled: true
+  # second:  a kube-scheduler of closeknit's own, with the extender beside it.
+  # default: only the extender, on the control-plane nodes, for the cluster's own kube-scheduler.
+  mode: second
+  # The extender's port on 127.0.0.1. In mode default, its probes and metrics take the next port on the node's address.
+  port: 8888
+  # Seconds for which a partly bound job may lack room before its pods give their nodes back.
+  giveBackAfter: 300
+  extenderResources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+  # Mode second only.
+  replicas: 1
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: "" # empty: the cluster's version
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+  # Mode default only. It must cover every node that runs kube-scheduler.
+  controlPlane:
+    nodeSelector:
+      node-role.kubernetes.io/control-plane: ""
+    tolerations:
+      - operator: Exists
+
+# Labels each node with its place in the network. Not needed where the nodes have such labels.
+agent:
+  enabled: false
+  provider: "" # gce or file; required when enabled
+  metadataUrl: "" # gce only; empty: the metadata server's usual address
+  topologyFile: "" # file only; a path on each node
+  nodeSelector: {}
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
