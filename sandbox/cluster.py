@@ -1,0 +1,143 @@
+"""The sandbox as tests, benchmarks and the demo see it."""
+
+import json
+import logging
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from sandbox import binaries, chart, pod_status
+from sandbox.api import Object
+from sandbox.containers import RunningContainer
+from sandbox.control_plane import ControlPlane
+from sandbox.credentials import ADMIN
+from sandbox.errors import ApiError, SandboxError
+from sandbox.kubelet import Kubelet
+from sandbox.launching import Launcher
+from sandbox.paths import CHART, SCRIPTS
+from sandbox.ports import LoopbackRange
+from sandbox.processes import Process, Supervisor, isolated_environment
+from sandbox.proxy import ServiceProxy
+
+
+class Cluster:
+    """A control plane with no nodes yet, alive inside a `with` block.
+
+    `directory` holds every log. It is removed at the end, unless SANDBOX_KEEP is set.
+    """
+
+    def __init__(self, kubelet: bool = True, scheduler: bool = True) -> None:
+        self._with_kubelet = kubelet
+        self._with_scheduler = scheduler
+        self._kubelet: Kubelet | None = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            addresses = LoopbackRange()
+            cleanup.callback(addresses.release)
+            self.directory = Path(tempfile.mkdtemp(prefix="sandbox-"))
+            self._supervisor = Supervisor(self.directory, keep_directory=bool(os.environ.get("SANDBOX_KEEP")))
+            cleanup.callback(self._supervisor.close)
+            self._control_plane = ControlPlane(self._supervisor, str(addresses.services))
+            self.api = self._control_plane.api
+            cleanup.callback(self.api.close)
+            credentials = self._control_plane.credentials
+            self.kubeconfig = credentials.write_kubeconfig(self.directory / "kubeconfig", credentials.tokens[ADMIN])
+            self._control_plane.start(self._with_scheduler)
+            if self._with_kubelet:
+                self._start_node_agents(addresses, cleanup)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a process that should act as this cluster's admin, and know of no other cluster."""
+        path = f"{SCRIPTS}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        return isolated_environment(self.directory) | {"KUBECONFIG": str(self.kubeconfig), "PATH": path}
+
+    def kubectl(
+        self, *args: str | Path, stdin: str | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        return self._run("kubectl", args, stdin, check)
+
+    def helm(self, *args: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
+        return self._run("helm", args, None, check)
+
+    def spawn(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Process:
+        """Starts a process that logs to `<name>.log` and ends with the cluster. `env` adds to `environment`."""
+        return self._supervisor.spawn(name, argv, {**self.environment, **(env or {})})
+
+    def add_nodes(self, nodes: Iterable[Object]) -> None:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self.api.create, nodes))
+
+    def install(self, values: Object | None = None) -> None:
+        """Installs or upgrades the chart, and returns once it is rolled out and its webhook is being called."""
+        if self._kubelet is None:
+            raise SandboxError("nothing would run the chart's pods: use Cluster(kubelet=True)")
+        if not self.api.get("Node", chart.SYSTEM_NODE["metadata"]["name"]):
+            self.api.create(chart.SYSTEM_NODE)
+        values_file = self.directory / "values.json"
+        values_file.write_text(json.dumps({**chart.PLACEMENT_VALUES, **(values or {})}))
+        self.helm(
+            "upgrade", "--install", chart.RELEASE, CHART, "-n", chart.NAMESPACE, "--create-namespace", "-f", values_file
+        )
+        chart.wait_until_working(self.api, self._kubelet)
+
+    def containers(self, name: str) -> list[RunningContainer]:
+        """The processes now running for containers of that name."""
+        pods = self._kubelet.running_pods() if self._kubelet else []
+        return [process for pod in pods for process in pod.processes(name)]
+
+    def finish_pod(self, namespace: str, name: str, phase: str = "Succeeded") -> None:
+        if not (pod := self.api.get("Pod", name, namespace)):
+            raise ApiError(404, f"no pod {name} in namespace {namespace}")
+        pod_status.write(self.api, pod, pod_status.finished(pod, phase))
+
+    def start_scheduler(self, config: Object | str | None = None) -> None:
+        """Starts or restarts the cluster's own scheduler, with a KubeSchedulerConfiguration as a dict or as YAML."""
+        self._control_plane.start_scheduler(config)
+
+    def stop_scheduler(self) -> None:
+        self._control_plane.stop("kube-scheduler")
+
+    def restart_apiserver(self) -> None:
+        """Kills the API server, and returns once another is ready on the same port."""
+        self._control_plane.start_apiserver()
+
+    def _start_node_agents(self, addresses: LoopbackRange, cleanup: ExitStack) -> None:
+        def launcher(pod: Object) -> Launcher:
+            return Launcher(pod, self.api, self._control_plane.credentials, addresses, self.directory)
+
+        handler = logging.StreamHandler(cleanup.enter_context((self.directory / "kubelet.log").open("a")))
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        log = logging.Logger("kubelet")  # outside the global tree, so each sandbox keeps its own
+        log.addHandler(handler)
+        cleanup.callback(log.setLevel, logging.CRITICAL)  # the watches are about to break, as they should
+
+        proxy = ServiceProxy(self.api, lambda: kubelet.running_pods(), log)
+        kubelet: Kubelet = Kubelet(self.api, self._supervisor, launcher, proxy.refresh, log)
+        self._kubelet = kubelet
+        for agent in (proxy, kubelet):
+            cleanup.callback(agent.stop)
+            agent.start()
+
+    def _run(
+        self, program: str, args: Sequence[str | Path], stdin: str | None, check: bool
+    ) -> subprocess.CompletedProcess[str]:
+        result = subprocess.run(
+            [binaries.find(program), *args], input=stdin or "", env=self.environment, capture_output=True, text=True
+        )
+        if check and result.returncode:
+            command = shlex.join([program, *map(str, args)])
+            raise SandboxError(f"{command} exited with status {result.returncode}:\n{result.stderr.strip()}")
+        return result

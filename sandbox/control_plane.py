@@ -1,0 +1,140 @@
+"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler, and the flags that they run with."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from sandbox import binaries, probes
+from sandbox.api import Api, Object
+from sandbox.credentials import ADMIN, CONTROLLER_MANAGER, SCHEDULER, Credentials
+from sandbox.errors import ApiError
+from sandbox.ports import LOCALHOST, free_port
+from sandbox.processes import Process, Supervisor, isolated_environment
+
+# High enough that no client-side limit shows in a benchmark.
+QPS = 2000
+
+# Simulated nodes send no heartbeats, so nothing may judge them by those. The others would only write to every node.
+DISABLED_CONTROLLERS = ("node-lifecycle-controller", "ttl-controller", "persistentvolume-attach-detach-controller")
+
+
+class ControlPlane:
+    def __init__(self, supervisor: Supervisor, service_range: str) -> None:
+        self._supervisor = supervisor
+        self._directory = supervisor.directory
+        self._service_range = service_range
+        self._etcd_port = free_port()
+        self._processes: dict[str, Process] = {}
+        self.credentials = Credentials(self._directory / "pki", free_port())
+        self.api = Api(self.credentials.port, self.credentials.ca, self.credentials.tokens[ADMIN])
+
+    def start(self, scheduler: bool) -> None:
+        self._start_etcd()
+        self.start_apiserver()
+        controller_manager = self._launch_controller_manager()
+        if scheduler:
+            self.start_scheduler()
+        # No pod is admitted before its namespace has this account.
+        controller_manager.wait_until(lambda: self.api.get("ServiceAccount", "default"))
+
+    def start_apiserver(self) -> None:
+        pki = self.credentials
+        flags = {
+            "etcd-servers": f"http://{LOCALHOST}:{self._etcd_port}",
+            "bind-address": LOCALHOST,
+            "advertise-address": LOCALHOST,
+            "secure-port": pki.port,
+            "endpoint-reconciler-type": "none",  # Endpoints refuse a loopback address
+            "service-cluster-ip-range": self._service_range,
+            "tls-cert-file": pki.certificate,
+            "tls-private-key-file": pki.key,
+            "token-auth-file": pki.token_file,
+            "authorization-mode": "RBAC",
+            # Published in a ConfigMap that a second kube-scheduler reads as it starts.
+            "client-ca-file": pki.ca,
+            "requestheader-client-ca-file": pki.ca,
+            "requestheader-allowed-names": "front-proxy-client",
+            "requestheader-username-headers": "X-Remote-User",
+            "service-account-issuer": "https://kubernetes.default.svc",
+            "service-account-key-file": pki.signing_key,
+            "service-account-signing-key-file": pki.signing_key,
+            # It taints each new node as not ready, for the node lifecycle controller to undo.
+            "disable-admission-plugins": "TaintNodesByCondition",
+            "allow-privileged": "true",
+        }
+        self._launch("kube-apiserver", flags).wait_until(self._apiserver_ready)
+
+    def start_scheduler(self, config: Object | str | None = None) -> None:
+        settings: Object = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            **(yaml.safe_load(config) if isinstance(config, str) else config or {}),
+        }
+        kubeconfig = str(self._kubeconfig(SCHEDULER, "kube-scheduler"))
+        connection = {"qps": QPS, "burst": QPS, **settings.get("clientConnection", {}), "kubeconfig": kubeconfig}
+        path = self._directory / "kube-scheduler.json"
+        path.write_text(json.dumps(settings | {"clientConnection": connection}))
+        port = free_port()
+        flags = {
+            "config": path,
+            "leader-elect": "false",
+            "bind-address": LOCALHOST,
+            "secure-port": port,
+            "tls-cert-file": self.credentials.certificate,
+            "tls-private-key-file": self.credentials.key,
+        }
+        self._launch("kube-scheduler", flags).wait_until(lambda: probes.answers(LOCALHOST, port, "/readyz", tls=True))
+
+    def stop(self, program: str) -> None:
+        if process := self._processes.pop(program, None):
+            process.kill()
+
+    def _start_etcd(self) -> None:
+        client, peer = f"http://{LOCALHOST}:{self._etcd_port}", f"http://{LOCALHOST}:{free_port()}"
+        flags = {
+            "data-dir": self._directory / "etcd",
+            "listen-client-urls": client,
+            "advertise-client-urls": client,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+            "unsafe-no-fsync": "true",
+            # A lone member still sits out one election timeout before it leads.
+            "heartbeat-interval": 20,
+            "election-timeout": 200,
+        }
+        self._launch("etcd", flags).wait_until(lambda: probes.answers(LOCALHOST, self._etcd_port, "/health"))
+
+    def _launch_controller_manager(self) -> Process:
+        flags = {
+            "kubeconfig": self._kubeconfig(CONTROLLER_MANAGER, "kube-controller-manager"),
+            "controllers": ",".join(["*", *(f"-{name}" for name in DISABLED_CONTROLLERS)]),
+            "use-service-account-credentials": "true",  # so that webhooks see the usual users
+            "service-account-private-key-file": self.credentials.signing_key,
+            "root-ca-file": self.credentials.ca,
+            "flex-volume-plugin-dir": self._directory / "volume-plugins",  # else it creates one under /usr
+            "leader-elect": "false",
+            "secure-port": 0,
+            "kube-api-qps": QPS,
+            "kube-api-burst": QPS,
+        }
+        return self._launch("kube-controller-manager", flags)
+
+    def _launch(self, program: str, flags: Object) -> Process:
+        self.stop(program)
+        argv = [str(binaries.find(program)), *(f"--{name}={value}" for name, value in flags.items())]
+        process = self._supervisor.spawn(program, argv, isolated_environment(self._directory))
+        self._processes[program] = process
+        return process
+
+    def _kubeconfig(self, user: str, program: str) -> Path:
+        path = self._directory / f"{program}.kubeconfig"
+        return self.credentials.write_kubeconfig(path, self.credentials.tokens[user])
+
+    def _apiserver_ready(self) -> bool:
+        try:
+            self.api.request("GET", "/readyz")
+        except ApiError:
+            return False
+        return True

@@ -1,0 +1,27 @@
+"""A script that outlives the sandbox's owner just long enough to clean up after a kill -9.
+
+It reads `+PID` and `-PID` lines as process groups start and end. When the pipe closes, for whatever reason, it
+kills the groups still listed and removes the directories named as its arguments.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+
+
+def main() -> None:
+    groups: set[int] = set()
+    for line in sys.stdin:
+        record = groups.add if line.startswith("+") else groups.discard
+        record(int(line[1:]))
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
+    for directory in sys.argv[1:]:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()
