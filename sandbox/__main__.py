@@ -1,0 +1,118 @@
+"""`python -m sandbox up` and `python -m sandbox demo`."""
+
+import fcntl
+import shlex
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from sandbox import binaries, demo
+from sandbox.cluster import Cluster
+from sandbox.errors import SandboxError
+from sandbox.nodes import demo_nodes
+from sandbox.paths import SCRIPTS, STATE
+
+console = Console(highlight=False)
+
+
+@click.group()
+def main() -> None:
+    """A throwaway Kubernetes control plane on loopback, with simulated nodes and closeknit installed."""
+    # Ask for SIGINT too: a shell starts background jobs with it ignored.
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+
+
+@main.command()
+def up() -> None:
+    """Keep the cluster up until Ctrl-C."""
+    with _prepared_cluster() as cluster, _published_kubeconfig(cluster) as kubeconfig:
+        console.print("\nThe sandbox is up. In another terminal:\n")
+        click.echo(f"  export KUBECONFIG={shlex.quote(str(kubeconfig))}")
+        click.echo(f'  export PATH={shlex.quote(str(_link_commands()))}:"$PATH"')
+        click.echo(f"\nLogs are in {cluster.directory}. Ctrl-C stops the cluster and removes it.")
+        try:
+            while True:
+                signal.pause()
+        except KeyboardInterrupt:
+            console.print("\nCleaning up")
+
+
+@main.command("demo")
+def run_demo() -> None:
+    """Run the examples, show what happened, and clean up."""
+    with _prepared_cluster() as cluster:
+        demo.run(cluster, console)
+
+
+@contextmanager
+def _prepared_cluster() -> Iterator[Cluster]:
+    try:
+        with ExitStack() as cleanup:
+            if binaries.download_needed():
+                with _step(f"Download Kubernetes {binaries.KUBERNETES_VERSION}, etcd and helm (once)"):
+                    for program in binaries.PROGRAMS:
+                        binaries.find(program)
+            with _step("Start etcd, kube-apiserver, kube-controller-manager and kube-scheduler"):
+                cluster = cleanup.enter_context(Cluster())
+            nodes = demo_nodes()
+            with _step(f"Add {len(nodes)} simulated nodes"):
+                cluster.add_nodes(nodes)
+            with _step("Install the chart with helm, and start the webhook and the extender"):
+                cluster.install()
+            yield cluster
+    except SandboxError as error:
+        raise click.ClickException(str(error)) from error
+    except KeyboardInterrupt:
+        console.print("\nInterrupted, and cleaned up")
+        raise SystemExit(130) from None
+
+
+@contextmanager
+def _step(description: str) -> Iterator[None]:
+    started = time.monotonic()
+    with console.status(description):
+        yield
+    console.print(f"[green]✓[/] {description} [dim]{time.monotonic() - started:.1f} s[/]", soft_wrap=True)
+
+
+@contextmanager
+def _published_kubeconfig(cluster: Cluster) -> Iterator[Path]:
+    """`.sandbox/kubeconfig`, unless another sandbox that is still up has it."""
+    STATE.mkdir(exist_ok=True)
+    with (STATE / "up.lock").open("w") as lock, ExitStack() as cleanup:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            path = cluster.kubeconfig
+        else:
+            path = STATE / "kubeconfig"
+            path.touch(mode=0o600)
+            path.write_bytes(cluster.kubeconfig.read_bytes())
+            cleanup.callback(path.unlink, missing_ok=True)
+        yield path
+
+
+def _link_commands() -> Path:
+    """A directory for PATH that shadows nothing else, as the virtual environment's own would."""
+    directory = STATE / "bin"
+    directory.mkdir(exist_ok=True)
+    for target in (
+        binaries.find("kubectl"),
+        binaries.find("helm"),
+        SCRIPTS / "closeknit",
+        SCRIPTS / "kubectl-closeknit",
+    ):
+        link = directory / target.name
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+    return directory
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m sandbox")
