@@ -87,8 +87,8 @@ class UndecidedError(Exception):
     """The solver ran out of effort before it had a proof."""
 
 
-def solver_spread(case: Case, effort: float = 5.0) -> list[int] | None:
-    """The least `spread`, proved by CP-SAT one level at a time; None if the job cannot fit."""
+def solver_spread(case: Case, effort: float = 5.0, *, fit_only: bool = False) -> list[int] | None:
+    """The least `spread`, proved level by level by CP-SAT; None if the job cannot fit; [] if `fit_only` and it can."""
     model = cp_model.CpModel()
     present = _add_hard_rules(model, case)
     least = []
@@ -97,7 +97,8 @@ def solver_spread(case: Case, effort: float = 5.0) -> list[int] | None:
         for (_, position), is_present in present.items():
             if (domain := case.hosts[position].path[: level + 1]) in entered:
                 model.add_implication(is_present, entered[domain])
-        model.minimize(sum(entered.values()))
+        if not fit_only:
+            model.minimize(sum(entered.values()))
         solver = cp_model.CpSolver()
         solver.parameters.num_workers = 1
         solver.parameters.linearization_level = 2
@@ -105,6 +106,8 @@ def solver_spread(case: Case, effort: float = 5.0) -> list[int] | None:
         status = solver.solve(model)
         if status == cp_model.INFEASIBLE:
             return None
+        if fit_only and status in (cp_model.FEASIBLE, cp_model.OPTIMAL):
+            return []
         if status != cp_model.OPTIMAL:
             raise UndecidedError
         least.append(round(solver.objective_value))

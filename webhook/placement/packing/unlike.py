@@ -1,28 +1,105 @@
-"""Pack unlike pods one demand at a time, each exactly and next to those before it."""
+"""Pack pods of several kinds. That is bin packing, so the work is bounded and the answer may not be the best.
 
-from collections.abc import Sequence, Set
-from dataclasses import replace
+Fitting in one finer domain beats everything else, so levels are searched from nodes up to the whole cluster, and the
+first with a fit wins. Within a level, domains are tried in order of a lower bound on their cost. A job that already
+has pods has one candidate per level: all of its occupied domains together.
+"""
 
-from webhook.placement.packing.inputs import Demand, Host, Path, domains_of, left_after
-from webhook.placement.packing.like import pack_like
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence, Set
+
+from webhook.placement.packing.bounds import Bounds
+from webhook.placement.packing.fitting import Fitter
+from webhook.placement.packing.inputs import Demand, Host, Path
+from webhook.placement.packing.job import Budget, Job, Placement, Scope
+from webhook.placement.packing.tightening import tighten
+
+STEPS_TO_FIT = 500_000  # For each level.
+STEPS_BEFORE_REFUSING = 2_000_000  # For the whole cluster, after which there is nothing left to try.
+STEPS_TO_TIGHTEN = 1_000_000
+MOST_TIGHTENED = 8
+# The most promising candidates are also the fullest. When this many have been tried, the roomiest gets its turn.
+PROMISING = 8
 
 
-def pack_unlike(hosts: Sequence[Host], demands: Sequence[Demand], occupied: Set[Path]) -> list[dict[str, int]] | None:
-    current = {host.name: host for host in hosts}
-    placement: list[dict[str, int]] = [{} for _ in demands]
-    chosen: dict[str, object] = {}
-    for index in sorted(range(len(demands)), key=lambda index: -demands[index].count):
-        demand, rule = demands[index], demands[index].within
-        allowed = set(demand.allowed).difference(*(placement[other] for other in demand.avoids))
-        if rule is not None and rule in chosen:
-            allowed &= {host.name for host in hosts if host.domains.get(rule) == chosen[rule]}
-        pods = pack_like(list(current.values()), replace(demand, allowed=allowed), index in demand.avoids, occupied)
-        if pods is None:
-            return None
-        placement[index] = pods
-        for name, count in pods.items():
-            current[name] = replace(current[name], free=left_after(current[name].free, demand.request, count))
-            if rule is not None:
-                chosen[rule] = current[name].domains[rule]
-        occupied = occupied | domains_of(current[name].path for name in pods)
-    return placement
+def pack_unlike(hosts: Sequence[Host], demands: Sequence[Demand], occupied: Set[Path]) -> Placement | None:
+    """Hosts come in tree order, and demands merged."""
+    if not hosts:
+        return None
+    search = _Search(Job(hosts, demands, occupied))
+    return next(filter(None, map(search.at, range(len(hosts[0].path), -1, -1))), None)
+
+
+class _Search:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._fitter = Fitter(job)
+        self._bounds = Bounds(job, job.everywhere)
+        self._rules: dict[str, list[int]] = defaultdict(list)
+        for index, demand in enumerate(job.demands):
+            if demand.within is not None:
+                self._rules[demand.within].append(index)
+
+    def at(self, depth: int) -> Placement | None:
+        """The best placement found inside one candidate of this level."""
+        job = self._job
+        if job.occupied:
+            candidates = [job.around([], job.everywhere, depth).names]
+        else:
+            candidates = list(job.domains(job.hosts, depth).values())
+        whole = any(len(names) == len(job.hosts) for names in candidates)
+        if whole and depth < job.levels and self._is_whole(depth + 1):
+            return None  # The same hosts have just failed.
+        fitting, tightening = Budget(STEPS_BEFORE_REFUSING if whole else STEPS_TO_FIT), Budget(STEPS_TO_TIGHTEN)
+
+        found: list[tuple[int, Placement]] = []
+        for least_cost, names in _ranked(self._bounds, candidates, depth):
+            if found and least_cost >= min(cost for cost, _ in found):
+                continue
+            for scope in self._obeying(job.everywhere.on(names), sorted(self._rules), depth, fitting):
+                if placement := self._fitter.fit(scope, fitting):
+                    placement = tighten(self._fitter, scope, depth, placement, tightening)
+                    found.append((job.cost(placement, depth), placement))
+                if len(found) == MOST_TIGHTENED or min(fitting.steps, tightening.steps) <= 0:
+                    return _cheapest(found)
+            if fitting.steps <= 0:
+                break
+        return _cheapest(found)
+
+    def _is_whole(self, depth: int) -> bool:
+        domains = self._job.domains(self._job.hosts, depth).keys()
+        return domains <= self._job.occupied if self._job.occupied else len(domains) == 1
+
+    def _obeying(self, scope: Scope, rules: list[str], depth: int, budget: Budget) -> Iterator[Scope]:
+        """The scope under each choice of a domain for every rule, where the rule's own demands fit in it."""
+        if not rules:
+            useful = set[str]().union(*scope.usable.values())
+            yield Scope([name for name in scope.names if name in useful], scope.usable)
+            return
+        job, rule = self._job, rules[0]
+        members: dict[Hashable, list[str]] = defaultdict(list)
+        for name in scope.names:
+            if rule in job.hosts[name].domains:
+                members[job.hosts[name].domains[rule]].append(name)
+        bound = Scope(scope.names, {index: scope.usable[index] for index in self._rules[rule]})
+        budget.spend(20 * len(scope.names))
+        for _, names in _ranked(Bounds(job, bound), list(members.values()), depth):
+            part = bound.on(names)
+            if len(part.usable) == len(scope.usable) or self._fitter.fit(part, budget):
+                yield from self._obeying(Scope(scope.names, {**scope.usable, **part.usable}), rules[1:], depth, budget)
+            if budget.steps <= 0:
+                return
+
+
+def _ranked(bounds: Bounds, candidates: list[list[str]], depth: int) -> list[tuple[int, list[str]]]:
+    """The candidates that may hold the demands, each with its least cost, in the order to try them."""
+    ranked = [(bounds.least_cost(names, depth), names) for names in candidates if bounds.may_hold(names)]
+    ranked.sort(key=lambda candidate: candidate[0])
+    if len(ranked) > PROMISING:
+        roomiest = max(range(PROMISING, len(ranked)), key=lambda position: bounds.headroom(ranked[position][1]))
+        ranked.insert(PROMISING, ranked.pop(roomiest))
+    return ranked
+
+
+def _cheapest(found: list[tuple[int, Placement]]) -> Placement | None:
+    return min(found, key=lambda candidate: candidate[0])[1] if found else None

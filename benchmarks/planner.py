@@ -1,0 +1,96 @@
+"""How good and how fast the planner is: `python -m benchmarks.planner`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from random import Random
+from time import process_time
+
+import click
+
+from benchmarks.planner_cases import FAMILIES, cluster, request, roles
+from benchmarks.planner_oracles import Case, UndecidedError, hosts_used, solver_spread, spread, violations
+from webhook.placement.packing import Demand, Host, pack, slots
+
+
+def verdict(case: Case, effort: float = 5.0) -> str:
+    """How the planner's answer compares with what CP-SAT can prove."""
+    answer = pack(*case)
+    if answer is not None and (broken := violations(case, answer)):
+        raise AssertionError(broken)
+    try:
+        least = solver_spread(case, effort, fit_only=answer is None)
+    except UndecidedError:
+        return "undecided" if answer is None else "unproved"
+    if answer is None:
+        return "no fit" if least is None else "refused"
+    found = spread(case, hosts_used(case, answer))
+    if least is None or found < least:
+        raise AssertionError(f"the planner's {found} beats the solver's {least}")
+    if found == least:
+        return "optimal"
+    # These clusters have one node per machine, so the last two levels both count nodes.
+    return "more nodes" if found[:-2] == least[:-2] else "more racks"
+
+
+def quality(sizes: tuple[int, ...], cases: int, effort: float) -> None:
+    columns = ["optimal", "more nodes", "more racks", "unproved", "refused", "no fit", "undecided"]
+    click.echo("Unlike pods against CP-SAT. More racks: or blocks, or zones. Unproved: placed, optimum unknown.")
+    click.echo("Refused: although it fits. Undecided: refused, and the solver could not tell.\n")
+    _row("family", "nodes", *columns)
+    for name, make in FAMILIES.items():
+        for nodes in sizes:
+            seen = Counter(verdict(make(Random(f"{name} {nodes} {seed}"), nodes), effort) for seed in range(cases))
+            _row(name, nodes, *(seen[column] for column in columns))
+
+
+def timed_jobs(hosts: list[Host], pods: int) -> Iterator[tuple[str, list[Demand]]]:
+    names = frozenset(host.name for host in hosts)
+    small = request(1, 8, 40)
+    yield "1 GPU", [Demand(pods, small, names)]
+    yield "4 GPUs", [Demand(pods, request(4, 32, 160), names)]
+    yield "one a node", [Demand(pods, small, names, avoids=frozenset({0}))]
+    yield "within", [Demand(pods, small, names, "rack" if pods <= 64 else "block")]
+    chief, worker, server = roles(Random(pods), hosts, 0)
+    yield "3 roles", [chief, replace(worker, count=pods - 5, request=small), replace(server, count=4)]
+    able = [host.name for host in hosts if slots(host.free, small)]
+    rng = Random(pods)
+    yield "volumes", [Demand(1, small, frozenset(rng.sample(able, 16))) for _ in range(pods)]
+
+
+def speed() -> None:
+    click.echo("\nCPU milliseconds to plan, best of 3. *: the job does not fit.\n")
+    _row("nodes", "pods", *(name for name, _ in timed_jobs(cluster(Random(0), 100), 16)))
+    for nodes in (100, 1000, 5000):
+        hosts = cluster(Random(nodes), nodes)
+        for pods in (16, 128, 1024):
+            _row(nodes, pods, *(_time(hosts, demands) for _, demands in timed_jobs(hosts, pods)))
+
+
+def _time(hosts: list[Host], demands: list[Demand]) -> str:
+    times = []
+    for _ in range(3):
+        start = process_time()
+        answer = pack(hosts, demands)
+        times.append(process_time() - start)
+    return f"{1000 * min(times):.0f}{'*' if answer is None else ''}"
+
+
+def _row(*cells: object) -> None:
+    click.echo("".join(f"{cell!s:>12}" for cell in cells))
+
+
+@click.command(help=__doc__)
+@click.option("--cases", default=40, show_default=True, help="Cases per family and size; 0 skips the comparison.")
+@click.option("--nodes", multiple=True, default=(24, 96), show_default=True, help="Cluster sizes to compare on.")
+@click.option("--effort", default=1.0, show_default=True, help="CP-SAT's deterministic time limit for each level.")
+@click.option("--times/--no-times", default=True, help="Measure planning time.")
+def main(cases: int, nodes: tuple[int, ...], effort: float, times: bool) -> None:
+    if cases:
+        quality(nodes, cases, effort)
+    if times:
+        speed()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Find any placement of unlike pods in a scope: first fit, else the exact walk, else moves and new orders."""
+
+from webhook.placement.packing.bounds import each_demand_fits
+from webhook.placement.packing.counting import Counting, TooLargeError
+from webhook.placement.packing.job import Budget, Job, Placement, Scope
+from webhook.placement.packing.layout import Layout
+
+ROUNDS = 12
+
+
+class Fitter:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._countings: dict[tuple[int, ...], Counting] = {}
+
+    def counting(self, scope: Scope) -> Counting:
+        indexes = tuple(scope.usable)
+        if indexes not in self._countings:
+            self._countings[indexes] = Counting(self.job, list(indexes))
+        return self._countings[indexes]
+
+    def fit(self, scope: Scope, budget: Budget) -> Placement | None:
+        """Prefers the scope's first hosts. First fit is tried even when the budget is spent."""
+        job = self.job
+        budget.spend(len(scope.names) + sum(map(len, scope.usable.values())) // 4)
+        if not each_demand_fits(job, scope):
+            return None
+        order = sorted(scope.usable, key=lambda index: (-job.sizes[index], len(scope.usable[index])))
+        layout = Layout(job, scope, budget)
+        if self._first_failure(layout, order, shuffle=False) is None:
+            return layout.placement
+        try:
+            return self.counting(scope).any_placement(scope, budget)
+        except TooLargeError:
+            return self._fit_by_moves(scope, order, budget)
+
+    def _fit_by_moves(self, scope: Scope, order: list[int], budget: Budget) -> Placement | None:
+        """A demand that fails goes first in the next round, so the hard ones rise to the front."""
+        for _ in range(ROUNDS):
+            layout = Layout(self.job, scope, budget)
+            failed = self._first_failure(layout, order, shuffle=True)
+            if failed is None:
+                return layout.placement
+            if failed == order[0] or budget.steps <= 0:
+                break
+            order = [failed, *(index for index in order if index != failed)]
+        return None
+
+    def _first_failure(self, layout: Layout, order: list[int], *, shuffle: bool) -> int | None:
+        demands = self.job.demands
+        return next((index for index in order if not layout.place(index, demands[index].count, shuffle=shuffle)), None)
