@@ -8,7 +8,7 @@ from time import process_time
 
 import click
 
-from benchmarks.planner_cases import FAMILIES, cluster, request, roles
+from benchmarks.planner_cases import FAMILIES, cluster, planted, request, roles
 from benchmarks.planner_oracles import Case, UndecidedError, hosts_used, solver_spread, spread, violations
 from webhook.placement.packing import Demand, Host, pack, slots
 
@@ -42,6 +42,15 @@ def quality(sizes: tuple[int, ...], cases: int, effort: float) -> None:
         for nodes in sizes:
             seen = Counter(verdict(make(Random(f"{name} {nodes} {seed}"), nodes), effort) for seed in range(cases))
             _row(name, nodes, *(seen[column] for column in columns))
+
+
+def refusals(sizes: tuple[int, ...], cases: int) -> None:
+    kinds = (2, 3, 6)
+    click.echo(f"\nRefusals in {cases} jobs that fit by construction and leave no room for one more pod.\n")
+    _row("nodes", *(f"{count} sizes" for count in kinds))
+    for nodes in sizes:
+        jobs = ([planted(Random(f"{nodes} {count} {seed}"), nodes, count) for seed in range(cases)] for count in kinds)
+        _row(nodes, *(sum(pack(*case) is None for case in group) for group in jobs))
 
 
 def timed_jobs(hosts: list[Host], pods: int) -> Iterator[tuple[str, list[Demand]]]:
@@ -88,6 +97,7 @@ def _row(*cells: object) -> None:
 def main(cases: int, nodes: tuple[int, ...], effort: float, times: bool) -> None:
     if cases:
         quality(nodes, cases, effort)
+        refusals(nodes, cases)
     if times:
         speed()
 

@@ -92,6 +92,21 @@ def volumes(rng: Random, nodes: int) -> Case:
     return Case(hosts, [Demand(1, pod, set(rng.choices(able, k=rng.randint(2, 6)))) for _ in range(count)])
 
 
+def planted(rng: Random, nodes: int, kinds: int) -> Case:
+    """A job known to fit: random pods are added to every host until it takes no more, and the job is all of them."""
+    hosts = _small_cluster(rng, nodes)
+    names = frozenset(host.name for host in hosts)
+    requests = [request(rng.choice([0, 1, 2, 4]), rng.randint(8, 40), rng.randint(40, 240)) for _ in range(kinds)]
+    counts = [0] * kinds
+    for host in hosts:
+        free = dict(host.free)
+        while fitting := [kind for kind in range(kinds) if slots(free, requests[kind])]:
+            kind = rng.choice(fitting)
+            counts[kind] += 1
+            free = {resource: amount - requests[kind].get(resource, 0) for resource, amount in free.items()}
+    return Case(hosts, [Demand(count, wanted, names) for count, wanted in zip(counts, requests, strict=True)])
+
+
 def _small_cluster(rng: Random, nodes: int) -> list[Host]:
     return cluster(rng, nodes, rack=4 if nodes <= 32 else 8, block=rng.choice([2, 3]), zones=2)
 

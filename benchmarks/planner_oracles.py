@@ -65,6 +65,8 @@ def like_score(case: Case, used: Sequence[Host]) -> list[int]:
         return sum(_fitting(host, demand) for host in hosts if host.path[: level + 1] in new[level])
 
     inside = [room(level, in_rule) for level in range(max(shared - 1, 0), len(new))]
+    if not case.occupied and not shared:  # Nothing finer than the rule's own domain holds the job.
+        inside.insert(0, sum(_fitting(host, demand) for host in in_rule))
     around = [room(level, allowed) for level in range(shared - 2, -1, -1)]
     return [*map(len, new), sum(host.penalty for host in used), *inside, *around]
 

@@ -1,7 +1,6 @@
 """Cheap necessary conditions, which rule out most parts of a cluster before any search."""
 
 from bisect import bisect_left
-from collections import Counter
 from itertools import accumulate
 
 from webhook.placement.packing.inputs import Path
@@ -23,12 +22,8 @@ class Bounds:
             held = {name: (1 if alone else slots[name]) if name in usable else 0 for name in scope.names}
             self._supplies.append((demand.count, held))
 
-        needs: Counter[str] = Counter()
-        for demand in (job.demands[index] for index in scope.usable):
-            needs.update({resource: demand.count * amount for resource, amount in demand.request.items()})
-        for resource, needed in sorted(needs.items()):
-            free = {name: max(0, job.hosts[name].free.get(resource, 0)) for name in scope.names}
-            self._supplies.append((needed, free))
+        for resource, needed in sorted(job.needs(scope.usable).items()):
+            self._supplies.append((needed, job.free(resource, scope.names)))
         self._supplies.sort(key=lambda supply: sum(supply[1].values()) / supply[0])
 
     def may_hold(self, names: list[str]) -> bool:
@@ -65,3 +60,8 @@ class Bounds:
 
 def each_demand_fits(job: Job, scope: Scope) -> bool:
     return all(job.capacity(index, usable) >= job.demands[index].count for index, usable in scope.usable.items())
+
+
+def resources_suffice(job: Job, scope: Scope) -> bool:
+    needs = job.needs(scope.usable)
+    return all(sum(job.free(resource, scope.names).values()) >= needed for resource, needed in needs.items())

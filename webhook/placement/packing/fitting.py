@@ -1,11 +1,12 @@
-"""Find any placement of unlike pods in a scope: first fit, else the exact walk, else moves and new orders."""
+"""Find any placement of unlike pods in a scope: first fit, else the exact walk, else moves, else fuller hosts."""
 
-from webhook.placement.packing.bounds import each_demand_fits
+from webhook.placement.packing.bounds import each_demand_fits, resources_suffice
 from webhook.placement.packing.counting import Counting, TooLargeError
+from webhook.placement.packing.filling import fill_hosts
 from webhook.placement.packing.job import Budget, Job, Placement, Scope
 from webhook.placement.packing.layout import Layout
 
-ROUNDS = 12
+ROUNDS = 6
 
 
 class Fitter:
@@ -23,7 +24,7 @@ class Fitter:
         """Prefers the scope's first hosts. First fit is tried even when the budget is spent."""
         job = self.job
         budget.spend(len(scope.names) + sum(map(len, scope.usable.values())) // 4)
-        if not each_demand_fits(job, scope):
+        if not each_demand_fits(job, scope) or not resources_suffice(job, scope):
             return None
         order = sorted(scope.usable, key=lambda index: (-job.sizes[index], len(scope.usable[index])))
         layout = Layout(job, scope, budget)
@@ -32,7 +33,9 @@ class Fitter:
         try:
             return self.counting(scope).any_placement(scope, budget)
         except TooLargeError:
-            return self._fit_by_moves(scope, order, budget)
+            with budget.share(2) as half:
+                moved = self._fit_by_moves(scope, order, half)
+            return moved or fill_hosts(job, scope, budget)
 
     def _fit_by_moves(self, scope: Scope, order: list[int], budget: Budget) -> Placement | None:
         """A demand that fails goes first in the next round, so the hard ones rise to the front."""
@@ -41,7 +44,7 @@ class Fitter:
             failed = self._first_failure(layout, order, shuffle=True)
             if failed is None:
                 return layout.placement
-            if failed == order[0] or budget.steps <= 0:
+            if failed == order[0] or budget.is_spent:
                 break
             order = [failed, *(index for index in order if index != failed)]
         return None

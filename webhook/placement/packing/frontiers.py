@@ -47,11 +47,12 @@ class Split:
         new = [child.capacity for child in self._children if child.is_new]
         # _best[n] is the most that the occupied children and n new ones hold.
         self._best = list(accumulate(new, initial=ask.domain.capacity - sum(new)))
-        self._limit = bisect_left(self._best, self._most)
+        # The most new children that any optimum uses.
+        self.limit = bisect_left(self._best, self._most)
 
     def asks(self) -> list[Ask]:
         """Each child must supply what the roomiest of the others cannot. Those that are too small are left out."""
-        best, limit, asks = self._best, self._limit, []
+        best, limit, asks = self._best, self.limit, []
         for child in self._children:
             others = best[limit] - child.capacity
             if child.is_new:
@@ -63,7 +64,7 @@ class Split:
 
     def join(self, asks: Sequence[Ask], frontiers: Sequence[Frontier], child_price: int) -> Frontier:
         """The domain's frontier, its own price aside."""
-        steps = _bundled(asks, _without_outbid(asks, frontiers, self._limit), self._most)
+        steps = _bundled(asks, _without_outbid(asks, frontiers, self.limit), self._most)
         if len(steps) == 1:
             return steps[0].options[bisect_left(steps[0].options, self._least, key=_pods) :]
         *_, frontier = self._partial_frontiers(steps, child_price)
@@ -109,13 +110,13 @@ class Split:
         for step in steps:
             done += step.children
             # floors[n]: a point with n new children must be able to reach `least`, and must beat n - 1 of them.
-            last = max(done, occupied) + self._limit
+            last = max(done, occupied) + self.limit
             floors = [
                 max(
                     self._least - offered[min(last - used, len(offers))] + offered[done],
                     self._best[used - 1] + 1 if used else 0,
                 )
-                for used in range(min(self._limit, max(0, done - occupied)) + 1)
+                for used in range(min(self.limit, max(0, done - occupied)) + 1)
             ]
             frontier = _extended(frontier, step, floors, self._most, child_price)
             yield frontier

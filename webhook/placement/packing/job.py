@@ -1,7 +1,8 @@
 """A job of unlike pods on a given cluster: where each demand can go, and what a placement costs."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from webhook.placement.packing.inputs import Demand, Host, Path, slots
@@ -21,6 +22,18 @@ class Budget:
         """Charge the steps, and say whether they could be afforded."""
         self.steps -= steps
         return self.steps >= 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self.steps <= 0
+
+    @contextmanager
+    def share(self, parts: int) -> Iterator["Budget"]:
+        """One part of what is left, so that a hopeless search leaves something for the next."""
+        allowance = max(self.steps, 0) // parts
+        part = Budget(allowance)
+        yield part
+        self.steps -= allowance - part.steps
 
 
 class Scope(NamedTuple):
@@ -82,6 +95,17 @@ class Job:
         if index in self.demands[index].avoids:
             return len(names)
         return sum(map(self.slots[index].__getitem__, names))
+
+    def needs(self, indexes: Iterable[int]) -> Counter[str]:
+        """The total request of these demands."""
+        needs: Counter[str] = Counter()
+        for index in indexes:
+            for resource, amount in self.demands[index].request.items():
+                needs[resource] += self.demands[index].count * amount
+        return needs
+
+    def free(self, resource: str, names: Iterable[str]) -> dict[str, int]:
+        return {name: max(0, self.hosts[name].free.get(resource, 0)) for name in names}
 
     def domains(self, names: Iterable[str], depth: int) -> dict[Path, list[str]]:
         members = defaultdict(list)

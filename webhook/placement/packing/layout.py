@@ -67,7 +67,7 @@ class Layout:
         if not self._first_fit(index, 1):
             return True
         for name in self._open_hosts(index):
-            if not links or self._budget.steps <= 0:
+            if not links or self._budget.is_spent:
                 break
             for other in list(self._tenants[name]):
                 if other == index or (other, name) in tried:

@@ -54,13 +54,15 @@ class _Search:
 
     def cheapest(self, scopes: list[Domain], pods: int) -> dict[Domain, Choice]:
         """The scopes that hold the pods at the lowest cost, with the hosts to use in each."""
-        passes = self._rough[scopes[0].depth + 1 :] if pods >= NARROW_FROM else []
-        for prices in [*passes, self._exact]:
-            if len(scopes) > 1 or prices is self._exact:
-                points = {scope: self._frontier(Ask(scope, pods, pods), prices)[0] for scope in scopes}
-                lowest = min(cost for _, cost, _ in points.values())
-                scopes = [scope for scope in scopes if points[scope][1] == lowest]
-        return {scope: points[scope][2] for scope in scopes}
+        if all(len(scope.leaves) > 1 for scope in scopes):
+            children = [Split(Ask(scope, pods, pods)).limit for scope in scopes]
+            scopes = _lowest(scopes, children)
+        passes = self._rough[scopes[0].depth + 2 :] if pods >= NARROW_FROM else []
+        for prices in passes:
+            if len(scopes) > 1:
+                scopes = _lowest(scopes, [self._frontier(Ask(scope, pods, pods), prices)[0][1] for scope in scopes])
+        points = {scope: self._frontier(Ask(scope, pods, pods), self._exact)[0] for scope in scopes}
+        return {scope: points[scope][2] for scope in _lowest(scopes, [cost for _, cost, _ in points.values()])}
 
     def _frontier(self, ask: Ask, prices: Prices) -> Frontier:
         domain, _, most = ask
@@ -106,10 +108,13 @@ def _in_fullest_surroundings(scopes: list[Domain], leaves: list[Leaf]) -> Domain
         finer, rooms = rooms, defaultdict(int)
         for path, room in finer.items():
             rooms[path[:depth]] += room
-        around = [rooms[scope.leaves[0].path[:depth]] for scope in scopes]
-        least = min(around)
-        scopes = [scope for scope, room in zip(scopes, around, strict=True) if room == least]
+        scopes = _lowest(scopes, [rooms[scope.leaves[0].path[:depth]] for scope in scopes])
     return min(scopes, key=lambda scope: scope.leaves[0].path)
+
+
+def _lowest(scopes: list[Domain], scores: list[int]) -> list[Domain]:
+    lowest = min(scores)
+    return [scope for scope, score in zip(scopes, scores, strict=True) if score == lowest]
 
 
 def _chosen_leaves(choice: Choice) -> Iterator[Leaf]:

@@ -19,8 +19,6 @@ from webhook.placement.packing.like import pack_like
 # Planning demands one by one takes a pass over the scope for each.
 MOST_DEMANDS_IN_TURN = 4
 STEPS_PER_LIKE_HOST = 40
-# Domains are drained lightest first, so after a few failures at one level the rest would fail too.
-MOST_FAILED_DRAINS = 4
 
 
 def tighten(fitter: Fitter, scope: Scope, depth: int, placement: Placement, budget: Budget) -> Placement:
@@ -37,7 +35,8 @@ def tighten(fitter: Fitter, scope: Scope, depth: int, placement: Placement, budg
             return None
 
     drafts = [draft for draft in _drafts(fitter, scope, depth, budget) if draft] or [placement]
-    best = min((_drained(job, scope, depth, draft, budget) for draft in sorted(drafts, key=cost)), key=cost)
+    drained = [_drained(job, scope, depth, draft, budget) for draft in sorted(drafts, key=cost)]
+    best = min(*drained, placement, key=cost)
     for finer in range(depth, job.levels + 1):
         if exact := solved(job.around(best, scope, finer), best):
             return exact
@@ -46,10 +45,10 @@ def tighten(fitter: Fitter, scope: Scope, depth: int, placement: Placement, budg
 
 def _drafts(fitter: Fitter, scope: Scope, depth: int, budget: Budget) -> Iterator[Placement | None]:
     job = fitter.job
-    yield _by_descent(fitter, scope, depth, budget)
-    if len(job.demands) <= MOST_DEMANDS_IN_TURN:
-        yield _in_turn(job, scope, budget)
     yield _by_padding(fitter, scope, budget)
+    if len(job.demands) <= MOST_DEMANDS_IN_TURN and not budget.is_spent:
+        yield _in_turn(job, scope, budget)
+    yield _by_descent(fitter, scope, depth, budget)
 
 
 def _by_descent(fitter: Fitter, scope: Scope, depth: int, budget: Budget) -> Placement | None:
@@ -66,14 +65,15 @@ def _by_descent(fitter: Fitter, scope: Scope, depth: int, budget: Budget) -> Pla
 
     placement = None
     for finer in range(depth + 1, job.levels + 1):
-        domains = job.domains(scope.names, finer)
+        if placement and budget.is_spent:
+            break
+        domains = job.domains(sorted(scope.names, key=lambda name: (-worth[name], job.hosts[name].penalty)), finer)
         ranked = sorted(domains, key=lambda at: (at not in job.occupied, -sum(map(worth.__getitem__, domains[at]))))
-        names = [name for domain in ranked for name in sorted(domains[domain], key=lambda name: -worth[name])]
-        if fitted := fitter.fit(Scope(names, scope.usable), budget):
-            placement = fitted
-        if placement:
-            placement = _drained_at(job, scope, finer, placement, budget)
-            scope = job.around(placement, scope, finer)
+        fitted = fitter.fit(Scope([name for domain in ranked for name in domains[domain]], scope.usable), budget)
+        if not (placement := fitted or placement):
+            break
+        placement = _drained_at(job, scope, finer, placement, budget)
+        scope = job.around(placement, scope, finer)
     return placement
 
 
@@ -119,6 +119,8 @@ def _by_padding(fitter: Fitter, scope: Scope, budget: Budget) -> Placement | Non
 
 def _drained(job: Job, scope: Scope, depth: int, placement: Placement, budget: Budget) -> Placement:
     for finer in range(depth + 1, job.levels + 1):
+        if budget.is_spent:
+            break
         placement = _drained_at(job, scope, finer, placement, budget)
         scope = job.around(placement, scope, finer)
     return placement
@@ -135,14 +137,10 @@ def _drained_at(job: Job, scope: Scope, depth: int, placement: Placement, budget
 
     scope = job.around(placement, scope, depth)
     members = job.domains(scope.names, depth)
-    # A hopeless drain would otherwise search until nothing is left for the finer levels.
-    share = Budget(allowance := max(budget.steps // 8, 0))
-    layout = Layout(job, scope, share)
-    layout.load(placement)
-    failures = 0
-    for domain in sorted(load.keys() - job.occupied, key=lambda domain: (load[domain], domain)):
-        failures += not layout.drain(members[domain])
-        if failures == MOST_FAILED_DRAINS or share.steps < -allowance:
-            break
-    budget.spend(allowance - share.steps)
+    with budget.share(6) as share:
+        layout = Layout(job, scope, share)
+        layout.load(placement)
+        for domain in sorted(load.keys() - job.occupied, key=lambda domain: (load[domain], domain)):
+            if not layout.drain(members[domain]) and share.is_spent:
+                break
     return layout.placement

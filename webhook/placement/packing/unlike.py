@@ -60,9 +60,9 @@ class _Search:
                 if placement := self._fitter.fit(scope, fitting):
                     placement = tighten(self._fitter, scope, depth, placement, tightening)
                     found.append((job.cost(placement, depth), placement))
-                if len(found) == MOST_TIGHTENED or min(fitting.steps, tightening.steps) <= 0:
+                if len(found) == MOST_TIGHTENED or fitting.is_spent or tightening.is_spent:
                     return _cheapest(found)
-            if fitting.steps <= 0:
+            if fitting.is_spent:
                 break
         return _cheapest(found)
 
@@ -87,7 +87,7 @@ class _Search:
             part = bound.on(names)
             if len(part.usable) == len(scope.usable) or self._fitter.fit(part, budget):
                 yield from self._obeying(Scope(scope.names, {**scope.usable, **part.usable}), rules[1:], depth, budget)
-            if budget.steps <= 0:
+            if budget.is_spent:
                 return
 
 
