@@ -1,0 +1,5 @@
+"""`python -m webhook` is the `closeknit` command."""
+
+from webhook.cli.main import main
+
+main()

@@ -1,0 +1,90 @@
+"""/validate: checks a workload as it is applied, because a controller's refused pod never reaches the user."""
+
+from webhook.admission.mutate import JobSource, Settings
+from webhook.admission.review import Answer, Request
+from webhook.model.intent import intent_of
+from webhook.model.manifests import Applied, workloads_in
+from webhook.model.meta import Json, Object, typed
+from webhook.model.refusal import Refusal
+from webhook.model.routing import routed
+from webhook.model.spelling import check_keys, check_template, check_wrapper, closeknit_keys
+from webhook.model.workloads import POD, JobKey, Workload
+from webhook.training.assembly import Conflict, Disagreement, assemble
+from webhook.training.hazards import hazards
+from webhook.training.members import member_of
+from webhook.training.runs import current_run
+from webhook.training.tf_config import TaskCluster
+from webhook.training.variables import receivers
+
+
+def validate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
+    kind, updating = request.object_kind, request.operation == "UPDATE"
+    if request.object is None or request.sub_resource or (updating and kind == POD):
+        return Answer()
+    new = request.in_namespace(request.object)
+    if typed(new, Object).metadata.deletion_timestamp:
+        return Answer()
+    try:
+        return Answer(warnings=_check(kind, new, jobs, settings, remember=not request.dry_run))
+    except Refusal as refusal:
+        if updating and request.old_object and _is_no_worse(kind, request.in_namespace(request.old_object), new):
+            return Answer(warnings=[str(refusal)])
+        raise
+
+
+def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
+    """A scale-down, or an edit that leaves all that we read alone, must not be held up by a fault."""
+    try:
+        before, after = workloads_in(kind, old), workloads_in(kind, new)
+    except Refusal:
+        return old.get("spec") == new.get("spec")
+
+    def size(applied: list[Applied]) -> int:
+        return sum(entry.workload.size for entry in applied)
+
+    def running(applied: list[Applied]) -> int:
+        return sum(entry.workload.wanted for entry in applied)
+
+    def read(applied: list[Applied]) -> list[object]:
+        return [(entry.workload.template, [closeknit_keys(meta) for meta in entry.wrappers]) for entry in applied]
+
+    if size(after) != size(before):
+        return size(after) < size(before)
+    return running(after) < running(before) or read(after) == read(before)
+
+
+def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remember: bool) -> list[str]:
+    applied = workloads_in(kind, raw)
+    by_job: dict[JobKey, list[Workload]] = {}
+    for workload, wrappers in applied:
+        for wrapper in wrappers:
+            check_wrapper(wrapper, workload.template.metadata)
+        (check_keys if kind == POD else check_template)(workload.template.metadata)
+        intent = intent_of(routed(workload.template, settings.aliases))
+        # A pod's job was checked when it was mutated.
+        if workload.job and kind != POD:
+            member_of(workload)
+            receivers(workload.template, intent)
+            by_job.setdefault(workload.job, []).append(workload)
+
+    warnings = []
+    for job, own in by_job.items():
+        # A CronJob's Jobs do not exist yet, and will meet some later run.
+        warnings += _check_job(own, [] if kind == "CronJob" else jobs.confirmed(job), settings)
+        if remember and len(applied) == 1 and kind == own[0].ref.kind:
+            jobs.expect(job, own[0].ref)
+    return list(dict.fromkeys(warnings))
+
+
+def _check_job(own: list[Workload], existing: list[Workload], settings: Settings) -> list[str]:
+    refs = {workload.ref for workload in own}
+    run = current_run([*own, *(workload for workload in existing if workload.ref not in refs)])
+    job = assemble(run, settings.cluster_domain)
+    if isinstance(job, Conflict) and refs & job.culprits:
+        raise Refusal(job.message)
+    warnings = [f"new pods will wait: {job.message}"] if isinstance(job, Conflict | Disagreement) else []
+    cluster = job if isinstance(job, TaskCluster) else None
+    for workload in own:
+        if workload in run:
+            warnings += hazards(workload, member_of(workload), cluster)
+    return warnings

@@ -1,0 +1,76 @@
+"""Flags that several commands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from webhook.model import names
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def option(flag: str, *more: str, **settings: Any) -> Callable[[F], F]:
+    """A flag that can also be set as CLOSEKNIT_<FLAG>."""
+    variable = "CLOSEKNIT_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *more, envvar=variable, show_envvar=True, show_default=True, **settings)
+
+
+def address(flag: str, **settings: Any) -> Callable[[F], F]:
+    return option(flag, metavar="HOST:PORT", callback=_host_and_port, **settings)
+
+
+def cluster(command: F) -> F:
+    """Adds `kubeconfig`, `context` and `namespace`."""
+    for add in (
+        option("--namespace", "-n", help="Default: the context's, or the pod's own."),
+        option("--context", help="The kubeconfig context."),
+        option("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, then in-cluster."),
+    ):
+        command = add(command)
+    return command
+
+
+def cluster_domain(command: F) -> F:
+    text = "Ends each address, as in cluster.local. Without it, addresses end in .svc."
+    return option("--cluster-domain", default="", callback=_domain, metavar="DOMAIN", help=text)(command)
+
+
+def aliases(command: F) -> F:
+    text = "Another schedulerName that means closeknit. May be repeated."
+    return option("--scheduler-alias", "aliases", multiple=True, metavar="NAME", help=text)(command)
+
+
+def network(command: F) -> F:
+    """Adds `levels` and `delays`."""
+    command = option("--delays", type=FILE, help="A CSV matrix of round trips in ms.")(command)
+    text = "Node label keys, coarse to fine, separated by commas. Default: the well-known ones."
+    return option("--levels", default="", callback=_label_keys, metavar="KEYS", help=text)(command)
+
+
+def _host_and_port(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\[\]]*)):([0-9]{1,5})", text.strip())
+    if match is None or not 0 < int(match[3]) < 65536:
+        raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8888")
+    return match[1] or match[2] or "0.0.0.0", int(match[3])
+
+
+def _domain(_context: click.Context, _parameter: click.Parameter, text: str) -> str:
+    domain = text.strip().strip(".").lower()
+    if domain and not names.is_dns_name(domain):
+        raise click.BadParameter(f"{text!r} is not a DNS name, such as cluster.local")
+    return domain
+
+
+def _label_keys(_context: click.Context, _parameter: click.Parameter, text: str) -> tuple[str, ...]:
+    keys = tuple(dict.fromkeys(key.strip() for key in text.split(",") if key.strip()))
+    for key in keys:
+        if not names.is_label_key(key):
+            raise click.BadParameter(f"{key!r} is not a label key, such as example.com/rack")
+    return keys

@@ -1,0 +1,51 @@
+"""`closeknit webhook`."""
+
+from pathlib import Path
+
+import click
+
+from webhook.cli import options
+
+
+@click.command("webhook")
+@options.address("--listen", required=True, help="Where to serve HTTPS.")
+@options.option("--tls-cert", type=options.FILE, help="With --tls-key. Without them it makes its own certificates.")
+@options.option("--tls-key", type=options.FILE)
+@options.cluster_domain
+@options.aliases
+@options.option("--service", default="closeknit-webhook", help="The Service that its own certificate names.")
+@options.option("--tls-secret", default="closeknit-webhook-tls", help="The Secret that holds its own certificates.")
+@options.option("--webhook-configuration", default="closeknit", help="The configurations whose caBundle it sets.")
+@options.cluster
+def command(
+    listen: tuple[str, int],
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    cluster_domain: str,
+    aliases: tuple[str, ...],
+    service: str,
+    tls_secret: str,
+    webhook_configuration: str,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+) -> None:
+    """Serve the admission webhook: /mutate and /validate.
+
+    \b
+    Example:
+      closeknit webhook --listen 127.0.0.1:10250 --tls-cert tls.crt --tls-key tls.key
+    """
+    from webhook.admission.mutate import Settings
+    from webhook.cluster.client import Client
+    from webhook.server import runner, tls, webhook
+
+    if (tls_cert is None) != (tls_key is None):
+        raise click.UsageError("--tls-cert and --tls-key go together")
+    client, address = Client.connect(kubeconfig, context, namespace), runner.Address(*listen)
+    if tls_cert and tls_key:
+        certificates = tls.from_files(tls_cert, tls_key)
+    else:
+        names = webhook.Installation(service, tls_secret, webhook_configuration)
+        certificates = webhook.managed_tls(client, names, address)
+    runner.serve(lambda: webhook.build(client, Settings(cluster_domain, aliases)), [address], certificates)

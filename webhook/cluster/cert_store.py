@@ -1,0 +1,64 @@
+"""Keeps certs/' state in a Secret, and its CA bundle in the webhook configurations."""
+
+import base64
+from collections.abc import Mapping
+
+from certs.store import Stored
+from webhook.cluster import kinds
+from webhook.cluster.client import ApiError, Client
+from webhook.model import keys
+from webhook.model.meta import Object, Wire
+
+
+class _Secret(Object, frozen=True):
+    data: dict[str, bytes] = {}
+
+
+class _ClientConfig(Wire, frozen=True):
+    ca_bundle: bytes = b""
+
+
+class _Hook(Wire, frozen=True):
+    name: str
+    client_config: _ClientConfig
+
+
+class _Configuration(Object, frozen=True):
+    webhooks: tuple[_Hook, ...] = ()
+
+
+class SecretStore:
+    def __init__(self, client: Client, secret: str, configuration: str) -> None:
+        self._client = client
+        self._secret = secret
+        self._path = kinds.path("Secret", client.namespace, secret)
+        self._configuration = configuration
+
+    def load(self) -> Stored | None:
+        secret = self._client.find(self._path, _Secret)
+        return None if secret is None else Stored(secret.data, secret.metadata.resource_version)
+
+    def save(self, data: Mapping[str, bytes], version: str | None) -> bool:
+        encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
+        try:
+            if version is None:
+                meta = {"name": self._secret, "labels": {keys.MANAGED_BY: keys.MANAGER}}
+                self._client.create(kinds.path("Secret", self._client.namespace), {"metadata": meta, "data": encoded})
+            else:
+                body = {"metadata": {"resourceVersion": version}, "data": {"$patch": "replace", **encoded}}
+                self._client.patch(self._path, body)
+        except ApiError as error:
+            if error.status == 409 or (error.status == 404 and version is not None):
+                return False
+            raise
+        return True
+
+    def publish(self, bundle: bytes) -> None:
+        """Only patches: Helm owns these objects, and one that it has removed must stay removed."""
+        for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
+            path = kinds.path(kind, name=self._configuration)
+            found = self._client.find(path, _Configuration)
+            stale = [hook for hook in found.webhooks if hook.client_config.ca_bundle != bundle] if found else []
+            if stale:
+                config = {"caBundle": base64.b64encode(bundle).decode()}
+                self._client.patch(path, {"webhooks": [{"name": hook.name, "clientConfig": config} for hook in stale]})

@@ -1,0 +1,171 @@
+"""Keeps a compact copy of one kind of object, by a paged list and a watch.
+
+The client library's own watch never relists, and hangs for ever on a dead connection.
+"""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, TypeVar
+
+import msgspec
+
+from webhook.cluster import kinds, threads
+from webhook.cluster.client import ApiError, Client
+from webhook.model.meta import Meta, Object, Wire
+from webhook.model.refusal import Refusal
+
+Source = TypeVar("Source", bound=Object)
+Item = TypeVar("Item")
+
+log = logging.getLogger(__name__)
+
+PAGE_SIZE = 500
+WATCH_SECONDS = 30
+_GONE = 410
+_MAX_BACKOFF = 3.0
+
+
+class _ListMeta(Wire, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(Wire, frozen=True):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(Wire, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(Wire, frozen=True):
+    code: int = 0
+    message: str = ""
+
+
+def pages(client: Client, path: str, query: Mapping[str, str], size: int = PAGE_SIZE) -> Iterator[_Page]:
+    token = ""
+    while True:
+        page = client.get(path, _Page, {**query, "limit": str(size), "continue": token})
+        yield page
+        if not (token := page.metadata.next_page):
+            return
+
+
+class Informer(Generic[Source, Item]):
+    """`compact` turns an object into what is kept, or None to keep nothing. `on_change` gets the old and the new."""
+
+    def __init__(
+        self,
+        client: Client,
+        kind: str,
+        source: type[Source],
+        compact: Callable[[Source], Item | None],
+        on_change: Callable[[Item | None, Item | None], None],
+        *,
+        label: str = "",
+        page_size: int = PAGE_SIZE,
+        watch_seconds: int = WATCH_SECONDS,
+    ) -> None:
+        self.kind = kind
+        self._client = client
+        self._path = kinds.path(kind)
+        self._query = {"labelSelector": label} if label else {}
+        self._decoder = msgspec.json.Decoder(source)
+        self._compact = compact
+        self._on_change = on_change
+        self._page_size = page_size
+        self._watch_seconds = watch_seconds
+        self._items: dict[str, Item] = {}
+        self._version = ""
+        self._heard: float | None = None
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        threads.start(f"watch {self.kind}", self._run)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    @property
+    def age(self) -> float | None:
+        """Seconds since the copy was last known to be current. None before the first list is in."""
+        return None if self._heard is None else time.monotonic() - self._heard
+
+    @property
+    def is_current(self) -> bool:
+        return self.age is not None and self.age < 3 * self._watch_seconds
+
+    def _run(self) -> None:
+        backoff = 0.0
+        while not self._stopped.wait(backoff * random.uniform(0.5, 1)):
+            try:
+                if not self._version:
+                    self._list()
+                self._watch()
+                backoff = 0.0
+            except (ApiError, msgspec.DecodeError) as error:
+                # A version from the future means that etcd was restored; only a new list recovers from either.
+                if getattr(error, "status", _GONE) == _GONE or "Too large resource version" in str(error):
+                    self._version = ""
+                log.warning("watching %s: %s", self.kind, error)
+                backoff = min(_MAX_BACKOFF, max(0.1, 2 * backoff))
+
+    def _list(self) -> None:
+        absent = set(self._items)
+        for page in pages(self._client, self._path, self._query, self._page_size):
+            for raw in page.items or ():
+                absent.discard(self._apply(raw).uid)
+            version = page.metadata.resource_version
+        for uid in absent:
+            self._store(uid, None)
+        self._version, self._heard = version, time.monotonic()
+
+    def _watch(self) -> None:
+        # The server ends each watch on time, so a longer silence can only be a dead connection.
+        query = self._query | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(self._watch_seconds),
+        }
+        started = time.monotonic()
+        for line in self._client.lines(self._path, query, silence=self._watch_seconds * 1.25 + 1):
+            event = msgspec.json.decode(line, type=_Event)
+            if event.type == "ERROR":
+                failure = msgspec.json.decode(event.object, type=_Failure)
+                raise ApiError(failure.code, failure.message)
+            if event.type in ("BOOKMARK", "DELETED"):
+                meta = msgspec.json.decode(event.object, type=Object).metadata
+                self._store(meta.uid, None)
+            else:
+                meta = self._apply(event.object)
+            self._version, self._heard = meta.resource_version, time.monotonic()
+        if time.monotonic() - started < 0.5:
+            raise ApiError(0, "the watch ended at once")
+        self._heard = time.monotonic()
+
+    def _apply(self, raw: msgspec.Raw) -> Meta:
+        try:
+            source = self._decoder.decode(raw)
+            meta, item = source.metadata, self._compact(source)
+        except (msgspec.ValidationError, Refusal) as error:
+            meta, item = msgspec.json.decode(raw, type=Object).metadata, None
+            log.error("ignoring %s %s/%s: %s", self.kind, meta.namespace, meta.name, error)
+        self._store(meta.uid, item)
+        return meta
+
+    def _store(self, uid: str, item: Item | None) -> None:
+        old = self._items.get(uid)
+        if item == old:
+            return
+        if item is None:
+            del self._items[uid]
+        else:
+            self._items[uid] = item
+        self._on_change(old, item)

@@ -1,0 +1,26 @@
+"""Where each kind of object lives in the API."""
+
+from urllib.parse import quote
+
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+_LOCATIONS = {
+    "Deployment": ("/apis/apps/v1", "deployments"),
+    "Event": ("/api/v1", "events"),
+    "Job": ("/apis/batch/v1", "jobs"),
+    "Lease": ("/apis/coordination.k8s.io/v1", "leases"),
+    "MutatingWebhookConfiguration": (_ADMISSION, "mutatingwebhookconfigurations"),
+    "Node": ("/api/v1", "nodes"),
+    "Pod": ("/api/v1", "pods"),
+    "PodDisruptionBudget": ("/apis/policy/v1", "poddisruptionbudgets"),
+    "Secret": ("/api/v1", "secrets"),
+    "Service": ("/api/v1", "services"),
+    "StatefulSet": ("/apis/apps/v1", "statefulsets"),
+    "ValidatingWebhookConfiguration": (_ADMISSION, "validatingwebhookconfigurations"),
+}
+
+
+def path(kind: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    """With no namespace: a cluster-wide object, or the objects of all namespaces."""
+    root, plural = _LOCATIONS[kind]
+    scope = ["namespaces", namespace] if namespace else []
+    return "/".join([root, *(quote(part, safe="") for part in (*scope, plural, name, subresource) if part)])

@@ -1,0 +1,95 @@
+"""Decides which extender acts.
+
+It has to be the one that the leading kube-scheduler calls, so a call takes the Lease from whoever has it. Without
+calls, a Lease that is no longer renewed passes to another replica, which keeps up the background work.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from webhook.cluster import kinds, threads
+from webhook.cluster.client import MERGE, ApiError, Client
+from webhook.model.meta import Object, Wire
+
+log = logging.getLogger(__name__)
+
+_RENEW_SECONDS = 2
+_DURATION_SECONDS = 15
+
+
+class _Spec(Wire, frozen=True):
+    holder_identity: str = ""
+
+
+class _Lease(Object, frozen=True):
+    spec: _Spec = _Spec()
+
+
+class Lease:
+    def __init__(self, client: Client, name: str, identity: str, on_taken: Callable[[], None]) -> None:
+        self._client = client
+        self._name = name
+        self._path = kinds.path("Lease", client.namespace, name)
+        self._identity = identity
+        self._on_taken = on_taken
+        self._lock = threading.Lock()
+        self._ours = False
+        self._renewed = 0.0
+        self._last_change = ("", 0.0)
+
+    @property
+    def held(self) -> bool:
+        return self._ours and time.monotonic() - self._renewed < _DURATION_SECONDS
+
+    def start(self, may_act: Callable[[], bool]) -> None:
+        threads.start("lease", lambda: self._run(may_act))
+
+    def take(self) -> None:
+        if not self.held:
+            with self._lock:
+                self._write(self._client.find(self._path, _Lease), only_if_unchanged=False)
+
+    def _run(self, may_act: Callable[[], bool]) -> None:
+        while True:
+            if not may_act():
+                time.sleep(0.1)
+                continue
+            try:
+                with self._lock:
+                    self._renew_or_inherit()
+            except ApiError as error:
+                log.warning("lease %s: %s", self._name, error)
+            time.sleep(_RENEW_SECONDS)
+
+    def _renew_or_inherit(self) -> None:
+        lease = self._client.find(self._path, _Lease)
+        if lease is not None and lease.spec.holder_identity != self._identity:
+            self._ours = False
+            # Timed on our own clock, since the holder's may differ.
+            if lease.metadata.resource_version != self._last_change[0]:
+                self._last_change = (lease.metadata.resource_version, time.monotonic())
+            if time.monotonic() - self._last_change[1] < _DURATION_SECONDS:
+                return
+        self._write(lease, only_if_unchanged=True)
+
+    def _write(self, lease: _Lease | None, *, only_if_unchanged: bool) -> None:
+        started = time.monotonic()
+        spec = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": _DURATION_SECONDS,
+            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        }
+        if lease is None:
+            self._client.create(
+                kinds.path("Lease", self._client.namespace), {"metadata": {"name": self._name}, "spec": spec}
+            )
+        else:
+            meta = {"resourceVersion": lease.metadata.resource_version} if only_if_unchanged else {}
+            self._client.patch(self._path, {"metadata": meta, "spec": spec}, MERGE)
+        if not self._ours or (lease and lease.spec.holder_identity != self._identity):
+            log.info("this extender is now the active one")
+            self._on_taken()
+        self._ours, self._renewed = True, started

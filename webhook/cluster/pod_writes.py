@@ -1,0 +1,35 @@
+"""Writes to pods. Each names the pod's UID, because a StatefulSet reuses names."""
+
+from webhook.cluster import kinds
+from webhook.cluster.client import ApiError, Client, ignoring, timestamp
+from webhook.model.meta import Condition, Json
+from webhook.model.workloads import Ref
+
+
+def patch_pod(client: Client, pod: Ref, uid: str, patch: Json, subresource: str = "") -> None:
+    """Does nothing if that pod is gone."""
+    body = patch | {"metadata": {"uid": uid, **patch.get("metadata", {})}}
+    try:
+        client.patch(kinds.path("Pod", pod.namespace, pod.name, subresource), body)
+    except ApiError as error:
+        if error.status != 404 and not any(text in str(error) for text in ("metadata.uid", "UID in")):
+            raise
+
+
+def condition_patch(new: Condition, old: Condition | None) -> Json:
+    entry = {"type": new.type, "status": new.status, "reason": new.reason, "message": new.message}
+    if old is None or old.status != new.status:
+        entry["lastTransitionTime"] = timestamp()
+    return {"conditions": [entry]}
+
+
+def evict(client: Client, pod: Ref, uid: str) -> None:
+    """Through the Eviction API, which answers 429 where a disruption budget forbids it."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": uid}},
+    }
+    with ignoring(404, 409):
+        client.create(kinds.path("Pod", pod.namespace, pod.name, "eviction"), eviction)

@@ -1,0 +1,79 @@
+"""Brings each job's Services, gates and notices up to date. Every replica does the same, idempotently."""
+
+from contextlib import suppress
+from typing import Any
+
+from webhook.cluster.client import Client
+from webhook.cluster.events import REPEAT_SECONDS, Events
+from webhook.cluster.informer import Informer
+from webhook.cluster.jobs import Jobs
+from webhook.cluster.queue import WorkQueue
+from webhook.controllers.services import Services
+from webhook.controllers.tasks import carry_out, is_unwritten
+from webhook.model.meta import Condition
+from webhook.model.refusal import Refusal
+from webhook.model.workloads import JobKey, Workload
+from webhook.training.assembly import assemble
+from webhook.training.members import Member, member_of
+from webhook.training.runs import current_run
+from webhook.training.tasks import Start, Task, due
+
+# Gathers a burst of pod events into one pass over the job.
+_BATCH_SECONDS = 0.1
+# A pass writes this many pods, then lets other jobs have the worker and looks at the workloads again.
+_WRITES_PER_PASS = 50
+
+
+class JobController:
+    def __init__(self, client: Client, cluster_domain: str) -> None:
+        self._client = client
+        self._cluster_domain = cluster_domain
+        self._events = Events(client)
+        self._queue: WorkQueue[JobKey] = WorkQueue("job", self._reconcile)
+        self._services = Services(client, self._events, self._queue.add)
+        self.jobs = Jobs(client, lambda job: self._queue.add(job, _BATCH_SECONDS))
+        self.informers: list[Informer[Any, Any]] = [*self.jobs.informers, self._services.informer]
+
+    def start(self) -> None:
+        for informer in self.informers:
+            informer.start()
+        self._queue.start(workers=4)
+
+    def _reconcile(self, job: JobKey) -> None:
+        if not all(informer.is_current for informer in self.informers):
+            self._queue.add(job, _BATCH_SECONDS)
+            return
+        workloads = self.jobs.cached(job)
+        tasks = self.jobs.tasks(job)
+        try:
+            self._update_tasks(job, tasks, workloads)
+        finally:
+            self._services.reconcile(job, _members(current_run(workloads)))
+
+    def _update_tasks(self, job: JobKey, tasks: list[Task], workloads: list[Workload]) -> None:
+        work = self._due(tasks, workloads)
+        if any(is_unwritten(task, action) for task, action in work):
+            work = self._due(tasks, self.jobs.confirmed(job))
+        writes = 0
+        for task, action in work:
+            writes += is_unwritten(task, action)
+            if writes > _WRITES_PER_PASS:
+                self._queue.add(job)
+                return
+            carry_out(self._client, self._events, task, action)
+        if work:
+            self._queue.add(job, REPEAT_SECONDS)
+
+    def _due(self, tasks: list[Task], workloads: list[Workload]) -> list[tuple[Task, Start | Condition]]:
+        run = current_run(workloads)
+        job = assemble(run, self._cluster_domain)
+        members = {workload.ref: member for workload, member in _members(run)}
+        return [(task, action) for task in tasks if (action := due(task, members.get(task.owner), job))]
+
+
+def _members(run: list[Workload]) -> list[tuple[Workload, Member]]:
+    members = []
+    for workload in run:
+        with suppress(Refusal):  # assemble() reports it
+            members.append((workload, member_of(workload)))
+    return members

@@ -1,0 +1,104 @@
+"""Makes a job's own headless Service, and reports on those that its user named."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from webhook.cluster import kinds
+from webhook.cluster.client import MERGE, ApiError, Client, ignoring
+from webhook.cluster.events import REPEAT_SECONDS, Events
+from webhook.cluster.informer import Informer
+from webhook.model import keys
+from webhook.model.meta import Json
+from webhook.model.objects import Service
+from webhook.model.workloads import JobKey, Workload
+from webhook.training.members import Member, service_name
+from webhook.training.reachability import service_fault
+
+# A Service often comes a moment after its workload, from the same file.
+_GRACE_SECONDS = 3.0
+
+
+class Services:
+    def __init__(self, client: Client, events: Events, requeue: Callable[[JobKey, float], None]) -> None:
+        self._client = client
+        self._events = events
+        self._requeue = requeue
+        self._lock = threading.Lock()
+        self._services: dict[tuple[str, str], Service] = {}
+        self._names_used: dict[str, dict[JobKey, set[str]]] = {}
+        self.informer = Informer(client, "Service", Service, Service.slim, self._set)
+
+    def reconcile(self, job: JobKey, members: list[tuple[Workload, Member]]) -> None:
+        with self._lock:
+            used = self._names_used.setdefault(job.namespace, {})
+            used[job] = {member.service or member.subdomain for _, member in members}
+            if not members:
+                del used[job]
+        users = [workload for workload, member in members if member.uses_our_service]
+        ours = service_name(job.name) if users and self._provide(job, users) else None
+        for workload, member in members:
+            name = member.service or member.subdomain
+            if name != ours and workload.wanted:
+                self._report(job, workload, service_fault(workload, member, self._services.get((job.namespace, name))))
+
+    def _provide(self, job: JobKey, users: list[Workload]) -> bool:
+        """False if the name is taken by a Service of the user's. Owner references remove ours with the job."""
+        name = service_name(job.name)
+        existing = self._services.get((job.namespace, name))
+        owners = [
+            {"apiVersion": user.ref.api_version, "kind": user.ref.kind, "name": user.ref.name, "uid": user.uid}
+            for user in users
+        ]
+        if existing is None:
+            self._create(job, owners, users[0])
+        elif existing.metadata.labels.get(keys.MANAGED_BY) != keys.MANAGER:
+            return False
+        elif {user.uid for user in users} - {owner.uid for owner in existing.metadata.owner_references}:
+            meta = {"ownerReferences": owners, "resourceVersion": existing.metadata.resource_version}
+            with ignoring(404, 409):  # the watch brings the change, and the job with it
+                self._client.patch(kinds.path("Service", job.namespace, name), {"metadata": meta}, MERGE)
+        return True
+
+    def _create(self, job: JobKey, owners: list[Json], user: Workload) -> None:
+        name = service_name(job.name)
+        service = {
+            "metadata": {
+                "name": name,
+                "labels": {keys.MANAGED_BY: keys.MANAGER, keys.JOB: job.name},
+                "ownerReferences": owners,
+            },
+            "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {keys.JOB: job.name}},
+        }
+        try:
+            with ignoring(409):
+                self._client.create(kinds.path("Service", job.namespace), service)
+        except ApiError as error:
+            if error.is_final:
+                message = f"Service {name} could not be made, so the tasks' names do not resolve: {error}"
+                self._events.say(user.ref, user.uid, "ServiceUnusable", message)
+            raise
+
+    def _report(self, job: JobKey, workload: Workload, fault: str | None) -> None:
+        if fault is None:
+            return
+        grace = workload.created + _GRACE_SECONDS - time.time()
+        if 0 < grace <= _GRACE_SECONDS:
+            self._requeue(job, grace)
+        else:
+            self._events.say(workload.ref, workload.uid, "ServiceUnusable", fault)
+            self._requeue(job, REPEAT_SECONDS)
+
+    def _set(self, old: Service | None, new: Service | None) -> None:
+        changed = new or old
+        assert changed is not None
+        meta = changed.metadata
+        with self._lock:
+            key = (meta.namespace, meta.name)
+            if new is not None:
+                self._services[key] = new
+            elif self._services.get(key) is old:  # a relist brings a namesake before it drops the old one
+                del self._services[key]
+            jobs = [job for job, names in self._names_used.get(meta.namespace, {}).items() if meta.name in names]
+        for job in jobs:
+            self._requeue(job, 0.1)

@@ -1,0 +1,123 @@
+"""What a pod's labels and annotations ask of closeknit."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from webhook.model import bounds, keys, names, roles
+from webhook.model.bounds import Bound
+from webhook.model.pods import Container, Pod
+from webhook.model.refusal import Refusal, bad_value
+
+T = TypeVar("T")
+
+NAMED_LEVELS = ("region", "zone", "block", "rack", "machine", "node")
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    job: str | None = None
+    role: str = roles.WORKER
+    roles: roles.Roles | None = None
+    first_index: int = 0
+    port: int | None = None
+    service: str | None = None
+    containers: tuple[str, ...] | None = None
+    within: str | None = None
+    all_or_nothing: bool = True
+    bounds: tuple[Bound, ...] = ()
+
+
+def intent_of(pod: Pod) -> Intent:
+    """Raises Refusal for a value that is malformed or would have no effect."""
+    labels, annotations = pod.metadata.labels, pod.metadata.annotations
+
+    def read(key: str, parse: Callable[[str, str], T]) -> T | None:
+        return parse(key, annotations[key]) if key in annotations else None
+
+    limits = read(keys.MAX_DELAY, lambda _, text: bounds.from_annotation(text)) or ()
+    if pod.spec.scheduler_name == keys.SCHEDULER and keys.ROUTED not in annotations:
+        limits += bounds.from_labels(labels)
+    for key in (keys.BACKUP, keys.MOVABLE):
+        if read(key, _flag):
+            raise Refusal(f"{key} has no effect: this version neither keeps backup room nor moves pods")
+
+    job = labels.get(keys.JOB)
+    if job is None:
+        for key in (keys.ROLE, *keys.JOB_ANNOTATIONS):
+            if key in labels or key in annotations:
+                raise Refusal(f"{key} has no effect without the label {keys.JOB}")
+        return Intent(bounds=limits)
+    if not names.is_label_value(job):
+        raise bad_value(keys.JOB, job, "a name of 1 to 63 letters, digits and hyphens")
+    return Intent(
+        job=job,
+        role=_role(pod),
+        roles=read(keys.ROLES, lambda _, text: roles.parse_roles(text)),
+        first_index=read(keys.FIRST_INDEX, _index) or 0,
+        port=read(keys.PORT, _port),
+        service=read(keys.SERVICE, _service),
+        containers=read(keys.CONTAINERS, _containers),
+        within=read(keys.WITHIN, _level),
+        all_or_nothing=read(keys.ALL_OR_NOTHING, _flag) is not False,
+        bounds=limits,
+    )
+
+
+def own_containers(pod: Pod) -> tuple[Container, ...]:
+    """The containers of a template, or those that a pod had when closeknit first saw it."""
+    recorded = pod.metadata.annotations.get(keys.OWN_CONTAINERS, "").split(",")
+    return tuple(container for container in pod.spec.containers if container.name in recorded) or pod.spec.containers
+
+
+def _role(pod: Pod) -> str:
+    if keys.ROLE in pod.metadata.labels:
+        return roles.role_named(keys.ROLE, pod.metadata.labels[keys.ROLE])
+    variables = (container.variable("POD_TASK") for container in own_containers(pod))
+    named = {roles.role_named("POD_TASK", variable.value) for variable in variables if variable and variable.value}
+    if len(named) > 1:
+        raise Refusal(f"the containers' POD_TASK values differ ({', '.join(sorted(named))}): set the label {keys.ROLE}")
+    return named.pop() if named else roles.WORKER
+
+
+def _flag(key: str, text: str) -> bool:
+    word = text.strip().lower()
+    if word not in ("true", "false"):
+        raise bad_value(key, text, '"true" or "false"')
+    return word == "true"
+
+
+def _index(key: str, text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", text):
+        raise bad_value(key, text, "a whole number, 0 or more")
+    return int(text)
+
+
+def _port(key: str, text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,5}\s*", text) or not 1 <= int(text) <= 65535:
+        raise bad_value(key, text, "a port number from 1 to 65535")
+    return int(text)
+
+
+def _service(key: str, text: str) -> str:
+    name = text.strip().lower()
+    if not names.is_service_name(name):
+        raise bad_value(key, text, "the name of a Service in the pod's namespace, with no port or domain")
+    return name
+
+
+def _containers(key: str, text: str) -> tuple[str, ...]:
+    listed = tuple(name.strip().lower() for name in text.split(",") if name.strip())
+    if not listed or not all(map(names.is_dns_name, listed)):
+        raise bad_value(key, text, "container names, separated by commas")
+    return listed
+
+
+def _level(key: str, text: str) -> str:
+    level = text.strip()
+    if level.lower() in NAMED_LEVELS:
+        return level.lower()
+    if not names.is_label_key(level):
+        raise bad_value(key, text, f"{', '.join(NAMED_LEVELS)} or a node label key")
+    return level

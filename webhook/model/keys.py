@@ -1,0 +1,44 @@
+"""Every label, annotation and name that closeknit reads or writes. All of them are released interface."""
+
+PREFIX = "closeknit.io/"
+SCHEDULER = "closeknit"
+
+# Set by users.
+JOB = PREFIX + "job"
+ROLE = PREFIX + "role"
+ROLES = PREFIX + "roles"
+FIRST_INDEX = PREFIX + "first-index"
+PORT = PREFIX + "port"
+SERVICE = PREFIX + "service"
+CONTAINERS = PREFIX + "containers"
+WITHIN = PREFIX + "within"
+ALL_OR_NOTHING = PREFIX + "all-or-nothing"
+MAX_DELAY = PREFIX + "max-delay"
+BACKUP = PREFIX + "backup"
+MOVABLE = PREFIX + "movable"
+EDGE_DELAY_PREFIX = "delay_"
+
+USER_LABELS = (JOB, ROLE)
+JOB_ANNOTATIONS = (ROLES, FIRST_INDEX, PORT, SERVICE, CONTAINERS, WITHIN, ALL_OR_NOTHING)
+USER_ANNOTATIONS = (*JOB_ANNOTATIONS, MAX_DELAY, BACKUP, MOVABLE)
+
+# Set by closeknit on pods.
+OWN_CONTAINERS = PREFIX + "own-containers"  # the containers before any sidecar; marks the pod as mutated
+TASK = PREFIX + "task"  # role/index
+CLUSTER_DIGEST = PREFIX + "cluster-digest"
+TF_CONFIG = PREFIX + "tf-config"  # this and the next feed the variables of a pod that was gated
+POD_COUNT = PREFIX + "pod-count"
+ROUTED = PREFIX + "routed"  # the pod did not name our scheduler itself, so its delay_ labels are not for us
+RETRY = PREFIX + "retry"  # a new value makes kube-scheduler try the pod again
+
+OWN_ANNOTATIONS = (OWN_CONTAINERS, TASK, CLUSTER_DIGEST, TF_CONFIG, POD_COUNT, ROUTED, RETRY)
+
+GATE = PREFIX + "job-incomplete"
+MARKER_RESOURCE = PREFIX + "placed"  # a zero limit, which sends the pod to the extender of a shared scheduler
+TF_CONFIG_CONDITION = PREFIX + "TFConfigCurrent"
+PLACEMENT_CONDITION = PREFIX + "Planned"
+
+# On objects that closeknit makes. They avoid PREFIX, which the admission rules take for a user's key.
+MANAGED_BY = "app.kubernetes.io/managed-by"
+COMPONENT = "app.kubernetes.io/component"
+MANAGER = "closeknit"

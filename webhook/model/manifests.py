@@ -1,0 +1,91 @@
+"""The workloads that an applied object is, or will make."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from webhook.model import keys, workloads
+from webhook.model.meta import Json, Meta, Object, Wire, typed
+from webhook.model.pods import Pod
+from webhook.model.refusal import Refusal
+from webhook.model.workloads import JOBSET_PREFIX, Controller, Workload
+
+MAX_TASKS = 10_000  # well past what fits in a TF_CONFIG; it keeps a huge `replicas` from costing anything
+
+
+class Applied(NamedTuple):
+    workload: Workload
+    wrappers: tuple[Meta, ...]  # the metadata around the pod template, where keys get put by mistake
+
+
+class _CronSpec(Wire, frozen=True):
+    job_template: Controller = Controller()
+
+
+class _CronJob(Object, frozen=True):
+    spec: _CronSpec = _CronSpec()
+
+
+class _Entry(Wire, frozen=True):
+    name: str = ""
+    replicas: int = 1
+    template: Json = {}
+
+
+class _Network(Wire, frozen=True):
+    subdomain: str = ""
+
+
+class _JobSetSpec(Wire, frozen=True):
+    replicated_jobs: tuple[_Entry, ...] = ()
+    network: _Network = _Network()
+
+
+class _JobSet(Object, frozen=True):
+    spec: _JobSetSpec = _JobSetSpec()
+
+
+def workloads_in(kind: str, raw: Json) -> list[Applied]:
+    """Empty for a kind that makes no pods."""
+    if kind == workloads.POD:
+        return [Applied(workloads.from_pod(typed(raw, Pod)), ())]
+    if kind in workloads.CONTROLLERS:
+        source = typed(raw, Controller)
+        return [Applied(workloads.CONTROLLERS[kind](source), (source.metadata,))]
+    if kind == "DaemonSet":
+        source = typed(raw, Controller)
+        if keys.JOB in source.spec.template.metadata.labels:
+            raise Refusal(f"{keys.JOB}: a DaemonSet has no fixed size: use a StatefulSet or an Indexed Job")
+        return [Applied(workloads.from_deployment(source), (source.metadata,))]
+    if kind == "CronJob":
+        cron = typed(raw, _CronJob)
+        job = cron.spec.job_template
+        return [Applied(workloads.from_job(replace(job, metadata=cron.metadata)), (cron.metadata, job.metadata))]
+    if kind == "JobSet":
+        jobset = typed(raw, _JobSet)
+        return [applied for entry in jobset.spec.replicated_jobs for applied in _jobs_of(jobset, entry)]
+    return []
+
+
+def _jobs_of(jobset: _JobSet, entry: _Entry) -> list[Applied]:
+    """The Jobs that JobSet's controller makes for one entry, with its defaults."""
+    meta = jobset.metadata
+    job = typed(entry.template, Controller)
+    template = job.spec.template
+    subdomain = jobset.spec.network.subdomain or meta.name
+    spec = replace(
+        job.spec,
+        completion_mode=job.spec.completion_mode or "Indexed",
+        template=replace(template, spec=replace(template.spec, subdomain=subdomain)),
+    )
+    jobs = []
+    for number in range(min(entry.replicas, MAX_TASKS)):
+        labels = {
+            JOBSET_PREFIX + "jobset-name": meta.name,
+            JOBSET_PREFIX + "replicatedjob-name": entry.name,
+            JOBSET_PREFIX + "job-index": str(number),
+            JOBSET_PREFIX + "replicatedjob-replicas": str(entry.replicas),
+        }
+        made = Controller(replace(meta, name=f"{meta.name}-{entry.name}-{number}", labels=labels), spec)
+        jobs.append(Applied(workloads.from_job(made), (meta, job.metadata)))
+    return jobs

@@ -1,0 +1,24 @@
+"""Kubernetes' rules for names."""
+
+import re
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_DNS_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
+
+
+def is_dns_name(text: str) -> bool:
+    return len(text) <= 253 and _DNS_NAME.fullmatch(text) is not None
+
+
+def is_service_name(text: str) -> bool:
+    return len(text) <= 63 and is_dns_name(text) and "." not in text and text[0].isalpha()
+
+
+def is_label_value(text: str) -> bool:
+    return len(text) <= 63 and _LABEL_VALUE.fullmatch(text) is not None
+
+
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return is_label_value(name) and (not slash or is_dns_name(prefix))

@@ -1,0 +1,58 @@
+"""The other Kubernetes objects that closeknit reads."""
+
+from msgspec import field
+
+from webhook.model.meta import Object, Wire
+from webhook.model.quantity import Quantity
+from webhook.model.selectors import LabelSelector
+
+
+class Taint(Wire, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Wire, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class NodeStatus(Wire, frozen=True):
+    allocatable: dict[str, Quantity] = {}
+    capacity: dict[str, Quantity] = {}
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class ServicePort(Wire, frozen=True):
+    name: str = ""
+    port: int = 0
+    target_port: int | str = 0
+
+
+class ServiceSpec(Wire, frozen=True):
+    cluster_ip: str = field(default="", name="clusterIP")
+    selector: dict[str, str] = {}
+    ports: tuple[ServicePort, ...] = ()
+    publish_not_ready_addresses: bool = False
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec = ServiceSpec()
+
+
+class BudgetSpec(Wire, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Wire, frozen=True):
+    disruptions_allowed: int = 0
+
+
+class DisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()

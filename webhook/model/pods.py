@@ -1,0 +1,161 @@
+"""Pods and pod templates."""
+
+from datetime import datetime
+
+from msgspec import field
+
+from webhook.model.meta import Condition, Object, Wire
+from webhook.model.quantity import Quantity
+from webhook.model.selectors import LabelSelector, NodeSelector
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class Present(Wire, frozen=True):
+    """A field that matters only by being there."""
+
+
+class Named(Wire, frozen=True):
+    name: str = ""
+
+
+class EnvVar(Named, frozen=True):
+    value: str = ""
+    value_from: Present | None = None
+
+
+class Port(Named, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
+class Requirements(Wire, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Container(Named, frozen=True):
+    env: tuple[EnvVar, ...] = ()
+    ports: tuple[Port, ...] = ()
+    resources: Requirements = Requirements()
+    restart_policy: str = ""
+    readiness_probe: Present | None = None
+    startup_probe: Present | None = None
+
+    def variable(self, name: str) -> EnvVar | None:
+        """The last of a name wins."""
+        return next((variable for variable in reversed(self.env) if variable.name == name), None)
+
+
+class Toleration(Wire, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class PodTerm(Wire, frozen=True):
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    topology_key: str = ""
+
+
+class NodeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+
+
+class PodAffinity(Wire, frozen=True):
+    required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
+
+
+class Affinity(Wire, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(Wire, frozen=True):
+    when_unsatisfiable: str = ""
+
+
+class ClaimSource(Wire, frozen=True):
+    claim_name: str = ""
+
+
+class Volume(Named, frozen=True):
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+
+
+class PodSpec(Wire, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements = Requirements()
+    overhead: dict[str, Quantity] = {}
+    hostname: str = ""
+    subdomain: str = ""
+    host_network: bool = False
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    scheduling_gates: tuple[Named, ...] = ()
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    termination_grace_period_seconds: int = 30
+
+    @property
+    def sidecars(self) -> tuple[Container, ...]:
+        return tuple(container for container in self.init_containers if container.restart_policy == "Always")
+
+    @property
+    def has_probe(self) -> bool:
+        """Whether readiness waits for the program, which may itself be waiting for its peers."""
+        return any(container.readiness_probe or container.startup_probe for container in self.containers)
+
+    def has_gate(self, name: str) -> bool:
+        return any(gate.name == name for gate in self.scheduling_gates)
+
+
+class Terminated(Wire, frozen=True):
+    finished_at: datetime | None = None
+
+
+class ContainerState(Wire, frozen=True):
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Named, frozen=True):
+    state: ContainerState = ContainerState()
+    resources: Requirements | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class PodStatus(Wire, frozen=True):
+    phase: str = ""
+    nominated_node_name: str = ""
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    """Also stands for a pod template, which has the same shape."""
+
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.status.conditions if condition.type == kind), None)

@@ -1,0 +1,90 @@
+"""Amounts of resources, counted as kube-scheduler counts them."""
+
+from collections.abc import Iterable, Mapping
+
+from webhook.model.pods import Container, ContainerStatus, Pod
+from webhook.model.quantity import Quantity, nanos, scheduler_units
+
+# Resource name to millicores or whole units.
+Resources = Mapping[str, int]
+
+
+def total(amounts: Iterable[Resources]) -> dict[str, int]:
+    result: dict[str, int] = {}
+    for amount in amounts:
+        add(result, amount)
+    return result
+
+
+def largest(amounts: Iterable[Resources]) -> dict[str, int]:
+    """The greatest amount of each resource."""
+    result: dict[str, int] = {}
+    for amount in amounts:
+        for resource, units in amount.items():
+            result[resource] = max(result.get(resource, 0), units)
+    return result
+
+
+def add(into: dict[str, int], amount: Resources, times: int = 1) -> None:
+    for resource, units in amount.items():
+        into[resource] = into.get(resource, 0) + units * times
+
+
+def less(amount: Resources, taken: Resources) -> dict[str, int]:
+    result = dict(amount)
+    add(result, taken, -1)
+    return result
+
+
+def fits(request: Resources, free: Resources) -> bool:
+    return all(units <= free.get(resource, 0) for resource, units in request.items())
+
+
+def counted(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    return _in_units(_exact(quantities))
+
+
+def effective_request(pod: Pod) -> dict[str, int]:
+    """What a pod takes on its node: containers and sidecars, or an init container if more, plus overhead."""
+    statuses = {status.name: status for status in pod.status.container_statuses + pod.status.init_container_statuses}
+    pending = pod.condition("PodResizePending")
+    infeasible = pending is not None and pending.reason == "Infeasible"
+
+    def running(container: Container) -> Resources:
+        return _resized(container, statuses.get(container.name), infeasible)
+
+    sidecars: dict[str, int] = {}
+    peaks = []
+    for container in pod.spec.init_containers:
+        if container.restart_policy == "Always":
+            add(sidecars, running(container))
+        else:
+            peaks.append(total([sidecars, _requested(container)]))
+    request = largest([total([sidecars, *map(running, pod.spec.containers)]), *peaks])
+
+    # A template is not defaulted yet: a pod-level limit stands in where no container asks for the resource.
+    pod_level = {name: value for name, value in pod.spec.resources.limits.items() if name not in request}
+    for resource, amount in _exact(pod_level | pod.spec.resources.requests).items():
+        if resource in ("cpu", "memory") or resource.startswith("hugepages-"):
+            request[resource] = amount
+    add(request, _exact(pod.spec.overhead))
+    return _in_units(request) | {"pods": 1}
+
+
+def _resized(container: Container, status: ContainerStatus | None, infeasible: bool) -> Resources:
+    if status is None or status.resources is None:
+        return _requested(container)
+    granted = [_exact(status.resources.requests), _exact(status.allocated_resources)]
+    return largest(granted if infeasible else [*granted, _requested(container)])
+
+
+def _requested(container: Container) -> Resources:
+    return _exact(container.resources.limits | container.resources.requests)
+
+
+def _exact(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    return {resource: nanos(quantity) for resource, quantity in quantities.items()}
+
+
+def _in_units(exact: Resources) -> dict[str, int]:
+    return {resource: scheduler_units(resource, amount) for resource, amount in exact.items() if amount > 0}

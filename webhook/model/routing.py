@@ -1,0 +1,55 @@
+"""Who has opted in, and which scheduler places them."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from webhook.model import keys
+from webhook.model.pods import Pod
+from webhook.model.refusal import Refusal
+
+_KUEUE_GATE = "kueue.x-k8s.io/topology"
+_KUEUE_ANNOTATIONS = tuple(
+    f"kueue.x-k8s.io/podset-{mode}-topology" for mode in ("required", "preferred", "unconstrained", "slice-required")
+)
+
+
+def has_opted_in(pod: Pod, aliases: Collection[str] = ()) -> bool:
+    return keys.JOB in pod.metadata.labels or keys.MAX_DELAY in pod.metadata.annotations or _names_us(pod, aliases)
+
+
+def routed(pod: Pod, aliases: Collection[str]) -> Pod:
+    """A new pod or a template as it will reach its scheduler. Raises Refusal for a rule that nobody would enforce."""
+    if not has_opted_in(pod, aliases):
+        return pod
+    if reason := _placed_by_another(pod, aliases):
+        rules = [key for key in (keys.WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
+        if pod.metadata.annotations.get(keys.ALL_OR_NOTHING, "").strip().lower() == "true":
+            rules.append(keys.ALL_OR_NOTHING)
+        if _names_us(pod, aliases):
+            rules += _edge_labels(pod)
+        if rules:
+            raise Refusal(f"{rules[0]} cannot be enforced, because {reason}: remove one or the other")
+        return pod
+    meta = pod.metadata
+    if _edge_labels(pod) and not _names_us(pod, aliases):
+        meta = replace(meta, annotations=meta.annotations | {keys.ROUTED: "true"})
+    return replace(pod, metadata=meta, spec=replace(pod.spec, scheduler_name=keys.SCHEDULER))
+
+
+def _names_us(pod: Pod, aliases: Collection[str]) -> bool:
+    return pod.spec.scheduler_name == keys.SCHEDULER or pod.spec.scheduler_name in aliases
+
+
+def _edge_labels(pod: Pod) -> list[str]:
+    return [key for key in pod.metadata.labels if key.startswith(keys.EDGE_DELAY_PREFIX)]
+
+
+def _placed_by_another(pod: Pod, aliases: Collection[str]) -> str | None:
+    if pod.spec.node_name:
+        return "the pod names its node in spec.nodeName"
+    if pod.spec.scheduler_name not in ("", "default-scheduler") and not _names_us(pod, aliases):
+        return f"the pod names the scheduler {pod.spec.scheduler_name}"
+    if pod.spec.has_gate(_KUEUE_GATE) or any(key in pod.metadata.annotations for key in _KUEUE_ANNOTATIONS):
+        return "Kueue places the pod by topology"
+    return None

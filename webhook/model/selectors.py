@@ -1,0 +1,61 @@
+"""Label and node selectors."""
+
+from collections.abc import Mapping
+
+from webhook.model.meta import Wire
+
+
+class Requirement(Wire, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                try:
+                    difference = int(value) - int(self.values[0])
+                except ValueError:
+                    return False
+                return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+
+class LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return has_labels(labels, self.match_labels) and all(rule.matches(labels) for rule in self.match_expressions)
+
+
+class NodeSelectorTerm(Wire, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(rule.matches(labels) for rule in self.match_expressions)
+            and all(rule.matches({"metadata.name": name}) for rule in self.match_fields)
+        )
+
+
+class NodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return any(term.matches(name, labels) for term in self.node_selector_terms)
+
+
+def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
+    return wanted.items() <= labels.items()

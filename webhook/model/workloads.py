@@ -1,0 +1,210 @@
+"""StatefulSets, Jobs, Deployments and bare pods, reduced to one shape."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from webhook.model import keys
+from webhook.model.meta import Condition, Meta, Object, Wire
+from webhook.model.pods import Pod
+
+STATEFUL_SET, JOB, DEPLOYMENT, POD = "StatefulSet", "Job", "Deployment", "Pod"
+JOBSET_PREFIX = "jobset.sigs.k8s.io/"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class Ref(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def api_version(self) -> str:
+        return {POD: "v1", JOB: "batch/v1"}.get(self.kind, "apps/v1")
+
+
+class JobKey(NamedTuple):
+    namespace: str
+    name: str
+
+
+class Replica(NamedTuple):
+    """A Job's place in a JobSet's entry."""
+
+    entry: str
+    number: int
+    of: int
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    ref: Ref
+    uid: str
+    created: float
+    deleting: bool
+    template: Pod
+    size: int  # tasks declared
+    wanted: int  # pods that should exist now
+    indexed: bool = False
+    first_ordinal: int = 0
+    subdomain: str = ""
+    replica: Replica | None = None
+    ordered: bool = False  # each pod is created only when the one before is ready
+    rolling: bool = False  # an update runs the old and the new pod together
+    parallelism: int | None = None
+    suspended: bool = False
+    finished: bool = False
+    finished_at: float | None = None
+
+    @property
+    def job(self) -> JobKey | None:
+        name = self.template.metadata.labels.get(keys.JOB)
+        return None if name is None else JobKey(self.ref.namespace, name)
+
+
+class _Ordinals(Wire, frozen=True):
+    start: int = 0
+
+
+class _Strategy(Wire, frozen=True):
+    type: str = "RollingUpdate"
+
+
+class Spec(Wire, frozen=True):
+    """The fields of all three controllers' specs; their names do not clash."""
+
+    template: Pod = Pod()
+    replicas: int = 1
+    service_name: str = ""
+    ordinals: _Ordinals = _Ordinals()
+    pod_management_policy: str = "OrderedReady"
+    strategy: _Strategy = _Strategy()
+    completions: int | None = None
+    parallelism: int = 1
+    completion_mode: str = ""
+    suspend: bool = False
+
+
+class _Status(Wire, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    succeeded: int = 0
+    failed_indexes: str = ""
+
+
+class Controller(Object, frozen=True):
+    spec: Spec = Spec()
+    status: _Status = _Status()
+
+
+def from_stateful_set(source: Controller) -> Workload:
+    spec = source.spec
+    return Workload(
+        *_identity(STATEFUL_SET, source.metadata),
+        template=spec.template,
+        size=spec.replicas,
+        wanted=spec.replicas,
+        indexed=True,
+        first_ordinal=spec.ordinals.start,
+        subdomain=spec.service_name,
+        ordered=spec.pod_management_policy != "Parallel",
+    )
+
+
+def from_deployment(source: Controller) -> Workload:
+    spec = source.spec
+    return Workload(
+        *_identity(DEPLOYMENT, source.metadata),
+        template=spec.template,
+        size=spec.replicas,
+        wanted=spec.replicas,
+        subdomain=spec.template.spec.subdomain,
+        rolling=spec.strategy.type != "Recreate",
+    )
+
+
+def from_job(source: Controller) -> Workload:
+    spec, status = source.spec, source.status
+    indexed = spec.completion_mode == "Indexed"
+    completions = spec.parallelism if spec.completions is None else spec.completions
+    end = next((c for c in status.conditions if c.type in ("Complete", "Failed") and c.status == "True"), None)
+    left = completions - status.succeeded - _count_indexes(status.failed_indexes)
+    return Workload(
+        *_identity(JOB, source.metadata),
+        template=spec.template,
+        size=completions if indexed else max(1, min(completions, spec.parallelism)),
+        wanted=0 if end else max(0, min(left, spec.parallelism)),
+        indexed=indexed,
+        subdomain=spec.template.spec.subdomain,
+        replica=_replica(source.metadata.labels),
+        parallelism=spec.parallelism,
+        suspended=spec.suspend and not end,
+        finished=end is not None,
+        finished_at=end.last_transition_time.timestamp() if end and end.last_transition_time else None,
+    )
+
+
+def from_pod(pod: Pod) -> Workload:
+    ends = [status.state.terminated for status in pod.status.container_statuses]
+    times = [end.finished_at.timestamp() for end in ends if end and end.finished_at]
+    return Workload(
+        *_identity(POD, pod.metadata),
+        template=pod,
+        size=1,
+        wanted=0 if pod.finished else 1,
+        subdomain=pod.spec.subdomain,
+        finished=pod.finished,
+        finished_at=max(times, default=None) if pod.finished else None,
+    )
+
+
+CONTROLLERS: dict[str, Callable[[Controller], Workload]] = {
+    STATEFUL_SET: from_stateful_set,
+    DEPLOYMENT: from_deployment,
+    JOB: from_job,
+}
+
+
+def owner_of(meta: Meta) -> Ref:
+    """A pod's workload. A pod of any other controller is a workload by itself."""
+    owner = meta.controller
+    if owner is not None and owner.api_version.partition("/")[0] in ("apps", "batch", ""):
+        if owner.kind in (STATEFUL_SET, JOB):
+            return Ref(owner.kind, meta.namespace, owner.name)
+        # A Deployment names its ReplicaSets after itself, which saves watching them.
+        suffix = "-" + meta.labels.get("pod-template-hash", "")
+        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+            return Ref(DEPLOYMENT, meta.namespace, owner.name.removesuffix(suffix))
+    return Ref(POD, meta.namespace, meta.name or meta.generate_name)
+
+
+def ordinal_of(meta: Meta, kind: str) -> int | None:
+    """The number that a StatefulSet or an Indexed Job gave this pod."""
+    if kind == STATEFUL_SET:
+        return _number(meta.name.rpartition("-")[2])
+    return _number(meta.annotations.get(COMPLETION_INDEX) or meta.labels.get(COMPLETION_INDEX))
+
+
+def _identity(kind: str, meta: Meta) -> tuple[Ref, str, float, bool]:
+    ref = Ref(kind, meta.namespace, meta.name or meta.generate_name)
+    return ref, meta.uid, meta.created, meta.deletion_timestamp is not None
+
+
+def _replica(labels: dict[str, str]) -> Replica | None:
+    jobset, entry, number, of = (
+        labels.get(JOBSET_PREFIX + key)
+        for key in ("jobset-name", "replicatedjob-name", "job-index", "replicatedjob-replicas")
+    )
+    index, count = _number(number), _number(of)
+    return None if index is None or count is None else Replica(f"{jobset}-{entry}", index, count)
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch("[0-9]{1,10}", text) else None
+
+
+def _count_indexes(ranges: str) -> int:
+    return sum(int(last or first) - int(first) + 1 for first, last in re.findall(r"([0-9]+)(?:-([0-9]+))?", ranges))

@@ -1,0 +1,161 @@
+"""Puts a job's workloads together, or says why they do not make a job yet."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+from webhook.model import keys, roles
+from webhook.model.manifests import MAX_TASKS
+from webhook.model.refusal import Refusal
+from webhook.model.workloads import Ref, Workload
+from webhook.training.members import Member, member_of
+from webhook.training.tf_config import MAX_LENGTH, TaskCluster
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Some workload has not been applied yet."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """The workloads describe different jobs, as they do in the middle of an edit."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """These workloads cannot be one job, whatever else arrives."""
+
+    message: str
+    culprits: frozenset[Ref]
+    is_final: bool = True  # False where removing one workload, as in a rename, would mend it
+
+
+Unsettled = Missing | Disagreement | Conflict
+
+
+def assemble(run: Iterable[Workload], cluster_domain: str = "") -> TaskCluster | Unsettled:
+    members = []
+    for workload in run:
+        try:
+            members.append(member_of(workload))
+        except Refusal as refusal:
+            return Conflict(f"{workload.ref} is not valid: {refusal}", frozenset([workload.ref]))
+    return _assemble(tuple(sorted(members, key=lambda member: member.ref)), cluster_domain)
+
+
+@lru_cache(maxsize=64)  # every pod of a burst asks the same question
+def _assemble(members: tuple[Member, ...], cluster_domain: str) -> TaskCluster | Unsettled:
+    if not members:
+        return Missing("it has no workload")
+    if problem := _undeclared(members) or _disagreement(members):
+        return problem
+    by_role = {role: [member for member in members if member.role == role] for role in roles.ROLES}
+    counts = {
+        role: max((member.source_size for member in by_role[role]), default=None) if count is None else count
+        for role, count in members[0].roles or ((roles.WORKER, None),)
+    }
+    everyone = frozenset(member.ref for member in members)
+    if sum(count or 0 for count in counts.values()) > MAX_TASKS:
+        return Conflict(f"more than {MAX_TASKS} tasks make TF_CONFIG too long for exec", everyone)
+    for role, count in counts.items():
+        if problem := _overlap(role, by_role[role]) or _surplus(role, count or 0, by_role[role]):
+            return problem
+    if missing := [text for role, count in counts.items() if (text := _gap(role, count, by_role[role]))]:
+        return Missing("no workload provides " + " or ".join(missing))
+
+    cluster = TaskCluster(
+        {
+            role: [
+                member.address(index, cluster_domain)
+                for member in sorted(by_role[role], key=lambda member: member.indexes.start)
+                for index in member.indexes
+            ]
+            for role in counts
+        }
+    )
+    if cluster.longest > MAX_LENGTH:
+        return Conflict(
+            f"TF_CONFIG for {cluster.size} tasks is too long for exec ({cluster.longest} bytes; the limit is "
+            f"{MAX_LENGTH}): use fewer tasks or shorter names",
+            everyone,
+        )
+    return _shared_name(members, cluster) or cluster
+
+
+def _undeclared(members: Sequence[Member]) -> Conflict | None:
+    sources = sorted({member.source for member in members})
+    if len(sources) == 1 or any(member.roles for member in members):
+        return None
+    return Conflict(
+        f"{sources[0]} and {sources[1]} have the same {keys.JOB}: give them different jobs, or add an annotation such "
+        f'as {keys.ROLES}: "worker={sum(len(member.indexes) for member in members)}" to both and {keys.FIRST_INDEX} '
+        "to the second",
+        frozenset(member.ref for member in members),
+    )
+
+
+def _disagreement(members: Sequence[Member]) -> Disagreement | None:
+    def described(member: Member) -> str:
+        return f'{member.ref} has "{roles.written(member.roles)}"' if member.roles else f"{member.ref} has none"
+
+    for member in members:
+        if member.roles != members[0].roles:
+            return Disagreement(f"the workloads disagree on {keys.ROLES}: {described(members[0])}, {described(member)}")
+    return None
+
+
+def _overlap(role: str, members: Sequence[Member]) -> Conflict | None:
+    ordered = sorted((member for member in members if member.indexes), key=lambda member: member.indexes.start)
+    for first, second in pairwise(ordered):
+        if second.indexes.start < first.indexes.stop:
+            if role in roles.SINGLE_ROLES:
+                text = f"a job has one {role} at most, but {first.ref} and {second.ref} are both {role}s"
+            else:
+                text = (
+                    f"{first.ref} and {second.ref} overlap at {role} {second.indexes.start}: "
+                    f"set {keys.FIRST_INDEX} on one, and give the count in {keys.ROLES}"
+                )
+            return Conflict(text, frozenset([first.ref, second.ref]), is_final=False)
+    return None
+
+
+def _surplus(role: str, count: int, members: Sequence[Member]) -> Disagreement | None:
+    for member in members:
+        if member.indexes and member.indexes.stop > count:
+            return Disagreement(
+                f"{member.ref} provides {role} {member.indexes[-1]}, but {keys.ROLES} declares {role}={count}"
+            )
+    return None
+
+
+def _gap(role: str, count: int | None, members: Sequence[Member]) -> str | None:
+    absent = sorted(set(range(count or 0)).difference(*(member.indexes for member in members)))
+    if count is None or (absent and role in roles.SINGLE_ROLES):
+        return f"the role {role}"
+    if not absent:
+        return None
+    more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
+    return f"{role} {', '.join(map(str, absent[:5]))}{more}"
+
+
+def _shared_name(members: Sequence[Member], cluster: TaskCluster) -> Conflict | None:
+    # A Service can tell tasks apart by port. A pod's name cannot: it would resolve to both pods.
+    def name(member: Member, index: int) -> str:
+        address = cluster.addresses[member.role][index]
+        return address if member.service else address.rpartition(":")[0]
+
+    named = [(name(member, index), member.ref) for member in members for index in member.indexes]
+    for shared, uses in Counter(text for text, _ in named).most_common(1):
+        if uses > 1:
+            refs = sorted({ref for text, ref in named if text == shared})
+            return Conflict(
+                f"{' and '.join(map(str, refs[:2]))} have the same address, {shared}", frozenset(refs), is_final=False
+            )
+    return None

@@ -1,0 +1,137 @@
+"""One workload's part in a job: its role, its task indexes and their addresses."""
+
+from dataclasses import dataclass
+
+from webhook.model import keys, names, roles
+from webhook.model.intent import Intent, intent_of, own_containers
+from webhook.model.manifests import MAX_TASKS
+from webhook.model.pods import Pod
+from webhook.model.refusal import Refusal, bad_value
+from webhook.model.workloads import POD, Ref, Workload
+
+DEFAULT_PORT = 2222
+_PORT_NAMES = ("tfjob-port", "tensorflow")
+_TENSORBOARD_PORT = 6006
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    ref: Ref
+    role: str
+    roles: roles.Roles | None
+    indexes: range
+    source: str  # what declares the size of a role that has no count: this workload, or its JobSet entry
+    source_size: int
+    port: int
+    service: str | None
+    first_ordinal: int | None  # None for a workload of one pod
+    given_hostname: str
+    subdomain: str
+    uses_our_service: bool
+
+    def hostname(self, index: int) -> str:
+        if self.first_ordinal is not None:
+            return f"{self.ref.name}-{self.first_ordinal + index - self.indexes.start}"
+        return self.given_hostname or f"{self.role}-{index}"
+
+    def address(self, index: int, cluster_domain: str) -> str:
+        if self.service:
+            return f"{self.service}:{self.port}"
+        domain = f".{cluster_domain}" if cluster_domain else ""
+        return f"{self.hostname(index)}.{self.subdomain}.{self.ref.namespace}.svc{domain}:{self.port}"
+
+    def index_of(self, ordinal: int | None) -> int:
+        """Raises Refusal for a pod that the workload does not declare, as after a scale-down."""
+        if self.first_ordinal is None:
+            position = 0
+        elif ordinal is None:
+            raise Refusal(f"this pod of {self.ref} carries no index")
+        else:
+            position = ordinal - self.first_ordinal
+        if not 0 <= position < len(self.indexes):
+            raise Refusal(f"{self.ref} declares {len(self.indexes)} pods, and this is not one of them")
+        return self.indexes[position]
+
+
+def service_name(job: str) -> str:
+    return f"{job}-tasks"
+
+
+def member_of(workload: Workload) -> Member:
+    """Raises Refusal for a workload that cannot be part of any job as it stands."""
+    intent = intent_of(workload.template)
+    replica = workload.replica
+    source_size = workload.size * (replica.of if replica else 1)
+    _check_size(workload, intent, source_size)
+    _check_roles(workload, intent)
+
+    ours = service_name(intent.job or "")
+    # A bare pod is its own template, and by now it may hold the subdomain that we gave it.
+    given = "" if workload.ref.kind == POD and workload.subdomain == ours else workload.subdomain
+    uses_our_service = not given and not intent.service
+    if uses_our_service and not names.is_service_name(ours):
+        expected = "at most 57 lower-case letters, digits and hyphens, starting with a letter, as it names a Service"
+        raise bad_value(keys.JOB, intent.job or "", expected)
+
+    first = intent.first_index + (replica.number * workload.size if replica else 0)
+    return Member(
+        ref=workload.ref,
+        role=intent.role,
+        roles=intent.roles,
+        indexes=range(first, first + workload.size),
+        source=f"JobSet entry {replica.entry}" if replica else str(workload.ref),
+        source_size=source_size,
+        port=intent.port or _default_port(workload.template),
+        service=intent.service,
+        first_ordinal=workload.first_ordinal if workload.indexed else None,
+        given_hostname=workload.template.spec.hostname,
+        subdomain=given or ours,
+        uses_our_service=uses_our_service,
+    )
+
+
+def _check_size(workload: Workload, intent: Intent, size: int) -> None:
+    if workload.size > 1 and not workload.indexed:
+        raise Refusal(
+            f"{workload.ref} runs {workload.size} pods that have no index: "
+            "run one, or use a StatefulSet or a Job with completionMode: Indexed"
+        )
+    if size > 1 and intent.role in roles.SINGLE_ROLES:
+        raise Refusal(f"a job has one {intent.role} at most, but {workload.ref} declares {size}")
+    if size > 1 and intent.service:
+        raise Refusal(f"{keys.SERVICE} addresses one task, but {workload.ref} declares {size}: remove it")
+    if size > MAX_TASKS:
+        raise Refusal(f"{workload.ref} declares {size} tasks, which makes TF_CONFIG too long for exec")
+
+
+def _check_roles(workload: Workload, intent: Intent) -> None:
+    role, numbered = intent.role, workload.indexed or workload.replica is not None
+    if intent.first_index and role in roles.SINGLE_ROLES:
+        raise bad_value(keys.FIRST_INDEX, str(intent.first_index), f"0, as a job has one {role} at most")
+    needs_count = role not in roles.SINGLE_ROLES and (not numbered or intent.first_index > 0)
+    if intent.roles is None:
+        if role != roles.WORKER or needs_count:
+            example = "worker=2" if role == roles.WORKER else f"{role}{'=2' if needs_count else ''},worker"
+            raise Refusal(
+                f"{workload.ref} is not a StatefulSet or Indexed Job that holds all the job's workers: list the job's "
+                f'roles on each of its pod templates, with an annotation such as {keys.ROLES}: "{example}"'
+            )
+        return
+    counts, text = dict(intent.roles), roles.written(intent.roles)
+    if role not in counts:
+        raise bad_value(keys.ROLES, text, f"it to list this workload's own role, {role}")
+    if needs_count and counts[role] is None:
+        raise bad_value(keys.ROLES, text, f"a count, such as {role}=2, because {workload.ref} may be only some of them")
+
+
+def _default_port(template: Pod) -> int:
+    containers = own_containers(template)
+    for name in _PORT_NAMES:
+        for container in containers:
+            for port in container.ports:
+                if port.name == name:
+                    return port.container_port
+    ports = containers[0].ports if containers else ()
+    if len(ports) == 1 and not ports[0].name and ports[0].container_port != _TENSORBOARD_PORT:
+        return ports[0].container_port
+    return DEFAULT_PORT

@@ -1,0 +1,56 @@
+"""Whether a Service that the user named can make a task's address work."""
+
+from webhook.model import keys
+from webhook.model.objects import Service
+from webhook.model.workloads import Workload
+from webhook.training.members import Member
+
+# Controllers add these to pods, so a selector may use them though the template lacks them.
+_ADDED_LABELS = ("batch.kubernetes.io/", "statefulset.kubernetes.io/", "apps.kubernetes.io/", "jobset.sigs.k8s.io/")
+_ADDED_LEGACY_LABELS = ("job-name", "controller-uid", "controller-revision-hash", "pod-template-hash")
+
+
+def service_fault(workload: Workload, member: Member, service: Service | None) -> str | None:
+    """What is wrong and how to fix it, or None."""
+    name = member.service or member.subdomain
+    if service is None:
+        if member.service:
+            return f"Service {name} does not exist: create it with port {member.port}, selecting this workload's pod"
+        return (
+            f"Service {name} does not exist, so the tasks' names do not resolve: create it with clusterIP: None, "
+            f"publishNotReadyAddresses: true and the selector {keys.JOB}: {workload.template.metadata.labels[keys.JOB]}"
+        )
+    headless = service.spec.cluster_ip == "None"
+    if not member.service and not headless:
+        return f"Service {name} is not headless, so the tasks' names do not resolve: recreate it with clusterIP: None"
+    if fault := _selector_fault(workload, service):
+        return f"Service {name} {fault}"
+    if member.service and not headless and (fault := _port_fault(workload, member.port, service)):
+        return f"Service {name} {fault}: give it port: {member.port} and targetPort: {member.port}"
+    if workload.template.spec.has_probe and not service.spec.publish_not_ready_addresses:
+        return (
+            f"Service {name} lists only ready pods, and a task may not be ready until it reaches its peers: "
+            "set publishNotReadyAddresses: true"
+        )
+    return None
+
+
+def _selector_fault(workload: Workload, service: Service) -> str | None:
+    if not service.spec.selector:
+        return "has no selector: make it select this workload's pods"
+    labels = workload.template.metadata.labels
+    for key, value in service.spec.selector.items():
+        added = key not in labels and (key.startswith(_ADDED_LABELS) or key in _ADDED_LEGACY_LABELS)
+        if not added and labels.get(key) != value:
+            return f"selects {key}={value}, which this workload's pods lack: change its selector, or add the label"
+    return None
+
+
+def _port_fault(workload: Workload, port: int, service: Service) -> str | None:
+    served = next((entry for entry in service.spec.ports if entry.port == port), None)
+    if served is None:
+        return f"does not serve the task's port {port}"
+    named = [p.name for c in workload.template.spec.containers for p in c.ports if p.container_port == port]
+    if served.target_port not in (0, port, *named):
+        return f"remaps port {port} to {served.target_port}"
+    return None

@@ -1,0 +1,117 @@
+"""A job's pod, and what is due for it: to wait, to start, or to be told that its TF_CONFIG is wrong."""
+
+from dataclasses import dataclass
+
+from webhook.model import keys
+from webhook.model.meta import Condition
+from webhook.model.pods import Pod
+from webhook.model.refusal import Refusal
+from webhook.model.workloads import (
+    DEPLOYMENT,
+    JOB,
+    POD,
+    STATEFUL_SET,
+    JobKey,
+    Ref,
+    Workload,
+    from_pod,
+    ordinal_of,
+    owner_of,
+)
+from webhook.training.assembly import Unsettled
+from webhook.training.members import Member
+from webhook.training.tf_config import TaskCluster
+from webhook.training.variables import late_annotations
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    ref: Ref
+    uid: str
+    version: str  # only while gated, so that a running pod's updates change nothing here
+    job: JobKey
+    owner: Ref
+    ordinal: int | None
+    name: tuple[str, str]  # hostname and subdomain
+    identity: tuple[str, str] | None  # role and index, where closeknit set them
+    live: bool
+    gated: bool
+    mutated: bool
+    digest: str | None  # None where the pod has a TF_CONFIG of its own
+    condition: Condition | None
+    workload: Workload | None  # a bare pod is its own
+
+
+@dataclass(frozen=True)
+class Start:
+    annotations: dict[str, str]
+
+
+def task_of(pod: Pod) -> Task:
+    meta, owner = pod.metadata, owner_of(pod.metadata)
+    role, slash, index = meta.annotations.get(keys.TASK, "").partition("/")
+    return Task(
+        ref=Ref(POD, meta.namespace, meta.name),
+        uid=meta.uid,
+        version=meta.resource_version if pod.spec.has_gate(keys.GATE) else "",
+        job=JobKey(meta.namespace, meta.labels[keys.JOB]),
+        owner=owner,
+        ordinal=ordinal_of(meta, owner.kind),
+        name=(pod.spec.hostname, pod.spec.subdomain),
+        identity=(role, index) if slash else None,
+        live=not pod.finished and meta.deletion_timestamp is None,
+        gated=pod.spec.has_gate(keys.GATE),
+        mutated=keys.OWN_CONTAINERS in meta.annotations,
+        digest=meta.annotations.get(keys.CLUSTER_DIGEST),
+        condition=pod.condition(keys.TF_CONFIG_CONDITION),
+        workload=from_pod(pod) if owner.kind == POD else None,
+    )
+
+
+def due(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Start | Condition | None:
+    """`member` is the pod's workload, if that is a valid part of the current run."""
+    if not task.live:
+        return None
+    if not task.mutated:
+        return _notice(
+            "Missing", f"This pod was created without closeknit's webhook, so it lacks TF_CONFIG. {_fix(task)}"
+        )
+    if not isinstance(job, TaskCluster):
+        return _notice("JobIncomplete", f"Waiting for job {task.job.name}: {job.message}") if task.gated else None
+    index = _index(task, member)
+    if member is None or index is None:
+        return None  # its controller is about to remove it
+    if not _is_same_task(task, member, index):
+        return _notice(
+            "OutOfDate", f"This pod's TF_CONFIG is out of date: its role, index or name changed. {_fix(task)}"
+        )
+    if task.gated:
+        digest = {} if task.digest is None else {keys.CLUSTER_DIGEST: job.digest(member.role)}
+        return Start(late_annotations(member.role, index, job) | digest)
+    if task.digest not in (None, job.digest(member.role)):
+        return _notice("OutOfDate", f"This pod's TF_CONFIG is out of date: the job's tasks have changed. {_fix(task)}")
+    if task.condition is not None and task.condition.status != "True":
+        return Condition(keys.TF_CONFIG_CONDITION, "True", "Current", "This pod's TF_CONFIG matches its job.")
+    return None
+
+
+def _index(task: Task, member: Member | None) -> int | None:
+    try:
+        return member.index_of(task.ordinal) if member else None
+    except Refusal:
+        return None
+
+
+def _is_same_task(task: Task, member: Member, index: int) -> bool:
+    named = bool(member.service) or task.name == (member.hostname(index), member.subdomain)
+    return named and task.identity == (member.role, str(index))
+
+
+def _notice(reason: str, message: str) -> Condition:
+    return Condition(keys.TF_CONFIG_CONDITION, "False", reason, message)
+
+
+def _fix(task: Task) -> str:
+    if task.owner.kind in (STATEFUL_SET, DEPLOYMENT):
+        return f"Restart the job: kubectl delete pods -n {task.job.namespace} -l {keys.JOB}={task.job.name}"
+    return f"Restart the job: delete its {'Jobs' if task.owner.kind == JOB else 'pods'} and apply them again."
