@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+_OWN = "/apis/closeknit.io/v1alpha1"
 _LOCATIONS = {
     "Deployment": ("/apis/apps/v1", "deployments"),
     "Event": ("/api/v1", "events"),
@@ -10,8 +11,10 @@ _LOCATIONS = {
     "Lease": ("/apis/coordination.k8s.io/v1", "leases"),
     "MutatingWebhookConfiguration": (_ADMISSION, "mutatingwebhookconfigurations"),
     "Node": ("/api/v1", "nodes"),
+    "NodeDelay": (_OWN, "nodedelays"),
     "Pod": ("/api/v1", "pods"),
     "PodDisruptionBudget": ("/apis/policy/v1", "poddisruptionbudgets"),
+    "ProbeSet": (_OWN, "probesets"),
     "Secret": ("/api/v1", "secrets"),
     "Service": ("/api/v1", "services"),
     "StatefulSet": ("/apis/apps/v1", "statefulsets"),
