@@ -1,0 +1,44 @@
+"""What the solver is asked, and what its answer amounts to."""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+
+from webhook.model.resources import Resources, add, fits, largest, total
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """A pod that wants backup room."""
+
+    uid: str
+    namespace: str
+    home: str  # The node that it runs on.
+    request: Resources  # Includes "pods": 1.
+    options: Set[str]  # The other nodes within its bounds where it could run.
+    current: str | None = None  # The node that covers it now.
+
+
+def backup_room(needs: Iterable[Need], assignment: Mapping[str, str]) -> dict[str, dict[str, int]]:
+    """The room that each node holds. One node fails at a time, so it is the largest sum from any one home."""
+    return {node: largest(homes.values()) for node, homes in sorted(_loads(needs, assignment).items())}
+
+
+def over_cap(need: Need, needs: Iterable[Need], assignment: Mapping[str, str], room: Mapping[str, Resources]) -> bool:
+    """Why `assign` left a pod uncovered: True for its namespace's cap, False for lack of room.
+
+    If some node has room for the pod, only the cap can have kept it out.
+    """
+    loads = _loads((other for other in needs if other.home == need.home), assignment)
+    for node in need.options - {need.home}:
+        if fits(total([need.request, loads.get(node, {}).get(need.home, {})]), room.get(node, {})):
+            return True
+    return False
+
+
+def _loads(needs: Iterable[Need], assignment: Mapping[str, str]) -> dict[str, dict[str, dict[str, int]]]:
+    """By backup node and home, what would arrive if that home failed."""
+    loads: dict[str, dict[str, dict[str, int]]] = {}
+    for need in needs:
+        if need.uid in assignment:
+            add(loads.setdefault(assignment[need.uid], {}).setdefault(need.home, {}), need.request)
+    return loads

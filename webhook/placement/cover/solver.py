@@ -1,0 +1,61 @@
+"""From the cover that pods have to the cover that they should have, changing little.
+
+Every answer is a layout on which `_settled` found nothing to do. What it tries depends on the layout alone, and not
+on how that came about, so an answer that is fed back comes out unchanged.
+"""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from webhook.model.resources import Resources
+from webhook.placement.cover.covering import cover
+from webhook.placement.cover.layout import Layout, Pod
+from webhook.placement.cover.needs import Need
+from webhook.placement.cover.shrinking import shrink
+
+# Pods that have cover are moved only to save one part in this many of all the room.
+_WORTHWHILE = 50
+_STEPS = 30_000
+_STEPS_PER_NEWCOMER = 4_000
+_MOST_NEWCOMER_STEPS = 300_000
+
+
+def assign(
+    needs: Sequence[Need], room: Mapping[str, Resources], cap: Resources = MappingProxyType({})
+) -> dict[str, str]:
+    """A backup node for as many pods as possible, by uid, with as little room as a bounded search finds.
+
+    `room` is what each node has free, plus the backup room that it holds already. `cap` limits, in each resource that
+    it names, the room that any one namespace's pods would need if they were alone.
+    """
+    layout = Layout(needs, room, cap)
+    incumbents = [pod for pod in layout.pods if pod.need.current is not None]
+    for pod in reversed(incumbents):  # Where room has shrunk, the smallest stay: that keeps the most.
+        if pod.need.current in pod.options and layout.allows(pod, pod.need.current):
+            layout.put(pod, pod.need.current)
+    layout = _joined(layout, incumbents)
+    if layout.uncovered(incumbents):
+        layout = _settled(layout, incumbents)
+    layout = _settled(_joined(layout, layout.pods), layout.pods)
+    return {pod.need.uid: node for pod, node in zip(layout.pods, layout.where, strict=True) if node is not None}
+
+
+def _joined(layout: Layout, pods: Sequence[Pod]) -> Layout:
+    """Covers more of `pods`. Their room does not exist yet, so any saving in it is worth having."""
+    joined = cover(layout, pods)
+    added = layout.where.count(None) - joined.where.count(None)
+    if added < 2:
+        return joined
+    pinned = frozenset(layout.pods).difference(layout.uncovered(layout.pods))
+    return shrink(joined, min(added * _STEPS_PER_NEWCOMER, _MOST_NEWCOMER_STEPS), pinned)
+
+
+def _settled(layout: Layout, pods: Sequence[Pod]) -> Layout:
+    """Each round covers another pod or saves a fixed share of the room, so rounds are few."""
+    while True:
+        while (fuller := cover(layout, pods)) is not layout:
+            layout = fuller
+        smaller = shrink(layout, _STEPS)
+        if (layout.cost - smaller.cost) * _WORTHWHILE <= layout.cost:
+            return layout
+        layout = smaller
