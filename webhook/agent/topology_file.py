@@ -1,0 +1,52 @@
+"""A node's place as its admin wrote it down: one `key=value` a line."""
+
+import json
+import re
+from pathlib import Path
+
+from webhook.agent.labels import SHORT_NAMES, Labels, SourceError, checked_value
+from webhook.model import names
+from webhook.model.refusal import quoted
+
+_ENTRY = re.compile(r"([^=:]+?)\s*[=:]\s*(.*)")
+_QUOTED = re.compile(r"""(["'])(.*)\1""")
+_COMMENT = re.compile(r"(^|\s)#.*")
+# A node may not give itself roles or trust, and a file on the node is the node speaking.
+_RESERVED = re.compile(r"(?!topology\.kubernetes\.io/)(.*\.)?(kubernetes|k8s)\.io/.*")
+
+
+def read(path: Path) -> Labels:
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise SourceError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        raise SourceError(f"{path}, line {number}: this is not Unicode text: save the file as UTF-8") from error
+    if not text.strip():  # as it is for a moment while it is rewritten
+        raise SourceError(f"{path} is empty: to have no labels, leave a comment in it")
+    labels: Labels = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if entry := _COMMENT.sub("", line).strip():
+            try:
+                key, value = _label(entry)
+                if labels.setdefault(key, value) != value:
+                    raise SourceError(f"{key} is already set to {labels[key]}")
+            except SourceError as error:
+                raise SourceError(f"{path}, line {number}: {error}") from None
+    return labels
+
+
+def _label(entry: str) -> tuple[str, str]:
+    if not (match := _ENTRY.fullmatch(entry)):
+        raise SourceError(f"{quoted(entry)} is not key=value, such as rack=r7")
+    name, value = match.groups()
+    key = SHORT_NAMES.get(name.lower(), name)
+    # A bare word is a valid label key too, but far more often it is a misspelt short name.
+    if "/" not in key or not names.is_label_key(key):
+        raise SourceError(f"{quoted(name)} is not {', '.join(SHORT_NAMES)} or a label key such as example.com/hall")
+    if _RESERVED.fullmatch(key):
+        raise SourceError(f"{key} is reserved for Kubernetes and its admins: set it with kubectl label")
+    in_quotes = _QUOTED.fullmatch(value)
+    return key, checked_value(name, in_quotes[2] if in_quotes else value)
