@@ -1,0 +1,59 @@
+"""Turns each peer's probes into one steady reading. No I/O and no clock."""
+
+from collections import deque
+from collections.abc import Collection, Iterable
+from statistics import median_high
+
+from webhook.model.measurements import MAX_REMEMBERED, Reading
+
+WINDOW = 9  # its median ignores up to four spikes, and follows a real change after five probes
+LIVE_AFTER = 3
+SILENT_AFTER = 5
+
+
+class _Peer:
+    def __init__(self, node: str, last_good: int | None) -> None:
+        self.reading = Reading(node, "remembered", last_good)
+        self._samples: deque[int] = deque(maxlen=WINDOW)
+        self._misses = 0
+
+    def record(self, microseconds: int | None) -> None:
+        if microseconds is None:
+            self._misses += 1
+            if self._misses >= SILENT_AFTER:
+                self._samples.clear()  # it may come back by another route
+                self.reading = Reading(self.reading.node, "silent", self.reading.microseconds)
+        else:
+            self._misses = 0
+            self._samples.append(microseconds)
+            if len(self._samples) >= LIVE_AFTER:
+                self.reading = Reading(self.reading.node, "live", median_high(self._samples))
+
+
+class History:
+    def __init__(self, earlier: Iterable[Reading] = ()) -> None:
+        """`earlier` is what a previous run published. None of it is live until it is measured again."""
+        self._probed: dict[str, _Peer] = {}
+        self._remembered = {reading.node: reading.microseconds for reading in earlier}
+
+    def follow(self, nodes: Collection[str]) -> None:
+        """Sets which nodes are probed. Of the others, those that left last are remembered."""
+        left = {node: peer.reading.microseconds for node, peer in self._probed.items() if node not in nodes}
+        known = left | self._remembered
+        self._probed = {node: self._probed.get(node) or _Peer(node, known.pop(node, None)) for node in sorted(nodes)}
+        self._remembered = dict([(node, value) for node, value in known.items() if value is not None][:MAX_REMEMBERED])
+
+    def record(self, node: str, microseconds: int | None) -> None:
+        """None for a probe that got no answer."""
+        if node in self._probed:
+            self._probed[node].record(microseconds)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether each probed peer has been found live or silent."""
+        return all(peer.reading.state != "remembered" for peer in self._probed.values())
+
+    def readings(self) -> tuple[Reading, ...]:
+        readings = [peer.reading for peer in self._probed.values()]
+        readings += (Reading(node, "remembered", value) for node, value in self._remembered.items())
+        return tuple(each for each in readings if each.state != "remembered" or each.microseconds is not None)

@@ -1,0 +1,110 @@
+"""Measures the round trips to a node's peers, and keeps its NodeDelay up to date."""
+
+import socket
+import threading
+import time
+
+from prometheus_client import Counter
+
+from webhook.agent import pacing, reports
+from webhook.agent.discovery import Addresses, Discovery
+from webhook.agent.history import History
+from webhook.agent.prober import Prober
+from webhook.cluster import kinds, threads
+from webhook.cluster.client import MERGE, ApiError, Client
+from webhook.model.measurements import REFRESH_SECONDS, NodeDelay, Reading
+from webhook.model.meta import Json
+
+_PROBES = Counter("closeknit_agent_probes", "Probes sent to peers.", ["outcome"])
+_WRITES = Counter("closeknit_agent_writes", "Attempts to write the node's NodeDelay.")
+
+_ROUNDS_BETWEEN_WRITES = 5
+_ROUNDS_BETWEEN_WRITES_WHEN_CROWDED = 15
+
+
+class Surveyor:
+    """Probing has a thread of its own, so that a slow API server cannot disturb it."""
+
+    def __init__(self, client: Client, node: str, address: str, udp: socket.socket, interval: float) -> None:
+        self._client = client
+        self._node = node
+        self._address = address
+        self._interval = interval
+        self._path = kinds.path("NodeDelay", name=node)
+        self._prober = Prober(udp, self._record)
+        self.discovery = Discovery(client, node, interval)
+        self._lock = threading.Lock()
+        self._history = History()
+        self._peers: Addresses = {}
+        self._announced = False
+        self._published: tuple[Reading, ...] | None = None
+        self._quiet_until = 0.0
+        self._refresh_at = 0.0
+
+    def start(self) -> None:
+        self.discovery.informer.start()
+        threads.start("probe", self._probe)
+        threads.start("publish", lambda: pacing.repeat("publish", self._step, self._interval))
+
+    def why_unready(self) -> str | None:
+        return None if self._announced else "the node has no NodeDelay yet: the agent's log says why"
+
+    def _probe(self) -> None:
+        while True:
+            self._prober.round(self._peers, self._interval)
+
+    def _record(self, node: str, microseconds: int | None) -> None:
+        _PROBES.labels("lost" if microseconds is None else "answered").inc()
+        with self._lock:
+            self._history.record(node, microseconds)
+
+    def _step(self) -> None:
+        if not self._announced:
+            self._announce()
+        peers = self.discovery.peers()
+        if self.discovery.informer.age is None:
+            return  # without the anchors, it could forget the very values that matter
+        with self._lock:
+            self._history.follow(peers)
+            readings, settled = self._history.readings(), self._history.is_settled
+        self._peers = peers
+        if self._is_due(readings, settled):
+            self._write(reports.report(self._node, self._address, time.time(), readings))
+            rounds = _ROUNDS_BETWEEN_WRITES_WHEN_CROWDED if self.discovery.is_crowded else _ROUNDS_BETWEEN_WRITES
+            self._published = readings
+            self._quiet_until = time.monotonic() + rounds * self._interval
+            self._refresh_at = time.monotonic() + pacing.jittered(REFRESH_SECONDS)
+
+    def _announce(self) -> None:
+        """Before the first list, so that of two agents that start together at least one finds the other."""
+        earlier = self._client.find(self._path, NodeDelay)
+        self._write(reports.announcement(self._node, self._address, time.time()))
+        with self._lock:
+            self._history = History(earlier.status.peers if earlier else ())
+        self._refresh_at = time.monotonic() + REFRESH_SECONDS
+        self._announced = True
+
+    def _is_due(self, readings: tuple[Reading, ...], settled: bool) -> bool:
+        now = time.monotonic()
+        if now >= self._refresh_at:
+            return True
+        if self._published is None:
+            return settled  # until then, what the previous run published is the better account
+        return now >= self._quiet_until and reports.is_news(self._published, readings)
+
+    def _write(self, body: Json) -> None:
+        _WRITES.inc()
+        try:
+            self._client.patch(self._path, body, MERGE)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            self._create(body)
+
+    def _create(self, body: Json) -> None:
+        try:
+            self._client.create(kinds.path("NodeDelay"), body)
+        except ApiError as error:
+            if error.status == 404:
+                raise ApiError(404, "the cluster has no NodeDelay kind: apply the chart's crds folder") from error
+            raise

@@ -1,0 +1,78 @@
+"""The agent process: it answers and sends probes, and with a source, labels its node."""
+
+import ipaddress
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from flask import Flask
+
+from webhook.agent import packets
+from webhook.agent.labeller import Labeller
+from webhook.agent.labels import Labels
+from webhook.agent.responder import Responder
+from webhook.agent.surveyor import Surveyor
+from webhook.cluster import kinds, threads
+from webhook.cluster.client import ApiError, Client
+from webhook.model.meta import Wire
+from webhook.model.refusal import Refusal
+from webhook.server import runner
+from webhook.server.app import cache_check, new_app
+from webhook.server.runner import Address
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    listen: Address
+    probe_interval: float
+    source: Callable[[], Labels] | None
+    label_interval: float
+
+
+class _NodeAddress(Wire, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
+class _NodeStatus(Wire, frozen=True):
+    addresses: tuple[_NodeAddress, ...] = ()
+
+
+class _Node(Wire, frozen=True):
+    status: _NodeStatus = _NodeStatus()
+
+
+def serve(client: Client, settings: Settings) -> None:
+    # Bound before gunicorn forks, so that a port in use is one plain error and not a crashing worker.
+    try:
+        answering, asking = packets.open_socket(*settings.listen), packets.open_socket(settings.listen.host, 0)
+    except OSError as error:
+        raise Refusal(f"cannot listen on UDP {settings.listen}: {error.strerror}") from error
+    address = _reachable_address(client, settings.node, Address(*answering.getsockname()[:2]))
+
+    def build() -> Flask:
+        threads.start("respond", Responder(answering, settings.node).run)
+        surveyor = Surveyor(client, settings.node, str(address), asking, settings.probe_interval)
+        surveyor.start()
+        checks = [surveyor.why_unready, cache_check([surveyor.discovery.informer])]
+        if settings.source:
+            labeller = Labeller(client, settings.node, settings.source)
+            labeller.start(settings.label_interval)
+            checks.append(labeller.why_unready)
+        return new_app(lambda: next(filter(None, (check() for check in checks)), None))
+
+    runner.serve(build, [settings.listen])
+
+
+def _reachable_address(client: Client, node: str, bound: Address) -> Address:
+    """Peers cannot send to a wildcard, so that stands for the node's own address."""
+    if not ipaddress.ip_address(bound.host).is_unspecified:
+        return bound
+    try:
+        addresses = client.get(kinds.path("Node", name=node), _Node).status.addresses
+    except ApiError as error:
+        raise Refusal(f"cannot find the address of node {node}: {error}") from error
+    for each in addresses:
+        if each.type == "InternalIP" and (":" in each.address) == (":" in bound.host):
+            return Address(each.address, bound.port)
+    raise Refusal(f"node {node} has no InternalIP for {bound}: give --listen the address that peers should probe")
