@@ -52,10 +52,10 @@ scheduler:
     tolerations:
       - operator: Exists
 
-# Labels each node with its place in the network. Not needed where the nodes have such labels.
+# Measures round trips between nodes. With a provider, it also labels each node with its place in the network.
 agent:
   enabled: false
-  provider: "" # gce or file; required when enabled
+  provider: "" # gce or file; empty: no labels
   metadataUrl: "" # gce only; empty: the metadata server's usual address
   topologyFile: "" # file only; a path on each node
   nodeSelector: {}

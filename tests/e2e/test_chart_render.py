@@ -88,6 +88,16 @@ def test_values_reach_the_flags_and_files():
     assert not any(pod.get("hostNetwork") for pod in pods.values())
 
 
+def test_an_agent_with_no_provider_needs_nothing_of_the_host_or_its_node():
+    objects = render({"agent": {"enabled": True}})
+    pod = templates(objects)["closeknit-agent"]["spec"]
+
+    assert pod["containers"][0]["args"] == ["agent", "--listen=[$(POD_IP)]:9723"]
+    assert "hostNetwork" not in pod
+    assert pod["volumes"] == [{"name": "tmp", "emptyDir": {}}]
+    assert [rule["apiGroups"] for rule in objects["ClusterRole", "closeknit-agent"]["rules"]] == [["closeknit.io"]] * 2
+
+
 def test_default_mode_runs_only_the_extender_on_the_control_plane():
     objects = render(TUNED | DEFAULT_MODE)
     pod = objects["DaemonSet", "closeknit-extender"]["spec"]["template"]["spec"]
@@ -143,7 +153,7 @@ def test_the_scheduler_follows_the_clusters_version(cluster_version, override, t
         ({"delays": "delays.csv"}, "delays"),
         ({"schedulerAliases": ["default-scheduler"]}, "scheduler.mode=default"),
         ({"schedulerAliases": ["it's"]}, "schedulerAliases"),
-        ({"agent": {"enabled": True}}, "agent.provider"),
+        ({"agent": {"enabled": True, "provider": "aws"}}, "provider"),
         ({"agent": {"enabled": True, "provider": "file"}}, "agent.topologyFile"),
         ({"agent": {"topologyFile": "/place.json"}}, "topologyFile"),
         ({"agent": FILE_AGENT["agent"] | {"metadataUrl": "http://127.0.0.1:1"}}, "agent.metadataUrl"),

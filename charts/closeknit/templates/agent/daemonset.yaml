@@ -1,6 +1,6 @@
 {{- if .Values.agent.enabled }}
 {{- $agent := .Values.agent }}
-{{- $provider := required "agent.provider is required when the agent is enabled: gce or file" $agent.provider }}
+{{- $provider := $agent.provider | default "" }}
 {{- if ne (eq $provider "file") (not (empty $agent.topologyFile)) }}
 {{- fail "agent.topologyFile and agent.provider=file go together: set both or neither" }}
 {{- end }}
@@ -17,7 +17,7 @@ spec:
   selector:
     matchLabels: {{- include "closeknit.selector" (list . "agent") | nindent 6 }}
   updateStrategy:
-    # The labels outlast an agent, so a large cluster need not roll one node at a time.
+    # Labels and measurements outlast an agent, so a large cluster need not roll one node at a time.
     rollingUpdate: {maxUnavailable: 10%}
   template:
     metadata:
@@ -25,7 +25,7 @@ spec:
     spec:
       serviceAccountName: closeknit-agent
       {{- if eq $provider "gce" }}
-      # GKE hides the instance's metadata from the pod network.
+      # GKE hides the instance's metadata from the pod network. Elsewhere that network is the one to measure.
       hostNetwork: true
       {{- end }}
       {{- $placement := dict "nodeSelector" $agent.nodeSelector "tolerations" (list (dict "operator" "Exists")) }}
@@ -36,7 +36,9 @@ spec:
           args:
             - agent
             - --listen=[$(POD_IP)]:9723
-            - --provider={{ $provider }}
+            {{- with $provider }}
+            - --provider={{ . }}
+            {{- end }}
             {{- with $agent.metadataUrl }}
             - {{ printf "--metadata-url=%s" . | quote }}
             {{- end }}
@@ -49,6 +51,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
             - {name: status, containerPort: 9723}
+            - {name: probes, containerPort: 9723, protocol: UDP}
           {{- include "closeknit.probes" (list 9723 "HTTP") | nindent 10 }}
           resources: {{- toYaml $agent.resources | nindent 12 }}
           {{- include "closeknit.containerSecurity" . | nindent 10 }}
