@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test lint clean
+.PHONY: demo sandbox test test-agent lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -10,7 +10,11 @@ sandbox: .venv/.sandbox ## Keep that control plane up until Ctrl-C
 	@$(BIN)/python -m sandbox up
 
 test: .venv/.dev ## Unit and end-to-end tests
-	$(BIN)/pytest
+	$(BIN)/pytest --ignore=tests/netns
+
+test-agent: .venv/.dev ## The agent against ping, in network namespaces with injected delay
+	@test "$$(id -u)" = 0 && command -v ping >/dev/null || { echo "This needs root, iproute2 and ping." >&2; exit 1; }
+	$(BIN)/pytest -s tests/netns
 
 lint: .venv/.dev ## ruff, strict mypy and the layer contracts
 	$(BIN)/ruff check .
