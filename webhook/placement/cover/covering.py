@@ -1,52 +1,84 @@
-"""Covering as many pods as possible. No pod that has cover loses it here, though it may move."""
+"""Covering as many pods as possible. No pod that has cover loses it here, though it may move.
+
+`fill` and `squeeze` return the layout itself when they can add nothing.
+"""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
-from webhook.placement.cover.choosing import choose
+from webhook.placement.cover.choosing import LOOKAHEAD, choose
 from webhook.placement.cover.effort import Effort
 from webhook.placement.cover.layout import Layout, Pod
 
-# Steps for moving others aside: for one pod, and for all of them.
+# Steps for chains of moves: for one pod, and for all of them.
 _STEPS_EACH = 3_000
-_STEPS = 30_000
-# The longest chain of pods that each take the next one's place.
-_CHAIN = 2
+_STEPS = 12_000
 
 
-def cover(layout: Layout, pods: Sequence[Pod]) -> Layout:
-    """Returns the layout itself if none of the uncovered `pods` can be added."""
+def fill(layout: Layout, pods: Sequence[Pod]) -> Layout:
+    """Covers those of `pods` that fit with nothing moved."""
     waiting = layout.uncovered(pods)
-    best = _filled(layout, waiting)
-    if best is not layout and best.uncovered(waiting):
-        # Large pods first share best, but when room is short small pods first cover more.
-        best = min(best, _filled(layout, waiting[::-1]), key=lambda filled: filled.where.count(None))
+    filled = _in_order(layout, waiting)
+    if filled is layout or not filled.uncovered(waiting):
+        return filled
+    # Large pods first share best, but when room is short small pods first cover more.
+    return min(filled, _in_order(layout, waiting[::-1]), key=lambda tried: tried.where.count(None))
 
+
+def squeeze(layout: Layout, pods: Sequence[Pod]) -> Layout:
+    """Covers more of `pods` by moving others.
+
+    Every pod that lacks room is tried with one move. Two moves, and moves that free some of a cap, are far more
+    numerous, so they are tried for the smallest pods until the steps run out.
+    """
+    layout = _with_one_move(layout, pods)
     steps, hopeless = _STEPS, set()
-    for pod in reversed(best.uncovered(waiting)):
+    for pod in reversed(layout.uncovered(pods)):
         kind = (pod.home, pod.need.namespace, pod.amount, pod.options)
         if steps > 0 and kind not in hopeless:
             effort = Effort(_STEPS_EACH)
-            if (rearranged := _squeezed_in(best, pod, effort)) is None:
+            if found := _chain(layout, [pod], 1, effort) or _chain(layout, [pod], 2, effort):
+                layout = found
+            else:
                 hopeless.add(kind)
-            best = rearranged or best
             steps -= _STEPS_EACH - effort.left
-    return best
+    return layout
 
 
-def _filled(layout: Layout, pods: Sequence[Pod]) -> Layout:
-    filled, effort = layout.copy(), Effort(0)
-    for position, pod in enumerate(pods):
-        if (node := choose(filled, pod, effort, pods[position + 1 : position + 13])) is not None:
+def _in_order(layout: Layout, pods: Sequence[Pod]) -> Layout:
+    filled, effort = layout.copy(), Effort()
+    for done, pod in enumerate(pods, 1):
+        if (node := choose(filled, pod, effort, pods[done : done + LOOKAHEAD])) is not None:
             filled.put(pod, node)
     return layout if filled.where == layout.where else filled
 
 
-def _squeezed_in(layout: Layout, pod: Pod, effort: Effort) -> Layout | None:
-    """Shorter chains first, since they change less."""
-    for length in range(1, _CHAIN + 1):
-        if (found := _chain(layout, [pod], length, effort)) is not None:
-            return found
-    return None
+def _with_one_move(layout: Layout, pods: Sequence[Pod]) -> Layout:
+    # Out of date after a success, but the caller then comes round again.
+    can_move = cache(partial(_has_other_room, layout))
+    for pod in reversed(layout.uncovered(pods)):
+        for blocker, node in _crowding(layout, pod):
+            if can_move(blocker) and (trial := _in_place_of(layout, pod, blocker, node)):
+                trial = _in_order(trial, [blocker])
+                if not trial.uncovered([blocker]):
+                    layout = trial
+                    break
+    return layout
+
+
+def _has_other_room(layout: Layout, pod: Pod) -> bool:
+    return any(node != layout.where[pod.index] and layout.has_room(pod, node) for node in pod.sorted_options)
+
+
+def _in_place_of(layout: Layout, pod: Pod, blocker: Pod, node: str | None) -> Layout | None:
+    """Lifts the blocker and covers the pod on `node`, or if that is None on any."""
+    trial = layout.copy()
+    trial.lift([blocker])
+    node = node or choose(trial, pod, Effort())
+    if node is None or not trial.allows(pod, node):
+        return None
+    trial.put(pod, node)
+    return trial
 
 
 def _chain(layout: Layout, chain: list[Pod], moves: int, effort: Effort) -> Layout | None:
@@ -59,35 +91,35 @@ def _chain(layout: Layout, chain: list[Pod], moves: int, effort: Effort) -> Layo
     for blocker, node in _blockers(layout, pod, effort) if moves else ():
         if effort.left <= 0:
             break
-        if blocker in chain:
-            continue
-        effort.left -= 30
-        trial = layout.copy()
-        trial.lift([blocker])
-        if (target := choose(trial, pod, effort) if node is None else node) is not None and trial.allows(pod, target):
-            trial.put(pod, target)
-            if (found := _chain(trial, [*chain, blocker], moves - 1, effort)) is not None:
-                return found
+        effort.left -= 60
+        trial = None if blocker in chain else _in_place_of(layout, pod, blocker, node)
+        if trial and (found := _chain(trial, [*chain, blocker], moves - 1, effort)):
+            return found
     return None
 
 
 def _blockers(layout: Layout, pod: Pod, effort: Effort) -> Iterator[tuple[Pod, str | None]]:
     """Pods that may be in the way, each with the node that it would free, or None if it would free some of the cap."""
-    # Pods of different homes never need their room at once, so only a pod's own neighbours can crowd it out.
     effort.left -= len(layout.by_home[pod.home])
-    for other in reversed(layout.by_home[pod.home]):
-        node = layout.where[other.index]
-        if node in pod.options and layout.lanes.fits(
-            layout.nodes.load_with(node, pod) - other.amount, layout.room[node]
-        ):
-            yield other, node
-    if layout.cap is None or not any(layout.has_room(pod, node) for node in pod.sorted_options):
+    yield from _crowding(layout, pod)
+    if layout.cap is None or not _has_other_room(layout, pod):
         return
     effort.left -= len(layout.pods) // 8
     for other in layout.pods:
         if other.need.namespace == pod.need.namespace and (node := layout.where[other.index]) is not None:
             share = (pod.need.namespace, node)
+            loads = layout.shares.loads[share]
             effort.left -= 1
-            rest = (load - other.amount * (home == other.home) for home, load in layout.shares.loads[share].items())
-            if layout.lanes.largest(rest) != layout.shares.peak[share]:
+            beside = other.home == pod.home and node in pod.options
+            if beside or layout.lanes.reaches(loads[other.home], layout.shares.peak[share]):
                 yield other, None
+
+
+def _crowding(layout: Layout, pod: Pod) -> Iterator[tuple[Pod, str]]:
+    """Pods of different homes never need their room at once, so only one from the same home can crowd a pod out."""
+    for other in reversed(layout.by_home[pod.home]):
+        node = layout.where[other.index]
+        if node is not None and node in pod.options and not layout.has_room(pod, node):
+            load = layout.nodes.load_with(node, pod) - other.amount
+            if layout.lanes.fits(load, layout.room[node]):
+                yield other, node

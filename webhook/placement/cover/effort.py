@@ -11,7 +11,7 @@ _MULTIPLIER, _INCREMENT, _MASK = 6364136223846793005, 1442695040888963407, (1 <<
 class Effort:
     """A budget of steps, each about the work of pricing one node for one pod, and dice to spend it with."""
 
-    def __init__(self, steps: int, seed: int = 0) -> None:
+    def __init__(self, steps: int = 0, seed: int = 0) -> None:
         self.left = steps
         self._state = seed & _MASK
 

@@ -41,6 +41,11 @@ class Lanes:
     def fits(self, amount: int, limit: int) -> bool:
         return ((limit | self._spare_bits) - amount) & self._spare_bits == self._spare_bits
 
+    def reaches(self, amount: int, peak: int) -> bool:
+        """Whether the amount is as large as the peak in some lane that the peak uses."""
+        ones = self._spare_bits >> self._top
+        return not self.fits(amount, self.excess(peak, ones))
+
     def excess(self, amount: int, limit: int) -> int:
         """In each lane, by how much the amount is over the limit, or 0."""
         difference = (amount | self._spare_bits) - limit

@@ -110,6 +110,10 @@ class Layout:
         namespace = pod.need.namespace
         return self.lanes.fits(self._charged.get(namespace, 0) + self.shares.growth((namespace, node), pod), self.cap)
 
+    def may_start_room(self, pod: Pod) -> bool:
+        """Whether the cap lets the pod go where it would share nothing."""
+        return self.cap is None or self.lanes.fits(self._charged.get(pod.need.namespace, 0) + pod.amount, self.cap)
+
     def allows(self, pod: Pod, node: str) -> bool:
         return self.has_room(pod, node) and self.within_cap(pod, node)
 

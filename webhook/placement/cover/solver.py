@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from webhook.model.resources import Resources
-from webhook.placement.cover.covering import cover
+from webhook.placement.cover.covering import fill, squeeze
 from webhook.placement.cover.layout import Layout, Pod
 from webhook.placement.cover.needs import Need
 from webhook.placement.cover.shrinking import shrink
 
 # Pods that have cover are moved only to save one part in this many of all the room.
 _WORTHWHILE = 50
+# Steps of search: about 20 ms for each round, and 200 ms at most for newcomers.
 _STEPS = 30_000
 _STEPS_PER_NEWCOMER = 4_000
 _MOST_NEWCOMER_STEPS = 300_000
@@ -34,7 +35,7 @@ def assign(
         if pod.need.current in pod.options and layout.allows(pod, pod.need.current):
             layout.put(pod, pod.need.current)
     layout = _joined(layout, incumbents)
-    if layout.uncovered(incumbents):
+    if layout.uncovered(incumbents):  # They get every chance before a newcomer takes any room.
         layout = _settled(layout, incumbents)
     layout = _settled(_joined(layout, layout.pods), layout.pods)
     return {pod.need.uid: node for pod, node in zip(layout.pods, layout.where, strict=True) if node is not None}
@@ -42,18 +43,17 @@ def assign(
 
 def _joined(layout: Layout, pods: Sequence[Pod]) -> Layout:
     """Covers more of `pods`. Their room does not exist yet, so any saving in it is worth having."""
-    joined = cover(layout, pods)
-    added = layout.where.count(None) - joined.where.count(None)
-    if added < 2:
+    joined = fill(layout, pods)
+    newcomers = frozenset(layout.uncovered(pods)).difference(joined.uncovered(pods))
+    if len(newcomers) < 2:
         return joined
-    pinned = frozenset(layout.pods).difference(layout.uncovered(layout.pods))
-    return shrink(joined, min(added * _STEPS_PER_NEWCOMER, _MOST_NEWCOMER_STEPS), pinned)
+    return shrink(joined, min(len(newcomers) * _STEPS_PER_NEWCOMER, _MOST_NEWCOMER_STEPS), newcomers)
 
 
 def _settled(layout: Layout, pods: Sequence[Pod]) -> Layout:
     """Each round covers another pod or saves a fixed share of the room, so rounds are few."""
     while True:
-        while (fuller := cover(layout, pods)) is not layout:
+        while (fuller := squeeze(fill(layout, pods), pods)) is not layout:
             layout = fuller
         smaller = shrink(layout, _STEPS)
         if (layout.cost - smaller.cost) * _WORTHWHILE <= layout.cost:
