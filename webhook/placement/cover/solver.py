@@ -15,10 +15,10 @@ from webhook.placement.cover.shrinking import shrink
 
 # Pods that have cover are moved only to save one part in this many of all the room.
 _WORTHWHILE = 50
-# Steps of search: about 20 ms for each round, and 200 ms at most for newcomers.
+# Steps of search: about 20 ms for each round, and 400 ms at most for newcomers.
 _STEPS = 30_000
 _STEPS_PER_NEWCOMER = 4_000
-_MOST_NEWCOMER_STEPS = 300_000
+_MOST_NEWCOMER_STEPS = 600_000
 
 
 def assign(
