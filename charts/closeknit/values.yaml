@@ -17,6 +17,15 @@ levels: []
 delays: ""
 # Other values of schedulerName that mean closeknit, e.g. [custom-scheduler].
 schedulerAliases: []
+# Keep opted-in pods that have no delay bound to the cloud nodes, and not just prefer those.
+cloudOnly: false
+
+backup:
+  # Seconds from a node's being marked down to the replacement of its backed-up pods. Kubernetes' own default is 300.
+  failoverAfter: 20
+  # The most backup room that one namespace's pods may take, e.g. {cpu: "8", memory: 32Gi}. Empty: no cap.
+  capPerNamespace: {}
+  pauseImage: registry.k8s.io/pause:3.10
 
 # No resources below have limits: the caches grow with the cluster, and a CPU limit makes a burst of pods time out.
 webhook:
@@ -34,6 +43,8 @@ scheduler:
   port: 8888
   # Seconds for which a partly bound job may lack room before its pods give their nodes back.
   giveBackAfter: 300
+  # Move delay-bound pods to make room for another that has none within its bounds.
+  allowMoves: false
   extenderResources:
     requests: {cpu: 100m, memory: 256Mi}
 

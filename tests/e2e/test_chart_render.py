@@ -77,7 +77,6 @@ def test_values_reach_the_flags_and_files():
         "--listen=127.0.0.1:9000",
         "--levels=example.com/hall,rack",
         "--delays=/etc/closeknit/delays.csv",
-        "--scheduler-alias=no",
         "--give-back-after=10000000",
     }
     assert args["agent"] >= {"--provider=file", "--topology-file=/etc/closeknit/place.json"}
@@ -207,7 +206,7 @@ def test_a_second_release_is_refused(installed):
 @pytest.mark.parametrize(
     ("account", "question", "answer"),
     [
-        ("webhook", "update secret/closeknit-webhook-tls -n ops", "yes"),
+        ("webhook", "patch secret/closeknit-webhook-tls -n ops", "yes"),
         ("webhook", "get secret/other -n ops", "no"),
         ("webhook", "create secrets -n default", "no"),
         ("webhook", "patch mutatingwebhookconfiguration/closeknit", "yes"),

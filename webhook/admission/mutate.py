@@ -11,15 +11,19 @@ from webhook.model.intent import intent_of, own_containers
 from webhook.model.meta import Json, typed
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
+from webhook.model.resources import effective_request
 from webhook.model.routing import has_opted_in, routed
 from webhook.model.spelling import check_keys, check_template
-from webhook.model.workloads import POD, JobKey, Ref, Workload, from_pod, ordinal_of, owner_of
+from webhook.model.workloads import POD, JobKey, Ref, Workload, from_pod, is_replaceable, ordinal_of, owner_of
 from webhook.training.assembly import Conflict, assemble
 from webhook.training.hazards import hazards
 from webhook.training.members import member_of
 from webhook.training.runs import current_run
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import receivers, variables
+
+_NODE_FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_DEFAULT_TOLERANCE = 300
 
 
 class JobSource(Protocol):
@@ -32,6 +36,7 @@ class JobSource(Protocol):
 class Settings:
     cluster_domain: str = ""
     aliases: Collection[str] = ()
+    failover_after: int = 20
 
 
 def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
@@ -46,10 +51,13 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
         raise Refusal("spec.containers: a pod needs at least one")
     check_keys(pod.metadata)
     pod = routed(pod, settings.aliases)
-    job = intent_of(pod).job
+    intent = intent_of(pod)
+    job = intent.job
 
     patch = Patch(request.object)
     _route(patch, pod)
+    if is_replaceable(pod.metadata) and intent.wants_backup(effective_request(pod)):
+        _hasten_failover(patch, pod, settings.failover_after)
     # A second call, after some later webhook's change, finds the work done.
     if job is None or _was_mutated(pod):
         return Answer(patch.operations)
@@ -80,6 +88,13 @@ def _route(patch: Patch, pod: Pod) -> None:
         patch.set(("metadata", "annotations", keys.ROUTED), "true")
     if not any(keys.MARKER_RESOURCE in container.resources.limits for container in pod.spec.containers):
         patch.set(("spec", "containers", 0, "resources", "limits", keys.MARKER_RESOURCE), "0")
+
+
+def _hasten_failover(patch: Patch, pod: Pod, seconds: int) -> None:
+    """Shortens Kubernetes' default tolerance of a failed node. One that the user chose is kept."""
+    for position, toleration in enumerate(pod.spec.tolerations):
+        if toleration.key in _NODE_FAILURES and toleration.toleration_seconds == _DEFAULT_TOLERANCE:
+            patch.set(("spec", "tolerations", position, "tolerationSeconds"), seconds)
 
 
 def _own_and_others(workloads: list[Workload], owner: Ref, job: JobKey) -> tuple[Workload, list[Workload]]:

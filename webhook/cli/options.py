@@ -7,7 +7,11 @@ from typing import Any, TypeVar
 
 import click
 
+from webhook.cli.files import read_delays
 from webhook.model import names
+from webhook.model.quantity import nanos, scheduler_units
+from webhook.model.refusal import Refusal
+from webhook.scheduling.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,6 +54,33 @@ def network(command: F) -> F:
     command = option("--delays", type=FILE, help="A CSV matrix of round trips in ms.")(command)
     text = "Node label keys, coarse to fine, separated by commas. Default: the well-known ones."
     return option("--levels", default="", callback=_label_keys, metavar="KEYS", help=text)(command)
+
+
+def placement(command: F) -> F:
+    """Adds the arguments of `placement_settings`."""
+    cap = "The most backup room that one namespace's pods may take, as in cpu=8,memory=32Gi."
+    for add in (
+        option("--allow-moves", "moves", is_flag=True, help="Move delay-bound pods to make room for another."),
+        option("--backup-cap", default="", callback=_amounts, metavar="AMOUNTS", help=cap),
+        option("--cloud-only", is_flag=True, help="Keep pods that have no delay bound to the cloud nodes."),
+    ):
+        command = add(command)
+    return network(command)
+
+
+def placement_settings(delays: Path | None, **others: Any) -> Settings:
+    return Settings(delays=read_delays(delays), **others)
+
+
+def _amounts(_context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, int]:
+    amounts = {}
+    for part in filter(str.strip, text.split(",")):
+        resource, _, quantity = (word.strip() for word in part.partition("="))
+        try:
+            amounts[resource] = scheduler_units(resource, nanos(quantity))
+        except Refusal as refusal:
+            raise click.BadParameter(f"{part!r} is not resource=quantity, such as cpu=8") from refusal
+    return amounts
 
 
 def _host_and_port(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:

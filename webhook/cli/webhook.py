@@ -13,6 +13,13 @@ from webhook.cli import options
 @options.option("--tls-key", type=options.FILE)
 @options.cluster_domain
 @options.aliases
+@options.option(
+    "--failover-after",
+    type=click.IntRange(min=0),
+    default=20,
+    metavar="SECONDS",
+    help="How long a backed-up pod stays on a node that is marked down.",
+)
 @options.option("--service", default="closeknit-webhook", help="The Service that its own certificate names.")
 @options.option("--tls-secret", default="closeknit-webhook-tls", help="The Secret that holds its own certificates.")
 @options.option("--webhook-configuration", default="closeknit", help="The configurations whose caBundle it sets.")
@@ -23,6 +30,7 @@ def command(
     tls_key: Path | None,
     cluster_domain: str,
     aliases: tuple[str, ...],
+    failover_after: int,
     service: str,
     tls_secret: str,
     webhook_configuration: str,
@@ -48,4 +56,5 @@ def command(
     else:
         names = webhook.Installation(service, tls_secret, webhook_configuration)
         certificates = webhook.managed_tls(client, names, address)
-    runner.serve(lambda: webhook.build(client, Settings(cluster_domain, aliases)), [address], certificates)
+    settings = Settings(cluster_domain, aliases, failover_after)
+    runner.serve(lambda: webhook.build(client, settings), [address], certificates)

@@ -2,12 +2,15 @@
 
 import base64
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 
 from certs.store import Stored
 from webhook.cluster import kinds
-from webhook.cluster.client import ApiError, Client
+from webhook.cluster.client import MERGE, ApiError, Client
 from webhook.model import keys
-from webhook.model.meta import Object, Wire
+from webhook.model.meta import Meta, Object, Wire
+
+_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
 class _Secret(Object, frozen=True):
@@ -16,6 +19,8 @@ class _Secret(Object, frozen=True):
 
 class _ClientConfig(Wire, frozen=True):
     ca_bundle: bytes = b""
+    service: Meta | None = None
+    url: str = ""
 
 
 class _Hook(Wire, frozen=True):
@@ -33,9 +38,18 @@ class SecretStore:
         self._secret = secret
         self._path = kinds.path("Secret", client.namespace, secret)
         self._configuration = configuration
+        self._loaded_keys: list[str] = []
+
+    def called_as(self) -> list[str]:
+        """The names by which the API server is configured to call the webhook."""
+        found = self._client.find(kinds.path(_KINDS[0], name=self._configuration), _Configuration)
+        configs = [hook.client_config for hook in found.webhooks] if found else []
+        names = (f"{c.service.name}.{c.service.namespace}.svc" if c.service else urlsplit(c.url).hostname for c in configs)
+        return [name for name in names if name]
 
     def load(self) -> Stored | None:
         secret = self._client.find(self._path, _Secret)
+        self._loaded_keys = list(secret.data) if secret else []
         return None if secret is None else Stored(secret.data, secret.metadata.resource_version)
 
     def save(self, data: Mapping[str, bytes], version: str | None) -> bool:
@@ -45,8 +59,8 @@ class SecretStore:
                 meta = {"name": self._secret, "labels": {keys.MANAGED_BY: keys.MANAGER}}
                 self._client.create(kinds.path("Secret", self._client.namespace), {"metadata": meta, "data": encoded})
             else:
-                body = {"metadata": {"resourceVersion": version}, "data": {"$patch": "replace", **encoded}}
-                self._client.patch(self._path, body)
+                body = {"metadata": {"resourceVersion": version}, "data": dict.fromkeys(self._loaded_keys) | encoded}
+                self._client.patch(self._path, body, MERGE)
         except ApiError as error:
             if error.status == 409 or (error.status == 404 and version is not None):
                 return False
@@ -55,7 +69,7 @@ class SecretStore:
 
     def publish(self, bundle: bytes) -> None:
         """Only patches: Helm owns these objects, and one that it has removed must stay removed."""
-        for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
+        for kind in _KINDS:
             path = kinds.path(kind, name=self._configuration)
             found = self._client.find(path, _Configuration)
             stale = [hook for hook in found.webhooks if hook.client_config.ca_bundle != bundle] if found else []

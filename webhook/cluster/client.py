@@ -90,9 +90,10 @@ class Client:
     def patch(self, path: str, body: Json, content_type: str = STRATEGIC) -> None:
         self._call("PATCH", path, body=body, content_type=content_type)
 
-    def delete(self, path: str, uid: str) -> None:
-        """At once, and only the object with this UID."""
-        self._call("DELETE", path, body={"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
+    def delete(self, path: str) -> None:
+        """With no grace period."""
+        with ignoring(404):
+            self._call("DELETE", path, body={"gracePeriodSeconds": 0})
 
     def lines(self, path: str, query: Mapping[str, str], silence: float) -> Iterator[bytes]:
         """Streams a watch. Raises ApiError after `silence` seconds without a byte."""

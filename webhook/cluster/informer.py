@@ -69,6 +69,7 @@ class Informer(Generic[Source, Item]):
         on_change: Callable[[Item | None, Item | None], None],
         *,
         label: str = "",
+        optional: bool = False,
         page_size: int = PAGE_SIZE,
         watch_seconds: int = WATCH_SECONDS,
     ) -> None:
@@ -79,9 +80,10 @@ class Informer(Generic[Source, Item]):
         self._decoder = msgspec.json.Decoder(source)
         self._compact = compact
         self._on_change = on_change
+        self._optional = optional
         self._page_size = page_size
         self._watch_seconds = watch_seconds
-        self._items: dict[str, Item] = {}
+        self._items: dict[tuple[str, str], tuple[str, Item]] = {}  # by namespace and name, with the UID
         self._version = ""
         self._heard: float | None = None
         self._stopped = threading.Event()
@@ -110,6 +112,10 @@ class Informer(Generic[Source, Item]):
                 self._watch()
                 backoff = 0.0
             except (ApiError, msgspec.DecodeError) as error:
+                if self._optional and isinstance(error, ApiError) and error.status == 404:
+                    self._replace(set(self._items), "")  # a kind that is not installed has no objects
+                    backoff = _MAX_BACKOFF
+                    continue
                 # A version from the future means that etcd was restored; only a new list recovers from either.
                 if getattr(error, "status", _GONE) == _GONE or "Too large resource version" in str(error):
                     self._version = ""
@@ -120,10 +126,14 @@ class Informer(Generic[Source, Item]):
         absent = set(self._items)
         for page in pages(self._client, self._path, self._query, self._page_size):
             for raw in page.items or ():
-                absent.discard(self._apply(raw).uid)
+                meta = self._apply(raw)
+                absent.discard((meta.namespace, meta.name))
             version = page.metadata.resource_version
-        for uid in absent:
-            self._store(uid, None)
+        self._replace(absent, version)
+
+    def _replace(self, absent: set[tuple[str, str]], version: str) -> None:
+        for namespace, name in absent:
+            self._store(Meta(name=name, namespace=namespace), None)
         self._version, self._heard = version, time.monotonic()
 
     def _watch(self) -> None:
@@ -142,7 +152,7 @@ class Informer(Generic[Source, Item]):
                 raise ApiError(failure.code, failure.message)
             if event.type in ("BOOKMARK", "DELETED"):
                 meta = msgspec.json.decode(event.object, type=Object).metadata
-                self._store(meta.uid, None)
+                self._store(meta, None)
             else:
                 meta = self._apply(event.object)
             self._version, self._heard = meta.resource_version, time.monotonic()
@@ -157,15 +167,16 @@ class Informer(Generic[Source, Item]):
         except (msgspec.ValidationError, Refusal) as error:
             meta, item = msgspec.json.decode(raw, type=Object).metadata, None
             log.error("ignoring %s %s/%s: %s", self.kind, meta.namespace, meta.name, error)
-        self._store(meta.uid, item)
+        self._store(meta, item)
         return meta
 
-    def _store(self, uid: str, item: Item | None) -> None:
-        old = self._items.get(uid)
-        if item == old:
-            return
-        if item is None:
-            del self._items[uid]
-        else:
-            self._items[uid] = item
-        self._on_change(old, item)
+    def _store(self, meta: Meta, item: Item | None) -> None:
+        key = (meta.namespace, meta.name)
+        uid, old = self._items.pop(key, (meta.uid, None))
+        if item is not None:
+            self._items[key] = (meta.uid, old if item == old else item)
+        if old is not None and uid != meta.uid:  # a relist has found a namesake in its place
+            self._on_change(old, None)
+            old = None
+        if item != old:
+            self._on_change(old, item)

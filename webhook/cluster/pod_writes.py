@@ -6,9 +6,9 @@ from webhook.model.meta import Condition, Json
 from webhook.model.workloads import Ref
 
 
-def patch_pod(client: Client, pod: Ref, uid: str, patch: Json, subresource: str = "") -> None:
+def patch_pod(client: Client, pod: Ref, uid: str | None, patch: Json, subresource: str = "") -> None:
     """Does nothing if that pod is gone."""
-    body = patch | {"metadata": {"uid": uid, **patch.get("metadata", {})}}
+    body = patch | {"metadata": {"uid": uid, **patch.get("metadata", {})}} if uid else patch
     try:
         client.patch(kinds.path("Pod", pod.namespace, pod.name, subresource), body)
     except ApiError as error:

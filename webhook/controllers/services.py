@@ -97,7 +97,7 @@ class Services:
             key = (meta.namespace, meta.name)
             if new is not None:
                 self._services[key] = new
-            elif self._services.get(key) is old:  # a relist brings a namesake before it drops the old one
+            else:
                 del self._services[key]
             jobs = [job for job, names in self._names_used.get(meta.namespace, {}).items() if meta.name in names]
         for job in jobs:

@@ -9,11 +9,16 @@ from webhook.model import keys, names
 from webhook.model.refusal import Refusal, bad_value
 
 MAX_BOUNDS = 16
-NODE = "node"
+NODE, PEERS = "node", "peers"
+BY_NAME = ""  # a delay_ label's anchor: a node of that name, else a workload or a pod
+_KINDS = (NODE, "pod", "service", "deployment", "statefulset", "serving")
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _DURATION = re.compile(rf"{_NUMBER}\s*(us|µs|ms|s)")
 _MICROSECONDS = {"us": 1, "µs": 1, "ms": 1000, "s": 1_000_000}
-_FORM = "node/<name>=<delay>, with a unit of us, ms or s, such as node/edge-1=10ms"
+_FORM = (
+    "<anchor>=<delay>, such as node/edge-1=10ms. The unit is us, ms or s; "
+    f"the anchor is peers, or one of {'/, '.join(_KINDS)}/ and a name"
+)
 
 
 class Bound(NamedTuple):
@@ -23,7 +28,7 @@ class Bound(NamedTuple):
 
     @property
     def anchor(self) -> str:
-        return f"{self.kind}/{self.name}"
+        return "/".join(part for part in (self.kind, self.name) if part)
 
     def __str__(self) -> str:
         return f"{milliseconds(self.limit)} of {self.anchor}"
@@ -48,7 +53,9 @@ def from_labels(labels: Mapping[str, str]) -> tuple[Bound, ...]:
         if key.startswith(keys.EDGE_DELAY_PREFIX):
             if not re.fullmatch(_NUMBER, value):
                 raise bad_value(key, value, "a number of milliseconds, such as 25")
-            found.append(Bound(NODE, key.removeprefix(keys.EDGE_DELAY_PREFIX), int(Decimal(value) * 1000)))
+            found.append(Bound(BY_NAME, key.removeprefix(keys.EDGE_DELAY_PREFIX), int(Decimal(value) * 1000)))
+    if len(found) > MAX_BOUNDS:
+        raise Refusal(f"{len(found)} {keys.EDGE_DELAY_PREFIX} labels are more than the limit of {MAX_BOUNDS}")
     return tuple(found)
 
 
@@ -56,6 +63,6 @@ def _bound(text: str) -> Bound:
     anchor, _, delay = text.lower().partition("=")
     kind, _, name = (part.strip() for part in anchor.partition("/"))
     duration = _DURATION.fullmatch(delay.strip())
-    if duration is None or kind != NODE or not names.is_dns_name(name):
+    if duration is None or not (anchor.strip() == PEERS or (kind in _KINDS and names.is_dns_name(name))):
         raise bad_value(keys.MAX_DELAY, text, _FORM)
     return Bound(kind, name, int(Decimal(duration[1]) * _MICROSECONDS[duration[2]]))

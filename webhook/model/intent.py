@@ -9,6 +9,8 @@ from webhook.model import bounds, keys, names, roles
 from webhook.model.bounds import Bound
 from webhook.model.pods import Container, Pod
 from webhook.model.refusal import Refusal, bad_value
+from webhook.model.resources import Resources
+from webhook.model.roles import Roles
 
 T = TypeVar("T")
 
@@ -19,7 +21,7 @@ NAMED_LEVELS = ("region", "zone", "block", "rack", "machine", "node")
 class Intent:
     job: str | None = None
     role: str = roles.WORKER
-    roles: roles.Roles | None = None
+    roles: Roles | None = None
     first_index: int = 0
     port: int | None = None
     service: str | None = None
@@ -27,6 +29,22 @@ class Intent:
     within: str | None = None
     all_or_nothing: bool = True
     bounds: tuple[Bound, ...] = ()
+    backup: bool | None = None
+    movable: bool = True
+
+    @property
+    def anchored(self) -> tuple[Bound, ...]:
+        return tuple(bound for bound in self.bounds if bound.kind != bounds.PEERS)
+
+    @property
+    def peers(self) -> int | None:
+        return min((bound.limit for bound in self.bounds if bound.kind == bounds.PEERS), default=None)
+
+    def wants_backup(self, request: Resources) -> bool:
+        """An idle GPU costs too much to hold unless asked."""
+        if self.job is not None or not self.bounds:
+            return False
+        return not any("/" in resource for resource in request) if self.backup is None else self.backup
 
 
 def intent_of(pod: Pod) -> Intent:
@@ -39,16 +57,21 @@ def intent_of(pod: Pod) -> Intent:
     limits = read(keys.MAX_DELAY, lambda _, text: bounds.from_annotation(text)) or ()
     if pod.spec.scheduler_name == keys.SCHEDULER and keys.ROUTED not in annotations:
         limits += bounds.from_labels(labels)
-    for key in (keys.BACKUP, keys.MOVABLE):
-        if read(key, _flag):
-            raise Refusal(f"{key} has no effect: this version neither keeps backup room nor moves pods")
-
     job = labels.get(keys.JOB)
+    backup, movable = read(keys.BACKUP, _flag), read(keys.MOVABLE, _flag)
+    for key, value in ((keys.BACKUP, backup), (keys.MOVABLE, movable)):
+        if value is not None and not limits:
+            raise Refusal(f"{key} has no effect without a delay bound, such as {keys.MAX_DELAY}")
+        if value and job is not None:
+            raise Refusal(f"{key} has no effect on a job's task")
+
     if job is None:
+        if any(bound.kind == bounds.PEERS for bound in limits):
+            raise Refusal(f"{keys.MAX_DELAY}: peers has no effect without the label {keys.JOB}")
         for key in (keys.ROLE, *keys.JOB_ANNOTATIONS):
             if key in labels or key in annotations:
                 raise Refusal(f"{key} has no effect without the label {keys.JOB}")
-        return Intent(bounds=limits)
+        return Intent(bounds=limits, backup=backup, movable=movable is not False)
     if not names.is_label_value(job):
         raise bad_value(keys.JOB, job, "a name of 1 to 63 letters, digits and hyphens")
     return Intent(

@@ -37,8 +37,11 @@ GATE = PREFIX + "job-incomplete"
 MARKER_RESOURCE = PREFIX + "placed"  # a zero limit, which sends the pod to the extender of a shared scheduler
 TF_CONFIG_CONDITION = PREFIX + "TFConfigCurrent"
 PLACEMENT_CONDITION = PREFIX + "Planned"
+BACKUP_CONDITION = PREFIX + "BackedUp"
 
 # On objects that closeknit makes. They avoid PREFIX, which the admission rules take for a user's key.
 MANAGED_BY = "app.kubernetes.io/managed-by"
 COMPONENT = "app.kubernetes.io/component"
 MANAGER = "closeknit"
+GUARD, PLACEHOLDER = "guard", "placeholder"  # values of COMPONENT
+GUARD_CLASS, PLACEHOLDER_CLASS = "closeknit-guard", "closeknit-backup"  # the chart's PriorityClasses

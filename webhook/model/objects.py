@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from webhook.model.meta import Object, Wire
+from webhook.model.meta import Condition, Object, Wire
 from webhook.model.quantity import Quantity
 from webhook.model.selectors import LabelSelector
 
@@ -21,6 +21,7 @@ class NodeSpec(Wire, frozen=True):
 class NodeStatus(Wire, frozen=True):
     allocatable: dict[str, Quantity] = {}
     capacity: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
 
 
 class Node(Object, frozen=True):

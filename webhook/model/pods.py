@@ -54,6 +54,7 @@ class Toleration(Wire, frozen=True):
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
+    toleration_seconds: int | None = None
 
 
 class PodTerm(Wire, frozen=True):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from webhook.model.pods import Container, ContainerStatus, Pod
-from webhook.model.quantity import Quantity, nanos, scheduler_units
+from webhook.model.quantity import Quantity, nanos, scheduler_units, written
 
 # Resource name to millicores or whole units.
 Resources = Mapping[str, int]
@@ -34,6 +34,15 @@ def less(amount: Resources, taken: Resources) -> dict[str, int]:
     result = dict(amount)
     add(result, taken, -1)
     return result
+
+
+def lacking(wanted: Resources, present: Resources) -> dict[str, int]:
+    return {resource: units for resource, units in less(wanted, present).items() if units > 0}
+
+
+def described(amount: Resources) -> str:
+    """For people, who take a pod's slot for granted."""
+    return ", ".join(f"{name} {written(name, units)}" for name, units in sorted(amount.items()) if name != "pods")
 
 
 def fits(request: Resources, free: Resources) -> bool:

@@ -181,6 +181,11 @@ def owner_of(meta: Meta) -> Ref:
     return Ref(POD, meta.namespace, meta.name or meta.generate_name)
 
 
+def is_replaceable(meta: Meta) -> bool:
+    """Whether a controller would replace this pod, and could do so on another node."""
+    return meta.controller is not None and meta.controller.kind not in ("DaemonSet", "Node")
+
+
 def ordinal_of(meta: Meta, kind: str) -> int | None:
     """The number that a StatefulSet or an Indexed Job gave this pod."""
     if kind == STATEFUL_SET:

@@ -1,6 +1,7 @@
 """The webhook process: /mutate and /validate, with the job controller beside them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from flask import Flask, Response, abort
 
@@ -32,7 +33,9 @@ def managed_tls(client: Client, names: Installation, listen: Address) -> Tls:
     subjects = [f"{names.service}.{client.namespace}.svc"]
     if listen.is_loopback:  # for an API server on this machine that calls by URL
         subjects += ["localhost", "127.0.0.1", "::1"]
-    return Tls(Keeper(SecretStore(client, names.secret, names.configuration), subjects).refresh)
+    store = SecretStore(client, names.secret, names.configuration)
+    keeper = cache(lambda wanted: Keeper(store, wanted))
+    return Tls(lambda: keeper(tuple(sorted({*subjects, *store.called_as()}))).refresh())
 
 
 def build(client: Client, settings: Settings) -> Flask:

@@ -15,9 +15,16 @@
     {{- if $root.Values.delays }}
     - --delays=/etc/closeknit/delays.csv
     {{- end }}
-    {{- range $root.Values.schedulerAliases }}
-    - --scheduler-alias={{ . }}
+    {{- if $root.Values.cloudOnly }}
+    - --cloud-only
     {{- end }}
+    {{- with $root.Values.backup.capPerNamespace }}
+    - --backup-cap={{ range $name, $amount := . }}{{ $name }}={{ $amount }},{{ end }}
+    {{- end }}
+    {{- if $root.Values.scheduler.allowMoves }}
+    - --allow-moves
+    {{- end }}
+    - --pause-image={{ $root.Values.backup.pauseImage }}
     - --give-back-after={{ int $root.Values.scheduler.giveBackAfter }}
   env: {{- include "closeknit.env" $root | nindent 4 }}
   ports:

@@ -16,14 +16,12 @@ clientConnection:
   qps: 500
   burst: 1000
 profiles:
-  {{- range include "closeknit.schedulerNames" . | fromJsonArray }}
-  - schedulerName: {{ quote . }}
+  - schedulerName: closeknit
     percentageOfNodesToScore: 100
     pluginConfig:
       - name: DefaultPreemption
         args:
           minCandidateNodesPercentage: 100
-  {{- end }}
 extenders:
   - urlPrefix: http://127.0.0.1:{{ .Values.scheduler.port }}
     filterVerb: filter

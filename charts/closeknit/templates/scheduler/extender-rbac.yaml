@@ -7,12 +7,15 @@ metadata:
   name: closeknit-extender
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods, services], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [closeknit-backup], verbs: [get]}
+  - {apiGroups: [closeknit.io], resources: [nodedelays], verbs: [list, watch]}
+  - {apiGroups: [closeknit.io], resources: [probesets], verbs: [get, create, patch]}
 ---
 {{ include "closeknit.binding" (dict "root" . "component" "scheduler" "role" "closeknit-extender") }}
 ---
@@ -23,13 +26,13 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
 rules:
-  # Guard pods, which keep another scheduler off freed room.
+  # Placeholders and guards.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [closeknit-extender]
-    verbs: [get, list, watch, patch]
+    verbs: [get, patch]
 ---
 {{ include "closeknit.binding" (dict "root" . "component" "scheduler" "role" "closeknit-extender" "namespace" .Release.Namespace) }}
 {{- end }}

@@ -34,6 +34,7 @@ spec:
             {{- range .Values.schedulerAliases }}
             - --scheduler-alias={{ . }}
             {{- end }}
+            - --failover-after={{ int .Values.backup.failoverAfter }}
           env: {{- include "closeknit.env" . | nindent 12 }}
           ports:
             # A private GKE control plane reaches only ports 443 and 10250.

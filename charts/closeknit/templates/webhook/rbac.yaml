@@ -27,7 +27,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [closeknit-webhook-tls], verbs: [get, update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [closeknit-webhook-tls], verbs: [get, patch]}
   # To replace a deleted Secret. RBAC cannot limit create to one name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
 ---

@@ -1,0 +1,23 @@
+# A service that has to stay within a 10 ms round trip of the node edge-1, even after a node fails.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: detector
+spec:
+  selector:
+    matchLabels:
+      app: detector
+  template:
+    metadata:
+      labels:
+        app: detector
+      annotations:
+        closeknit.io/max-delay: node/edge-1=10ms
+    spec:
+      containers:
+        - name: detect
+          image: tensorflow/serving
+          resources:
+            requests:
+              cpu: 500m
+              memory: 1Gi

@@ -1,0 +1,72 @@
+"""Manifests for tests, as plain dicts. A closeknit key is a keyword: `max_delay="..."` is closeknit.io/max-delay."""
+
+from sandbox.nodes import node
+
+GPU = "nvidia.com/gpu"
+RACK = "topology.gke.io/rack"
+BLOCK = "topology.gke.io/cluster"
+_LABELS = ("job", "role")
+
+
+def template(*, cpu=None, memory=None, gpus=0, labels=None, annotations=None, container=None, spec=None, **keys):
+    named = {key: "closeknit.io/" + key.replace("_", "-") for key in keys}
+    requests = {name: str(amount) for name, amount in (("cpu", cpu), ("memory", memory)) if amount}
+    resources = {"requests": requests, "limits": {GPU: str(gpus)} if gpus else {}}
+    return {
+        "metadata": {
+            "labels": {named[key]: keys[key] for key in keys if key in _LABELS} | (labels or {}),
+            "annotations": {named[key]: str(keys[key]) for key in keys if key not in _LABELS} | (annotations or {}),
+        },
+        "spec": {"containers": [{"name": "main", "image": "pause", "resources": resources} | (container or {})]}
+        | (spec or {}),
+    }
+
+
+def pod(name, **options):
+    made = template(**options)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": made["metadata"] | {"name": name}, "spec": made["spec"]}
+
+
+def indexed_job(name, size, *, extra=None, **options):
+    indexed = {"completionMode": "Indexed", "completions": size, "parallelism": size}
+    return plain_job(name, extra=indexed | (extra or {}), **options)
+
+
+def plain_job(name, *, extra=None, **options):
+    made = _workload("batch/v1", "Job", name, extra or {}, options)
+    made["spec"]["template"]["spec"].setdefault("restartPolicy", "Never")
+    return made
+
+
+def stateful_set(name, size, *, extra=None, **options):
+    spec = {"replicas": size, "podManagementPolicy": "Parallel", "selector": {"matchLabels": {"app": name}}}
+    return _workload("apps/v1", "StatefulSet", name, spec | (extra or {}), options)
+
+
+def deployment(name, size=1, *, extra=None, **options):
+    spec = {"replicas": size, "selector": {"matchLabels": {"app": name}}}
+    return _workload("apps/v1", "Deployment", name, spec | (extra or {}), options)
+
+
+def _workload(api_version, kind, name, spec, options):
+    made = template(**options)
+    made["metadata"]["labels"]["app"] = name
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec | {"template": made}}
+
+
+def racks(block="b1", gpus=1, **sizes):
+    """`racks(r1=2, r2=3)` is nodes r1-0, r1-1, r2-0, r2-1 and r2-2."""
+    return [
+        node(f"{rack}-{slot}", {BLOCK: block, RACK: rack}, gpus=gpus)
+        for rack, size in sizes.items()
+        for slot in range(size)
+    ]
+
+
+def sites(delays, cpu="2", **options):
+    """Nodes with `rtt-` labels, from {(one, other): ms}. One node's pairs must differ in delay."""
+    names = dict.fromkeys(name for pair in delays for name in pair)
+    return [
+        node(name, {f"rtt-{ms}": f"{a}_{b}" for (a, b), ms in delays.items() if a == name}, cpu=cpu, **options)
+        for name in names
+    ]

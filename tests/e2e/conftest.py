@@ -1,0 +1,29 @@
+import pytest
+
+from sandbox.cluster import Cluster
+from tests.e2e.tenant import Tenant
+
+VALUES = {
+    "schedulerAliases": ["custom-scheduler"],
+    "scheduler": {"giveBackAfter": 5, "allowMoves": True},
+    "backup": {"failoverAfter": 1, "capPerNamespace": {"memory": "8Gi"}},
+}
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """A control plane on which the chart's own containers run, with the chart's own permissions."""
+    with Cluster() as cluster:
+        cluster.install(VALUES)
+        yield cluster
+
+
+@pytest.fixture
+def tenant(installed):
+    made = Tenant(installed)
+    yield made
+    made.clear()
+    for container in (*installed.containers("webhook"), *installed.containers("extender")):
+        log = container.log.read_text()
+        assert "Traceback" not in log, log[log.find("Traceback") :][:3000]
+        assert "is forbidden: User" not in log, log[log.find("is forbidden: User") - 300 :][:900]

@@ -1,0 +1,59 @@
+"""The manifests of guards and placeholders. Both pass the restricted Pod Security level."""
+
+from webhook.model import keys
+from webhook.model.meta import Json
+from webhook.model.quantity import written
+from webhook.model.resources import Resources
+from webhook.scheduling.orders import Guard, Placeholder
+
+
+def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:
+    """The gate keeps its scheduler from ever trying it, and a failed try would clear its nomination."""
+    pod = _pod(guard.name, keys.GUARD, dict(guard.request), image, owners)
+    pod["spec"] |= {"schedulerName": guard.scheduler, "schedulingGates": [{"name": keys.PREFIX + keys.GUARD}]}
+    if guard.priority_class:
+        pod["spec"]["priorityClassName"] = guard.priority_class
+    return pod
+
+
+def placeholder_pod(placeholder: Placeholder, image: str, owners: list[Json]) -> Json:
+    """It is scheduled like any pod: spec.nodeName would overcommit a node that has just filled up."""
+    pod = _pod(placeholder.name, keys.PLACEHOLDER, {**placeholder.request, keys.MARKER_RESOURCE: 0}, image, owners)
+    on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [placeholder.node]}]}
+    pod["metadata"]["annotations"] = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+    pod["spec"] |= {
+        "schedulerName": keys.SCHEDULER,
+        "priorityClassName": keys.PLACEHOLDER_CLASS,
+        "affinity": {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_node]}}
+        },
+    }
+    return pod
+
+
+def _pod(name: str, component: str, request: Resources, image: str, owners: list[Json]) -> Json:
+    amounts = {resource: written(resource, units) for resource, units in request.items() if resource != "pods"}
+    container = {
+        "name": "pause",
+        "image": image,
+        "resources": _resources(amounts),
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    labels = {keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: component}
+    return {
+        "metadata": {"name": name, "labels": labels, "ownerReferences": owners},
+        "spec": {
+            "containers": [container],
+            "tolerations": [{"operator": "Exists"}],  # the pods that it stands for have been checked against the taints
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        },
+    }
+
+
+def _resources(amounts: dict[str, str]) -> Json:
+    """Limits only where the API demands them: a small memory limit would keep even `pause` from starting."""
+    limited = {name: amount for name, amount in amounts.items() if "/" in name or name.startswith("hugepages-")}
+    return {"requests": amounts, "limits": limited}

@@ -1,0 +1,34 @@
+"""Tells the agents which nodes the bounds refer to. On a large cluster those are all that they probe."""
+
+from webhook.cluster import kinds
+from webhook.cluster.client import MERGE, Client
+from webhook.cluster.queue import WorkQueue
+from webhook.model.measurements import PROBE_SET_NAME, ProbeSet, probe_set
+from webhook.scheduling.ledger import Ledger
+
+_INTERVAL = 2.0
+
+
+class ProbeSetWriter:
+    def __init__(self, client: Client, ledger: Ledger) -> None:
+        self._client = client
+        self._ledger = ledger
+        self._written: dict[str, str] = {}
+        self._queue: WorkQueue[str] = WorkQueue("probe set", self._write)
+
+    def start(self) -> None:
+        self._queue.start(workers=1)
+
+    def collect(self) -> None:
+        self._queue.add(PROBE_SET_NAME, _INTERVAL)
+
+    def _write(self, name: str) -> None:
+        addresses = self._ledger.anchor_addresses()
+        if addresses == self._written:
+            return
+        path = kinds.path("ProbeSet", name=name)
+        if previous := self._client.find(path, ProbeSet):
+            self._client.patch(path, probe_set(addresses, previous), MERGE)
+        else:
+            self._client.create(kinds.path("ProbeSet"), probe_set(addresses))
+        self._written = addresses

@@ -1,0 +1,78 @@
+"""Writes plans, waits and notices to pods. Everything goes through pods/status, so a pod's spec is out of reach."""
+
+import time
+
+from webhook.cluster.client import ApiError, Client
+from webhook.cluster.events import Events
+from webhook.cluster.pod_writes import condition_patch, patch_pod
+from webhook.cluster.queue import WorkQueue
+from webhook.model import keys
+from webhook.model.meta import Json
+from webhook.scheduling.ledger import Ledger, Write
+from webhook.scheduling.upkeep import Notice
+from webhook.scheduling.waits import Reason
+
+_PASSING = (Reason.MakingRoom.name, Reason.WaitingForPods.name)
+
+
+class Statuses:
+    def __init__(self, client: Client, ledger: Ledger, events: Events) -> None:
+        self._client = client
+        self._ledger = ledger
+        self._events = events
+        self._notices: dict[tuple[str, str], Notice] = {}
+        self.reports: WorkQueue[str] = WorkQueue("report", self._write_report)
+        self._notice_queue: WorkQueue[tuple[str, str]] = WorkQueue("notice", self._write_notice)
+
+    def start(self) -> None:
+        self.reports.start(workers=4)
+        self._notice_queue.start(workers=1)
+
+    def collect(self) -> None:
+        for uid in self._ledger.take_unwritten():
+            self.reports.add(uid)
+        for key, notice in self._ledger.take_notices().items():
+            self._notices[key] = notice
+            self._notice_queue.add(key)
+
+    def _write_report(self, uid: str) -> None:
+        write = self._ledger.next_write(uid)
+        if write is None:
+            return
+        pod, old, new = write
+        try:
+            patch_pod(self._client, pod.ref, pod.uid, _report_patch(write), "status")
+        except ApiError as error:
+            if "nominatedNodeName" not in str(error):  # later versions forbid nominating a pod that has been bound
+                raise
+        if new.condition and new.condition != old.condition and new.condition.status == "False":
+            reason = new.condition.reason
+            self._events.say(pod.ref, pod.uid, reason, new.condition.message, warning=reason not in _PASSING)
+        self._ledger.wrote(write)
+
+    def _write_notice(self, key: tuple[str, str]) -> None:
+        notice = self._notices.pop(key, None)
+        if notice is None:
+            return
+        pod, condition, event = notice
+        try:
+            if condition:
+                status = condition_patch(condition, pod.asked.backed_up)
+                patch_pod(self._client, pod.ref, pod.uid, {"status": status}, "status")
+            if event:
+                self._events.say(pod.ref, pod.uid, *event)
+        except ApiError:
+            self._notices.setdefault(key, notice)
+            raise
+
+
+def _report_patch(write: Write) -> Json:
+    _, old, new = write
+    status = condition_patch(new.condition, old.condition) if new.condition and new.condition != old.condition else {}
+    if new.nominated or old.nominated != new.nominated:
+        status["nominatedNodeName"] = new.nominated or None
+    patch: Json = {"status": status}
+    # kube-scheduler does not retry a pod because our state has changed, but does when an annotation has.
+    if new.attempt != old.attempt or new.nominated != old.nominated:
+        patch["metadata"] = {"annotations": {keys.RETRY: f"{time.time():.3f}"}}
+    return patch

@@ -1,0 +1,120 @@
+"""kube-scheduler's wire contract. Envelope keys are Go's field names, which Go itself reads in any case."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from webhook.model.meta import Json, Object, typed
+from webhook.model.objects import Node
+from webhook.model.pods import Pod
+from webhook.model.refusal import Refusal
+from webhook.placement.nodes import node_info
+from webhook.placement.pods import PodInfo, pod_info
+from webhook.scheduling.ledger import Ledger
+from webhook.scheduling.verdicts import Verdict, Victims
+
+Envelope = dict[str, msgspec.Raw]
+
+
+class _NodeList(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
+
+
+class _Offer(msgspec.Struct, rename="pascal"):
+    pods: list[Json] | None = None
+    violations: int = msgspec.field(default=0, name="NumPDBViolations")
+
+
+class Call:
+    """A request, read. Raises Refusal if it is malformed."""
+
+    def __init__(self, envelope: Envelope) -> None:
+        self._fields = {key.lower(): value for key, value in envelope.items()}
+        raw = self._read("Pod", Json)
+        if raw is None:
+            raise Refusal("the request has no Pod")
+        info = pod_info(typed(raw, Pod))
+        self.pod: PodInfo | None = info if info and info.ask and not info.node else None
+        self.names: list[str] | None = self._read("NodeNames", list[str])
+        listed: _NodeList | None = None if self.names is not None else self._read("Nodes", _NodeList)
+        # Kept raw, so that the nodes that pass go back exactly as they came.
+        self.nodes = {typed(_parsed(raw), Object).metadata.name: raw for raw in (listed and listed.items) or ()}
+        self.candidates = self.names if self.names is not None else list(self.nodes)
+
+    @property
+    def offered(self) -> dict[str, Victims]:
+        offers = self._read("NodeNameToMetaVictims", dict[str, _Offer | None])
+        offers = offers or self._read("NodeNameToVictims", dict[str, _Offer | None]) or {}
+        return {
+            node: Victims(
+                tuple(str(p.get("UID") or typed(p, Object).metadata.uid) for p in offer.pods), offer.violations
+            )
+            for node, offer in offers.items()
+            if offer and offer.pods
+        }
+
+    def _read(self, key: str, kind: Any) -> Any:
+        try:
+            return msgspec.json.decode(self._fields.get(key.lower(), b"null"), type=kind | None)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            raise Refusal(f"{key}: {error}") from error
+
+
+def filter_nodes(call: Call, ledger: Ledger, record: Callable[[str], None]) -> Json:
+    verdict = Verdict(call.candidates, {})
+    if call.pod:
+        _share_nodes(call, ledger)
+        verdict, must_record = ledger.filter(call.pod, call.candidates)
+        if must_record:
+            record(call.pod.uid)
+    by_name = call.names is not None
+    return filter_failure("") | {
+        "Nodes": None if by_name else {"metadata": {}, "items": [call.nodes[name] for name in verdict.passed]},
+        "NodeNames": verdict.passed if by_name else None,
+        # Evicting a pod mends none of our refusals, so none of them may invite that.
+        "FailedAndUnresolvableNodes": verdict.refused,
+    }
+
+
+def filter_failure(text: str) -> Json:
+    """Sent with status 200, as kube-scheduler shows the user nothing else. It takes the text for a format string."""
+    empty: Json = {"Nodes": None, "NodeNames": None, "FailedNodes": {}, "FailedAndUnresolvableNodes": {}}
+    return empty | {"Error": text.replace("%", " ")}
+
+
+def prioritize(call: Call, ledger: Ledger) -> list[Json]:
+    scores = dict.fromkeys(call.candidates, 0)
+    if call.pod:
+        _share_nodes(call, ledger)
+        scores = ledger.prioritize(call.pod, call.candidates)
+    return [{"Host": node, "Score": score} for node, score in scores.items()]
+
+
+def preempt(call: Call, ledger: Ledger, guard: Callable[[], None]) -> Json:
+    chosen = ledger.preempt(call.pod, call.offered) if call.pod else call.offered
+    if call.pod and chosen:
+        guard()
+    return preempt_reply(chosen)
+
+
+def preempt_reply(chosen: dict[str, Victims]) -> Json:
+    """A node that is left out is vetoed."""
+    return {
+        "NodeNameToMetaVictims": {
+            node: {"Pods": [{"UID": uid} for uid in victims.uids], "NumPDBViolations": victims.budget_violations}
+            for node, victims in chosen.items()
+        }
+    }
+
+
+def _share_nodes(call: Call, ledger: Ledger) -> None:
+    if call.nodes:
+        ledger.hear_of([node_info(typed(_parsed(raw), Node)) for raw in call.nodes.values()])
+
+
+def _parsed(raw: msgspec.Raw) -> object:
+    try:
+        return msgspec.json.decode(raw)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise Refusal(f"Nodes: {error}") from error

@@ -1,0 +1,40 @@
+"""What placement keeps of a node."""
+
+from dataclasses import dataclass
+
+from webhook.model.objects import Node, Taint
+from webhook.model.resources import Resources, counted
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_DOWN_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", "node.kubernetes.io/out-of-service")
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    name: str
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]  # those that keep pods off; a cordon is one
+    allocatable: Resources
+    down: bool = False
+
+    @property
+    def cordoned(self) -> bool:
+        return _CORDON in self.taints
+
+    @property
+    def is_cloud(self) -> bool:
+        return self.labels.get("kubernetes.io/role") == "cloud" or "node-role.kubernetes.io/cloud" in self.labels
+
+
+def node_info(node: Node) -> NodeInfo:
+    taints = [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
+    if node.spec.unschedulable and _CORDON not in taints:
+        taints.append(_CORDON)
+    unready = any(condition.type == "Ready" and condition.status != "True" for condition in node.status.conditions)
+    return NodeInfo(
+        name=node.metadata.name,
+        labels=node.metadata.labels,
+        taints=tuple(taints),
+        allocatable=counted(node.status.allocatable or node.status.capacity),
+        down=unready or any(taint.key in _DOWN_TAINTS for taint in taints),
+    )

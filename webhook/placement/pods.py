@@ -1,0 +1,206 @@
+"""What placement keeps of a pod: little for most, more for one that has opted in."""
+
+import sys
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from webhook.model import keys
+from webhook.model.intent import Intent, intent_of
+from webhook.model.meta import Condition
+from webhook.model.pods import Pod, PodSpec, PodTerm, Toleration
+from webhook.model.refusal import Refusal
+from webhook.model.resources import Resources, effective_request
+from webhook.model.roles import ROLES
+from webhook.model.routing import has_opted_in
+from webhook.model.selectors import NodeSelector
+from webhook.model.workloads import (
+    JOBSET_PREFIX,
+    POD,
+    JobKey,
+    Ref,
+    Workload,
+    from_pod,
+    is_replaceable,
+    ordinal_of,
+    owner_of,
+)
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+class HostPort(NamedTuple):
+    port: int
+    protocol: str
+    address: str
+
+
+class NodeRules(msgspec.Struct, frozen=True):
+    """The rules that look at a node alone."""
+
+    selector: tuple[tuple[str, str], ...]
+    affinity: NodeSelector | None
+    tolerations: tuple[Toleration, ...]
+
+
+class Shape(NamedTuple):
+    """Pods of one shape fit the same nodes."""
+
+    rules: bytes
+    claims: tuple[str, ...]  # volumes and devices tie a pod to nodes in ways that only kube-scheduler knows
+
+
+class Ask(msgspec.Struct, frozen=True, gc=False):
+    intent: Intent
+    fault: str | None  # why its keys cannot be read; the webhook would have refused it
+    shape: Shape
+    node_rules: NodeRules
+    rank: tuple[int, int, int, int, str]
+    follows_pods: bool  # it has required pod affinity or spread, so its nodes change as other pods land
+    gated: bool
+    tried: bool  # kube-scheduler has failed to place it
+    nominated: str
+    digest: str | None
+    planned: Condition | None
+    backed_up: Condition | None
+
+    @property
+    def is_foreseeable(self) -> bool:
+        """Whether we know all of the rules that decide where it can run."""
+        return not self.shape.claims and not self.follows_pods
+
+
+class PodInfo(msgspec.Struct, frozen=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    labels: dict[str, str]
+    owner: Ref
+    is_replaceable: bool  # its controller would make another, on any node
+    created: float
+    node: str
+    bound_at: float
+    leaving: bool
+    finished: bool
+    grace: int
+    request: Resources
+    ports: tuple[HostPort, ...]
+    repels: tuple[PodTerm, ...]  # required anti-affinity, per node
+    scheduler: str
+    priority: int
+    priority_class: str
+    ask: Ask | None
+    workload: Workload | None  # a job's bare pod is its own
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(POD, self.namespace, self.name)
+
+    @property
+    def job(self) -> JobKey | None:
+        name = self.labels.get(keys.JOB)
+        return None if name is None else JobKey(self.namespace, name)
+
+    @property
+    def asked(self) -> Ask:
+        assert self.ask is not None
+        return self.ask
+
+
+def pod_info(pod: Pod) -> PodInfo | None:
+    """None for a pod that takes no room and that placement has no other use for."""
+    meta, spec = pod.metadata, pod.spec
+    owner = owner_of(meta)
+    workload = from_pod(pod) if owner.kind == POD and keys.JOB in meta.labels else None
+    opted_in = has_opted_in(pod)
+    ours = meta.labels.get(keys.MANAGED_BY) == keys.MANAGER
+    if not ours and ((pod.finished and not workload) or not (spec.node_name or opted_in)):
+        return None
+    request = _shared(tuple(effective_request(pod).items()))
+    ports, repels = _host_ports(spec), _repels(spec)
+    scheduled = pod.condition("PodScheduled")
+    bound_at = scheduled.last_transition_time if scheduled and spec.node_name else None
+    return PodInfo(
+        uid=meta.uid or f"{meta.namespace}/{meta.name}",
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        labels={sys.intern(key): sys.intern(value) for key, value in meta.labels.items()},
+        owner=owner,
+        is_replaceable=is_replaceable(meta),
+        created=meta.created,
+        node=sys.intern(spec.node_name),
+        bound_at=bound_at.timestamp() if bound_at else meta.created,
+        leaving=meta.deletion_timestamp is not None,
+        finished=pod.finished,
+        grace=spec.termination_grace_period_seconds,
+        request=request,
+        ports=ports,
+        repels=repels,
+        scheduler=sys.intern(spec.scheduler_name),
+        priority=spec.priority,
+        priority_class=sys.intern(spec.priority_class_name),
+        ask=_ask(pod, owner, (request, ports, repels)) if opted_in else None,
+        workload=workload,
+    )
+
+
+def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
+    meta, spec = pod.metadata, pod.spec
+    try:
+        intent, fault = intent_of(pod), None
+    except Refusal as refusal:
+        intent, fault = Intent(), str(refusal)
+    node_rules = NodeRules(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
+    alike = (intent.role, intent.within, intent.all_or_nothing, intent.bounds, node_rules, footprint)
+    scheduled = pod.condition("PodScheduled")
+    replica = meta.labels.get(JOBSET_PREFIX + "job-index", "")
+    return Ask(
+        intent=intent,
+        fault=fault,
+        shape=Shape(msgspec.json.encode(alike, order="sorted"), _claims(pod)),
+        node_rules=node_rules,
+        rank=(
+            ROLES.index(intent.role),
+            intent.first_index,
+            int(replica) if replica.isdecimal() else 0,
+            ordinal_of(meta, owner.kind) or 0,
+            meta.name,
+        ),
+        follows_pods=bool(spec.affinity.pod_affinity.required)
+        or any(term.topology_key != HOSTNAME for term in spec.affinity.pod_anti_affinity.required)
+        or any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints),
+        gated=bool(spec.scheduling_gates),
+        tried=scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError"),
+        nominated=pod.status.nominated_node_name,
+        digest=meta.annotations.get(keys.CLUSTER_DIGEST),
+        planned=pod.condition(keys.PLACEMENT_CONDITION),
+        backed_up=pod.condition(keys.BACKUP_CONDITION),
+    )
+
+
+def _claims(pod: Pod) -> tuple[str, ...]:
+    shared = [
+        volume.persistent_volume_claim.claim_name for volume in pod.spec.volumes if volume.persistent_volume_claim
+    ]
+    own = bool(pod.spec.resource_claims) or any(volume.ephemeral for volume in pod.spec.volumes)
+    return (*shared, f"of {pod.metadata.name}") if own else tuple(shared)
+
+
+def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    return tuple(
+        HostPort(port.host_port or port.container_port, port.protocol, port.host_ip or "0.0.0.0")
+        for container in spec.containers + spec.sidecars
+        for port in container.ports
+        if port.host_port or spec.host_network
+    )
+
+
+def _repels(spec: PodSpec) -> tuple[PodTerm, ...]:
+    return tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key == HOSTNAME)
+
+
+@lru_cache(maxsize=4096)
+def _shared(amounts: tuple[tuple[str, int], ...]) -> Resources:
+    """Replicas share one request."""
+    return dict(amounts)

@@ -1,0 +1,34 @@
+"""Finds running pods whose bounds no longer hold. They are told, not moved."""
+
+from collections.abc import Iterable
+
+from webhook.model.bounds import milliseconds
+from webhook.placement.nearness import diameter
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.site import Site
+
+
+def breaches(site: Site, running: Iterable[PodInfo]) -> dict[str, tuple[str, str]]:
+    """By UID: the bound that is broken, and a message."""
+    found = {}
+    jobs: dict[object, list[PodInfo]] = {}
+    for pod in running:
+        if pod.asked.intent.peers is not None:
+            jobs.setdefault(pod.job, []).append(pod)
+        for bound in pod.asked.intent.anchored:
+            anchors = site.anchor_nodes(bound, pod)
+            delay = site.nearest(anchors).get(pod.node)
+            if delay is None or delay > bound.limit:
+                now = _described(delay) if anchors else "the anchor has no pod on a working node"
+                found[pod.uid] = (str(bound), f"The pod is no longer within {bound}: {now}.")
+    for pods in jobs.values():
+        limit = min(pod.asked.intent.peers or 0 for pod in pods)
+        worst = diameter(sorted({pod.node for pod in pods}), site.delays.between)
+        if worst is None or worst > limit:
+            text = f"The job's pods are no longer within {milliseconds(limit)} of each other: {_described(worst)}."
+            found |= {pod.uid: ("peers", text) for pod in pods}
+    return found
+
+
+def _described(delay: int | None) -> str:
+    return "the delay is unknown" if delay is None else f"the delay is {milliseconds(delay)}"

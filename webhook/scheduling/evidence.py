@@ -1,0 +1,75 @@
+"""Learns from kube-scheduler's candidates. It knows rules that we do not: volumes, spread, affinity between pods."""
+
+from collections.abc import Set
+from dataclasses import replace
+
+from webhook.model.resources import add, fits
+from webhook.placement.pods import PodInfo
+from webhook.placement.rules.clashes import clash
+from webhook.scheduling.group import Evidence, Group
+from webhook.scheduling.site import Site
+
+# kube-scheduler's cache can be this far behind ours, and a guard of its own may hide the room from it.
+_TAKEOVER_GRACE = 3.0
+_SAME_ATTEMPT = 1.0
+
+
+def learn_from_filter(site: Site, group: Group, pod: PodInfo, candidates: Set[str], now: float) -> bool:
+    """Returns whether anything new was learnt."""
+    admitting = site.admitting(pod.asked.node_rules)
+    refused = _with_room(site, group, pod, admitting - candidates) - _being_cleared(group, now)
+    unforeseen = frozenset(node for node in candidates - admitting if node in site.nodes)
+    old = group.evidence.get(pod.asked.shape) or Evidence(now, pod.uid)
+    group.evidence[pod.asked.shape] = replace(old, at=now, uid=pod.uid, refused=refused, unforeseen=unforeseen)
+    if any(hold.node in refused and hold.pod.asked.shape == pod.asked.shape for hold in group.open_holds):
+        group.broken = True
+    return (refused, unforeseen) != (old.refused, old.unforeseen)
+
+
+def learn_from_preempt(site: Site, group: Group, pod: PodInfo, offered: Set[str], now: float) -> bool:
+    """`offered` are the nodes on which the pod would fit after evictions."""
+    shape = pod.asked.shape
+    seen = group.evidence.get(shape)
+    # With no candidate at all, kube-scheduler skips the filter call.
+    filtered = seen is not None and seen.uid == pod.uid and now - seen.at < _SAME_ATTEMPT
+    changed = not filtered and learn_from_filter(site, group, pod, frozenset(), now)
+    seen = group.evidence[shape]
+    others = site.admitting(pod.asked.node_rules) - offered
+    hopeless = others - _with_room(site, group, pod, others)
+    group.evidence[shape] = replace(seen, uid="", refused=seen.refused - offered, refused_even_emptied=hopeless)
+    begun = group.takeover is not None and not group.unchecked
+    if not begun and any(hold.node in hopeless and hold.pod.asked.shape == shape for hold in group.open_holds):
+        group.broken = True
+    return changed or hopeless != seen.refused_even_emptied
+
+
+def _with_room(site: Site, group: Group, pod: PodInfo, nodes: Set[str]) -> frozenset[str]:
+    """The nodes that should have room in kube-scheduler's eyes: it sees the group's nominations, not its holds."""
+    unseen: dict[str, dict[str, int]] = {}
+    for hold in group.open_holds:
+        add(unseen.setdefault(hold.node, dict(site.room.free(hold.node))), hold.pod.request)
+    nominated: dict[str, PodInfo] = {}
+    for other in group.unbound.values():
+        own, written = group.holds.get(other.uid), group.written.get(other.uid)
+        if other.uid != pod.uid and not (own and own.released_at is not None):
+            for node in {other.asked.nominated, written.nominated if written else ""} - {""}:
+                add(unseen.setdefault(node, dict(site.room.free(node))), other.request, -1)
+                nominated[node] = other
+
+    def is_clear(node: str) -> bool:
+        if node in nominated and clash(pod, nominated[node]):
+            return False
+        return all(_is_open_hold(group, other) for other in site.room.clashing(pod, node))
+
+    return frozenset(n for n in nodes if fits(pod.request, unseen.get(n) or site.room.free(n)) and is_clear(n))
+
+
+def _is_open_hold(group: Group, pod: PodInfo) -> bool:
+    return pod.uid in group.holds and group.holds[pod.uid].released_at is None
+
+
+def _being_cleared(group: Group, now: float) -> set[str]:
+    cleared_at = group.takeover.cleared_at if group.takeover else None
+    if group.takeover is None or group.unchecked or (cleared_at is not None and now > cleared_at + _TAKEOVER_GRACE):
+        return set()
+    return {hold.node for hold in group.holds.values()}

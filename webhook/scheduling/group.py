@@ -1,0 +1,167 @@
+"""The pods that are placed together, a job's or one alone, and where their placement stands."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from webhook.model import keys
+from webhook.model.meta import Condition
+from webhook.model.resources import Resources
+from webhook.model.workloads import JobKey, Workload
+from webhook.placement.pods import PodInfo, Shape
+from webhook.scheduling.waits import Wait
+from webhook.training.runs import current_run
+
+GroupKey = JobKey | str  # a lone pod's UID
+Rank = tuple[int, float, int]
+
+
+@dataclass
+class Hold:
+    pod: PodInfo
+    node: str
+    is_future: bool = False  # for a pod that an OrderedReady StatefulSet has yet to create
+    released_at: float | None = None  # kube-scheduler has been given the node, so a binding may be on its way
+
+
+class Means(Enum):
+    PRIORITY = auto()  # we evict pods of lower priority
+    SCHEDULER = auto()  # kube-scheduler does, for a lone pod
+    HANDOVER = auto()  # the room was kept for this pod, or is backup room, or its pods are being moved
+
+
+@dataclass
+class Takeover:
+    """Room that other pods have to leave first, and that other schedulers must be kept off meanwhile."""
+
+    means: Means
+    victims: tuple[PodInfo, ...]
+    cleared_at: float | None = None
+
+    def has_begun(self, is_staying: Callable[[PodInfo], bool]) -> bool:
+        return not all(map(is_staying, self.victims))
+
+
+@dataclass
+class Evidence:
+    """Where kube-scheduler's candidates for a shape differed from what we foresaw."""
+
+    at: float
+    uid: str
+    refused: frozenset[str] = frozenset()
+    unforeseen: frozenset[str] = frozenset()
+    refused_even_emptied: frozenset[str] = frozenset()
+
+    def forget(self, node: str) -> None:
+        for name in ("refused", "unforeseen", "refused_even_emptied"):
+            if node in (nodes := getattr(self, name)):
+                setattr(self, name, nodes - {node})
+
+
+class Report(NamedTuple):
+    """What a pod's status should say."""
+
+    condition: Condition | None
+    nominated: str
+    attempt: int  # a change has kube-scheduler try the pod again
+
+
+@dataclass(eq=False)
+class Group:
+    key: GroupKey
+    arrival: int
+    pods: dict[str, PodInfo] = field(default_factory=dict)
+    unbound: dict[str, PodInfo] = field(default_factory=dict)
+    workloads: dict[str, Workload] = field(default_factory=dict)
+    schedulers: set[str] = field(default_factory=lambda: {keys.SCHEDULER})
+    asked: bool = False  # kube-scheduler has called about it, or failed one of its pods
+    known_rank: Rank | None = None
+
+    holds: dict[str, Hold] = field(default_factory=dict)
+    confirmed: set[Shape] = field(default_factory=set)  # kube-scheduler has accepted the nodes held for these
+    takeover: Takeover | None = None
+    broken: bool = False  # some held room is no longer there
+    evidence: dict[Shape, Evidence] = field(default_factory=dict)
+
+    wait: Wait | None = None  # for the pods that have no hold
+    whole: bool = False  # all of its pods exist
+    claim: Mapping[str, Resources] = field(default_factory=dict)
+    giving_back: set[str] = field(default_factory=set)
+
+    progress_at: float = 0.0
+    look_again: float | None = None
+    not_before: float = 0.0
+    failures: int = 0
+    doubted: set[Shape] = field(default_factory=set)  # kube-scheduler never came to look at these
+    stale_since: float = 0.0
+    stranded_since: float | None = None
+    preempt_from: float = 0.0
+    preempt_until: float = 0.0
+    retry_at: float | None = None
+    retries: int = 0
+    attempt: int = 0
+
+    shown: Wait | None = None
+    show_at: float = 0.0
+    written: dict[str, Report] = field(default_factory=dict)
+    unwritten: dict[str, Report] = field(default_factory=dict)
+
+    @property
+    def is_job(self) -> bool:
+        return isinstance(self.key, JobKey)
+
+    @property
+    def rank(self) -> Rank:
+        """The lowest goes first: priority, then age."""
+        if self.known_rank is None:
+            parts = current_run(self.workloads.values()) or self.pods.values()
+            priority = max((pod.priority for pod in self.pods.values()), default=0)
+            self.known_rank = (-priority, min((part.created for part in parts), default=0.0), self.arrival)
+        return self.known_rank
+
+    @property
+    def pending(self) -> Iterator[PodInfo]:
+        """The pods that wait for us."""
+        return (pod for pod in self.unbound.values() if pod.scheduler in self.schedulers and not pod.asked.gated)
+
+    @property
+    def placed(self) -> list[tuple[PodInfo, str]]:
+        """The pods that have their node, or may be getting it at this moment."""
+        bound = [(pod, pod.node) for pod in self.pods.values() if pod.node and not pod.leaving]
+        return bound + [(hold.pod, hold.node) for hold in self.holds.values() if hold.released_at is not None]
+
+    @property
+    def open_holds(self) -> list[Hold]:
+        return [hold for hold in self.holds.values() if hold.released_at is None]
+
+    @property
+    def is_firm(self) -> bool:
+        """Whether its pods go to the held nodes. A lone pod's hold usually just keeps its turn."""
+        return self.is_job or self.takeover is not None
+
+    @property
+    def unchecked(self) -> set[Shape]:
+        """Held shapes that kube-scheduler must look at before anything is evicted or bound."""
+        pods = [hold.pod for hold in self.open_holds if not hold.is_future and not hold.pod.asked.follows_pods]
+        if self.takeover and self.takeover.cleared_at is None:
+            return {pod.asked.shape for pod in pods} - self.confirmed
+        doubtful = (self.pods[pod.uid].asked for pod in pods if pod.asked.shape not in self.evidence)
+        return {ask.shape for ask in doubtful if ask.tried or ask.shape.claims} - self.confirmed
+
+    @property
+    def may_bind(self) -> bool:
+        cleared = self.takeover is None or self.takeover.cleared_at is not None
+        return self.whole and not self.broken and cleared and not self.unchecked
+
+    def rest(self) -> None:
+        """Nothing is left to place."""
+        self.confirmed, self.evidence, self.doubted, self.giving_back = set(), {}, set(), set()
+        self.takeover = self.wait = self.shown = self.stranded_since = self.retry_at = self.look_again = None
+        self.not_before = self.show_at = self.preempt_until = 0.0
+        self.failures = self.retries = 0
+        self.broken = self.asked = False
+
+
+def group_key(pod: PodInfo) -> GroupKey:
+    return pod.job or pod.uid

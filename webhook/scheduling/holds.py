@@ -1,0 +1,39 @@
+"""Keeps groups' holds and the room's accounts in step, and notes where room comes free."""
+
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.group import Group, Hold
+from webhook.scheduling.readiness import future_uid
+from webhook.scheduling.room import Room
+
+
+class Holds:
+    def __init__(self, room: Room) -> None:
+        self._room = room
+        self.freed: set[str] = set()
+
+    def add(self, group: Group, hold: Hold) -> None:
+        group.holds[hold.pod.uid] = hold
+        self._room.hold(hold.pod, hold.node)
+
+    def remove(self, group: Group, uid: str) -> Hold | None:
+        """For a hold that turns into something else, and so frees nothing."""
+        hold = group.holds.pop(uid, None)
+        if hold:
+            self._room.release(hold.pod, hold.node)
+        return hold
+
+    def drop(self, group: Group, uid: str) -> None:
+        if hold := self.remove(group, uid):
+            self.freed.add(hold.node)
+
+    def drop_open(self, group: Group) -> None:
+        for hold in group.open_holds:
+            self.drop(group, hold.pod.uid)
+        group.confirmed.clear()
+        group.takeover, group.broken = None, False
+
+    def inherit_future(self, group: Group, pod: PodInfo) -> None:
+        if future := self.remove(group, future_uid(pod.namespace, pod.name)):
+            self.add(group, Hold(pod, future.node))
+            group.confirmed.discard(pod.asked.shape)
+            group.broken |= future.pod.asked.shape.rules != pod.asked.shape.rules

@@ -1,0 +1,266 @@
+"""The one owner of placement state. Every method takes the lock, and none does I/O."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from webhook.model import keys, measurements
+from webhook.model.objects import DisruptionBudget, Service
+from webhook.model.workloads import Workload
+from webhook.placement.cover import assign
+from webhook.placement.nodes import NodeInfo
+from webhook.placement.pods import PodInfo
+from webhook.scheduling import reports, timers, verdicts
+from webhook.scheduling.group import Group, Means, Report, group_key
+from webhook.scheduling.observer import Observer
+from webhook.scheduling.orders import Orders, is_bound_by_us, plan_orders
+from webhook.scheduling.settings import Settings
+from webhook.scheduling.site import Site, put
+from webhook.scheduling.spots import Spots
+from webhook.scheduling.upkeep import Notice, Upkeep
+from webhook.scheduling.verdicts import Verdict, Victims
+from webhook.scheduling.view import Reserved, View
+from webhook.scheduling.waitlist import Waitlist
+from webhook.scheduling.waits import Reason
+
+_HEARSAY_SECONDS = 30.0  # how long an object that only kube-scheduler has mentioned is believed in
+_TIMER_SECONDS = 0.2
+_DECISIONS_PER_STEP = 8  # then the lock is let go, so that kube-scheduler's calls get their turn
+
+
+class Write(NamedTuple):
+    pod: PodInfo
+    old: Report
+    new: Report
+
+
+class Figures(NamedTuple):
+    waiting: Counter[str]  # groups, by reason
+    broken_bounds: int
+    uncovered: int
+
+
+class Ledger:
+    def __init__(self, settings: Settings, clock: Callable[[], float], wake: Callable[[], None] = lambda: None) -> None:
+        self._clock = clock
+        self._wake = wake
+        self._lock = threading.Lock()
+        self.site = Site(settings)
+        self._spots = Spots(self.site)
+        self._upkeep = Upkeep(self.site, self._spots)
+        self._waitlist = Waitlist(self.site, self._spots, self._upkeep.backups.reserved)
+        self._observer = Observer(self._waitlist, self._upkeep)
+        self._hearsay: dict[tuple[str, str], float] = {}
+        self._timers_at = float("-inf")
+
+    # What the watches report.
+
+    def see_node(self, old: NodeInfo | None, new: NodeInfo | None) -> None:
+        with self._change() as now:
+            if new:
+                self._hearsay.pop(("Node", new.name), None)
+                self._observer.node(new.name, new, now)
+            elif old:
+                self._observer.node(old.name, None, now)
+
+    def see_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        with self._change() as now:
+            if pod := new or old:
+                self._hearsay.pop(("Pod", pod.uid), None)
+                self._observer.pod(pod.uid, new, now)
+
+    def see_workload(self, old: Workload | None, new: Workload | None) -> None:
+        with self._change() as now:
+            self._observer.workload(old, new, now)
+
+    def see_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
+        with self._change() as now:
+            put(self.site.budgets, namespace, name, budget)
+            self._observer.budgets_changed(now)
+
+    def see_service(self, namespace: str, name: str, service: Service | None) -> None:
+        with self._change() as now:
+            self.site.set_selector(namespace, name, service.spec.selector if service else None)
+            self._observer.anchors_changed(namespace, now)
+
+    def see_readings(self, node: str, report: measurements.Report | None) -> None:
+        with self._change() as now:
+            if self.site.readings.see(node, report, now):
+                self._observer.readings_changed(now)
+
+    def resume(self) -> None:
+        with self._change() as now:
+            self._observer.resume(now)
+
+    # What kube-scheduler asks.
+
+    def hear_of(self, nodes: Sequence[NodeInfo]) -> None:
+        """kube-scheduler's cache may be ahead of ours."""
+        with self._change() as now:
+            for node in nodes:
+                if node.name not in self.site.nodes or ("Node", node.name) in self._hearsay:
+                    self._hearsay["Node", node.name] = now + _HEARSAY_SECONDS
+                    self._observer.node(node.name, node, now)
+
+    def filter(self, pod: PodInfo, nodes: Sequence[str]) -> tuple[Verdict, bool]:
+        """Also says whether the pod's report must be written before the answer is given."""
+        with self._change() as now:
+            if self.site.is_ours(pod, keys.PLACEHOLDER):
+                view = View(self.site, Reserved())
+                refused = {node: Reason.RoomKept for node in nodes if not view.has_room(pod, node)}
+                return Verdict([node for node in nodes if node not in refused], refused), False
+            probe = list(nodes) == [pod.asked.nominated]
+            group, pod = self._pending(pod, now)
+            if group is None:
+                return Verdict([], dict.fromkeys(nodes, Reason.PlannedElsewhere)), False
+            verdict = verdicts.filter_nodes(self._waitlist, group, pod, nodes, probe, now)
+            must_record = bool(verdict.passed) and reports.needs_record(group, pod)
+            if must_record:
+                group.unwritten[pod.uid] = reports.released_report(group, pod, verdict.passed[0])
+            elif verdict.passed:
+                group.unwritten.pop(pod.uid, None)
+            return verdict, must_record
+
+    def prioritize(self, pod: PodInfo, nodes: Sequence[str]) -> dict[str, int]:
+        with self._lock:
+            group = self._waitlist.groups.get(group_key(pod)) or Group(group_key(pod), 0)
+            return verdicts.score_nodes(self._waitlist, group, pod, nodes)
+
+    def preempt(self, pod: PodInfo, offered: Mapping[str, Victims]) -> dict[str, Victims]:
+        with self._change() as now:
+            group, pod = (None, pod) if self.site.is_ours(pod, keys.PLACEHOLDER) else self._pending(pod, now)
+            return verdicts.choose_victims(self._waitlist, group, pod, offered, now) if group else {}
+
+    # What the background does.
+
+    def step(self) -> bool:
+        """Runs the timers and makes the decisions that are due. Returns whether more are."""
+        with self._lock:
+            now = self._clock()
+            self._run_timers(now)
+            if self._waitlist.settle(now, most=_DECISIONS_PER_STEP):
+                return True
+            question = self._upkeep.question(now)
+        if question:
+            target = assign(question.needs, question.room, self.site.settings.backup_cap)
+            with self._lock:
+                taking = [group for group in self._waitlist.active if group.takeover]
+                busy = self._spots.in_demand(now) | {hold.node for group in taking for hold in group.holds.values()}
+                self._upkeep.answer(question, target, busy, self._clock())
+        return False
+
+    def take_unwritten(self) -> list[str]:
+        """The UIDs of pods whose status is behind."""
+        with self._lock:
+            changed, self._waitlist.changed = self._waitlist.changed, set()
+            for group in changed:
+                timers.show_wait(group, self._clock())
+                group.unwritten = reports.unwritten_reports(group)
+            return [uid for group in sorted(changed, key=lambda group: group.arrival) for uid in group.unwritten]
+
+    def next_write(self, uid: str) -> Write | None:
+        with self._lock:
+            pod = self._observer.pods.get(uid)
+            group = self._waitlist.groups.get(group_key(pod)) if pod else None
+            if not (pod and group and uid in group.unwritten):
+                return None
+            old, new = reports.last_written(group, pod), group.unwritten[uid]
+            return None if old == new else Write(pod, old, new)
+
+    def wrote(self, write: Write) -> None:
+        with self._change():
+            group = self._waitlist.groups.get(group_key(write.pod))
+            if group and write.pod.uid in group.pods:
+                group.written[write.pod.uid] = write.new
+                self._waitlist.changed.add(group)
+
+    def take_notices(self) -> dict[tuple[str, str], Notice]:
+        with self._lock:
+            notices, self._upkeep.notices = self._upkeep.notices, {}
+            return notices
+
+    def orders(self) -> Orders:
+        with self._lock:
+            backups = self._upkeep.backups
+            groups = [group for group in self._waitlist.active if group.takeover or group.giving_back]
+            doomed = {victim.uid for group in groups if group.takeover for victim in group.takeover.victims}
+            orders = plan_orders(self.site, groups, backups.exposed(doomed), self._clock())
+            orders.removals += backups.removals
+            orders.additions = backups.additions
+            orders.guards_seen = set(self._observer.guards.values())
+            return orders
+
+    def anchor_addresses(self) -> dict[str, str]:
+        """The agents' addresses on the nodes that bounds refer to, the most used first. Empty if no agent runs."""
+        with self._lock:
+            known = self.site.readings.reports
+            return {node: known[node].address if node in known else "" for node in self._upkeep.anchor_nodes() if known}
+
+    def figures(self) -> Figures:
+        with self._lock:
+            waiting = Counter(group.wait.reason.name for group in self._waitlist.active if group.wait)
+            return Figures(waiting, len(self._upkeep.broken), self._upkeep.backups.uncovered)
+
+    @contextmanager
+    def _change(self) -> Iterator[float]:
+        with self._lock:
+            yield self._clock()
+        self._wake()
+
+    def _pending(self, pod: PodInfo, now: float) -> tuple[Group | None, PodInfo]:
+        """The pod as we know it. No group if it has been bound or deleted since kube-scheduler picked it up."""
+        known = self._observer.pods.get(pod.uid)
+        if pod.uid in self._observer.deleted and known is None:
+            return None, pod
+        if known is None or ("Pod", pod.uid) in self._hearsay:
+            self._hearsay["Pod", pod.uid] = now + _HEARSAY_SECONDS
+        if known is None or known.ask is None or known.ask.gated or ("Pod", pod.uid) in self._hearsay:
+            self._observer.pod(pod.uid, pod, now)
+        pod = self._observer.pods[pod.uid]
+        group = self._waitlist.groups.get(group_key(pod))
+        return (group if group and pod.uid in group.unbound else None), pod
+
+    def _run_timers(self, now: float) -> None:
+        waitlist = self._waitlist
+        due = now >= self._timers_at + _TIMER_SECONDS
+        for group in list(waitlist.active):
+            if group.takeover:
+                self._advance_takeover(group, now)
+            if not due:
+                continue
+            looked = group.look_again is not None and now >= group.look_again
+            if timers.expire_holds(group, waitlist.holds, now) or looked:
+                group.look_again = None
+                waitlist.touch(group, now)
+            timers.give_back(group, self.site.settings.give_back_after, now)
+            if timers.retry(group, now) | timers.show_wait(group, now):
+                waitlist.changed.add(group)
+        if due:
+            self._timers_at = now
+            self._expire(now)
+
+    def _advance_takeover(self, group: Group, now: float) -> None:
+        if timers.clear_takeover(group, self.site, now):
+            self._waitlist.changed.add(group)
+        for hold in group.open_holds if is_bound_by_us(group, now) and group.may_bind else ():
+            reach = self.site.reach(hold.pod)
+            if reach is None or hold.node in reach:
+                hold.released_at = now
+            else:
+                group.broken = True
+                self._waitlist.touch(group, now)
+
+    def _expire(self, now: float) -> None:
+        takeovers = (group.takeover for group in self._waitlist.active if group.takeover)
+        moving = {victim.uid for taking in takeovers if taking.means is Means.HANDOVER for victim in taking.victims}
+        self._upkeep.stale |= bool(self._spots.open)
+        self._waitlist.holds.freed.update(self._spots.expire(now, moving))
+        if self.site.readings.expire(now):
+            self._observer.readings_changed(now)
+        for (kind, name), until in list(self._hearsay.items()):
+            if now > until:
+                del self._hearsay[kind, name]
+                (self._observer.node if kind == "Node" else self._observer.pod)(name, None, now)
+                self._observer.deleted.pop(name, None)

@@ -1,0 +1,198 @@
+"""Applies the cluster's changes to the ledger's parts, and marks what each may have put out of date."""
+
+from collections import OrderedDict
+
+from webhook.model import bounds, keys
+from webhook.model.workloads import Workload
+from webhook.placement.nodes import NodeInfo
+from webhook.placement.pods import PodInfo
+from webhook.scheduling import timers
+from webhook.scheduling.group import Group, Hold, group_key
+from webhook.scheduling.reports import planned_node
+from webhook.scheduling.upkeep import Upkeep
+from webhook.scheduling.waitlist import Waitlist
+
+_MAX_TOMBSTONES = 4096
+
+
+class Observer:
+    def __init__(self, waitlist: Waitlist, upkeep: Upkeep) -> None:
+        self._waitlist = waitlist
+        self._site = waitlist.site
+        self._upkeep = upkeep
+        self.pods: dict[str, PodInfo] = {}
+        self.guards: dict[str, str] = {}  # UID to name
+        self.deleted: OrderedDict[str, None] = OrderedDict()  # kube-scheduler may still ask about one of these
+        self._anchored: set[Group] = set()  # those that may be waiting for another pod
+
+    def node(self, name: str, node: NodeInfo | None, now: float) -> None:
+        site, old = self._site, self._site.nodes.get(name)
+        if node == old:
+            return
+        was_up = site.is_up(name)
+        site.set_node(name, node)
+        if was_up != site.is_up(name) and site.readings.node_came_or_went(name, now):
+            self.readings_changed(now)
+        for pod in site.room.bound(name) if not site.is_up(name) else ():
+            self._upkeep.backups.fail_over(pod)
+        for group in self._waitlist.active:
+            for seen in group.evidence.values():
+                seen.forget(name)
+        self._waitlist.check_node(name, now, changed=True)
+        self._reconsider_all(now, delays_changed=not (old and node and old.labels == node.labels))
+
+    def readings_changed(self, now: float) -> None:
+        self._site.readings_changed()
+        self._reconsider_all(now, delays_changed=True)
+
+    def anchors_changed(self, namespace: str, now: float) -> None:
+        self._anchored &= self._waitlist.active
+        for group in self._anchored:
+            if any(pod.namespace == namespace for pod in group.unbound.values()):
+                self._waitlist.touch(group, now)
+        self._upkeep.stale |= self._upkeep.watches(namespace)
+
+    def budgets_changed(self, now: float) -> None:
+        for group in list(self._waitlist.active):
+            if group.wait and (now < group.preempt_until or self._site.settings.moves):
+                self._waitlist.touch(group, now)
+
+    def workload(self, old: Workload | None, new: Workload | None, now: float) -> None:
+        for workload, kept in ((old, False), (new, True)):
+            if workload and workload.job:
+                group = self._waitlist.group(workload.job)
+                if kept:
+                    group.workloads[workload.uid or str(workload.ref)] = workload
+                else:
+                    group.workloads.pop(workload.uid or str(workload.ref), None)
+                group.known_rank = None
+                if kept or not new or new.job != workload.job:
+                    self._waitlist.touch(group, now)
+
+    def pod(self, uid: str, pod: PodInfo | None, now: float) -> None:
+        old = self.pods.pop(uid, None)
+        if pod:
+            self.pods[uid] = pod
+        elif old and old.ask:
+            self.deleted[uid] = None
+            if len(self.deleted) > _MAX_TOMBSTONES:
+                self.deleted.popitem(last=False)
+        was, live = (None if p is None or p.finished else p for p in (old, pod))
+        before, after = (p if p and p.node else None for p in (was, live))
+        self._site.move_pod(before, after)
+        known = pod or old
+        if known and self._site.is_ours(known, keys.GUARD):
+            self.guards.pop(uid, None)
+            self.guards |= {uid: pod.name} if pod else {}
+        elif known and self._site.is_ours(known, keys.PLACEHOLDER):
+            self._upkeep.backups.see_placeholder(old, pod, now)
+            self._upkeep.stale = True
+            self._waitlist.holds.freed.update([after.node] if after else [])  # a delay-bound pod may take it
+        else:
+            if (old and old.workload) or (pod and pod.workload):
+                self.workload(old.workload if old else None, pod.workload if pod else None, now)
+            self._regroup(was, live, now)
+            self._upkeep.see(uid, live)
+        if before or after:
+            self._room_changed(before, after, now)
+
+    def resume(self, now: float) -> None:
+        """Forgets all plans, and takes up those that the pods' status records."""
+        waitlist = self._waitlist
+        self._upkeep.resume(now)
+        for group in list(waitlist.groups.values()):
+            for uid in list(group.holds):
+                waitlist.holds.drop(group, uid)
+            group.rest()
+            group.written.clear()
+            for pod in group.pending:
+                group.asked |= pod.asked.tried
+                # The last extender may have handed out this node, and the binding may still be on its way.
+                if group.is_job and (node := planned_node(pod.asked.planned)):
+                    waitlist.holds.add(group, Hold(pod, node, released_at=now))
+                    group.confirmed.add(pod.asked.shape)
+            timers.note_progress(group, now)
+            waitlist.touch(group, now)
+
+    def _regroup(self, old: PodInfo | None, new: PodInfo | None, now: float) -> None:
+        old, new = (pod if pod and pod.ask else None for pod in (old, new))
+        if old and (new is None or group_key(new) != group_key(old)):
+            self._leave(self._waitlist.group(group_key(old)), old, now)
+            old = None
+        if new:
+            self._join(self._waitlist.group(group_key(new)), old, new, now)
+
+    def _leave(self, group: Group, pod: PodInfo, now: float) -> None:
+        for index in (group.pods, group.unbound, group.written, group.unwritten):
+            index.pop(pod.uid, None)
+        group.giving_back.discard(pod.uid)
+        group.known_rank = None
+        self._waitlist.holds.drop(group, pod.uid)
+        self._waitlist.spots.settled(pod.uid, bound=False)
+        self._waitlist.touch(group, now)
+
+    def _join(self, group: Group, old: PodInfo | None, pod: PodInfo, now: float) -> None:
+        waitlist = self._waitlist
+        group.pods[pod.uid] = pod
+        if old is None:
+            group.known_rank = None
+        if pod.node or pod.leaving:
+            self._stop_waiting(group, pod, now)
+        else:
+            group.unbound[pod.uid] = pod
+            waitlist.holds.inherit_future(group, pod)
+            group.broken |= old is not None and old.asked.shape != pod.asked.shape and pod.uid in group.holds
+            if any(bound.kind != bounds.NODE for bound in pod.asked.intent.anchored):
+                self._anchored.add(group)
+            asked = pod.asked.tried or (not group.is_job and waitlist.spots.for_heir(pod) is not None)
+            if old and _same_standing(old, pod) and asked <= group.asked:
+                waitlist.changed.add(group)
+                return
+            group.asked |= asked
+        waitlist.touch(group, now)
+
+    def _stop_waiting(self, group: Group, pod: PodInfo, now: float) -> None:
+        if pod.leaving:
+            group.giving_back.discard(pod.uid)
+        if group.unbound.pop(pod.uid, None) is None:
+            return
+        hold = self._waitlist.holds.remove(group, pod.uid)
+        if hold and hold.node != pod.node:
+            self._waitlist.holds.freed.add(hold.node)
+        group.broken |= bool(pod.node and group.open_holds) and (hold is None or hold.node != pod.node)
+        self._waitlist.spots.settled(pod.uid, bound=bool(pod.node))
+        timers.note_progress(group, now)
+
+    def _room_changed(self, old: PodInfo | None, new: PodInfo | None, now: float) -> None:
+        waitlist, upkeep, site = self._waitlist, self._upkeep, self._site
+        pod = new or old
+        assert pod is not None
+        departed = old is not None and (new is None or new.leaving > old.leaving)
+        if departed and pod.node in site.nodes and site.nodes[pod.node].cordoned:
+            upkeep.backups.fail_over(pod)  # a drain is a failure with notice
+        if new is None:
+            waitlist.spots.forget(pod.uid)
+        altered = old is None or new is None or (old.request, old.labels) != (new.request, new.labels)
+        if departed:
+            waitlist.last_departure = now
+        if departed or (old and altered):
+            waitlist.holds.freed.add(pod.node)
+        if new and altered:
+            waitlist.check_node(pod.node, now)
+        if departed or altered:
+            self.anchors_changed(pod.namespace, now)
+            upkeep.stale |= upkeep.backups.uncovered > 0 or pod.node in site.placeholders
+
+    def _reconsider_all(self, now: float, *, delays_changed: bool) -> None:
+        self._upkeep.stale = True
+        for group in list(self._waitlist.active):
+            if delays_changed and any(hold.pod.asked.intent.peers is not None for hold in group.open_holds):
+                group.broken = True
+            if group.wait or group.broken:
+                self._waitlist.touch(group, now)
+
+
+def _same_standing(old: PodInfo, new: PodInfo) -> bool:
+    """Whether an update, such as our own status write, leaves the group's decision alone."""
+    one, other = old.asked, new.asked
+    return (one.shape, one.gated, one.fault, old.labels) == (other.shape, other.gated, other.fault, new.labels)

@@ -1,0 +1,111 @@
+"""What has to be done in the cluster to carry out the plans: guards first, then everything that frees or takes room.
+
+A guard is a pod of another scheduler that never runs, nominated to a node. That scheduler cannot see our holds, but it
+keeps its pods of no higher priority off a nominated pod's room.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from webhook.model import keys
+from webhook.model.resources import Resources, add
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.group import Group, Means
+from webhook.scheduling.site import Site
+
+# If kube-scheduler has not bound a pod by now, it shares its process with the guard, which hides the room from it.
+HANDOVER_SECONDS = 1.0
+
+
+class Guard(NamedTuple):
+    node: str
+    scheduler: str
+    priority_class: str
+    request: tuple[tuple[str, int], ...]
+
+    @property
+    def name(self) -> str:
+        return "guard-" + hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+
+class Eviction(NamedTuple):
+    pod: PodInfo
+    reason: str
+    message: str
+
+
+class Placeholder(NamedTuple):
+    name: str
+    node: str
+    request: Resources
+
+
+@dataclass
+class Orders:
+    guards: set[Guard] = field(default_factory=set)
+    evictions: list[Eviction] = field(default_factory=list)
+    removals: list[PodInfo] = field(default_factory=list)  # of placeholders
+    additions: list[Placeholder] = field(default_factory=list)
+    bindings: list[tuple[PodInfo, str]] = field(default_factory=list)
+    guards_seen: set[str] = field(default_factory=set)
+
+
+def plan_orders(site: Site, groups: Iterable[Group], exposed: Mapping[str, Resources], now: float) -> Orders:
+    """`exposed` is room that is kept for someone, with no placeholder in it."""
+    orders = Orders()
+    guarded = {(node, keys.GUARD_CLASS): dict(amount) for node, amount in exposed.items()}
+    for group in sorted(groups, key=lambda group: group.arrival):
+        for pod in map(group.pods.__getitem__, sorted(group.giving_back)):
+            text = (
+                f"Giving back its node: the rest of the job has found no room for {site.settings.give_back_after:g} s."
+            )
+            orders.evictions.append(Eviction(pod, "GaveBackRoom", text))
+        if group.takeover and not group.unchecked and group.holds:
+            _take_over(site, group, orders, guarded, now)
+    orders.guards = {
+        Guard(node, scheduler, priority_class, tuple(sorted(amount.items())))
+        for (node, priority_class), amount in guarded.items()
+        for scheduler in site.rivals
+    }
+    return orders
+
+
+def is_bound_by_us(group: Group, now: float) -> bool:
+    return _is_overdue(group, now) and not group.is_job and all(pod.asked.is_foreseeable for pod in group.pending)
+
+
+def _take_over(
+    site: Site, group: Group, orders: Orders, guarded: dict[tuple[str, str], dict[str, int]], now: float
+) -> None:
+    takeover, holds = group.takeover, list(group.holds.values())
+    assert takeover is not None
+    if is_bound_by_us(group, now):
+        orders.bindings += [(hold.pod, hold.node) for hold in holds if hold.released_at is not None]
+    elif _is_overdue(group, now):
+        return  # only kube-scheduler can bind these pods, so the guard has to go
+
+    # With its victims' priority, a guard stops their replacements but not the pods that it is there for.
+    highest = max(takeover.victims, key=lambda victim: victim.priority, default=None)
+    priority_class = highest.priority_class if highest and takeover.means is not Means.HANDOVER else keys.GUARD_CLASS
+    for hold in holds:
+        add(guarded.setdefault((hold.node, priority_class), {}), hold.pod.request)
+
+    pod = holds[0].pod
+    for victim in filter(site.is_staying, takeover.victims) if group.whole and not group.broken else ():
+        if site.is_ours(victim, keys.PLACEHOLDER):
+            orders.removals.append(victim)
+        elif takeover.means is Means.PRIORITY:
+            text = f"Preempted on node {victim.node} by a job of priority {pod.priority}."
+            orders.evictions.append(Eviction(victim, "Preempted", text))
+        elif takeover.means is Means.HANDOVER:
+            text = f"Moved off node {victim.node}, to other room within its bounds, to make room for pod {pod.name}."
+            orders.evictions.append(Eviction(victim, "Moved", text))
+
+
+def _is_overdue(group: Group, now: float) -> bool:
+    takeover = group.takeover
+    if takeover is None or takeover.means is not Means.HANDOVER or takeover.cleared_at is None:
+        return False
+    return now >= takeover.cleared_at + HANDOVER_SECONDS

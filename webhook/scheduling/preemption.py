@@ -1,0 +1,127 @@
+"""Chooses which pods must leave so that a whole group fits."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from webhook.model.objects import DisruptionBudget
+from webhook.model.resources import Resources, add, less, total
+from webhook.placement.packing import slots
+from webhook.placement.pods import PodInfo, Shape
+from webhook.placement.rules.clashes import clash
+from webhook.scheduling.fitting import Fitting, Nodes
+from webhook.scheduling.site import Site
+from webhook.scheduling.view import View
+
+Displacement = tuple[Nodes, tuple[PodInfo, ...]]
+
+_MAX_TIERS = 4
+_MAX_BUDGET_ROUNDS = 8
+
+
+def preempt(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Displacement | None:
+    """Takes from the lowest priorities that suffice, and never past a disruption budget."""
+    site, priority = fitting.site, min(pod.priority for pod in pods)
+    lower = [
+        other
+        for node in frozenset().union(*fitting.allowed.values())
+        for other in site.room.bound(node)
+        if other.priority < priority and (other.job is None or other.job != pods[0].job) and is_evictable(site, other)
+    ]
+    barred = {
+        shape: {node for node in seen.refused_even_emptied if not view.has_room(fitting.samples[shape], node)}
+        for shape, seen in fitting.evidence.items()
+        if shape in fitting.samples
+    }
+    tiers = sorted({other.priority for other in lower})
+    for highest in (*tiers[: _MAX_TIERS - 1], *tiers[_MAX_TIERS - 1 :][-1:]):
+        candidates = [other for other in lower if other.priority <= highest or other.leaving]
+        for _ in range(_MAX_BUDGET_ROUNDS):
+            found = displace(fitting, pods, view, candidates, barred)
+            if found is None:
+                break
+            protected = _past_budget(site, found[1], candidates)
+            if not protected:
+                return found
+            candidates = [other for other in candidates if other.uid not in protected]
+    return None
+
+
+def displace(
+    fitting: Fitting,
+    pods: Sequence[PodInfo],
+    view: View,
+    candidates: Sequence[PodInfo],
+    barred: dict[Shape, set[str]] | None = None,
+) -> Displacement | None:
+    """Places the pods as if the candidates were gone, then spares all that can stay."""
+    by_node: dict[str, list[PodInfo]] = {}
+    for other in candidates:
+        by_node.setdefault(other.node, []).append(other)
+    emptied = view.without(candidates)
+
+    def cost(node: str) -> int:
+        incoming = [pods[-1]] * max(1, min(len(pods), slots(emptied.free(node), pods[-1].request)))
+        # Evicting one task stops a whole job.
+        return sum(4 if victim.job else 1 for victim in victims(incoming, node) if not victim.leaving)
+
+    def victims(incoming: Sequence[PodInfo], node: str) -> list[PodInfo]:
+        return _must_leave(incoming, by_node[node], emptied.free(node)) if node in by_node else []
+
+    nodes = fitting.place(pods, emptied, barred=barred, cost=cost) if candidates else None
+    if nodes is None:
+        return None
+    arriving: dict[str, list[PodInfo]] = {}
+    for pod in pods:
+        arriving.setdefault(nodes[pod.uid], []).append(pod)
+    return nodes, tuple(victim for node, incoming in arriving.items() for victim in victims(incoming, node))
+
+
+def is_evictable(site: Site, pod: PodInfo) -> bool:
+    budgets = _budgets_of(site, pod)
+    # The Eviction API refuses a pod that has two budgets.
+    return pod.leaving or not budgets or (len(budgets) == 1 and budgets[0].status.disruptions_allowed > 0)
+
+
+def exceeds_budget(site: Site, victims: Sequence[PodInfo]) -> bool:
+    return bool(_past_budget(site, victims, victims))
+
+
+def _must_leave(incoming: Sequence[PodInfo], candidates: Iterable[PodInfo], free: Resources) -> list[PodInfo]:
+    needed = total(pod.request for pod in incoming)
+    spare = less(free, needed)
+    samples = {pod.asked.shape: pod for pod in incoming}.values()
+    leaving = []
+    for other in sorted(
+        candidates, key=lambda pod: (pod.leaving, -pod.priority, pod.job is None, pod.created, pod.name)
+    ):
+        stays = all(amount <= spare[resource] for resource, amount in other.request.items() if resource in needed)
+        if stays and not any(clash(pod, other) for pod in samples):
+            add(spare, other.request, -1)
+        else:
+            leaving.append(other)
+    return leaving
+
+
+def _past_budget(site: Site, victims: Sequence[PodInfo], candidates: Sequence[PodInfo]) -> set[str]:
+    """For each budget that the victims exceed, all of its candidates but as many victims as it allows."""
+    spent: Counter[tuple[str, str]] = Counter()
+    exceeded, allowed = set(), set()
+    for victim in victims:
+        for budget in () if victim.leaving else _budgets_of(site, victim):
+            key = (victim.namespace, budget.metadata.name)
+            spent[key] += 1
+            if spent[key] <= budget.status.disruptions_allowed:
+                allowed.add(victim.uid)
+            else:
+                exceeded.add(key)
+    return {
+        other.uid
+        for other in (candidates if exceeded else ())
+        if not other.leaving and other.uid not in allowed
+        if any((other.namespace, budget.metadata.name) in exceeded for budget in _budgets_of(site, other))
+    }
+
+
+def _budgets_of(site: Site, pod: PodInfo) -> list[DisruptionBudget]:
+    budgets = site.budgets.get(pod.namespace, {}).values()
+    return [budget for budget in budgets if budget.spec.selector and budget.spec.selector.matches(pod.labels)]

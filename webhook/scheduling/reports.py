@@ -1,0 +1,83 @@
+"""What each pod's status should say. A plan is lasting state: a restarted extender reads it back from there."""
+
+import re
+
+from webhook.model import keys
+from webhook.model.meta import Condition
+from webhook.placement.pods import PodInfo, Shape
+from webhook.scheduling.group import Group, Means, Report
+from webhook.scheduling.waits import Reason, counted
+
+_PLANNED = re.compile(r"Planned on node (\S+?)\.?$")
+
+
+def planned_on(node: str) -> Condition:
+    return Condition(keys.PLACEMENT_CONDITION, "True", "Planned", f"Planned on node {node}.")
+
+
+def planned_node(condition: Condition | None) -> str | None:
+    match = _PLANNED.match(condition.message) if condition and condition.status == "True" else None
+    return match[1] if match else None
+
+
+def last_written(group: Group, pod: PodInfo) -> Report:
+    seen = pod.asked.planned
+    plain = seen and Condition(seen.type, seen.status, seen.reason, seen.message)
+    return group.written.get(pod.uid) or Report(plain, pod.asked.nominated, 0)
+
+
+def needs_record(group: Group, pod: PodInfo) -> bool:
+    """Whether a binding must wait for the write: after a restart, the job's other pods would depend on this node."""
+    hold, intent = group.holds.get(pod.uid), pod.asked.intent
+    tied = group.is_job and (intent.within is not None or intent.peers is not None)
+    return tied and hold is not None and planned_node(last_written(group, pod).condition) != hold.node
+
+
+def released_report(group: Group, pod: PodInfo, node: str) -> Report:
+    return last_written(group, pod)._replace(condition=planned_on(node))
+
+
+def unwritten_reports(group: Group) -> dict[str, Report]:
+    may_bind = group.may_bind
+    woken: set[Shape] = set()
+    reports = {}
+    for pod in sorted(group.pods.values(), key=lambda pod: pod.asked.rank):
+        if pod.leaving or pod.scheduler not in group.schedulers or pod.asked.gated:
+            continue
+        old = last_written(group, pod)
+        new = _for_bound(pod, old) if pod.node else _for_pending(group, pod, old, may_bind, woken)
+        if new != old:
+            reports[pod.uid] = new
+    return reports
+
+
+def _for_bound(pod: PodInfo, old: Report) -> Report:
+    return old if old.condition is None else old._replace(condition=planned_on(pod.node))
+
+
+def _for_pending(group: Group, pod: PodInfo, old: Report, may_bind: bool, woken: set[Shape]) -> Report:
+    """Of each shape only one pod is woken to check a plan: every such call costs a pass over all nodes."""
+    hold, shape, takeover = group.holds.get(pod.uid), pod.asked.shape, group.takeover
+    if hold and hold.released_at is not None:
+        return released_report(group, pod, hold.node) if old.condition or needs_record(group, pod) else old
+    if hold and group.is_firm and may_bind and shape in group.confirmed:
+        return Report(planned_on(hold.node), hold.node, group.attempt)
+
+    condition = old.condition
+    if hold and takeover and takeover.cleared_at is None and not group.unchecked:
+        text = f"Waiting for {counted(len(takeover.victims), 'pod')} to leave the room that is planned."
+        condition = _waiting(Reason.MakingRoom, text)
+    elif group.shown and (hold is None or not group.whole):
+        condition = _waiting(*group.shown)
+    elif planned_node(condition):
+        condition = _waiting(Reason.Unconfirmed, "Being planned again.")
+    wake = shape not in woken and (shape not in group.confirmed if hold else group.retries > 0)
+    if wake:
+        woken.add(shape)
+    # A lone pod's nomination is kube-scheduler's own, unless we wrote it with a plan.
+    theirs = not group.is_job and (takeover.means is Means.SCHEDULER if takeover else not planned_node(old.condition))
+    return Report(condition, old.nominated if theirs else "", group.attempt if wake else old.attempt)
+
+
+def _waiting(reason: Reason, message: str) -> Condition:
+    return Condition(keys.PLACEMENT_CONDITION, "False", reason.name, message)

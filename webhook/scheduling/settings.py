@@ -1,0 +1,17 @@
+"""What an admin chooses about placement."""
+
+from dataclasses import dataclass, field
+
+from webhook.model.delay_table import DelayTable
+from webhook.model.resources import Resources
+
+
+@dataclass(frozen=True)
+class Settings:
+    namespace: str = ""  # where guards and placeholders live
+    levels: tuple[str, ...] = ()
+    delays: DelayTable = field(default_factory=dict)
+    give_back_after: float = 300
+    cloud_only: bool = False
+    backup_cap: Resources = field(default_factory=dict)
+    moves: bool = False

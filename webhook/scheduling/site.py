@@ -1,0 +1,191 @@
+"""The cluster as placement sees it: nodes, bound pods, delays, and answers derived from them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from webhook.model import bounds, keys
+from webhook.model.bounds import Bound
+from webhook.model.objects import DisruptionBudget
+from webhook.placement.anchors import anchor_pods
+from webhook.placement.delays import Delays, labelled_pairs
+from webhook.placement.nodes import NodeInfo
+from webhook.placement.pods import NodeRules, PodInfo
+from webhook.placement.rules import selection, taints
+from webhook.placement.topology import Topology
+from webhook.scheduling.readings import Readings
+from webhook.scheduling.room import Room
+from webhook.scheduling.settings import Settings
+
+T = TypeVar("T")
+
+_MAX_DEPARTED = 512
+_MAX_CACHED = 512
+_MAX_RIVALS = 3
+
+
+def why_not_admitted(rules: NodeRules, node: NodeInfo) -> str | None:
+    return selection.why_not(rules, node) or taints.why_not(rules, node)
+
+
+class Site:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.room = Room()
+        self.nodes: dict[str, NodeInfo] = {}
+        self.budgets: dict[str, dict[str, DisruptionBudget]] = {}
+        self.placeholders: dict[str, dict[str, PodInfo]] = {}  # bound ones, by node
+        self.leaving: dict[str, PodInfo] = {}
+        # A deleted anchor still stands for its place, so its labels are kept.
+        self._departed: dict[str, NodeInfo] = {}
+        self._bound: dict[str, dict[str, PodInfo]] = {}  # by namespace
+        self._selectors: dict[str, dict[str, Mapping[str, str]]] = {}
+        self._schedulers: Counter[str] = Counter()
+        self.readings = Readings(self.is_up)
+        self._topology: Topology | None = None
+        self._delays: Delays | None = None
+        self._admitting: dict[NodeRules, frozenset[str]] = {}
+        self._anchors: dict[str, dict[tuple[str, str], list[PodInfo]]] = {}
+        self._nearest: dict[frozenset[str], dict[str, int]] = {}
+
+    def set_node(self, name: str, node: NodeInfo | None) -> None:
+        old = self.nodes.pop(name, None)
+        self._departed.pop(name, None)
+        if node:
+            self.nodes[name] = node
+        elif old:
+            self._departed[name] = old
+            if len(self._departed) > _MAX_DEPARTED:
+                del self._departed[next(iter(self._departed))]
+        self.room.resize(name, old.allocatable if old else {}, node.allocatable if node else {})
+        self._admitting.clear()
+        if not (old and node and old.labels == node.labels):
+            self._topology = self._delays = None
+            self._nearest.clear()
+
+    def readings_changed(self) -> None:
+        self._nearest.clear()
+
+    def set_selector(self, namespace: str, service: str, selector: Mapping[str, str] | None) -> None:
+        put(self._selectors, namespace, service, selector)
+        self._anchors.pop(namespace, None)
+
+    def move_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        """Takes the bound forms of one pod, before and after."""
+        for pod, kept in ((old, None), (new, new)):
+            if pod is None:
+                continue
+            (self.room.bind if kept else self.room.unbind)(pod)
+            put(self._bound, pod.namespace, pod.uid, kept)
+            if self.is_ours(pod, keys.PLACEHOLDER):
+                put(self.placeholders, pod.node, pod.uid, kept)
+            self._schedulers[pod.scheduler] += 1 if kept else -1
+            self.leaving.pop(pod.uid, None)
+            self._anchors.pop(pod.namespace, None)
+        if new and new.leaving:
+            self.leaving[new.uid] = new
+
+    def is_ours(self, pod: PodInfo, component: str) -> bool:
+        return (
+            pod.namespace == self.settings.namespace
+            and pod.labels.get(keys.COMPONENT) == component
+            and pod.labels.get(keys.MANAGED_BY) == keys.MANAGER
+        )
+
+    def is_up(self, node: str) -> bool:
+        return node in self.nodes and not self.nodes[node].down
+
+    def is_cloud(self, node: str) -> bool:
+        return node in self.nodes and self.nodes[node].is_cloud
+
+    def is_staying(self, pod: PodInfo) -> bool:
+        return pod.uid in self.bound_in(pod.namespace) and pod.uid not in self.leaving
+
+    def bound_in(self, namespace: str) -> Mapping[str, PodInfo]:
+        return self._bound.get(namespace, {})
+
+    @property
+    def rivals(self) -> list[str]:
+        """The other schedulers that place pods here."""
+        seen = (name for name, _ in (+self._schedulers).most_common(_MAX_RIVALS))
+        return sorted({"default-scheduler", *seen} - {keys.SCHEDULER})
+
+    @property
+    def topology(self) -> Topology:
+        if self._topology is None:
+            self._topology = Topology(self._departed | self.nodes, self.settings.levels)
+        return self._topology
+
+    @property
+    def delays(self) -> Delays:
+        if self._delays is None:
+            labelled = labelled_pairs(self.nodes.values())
+            for pair, delay in labelled_pairs(self._departed.values()).items():
+                if any(name in self._departed for name in pair):
+                    labelled.setdefault(pair, delay)
+            self._delays = Delays(self.topology, self.readings.measured, labelled, self.settings.delays)
+        return self._delays
+
+    def admitting(self, rules: NodeRules) -> frozenset[str]:
+        """The nodes whose labels and taints let such a pod in."""
+        if rules not in self._admitting:
+            _limit(self._admitting)
+            self._admitting[rules] = frozenset(
+                name for name, node in self.nodes.items() if not why_not_admitted(rules, node)
+            )
+        return self._admitting[rules]
+
+    def names_node(self, bound: Bound, namespace: str) -> bool:
+        if bound.kind != bounds.BY_NAME:
+            return bound.kind == bounds.NODE
+        # With no pod of that name either, it may be a deleted node whose delays are still known.
+        return bound.name in self.nodes or bound.name in self._departed or not self.anchor_pods(bound, namespace)
+
+    def anchor_pods(self, bound: Bound, namespace: str) -> list[PodInfo]:
+        cached = self._anchors.setdefault(namespace, {})
+        if (bound.kind, bound.name) not in cached:
+            _limit(cached)
+            staying = (pod for pod in self.bound_in(namespace).values() if not pod.leaving)
+            cached[bound.kind, bound.name] = anchor_pods(bound, staying, self._selectors.get(namespace, {}))
+        return cached[bound.kind, bound.name]
+
+    def anchor_nodes(self, bound: Bound, pod: PodInfo) -> frozenset[str]:
+        """Being near any one of them keeps the bound."""
+        if self.names_node(bound, pod.namespace):
+            return frozenset([bound.name])
+        others = (other for other in self.anchor_pods(bound, pod.namespace) if other.uid != pod.uid)
+        return frozenset(other.node for other in others if self.is_up(other.node))
+
+    def nearest(self, anchors: frozenset[str]) -> Mapping[str, int]:
+        """Each node's least known delay to any of these."""
+        if anchors not in self._nearest:
+            _limit(self._nearest)
+            between = self.delays.between
+            known = ((node, [d for a in anchors if (d := between(node, a)) is not None]) for node in self.nodes)
+            self._nearest[anchors] = {node: min(delays) for node, delays in known if delays}
+        return self._nearest[anchors]
+
+    def within_bounds(self, limits: Iterable[tuple[frozenset[str], int]]) -> dict[str, int] | None:
+        """The nodes that keep every (anchors, limit), each with its summed delay. None if there is no limit."""
+        result: dict[str, int] | None = None
+        for anchors, limit in limits:
+            near = {node: delay for node, delay in self.nearest(anchors).items() if delay <= limit}
+            result = near if result is None else {n: result[n] + delay for n, delay in near.items() if n in result}
+        return result
+
+    def reach(self, pod: PodInfo) -> dict[str, int] | None:
+        """`within_bounds` for a pod's anchors as they stand. `peers` concerns a whole job, and is left out."""
+        return self.within_bounds((self.anchor_nodes(bound, pod), bound.limit) for bound in pod.asked.intent.anchored)
+
+
+def put(index: dict[str, dict[str, T]], outer: str, inner: str, value: T | None) -> None:
+    """Sets or, given None, removes an entry of a two-level index."""
+    if value is not None:
+        index.setdefault(outer, {})[inner] = value
+    elif index.get(outer, {}).pop(inner, None) is not None and not index[outer]:
+        del index[outer]
+
+
+def _limit(cache: dict[Any, Any]) -> None:
+    if len(cache) >= _MAX_CACHED:
+        cache.clear()

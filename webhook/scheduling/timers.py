@@ -1,0 +1,115 @@
+"""What the passing of time does to a group. Each rule returns whether it changed anything."""
+
+from webhook.scheduling.group import Group
+from webhook.scheduling.holds import Holds
+from webhook.scheduling.readiness import is_stranded
+from webhook.scheduling.site import Site
+from webhook.scheduling.waits import Reason, Wait
+
+_UNCONFIRMED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
+_HOLD_SECONDS = 60.0
+_FUTURE_SECONDS = 300.0  # the pod before has to pull its image and become ready
+_MAX_GRACE_SECONDS = 600.0
+_VOLUME_BINDING_SECONDS = 630.0  # kube-scheduler waits up to 600 for volumes between choosing a node and binding
+_MAX_REST_SECONDS = 600.0
+_MAX_RETRY_SECONDS = 60.0
+
+
+def note_progress(group: Group, now: float) -> None:
+    """A plan was made, confirmed, cleared or partly bound: its clocks start again."""
+    group.progress_at, group.retries, group.retry_at = now, 0, None
+
+
+def clear_takeover(group: Group, site: Site, now: float) -> bool:
+    takeover = group.takeover
+    if takeover is None or takeover.cleared_at is not None or group.unchecked:
+        return False
+    if any(victim.uid in site.bound_in(victim.namespace) for victim in takeover.victims):
+        return False
+    takeover.cleared_at = now
+    group.attempt += 1
+    note_progress(group, now)
+    return True
+
+
+def expire_holds(group: Group, holds: Holds, now: float) -> bool:
+    lapsed = [
+        uid
+        for uid, hold in group.holds.items()
+        if hold.released_at is not None
+        and now > hold.released_at + (_VOLUME_BINDING_SECONDS if hold.pod.asked.shape.claims else _HOLD_SECONDS)
+    ]
+    for uid in lapsed:
+        holds.drop(group, uid)
+    if not group.open_holds or now < group.progress_at + _patience(group):
+        return bool(lapsed)
+    if not all(hold.is_future for hold in group.open_holds):
+        group.doubted = group.unchecked
+        group.not_before = now + min(_MAX_REST_SECONDS, _UNCONFIRMED_SECONDS * 2 ** min(group.failures, 10))
+        group.preempt_from = max(group.preempt_from, group.not_before)
+        group.failures += 1
+        group.wait = _why_expired(group)
+    holds.drop_open(group)
+    return True
+
+
+def retry(group: Group, now: float) -> bool:
+    """kube-scheduler may have missed a change, or refused nodes for a cause that has passed without an event."""
+    held = group.may_bind or group.unchecked
+    idle = any(not hold.is_future for hold in group.open_holds) and bool(held)
+    if not idle and not (group.wait and any(seen.refused for seen in group.evidence.values())):
+        group.retry_at = None
+    elif group.retry_at is None:
+        group.retry_at = now + min(_MAX_RETRY_SECONDS, 2.0 ** min(group.retries + 1, 10))
+    elif now >= group.retry_at:
+        group.attempt, group.retries, group.retry_at = group.attempt + 1, group.retries + 1, None
+        return True
+    return False
+
+
+def give_back(group: Group, after: float, now: float) -> bool:
+    if not group.is_job or group.giving_back:
+        return False
+    if group.stranded_since is None:
+        group.stranded_since = now if group.wait and is_stranded(group) else None
+    elif now >= group.stranded_since + after and group.wait and not group.takeover:
+        group.stranded_since = None
+        if is_stranded(group):
+            group.giving_back = {pod.uid for pod, _ in group.placed if pod.node and pod.is_replaceable}
+    return bool(group.giving_back)
+
+
+def show_wait(group: Group, now: float) -> bool:
+    """Most waits for siblings are over in a moment, and figures change often, so neither is written at once."""
+    wait, shown = group.wait, group.shown
+    if wait == shown:
+        return False
+    if wait and shown is None and wait.reason is Reason.WaitingForPods and group.show_at == 0:
+        group.show_at = now + 2
+    fresh = wait is None or (
+        wait.reason is not Reason.WaitingForPods and (shown is None or shown.reason != wait.reason)
+    )
+    if not fresh and now < group.show_at:
+        return False
+    group.shown, group.show_at = wait, now + 3 + len(group.unbound) / 10
+    return True
+
+
+def _patience(group: Group) -> float:
+    takeover = group.takeover
+    if all(hold.is_future for hold in group.open_holds):
+        return _FUTURE_SECONDS
+    if group.unchecked or not group.is_firm:
+        return _UNCONFIRMED_SECONDS
+    if takeover and takeover.cleared_at is None:
+        return _HOLD_SECONDS + min(_MAX_GRACE_SECONDS, max((victim.grace for victim in takeover.victims), default=0))
+    return _HOLD_SECONDS if group.confirmed else _UNCONFIRMED_SECONDS
+
+
+def _why_expired(group: Group) -> Wait:
+    if group.takeover and group.takeover.cleared_at is None and not group.unchecked:
+        return Wait(Reason.MakingRoom, "The pods that were to make room did not leave in time.")
+    pods = [hold.pod for hold in group.open_holds if not hold.is_future]
+    pod = next((pod for pod in pods if pod.asked.shape in group.doubted), pods[0])
+    text = f"There is room, but kube-scheduler does not place pod {pod.name}: see that pod's FailedScheduling event."
+    return group.wait if group.wait and not group.whole else Wait(Reason.Unconfirmed, text)

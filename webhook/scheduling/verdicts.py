@@ -1,0 +1,186 @@
+"""The answers to kube-scheduler's three questions about one pod."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from webhook.placement.pods import PodInfo
+from webhook.placement.scoring import scores
+from webhook.scheduling import timers
+from webhook.scheduling.evidence import learn_from_filter, learn_from_preempt
+from webhook.scheduling.fitting import Fitting
+from webhook.scheduling.group import Group, Hold, Means, Takeover
+from webhook.scheduling.waitlist import Waitlist
+from webhook.scheduling.waits import Reason
+
+_RELEARN_SECONDS = 1.0
+_IN_FLIGHT_SECONDS = 5.0
+_PREEMPT_SECONDS = 30.0  # how long one /preempt call shows that the job may preempt
+
+
+class Verdict(NamedTuple):
+    passed: list[str]
+    refused: dict[str, Reason]
+
+
+class Victims(NamedTuple):
+    uids: tuple[str, ...]
+    budget_violations: int
+
+
+def filter_nodes(
+    waitlist: Waitlist, group: Group, pod: PodInfo, nodes: Sequence[str], probe: bool, now: float
+) -> Verdict:
+    """`probe` marks the call that offers only the pod's nominated node, which says nothing about the others."""
+    site, shape, offered = waitlist.site, pod.asked.shape, frozenset(nodes)
+    _asked_about(waitlist, group, pod, now)
+    hold = group.holds.get(pod.uid)
+    if not (hold and group.is_firm and hold.node in offered and shape in group.confirmed):
+        if not group.is_firm and not waitlist.spots.for_heir(pod):
+            return _filter_alone(waitlist, group, pod, nodes, probe, now)
+        seen = group.evidence.get(shape)
+        informative = not probe and (
+            group.whole or group in waitlist.stale or not seen or now > seen.at + _RELEARN_SECONDS
+        )
+        if informative and learn_from_filter(site, group, pod, offered, now):
+            waitlist.touch(group, now)
+    if hold and (reach := site.reach(pod)) is not None and hold.node not in reach:
+        group.broken = True
+    if group.broken:
+        waitlist.touch(group, now)
+    waitlist.decide_now(group, now)
+
+    hold = group.holds.get(pod.uid)
+    if hold and not probe and _offers_all(group, pod, offered):
+        _confirm(waitlist, group, pod, now)
+    timers.clear_takeover(group, site, now)
+    if hold and hold.node in offered and shape in group.confirmed and group.may_bind:
+        hold.released_at = now
+        return Verdict([hold.node], {node: Reason.PlannedElsewhere for node in nodes if node != hold.node})
+    if not group.is_job and (group.takeover is None or group.takeover.means is Means.SCHEDULER):
+        return _filter_alone(waitlist, group, pod, nodes, probe, now)
+    return Verdict([], dict.fromkeys(nodes, _reason(group, hold)))
+
+
+def score_nodes(waitlist: Waitlist, group: Group, pod: PodInfo, nodes: Sequence[str]) -> dict[str, int]:
+    """Hard rules, then the plan, then nearness to the job's other pods, then delay."""
+    topology = waitlist.site.topology
+    others = [(other, node) for other, node in group.placed if other.uid != pod.uid]
+    fitting = Fitting(waitlist.site, [pod], others)
+    permitted = fitting.permitted(pod, frozenset(nodes))
+    hold = group.holds.get(pod.uid) if group.is_firm else None
+    depths = range(1, len(topology.levels) + 1) if others else ()
+    company = Counter(topology.path(node)[:depth] for _, node in others for depth in depths)
+
+    def cost(node: str) -> tuple[float, ...]:
+        path = topology.path(node)
+        # The finer the level that it shares with a pod, the more levels count that pod.
+        nearness = sum(company[path[:depth]] for depth in depths)
+        return (node not in permitted, not (hold and hold.node == node), -nearness, fitting.penalty(node))
+
+    return scores({node: cost(node) for node in nodes})
+
+
+def choose_victims(
+    waitlist: Waitlist, group: Group, pod: PodInfo, offered: Mapping[str, Victims], now: float
+) -> dict[str, Victims]:
+    """kube-scheduler evicts for one pod at a time. A job needs all its room at once, so it gets none: we evict."""
+    _asked_about(waitlist, group, pod, now)
+    if not group.is_job:
+        return _preempt_alone(waitlist, group, pod, offered, now)
+    if learn_from_preempt(waitlist.site, group, pod, offered.keys(), now) or now >= group.preempt_until or group.broken:
+        waitlist.touch(group, now)
+    group.preempt_until = now + _PREEMPT_SECONDS
+    waitlist.decide_now(group, now)
+    if group.takeover and pod.uid in group.holds:
+        _confirm(waitlist, group, pod, now)
+    return {}
+
+
+def _asked_about(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> None:
+    if hold := group.holds.get(pod.uid):
+        hold.released_at = None  # asked again, so the last attempt failed
+    wakes = group.not_before > now and (not group.doubted or pod.asked.shape in group.doubted)
+    if wakes:
+        group.not_before = 0.0
+    if wakes or not group.asked or pod.scheduler not in group.schedulers or (hold is None and group.wait is None):
+        group.asked = True
+        group.schedulers.add(pod.scheduler)
+        waitlist.touch(group, now)
+
+
+def _offers_all(group: Group, pod: PodInfo, offered: frozenset[str]) -> bool:
+    """A plan that needs no eviction has just been checked against this call. Any other needs /preempt's word too."""
+    alike = (hold for hold in group.open_holds if hold.pod.asked.shape == pod.asked.shape)
+    return not group.broken and (group.takeover is None or all(hold.node in offered for hold in alike))
+
+
+def _confirm(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> None:
+    if pod.asked.shape not in group.confirmed and not group.broken:
+        group.confirmed.add(pod.asked.shape)
+        timers.note_progress(group, now)
+        waitlist.changed.add(group)
+
+
+def _reason(group: Group, hold: Hold | None) -> Reason:
+    if group.wait and (hold is None or not group.whole):
+        return group.wait.reason
+    if group.takeover and group.takeover.cleared_at is None:
+        return Reason.MakingRoom
+    return Reason.PlannedElsewhere if hold and group.may_bind else Reason.Unconfirmed
+
+
+def _filter_alone(
+    waitlist: Waitlist, group: Group, pod: PodInfo, nodes: Sequence[str], probe: bool, now: float
+) -> Verdict:
+    """A lone pod may go to any node that keeps its rules, so that kube-scheduler's own scoring still has a say."""
+    if pod.asked.fault:
+        waitlist.decide_now(group, now)
+        return Verdict([], dict.fromkeys(nodes, Reason.Invalid))
+    waitlist.settle(now, before=group)
+    view = waitlist.view(group).without((), ((hold.pod, hold.node) for hold in group.holds.values()))
+    permitted = Fitting(waitlist.site, [pod]).permitted(pod, frozenset(nodes))
+    broken_rule = Reason.OutOfBounds if pod.asked.intent.bounds else Reason.NoNode
+    refused = {node: broken_rule for node in nodes if node not in permitted}
+    refused |= {node: Reason.RoomKept for node in view.contested & permitted if not view.has_room(pod, node)}
+    passed = [node for node in nodes if node not in refused]
+    if passed:
+        waitlist.holds.drop_open(group)
+        group.wait, group.doubted, group.not_before = None, set(), now + _IN_FLIGHT_SECONDS
+        waitlist.touch(group, now)
+    elif not probe and group.takeover is None:
+        if learn_from_filter(waitlist.site, group, pod, frozenset(nodes), now):
+            waitlist.touch(group, now)
+        waitlist.decide_now(group, now)
+        if group.wait and group.wait.reason is Reason.NoAnchor:
+            refused = dict.fromkeys(nodes, Reason.NoAnchor)
+    return Verdict(passed, refused)
+
+
+def _preempt_alone(
+    waitlist: Waitlist, group: Group, pod: PodInfo, offered: Mapping[str, Victims], now: float
+) -> dict[str, Victims]:
+    """One node is chosen here, as kube-scheduler would choose it, so that its room can be held and guarded."""
+    site = waitlist.site
+    waitlist.decide_now(group, now)
+    if pod.asked.fault or now < group.preempt_from or (group.holds and not _is_scheduler_takeover(group)):
+        return {}
+    view = waitlist.view(group).without((), ((hold.pod, hold.node) for hold in group.holds.values()))
+    choices = []
+    for node in Fitting(site, [pod]).permitted(pod, frozenset(offered)):
+        victims = tuple(other for other in site.room.bound(node) if other.uid in offered[node].uids)
+        if offered[node].uids and (node not in view.contested or view.without(victims).has_room(pod, node)):
+            harm = (offered[node].budget_violations, max((v.priority for v in victims), default=0), len(victims))
+            choices.append((harm, node, victims))
+    if not choices:
+        return {}
+    _, node, victims = min(choices, key=lambda choice: choice[:2])
+    waitlist.holds.drop_open(group)
+    waitlist.holds.add(group, Hold(pod, node))
+    group.takeover, group.wait = Takeover(Means.SCHEDULER, victims), None
+    _confirm(waitlist, group, pod, now)
+    return {node: offered[node]}
+
+
+def _is_scheduler_takeover(group: Group) -> bool:
+    return group.takeover is not None and group.takeover.means is Means.SCHEDULER

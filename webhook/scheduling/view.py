@@ -1,0 +1,54 @@
+"""The room that one waiting group may use, perhaps supposing that some pods were gone."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from webhook.model.resources import Resources, add, fits, lacking, total
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.site import Site
+
+
+@dataclass(frozen=True)
+class Reserved:
+    """Room, by node, that is free but spoken for."""
+
+    claimed: Mapping[str, Resources] = field(default_factory=dict)  # by jobs that have waited longer
+    promised: Mapping[str, Resources] = field(default_factory=dict)  # to pods being moved
+    backed: Mapping[str, Resources] = field(default_factory=dict)  # to replacements, as far as placeholders lack it
+
+
+class View:
+    def __init__(self, site: Site, reserved: Reserved, gone: Iterable[tuple[PodInfo, str]] = ()) -> None:
+        self.site = site
+        self.reserved = reserved
+        self._gone: dict[str, tuple[PodInfo, str]] = {pod.uid: (pod, node) for pod, node in gone}
+        self._adjusted: dict[str, dict[str, int]] = {}
+        for pod, node in self._gone.values():
+            add(self._adjusting(node), pod.request)
+        for node, amount in (*reserved.claimed.items(), *reserved.promised.items()):
+            add(self._adjusting(node), amount, -1)
+        for node, amount in reserved.backed.items():
+            staying = (pod.request for pod in site.placeholders.get(node, {}).values() if pod.uid not in self._gone)
+            add(self._adjusting(node), lacking(amount, total(staying)), -1)
+
+    def without(self, pods: Iterable[PodInfo], held: Iterable[tuple[PodInfo, str]] = ()) -> "View":
+        return View(self.site, self.reserved, (*self._gone.values(), *((pod, pod.node) for pod in pods), *held))
+
+    def free(self, node: str) -> Resources:
+        return self._adjusted.get(node) or self.site.room.free(node)
+
+    def is_clear(self, pod: PodInfo, node: str) -> bool:
+        return all(other.uid in self._gone for other in self.site.room.clashing(pod, node))
+
+    def has_room(self, pod: PodInfo, node: str) -> bool:
+        return fits(pod.request, self.free(node)) and self.is_clear(pod, node)
+
+    @property
+    def contested(self) -> set[str]:
+        """The nodes on which we know of something that kube-scheduler does not."""
+        return {*self._adjusted, *self.site.room.nodes_with_holds}
+
+    def _adjusting(self, node: str) -> dict[str, int]:
+        if node not in self._adjusted:
+            self._adjusted[node] = dict(self.site.room.free(node))
+        return self._adjusted[node]

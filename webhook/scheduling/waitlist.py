@@ -1,0 +1,217 @@
+"""Gives waiting groups their turn, in order of priority then age, and records what is decided for each."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from webhook.model.resources import Resources, add, fits
+from webhook.model.workloads import Ref
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.group import Group, GroupKey, Hold, Means
+from webhook.scheduling.holds import Holds
+from webhook.scheduling.planning import Circumstances, Decision, decide
+from webhook.scheduling.readiness import Batch, batch_of
+from webhook.scheduling.site import Site
+from webhook.scheduling.spots import Spots
+from webhook.scheduling.timers import note_progress
+from webhook.scheduling.view import Reserved, View
+from webhook.scheduling.waits import LACK_OF_ROOM, Reason, Wait
+
+MAX_FUTURES_HELD = 64  # no quota has admitted them yet
+
+# A finished job's pods go one by one. Without a pause a small job would always get in ahead of an earlier, larger one.
+_QUIET_SECONDS = 1.0
+_MAX_PAUSE_SECONDS = 5.0
+_MOVE_INTERVAL = 10.0  # between moves in one namespace
+_MOVE_REST = 600.0  # before a workload that took part in a move is moved again
+
+
+class Waitlist:
+    def __init__(self, site: Site, spots: Spots, reserve: Callable[[str], Reserved]) -> None:
+        self.site = site
+        self.spots = spots
+        self.holds = Holds(site.room)
+        self.groups: dict[GroupKey, Group] = {}
+        self.active: set[Group] = set()  # those with an unbound pod or a hold
+        self.stale: set[Group] = set()  # their last decision may no longer be right
+        self.changed: set[Group] = set()  # their reports may be out of date
+        self.last_departure = float("-inf")
+        self._reserve = reserve
+        self._claimants: set[Group] = set()
+        self._arrivals = count()
+        self._moved_at: dict[Ref, float] = {}
+
+    def group(self, key: GroupKey) -> Group:
+        if key not in self.groups:
+            self.groups[key] = Group(key, next(self._arrivals))
+        return self.groups[key]
+
+    def touch(self, group: Group, now: float) -> None:
+        """Call after any change to the group, or to what it waits for."""
+        self.changed.add(group)
+        if group.unbound or group.holds:
+            self.active.add(group)
+            if group not in self.stale:
+                self.stale.add(group)
+                group.stale_since = now
+            return
+        self._set_claim(group, {})
+        self.active.discard(group)
+        self.stale.discard(group)
+        group.rest()
+        if not group.pods and not group.workloads:
+            self.groups.pop(group.key, None)
+
+    def view(self, group: Group) -> View:
+        claimed: dict[str, dict[str, int]] = {}
+        # Part of a job that is left waiting holds room for nothing, so no claim keeps it from finishing.
+        for other in self._claimants if self._claimants and not group.placed else ():
+            for node, amount in other.claim.items() if other.rank < group.rank else ():
+                add(claimed.setdefault(node, {}), amount)
+        reserved = self._reserve("" if group.is_job else str(group.key))
+        return View(self.site, Reserved(claimed, reserved.promised, reserved.backed))
+
+    def settle(self, now: float, before: Group | None = None, most: int | None = None) -> bool:
+        """Decides the stale groups that are due, or those ahead of one. Returns whether `most` cut that short."""
+        done: set[Group] = set()
+        while True:
+            self._wake_for_freed_room(now)
+            ahead = (g for g in self.stale - done if before is None or g.rank < before.rank)
+            due = sorted((group for group in ahead if self._is_due(group, now)), key=lambda group: group.rank)
+            for group in due:
+                if len(done) == most:
+                    return True
+                done.add(group)
+                self._attempt(group, now)
+                if self.holds.freed:
+                    break
+            else:
+                return False
+
+    def decide_now(self, group: Group, now: float) -> None:
+        self.settle(now, before=group)
+        if group in self.stale and self._is_due(group, now):
+            self._attempt(group, now)
+
+    def check_node(self, node: str, now: float, *, changed: bool = False) -> None:
+        """After a pod has landed on the node, or the node has changed: is the room that is held there still good?"""
+        if node not in self.site.room.nodes_with_holds:
+            return
+        doomed = (victim for g in self.active if g.takeover for victim in g.takeover.victims if victim.node == node)
+        view = View(self.site, Reserved()).without(v for v in doomed if v.uid in self.site.bound_in(v.namespace))
+        for pod in list(self.site.room.held(node)):
+            group = self.groups[pod.job or pod.uid]
+            intact = fits(dict.fromkeys(pod.request, 0), view.free(node)) and view.is_clear(pod, node)
+            if group.holds[pod.uid].released_at is None and (changed or not intact):
+                group.broken = True
+                self.touch(group, now)
+
+    def _is_due(self, group: Group, now: float) -> bool:
+        if not group.asked or now < group.not_before:
+            return False
+        settling = now < self.last_departure + _QUIET_SECONDS and now < group.stale_since + _MAX_PAUSE_SECONDS
+        return not (
+            settling and _lacks_room(group) and any(_lacks_room(g) and g.rank < group.rank for g in self.active)
+        )
+
+    def _wake_for_freed_room(self, now: float) -> None:
+        freed, self.holds.freed = self.holds.freed, set()
+        for group in self.active if freed else ():
+            if group.wait and group.wait.reason is not Reason.WaitingForPods and group not in self.stale:
+                rules = {pod.asked.node_rules for pod in group.pending}
+                if any(not self.site.admitting(rule).isdisjoint(freed) for rule in rules) or group.evidence:
+                    self.touch(group, now)
+
+    def _attempt(self, group: Group, now: float) -> None:
+        self.stale.discard(group)
+        self.changed.add(group)
+        batch = batch_of(group)
+        group.whole = isinstance(batch, Batch)
+        if isinstance(batch, Wait):
+            if not group.placed or any(workload.suspended for workload in group.workloads.values()):
+                self.holds.drop_open(group)
+            group.wait = batch
+            self._set_claim(group, {})
+        elif self._needs_plan(group, batch):
+            self._plan(group, batch, now)
+        elif all(pod.uid in group.holds for pod in group.pending):
+            group.wait = None
+
+    def _needs_plan(self, group: Group, batch: Batch) -> bool:
+        pods = {pod.uid for pod in (*batch.required, *batch.optional)}
+        held = {hold.pod.uid for hold in group.open_holds}
+        if group.broken or held - pods - {pod.uid for pod in batch.futures}:
+            return True
+        return not pods <= held and not (group.takeover and all(pod.uid in held for pod in batch.required))
+
+    def _plan(self, group: Group, batch: Batch, now: float) -> None:
+        before = {hold.pod.uid: hold.node for hold in group.open_holds}
+        for uid in before:
+            self.holds.remove(group, uid)
+        pods = [*batch.required, *batch.optional, *batch.futures[:MAX_FUTURES_HELD]]
+        decision = decide(group, batch, self._circumstances(group, pods[0], now)) if pods else Decision()
+
+        futures = {pod.uid for pod in batch.futures}
+        for pod in pods:
+            if pod.uid in decision.nodes:
+                self.holds.add(group, Hold(pod, decision.nodes[pod.uid], is_future=pod.uid in futures))
+        after = {hold.pod.uid: hold.node for hold in group.open_holds}
+        self.holds.freed.update(Counter(before.values()) - Counter(after.values()))
+        moved = {group.holds[uid].pod.asked.shape for uid in after if before.get(uid) != after[uid]}
+        group.confirmed -= moved
+        self._take_over(group, decision, now)
+        group.wait, group.broken = decision.wait, False
+        self._set_claim(group, decision.claim)
+        if moved:
+            group.giving_back.clear()
+            group.attempt += 1
+            note_progress(group, now)
+
+    def _take_over(self, group: Group, decision: Decision, now: float) -> None:
+        old, new = group.takeover, decision.takeover
+        if old and old is not new and old.means is Means.PRIORITY and old.has_begun(self.site.is_staying):
+            group.preempt_from = now + 30 * 2 ** min(group.failures, 5)  # its victims' room was lost to someone else
+            group.failures += 1
+        group.takeover = new
+        if new and new.means is Means.HANDOVER:
+            # On full nodes kube-scheduler calls nobody, so there is no confirmation to wait for.
+            group.confirmed = {hold.pod.asked.shape for hold in group.open_holds}
+        for pod, node in decision.moves:
+            self.spots.keep(pod, node, backed=False)
+            self._moved_at[pod.owner] = now
+
+    def _circumstances(self, group: Group, pod: PodInfo, now: float) -> Circumstances:
+        spot = None if group.is_job else self.spots.for_heir(pod)
+        self._moved_at = {owner: at for owner, at in self._moved_at.items() if now < at + _MOVE_REST}
+        lately = [at for owner, at in self._moved_at.items() if owner.namespace == pod.namespace]
+        move_at = max(lately, default=float("-inf")) + _MOVE_INTERVAL
+        if now < move_at:
+            group.look_again = move_at
+        return Circumstances(
+            view=self.view(group),
+            spot=spot.node if spot else None,
+            may_preempt=group.preempt_from <= now < group.preempt_until,
+            # A pod that was itself moved moves nobody, so there is no cascade.
+            may_move=self.site.settings.moves and now >= move_at and pod.owner not in self._moved_at,
+            resting=self._moved_at.keys(),
+            overtakers=lambda: self._overtakers(group),
+        )
+
+    def _overtakers(self, group: Group) -> Iterator[tuple[PodInfo, str]]:
+        """Later groups' pods that got room while this one waited. Were it not for them it might fit by now."""
+        since = min((pod.created for pod in group.pending), default=float("inf"))
+        for other in self.groups.values() if group.is_job else ():
+            if other.rank > group.rank:
+                yield from ((hold.pod, hold.node) for hold in other.holds.values())
+                ours = (pod for pod in other.pods.values() if pod.node and pod.scheduler in other.schedulers)
+                yield from ((pod, pod.node) for pod in ours if pod.bound_at >= since)
+
+    def _set_claim(self, group: Group, claim: dict[str, Resources]) -> None:
+        if claim != group.claim:
+            self.holds.freed.update(group.claim)
+            group.claim = claim
+        (self._claimants.add if claim else self._claimants.discard)(group)
+
+
+def _lacks_room(group: Group) -> bool:
+    return group.wait is not None and group.wait.reason in LACK_OF_ROOM and not group.holds
