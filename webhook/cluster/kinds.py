@@ -5,6 +5,7 @@ from urllib.parse import quote
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _OWN = "/apis/closeknit.io/v1alpha1"
 _LOCATIONS = {
+    "ConfigMap": ("/api/v1", "configmaps"),
     "Deployment": ("/apis/apps/v1", "deployments"),
     "Event": ("/api/v1", "events"),
     "Job": ("/apis/batch/v1", "jobs"),

@@ -1,0 +1,147 @@
+"""kubectl's habits: its flags, plain tables when piped, JSON and YAML, and one line for an error."""
+
+import json
+import os
+import shutil
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import click
+import msgspec
+
+from webhook.model.refusal import Refusal
+
+if TYPE_CHECKING:
+    from webhook.cluster.client import Client
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+NONE = "<none>"
+GOOD, WARN, BAD = "green", "yellow", "red"
+_GAP = "   "
+_UNAUTHORIZED = 401
+
+
+class Styled(NamedTuple):
+    text: str
+    colour: str | int | None = None
+    background: int | None = None
+    bold: bool = False
+
+
+Cell = str | int | Styled | None
+
+
+def cluster(command: F) -> F:
+    """Adds `kubeconfig`, `context` and `namespace`. Unlike a server's flags, these have no CLOSEKNIT_ variables."""
+    for add in (
+        click.option("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, then in-cluster."),
+        click.option("--context", metavar="NAME", help="The kubeconfig context."),
+        click.option("-n", "--namespace", metavar="NAME", help="Default: the context's."),
+    ):
+        command = add(command)
+    return command
+
+
+def all_namespaces(command: F) -> F:
+    return click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")(command)
+
+
+def formats(*more: str) -> Callable[[F], F]:
+    """Adds `form`, which is None for the ordinary table."""
+    choice = click.Choice(["wide", "json", "yaml", *more], case_sensitive=False)
+    return click.option("-o", "--output", "form", type=choice, help="The output's format.")
+
+
+@contextmanager
+def connected(kubeconfig: str | None, context: str | None, namespace: str | None) -> Iterator["Client"]:
+    """A call that fails inside it ends the command with one line, and exit status 2."""
+    import logging
+
+    from webhook.cluster.client import ApiError, Client
+
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # it would report each retry
+    try:
+        yield Client.connect(kubeconfig, context, namespace)
+    except ApiError as error:
+        hint = ": the cluster does not accept the kubeconfig's credentials" if error.status == _UNAUTHORIZED else ""
+        raise Refusal(" ".join(str(error).split()) + hint) from error
+    except msgspec.DecodeError as error:
+        raise Refusal(f"the server's answer is not that of a Kubernetes API server: {error}") from error
+
+
+def printable(text: str) -> str:
+    """Text from a cluster or a file must not steer the terminal, or start a line of its own."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def has_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def terminal_width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def line(*cells: Cell) -> None:
+    """click ends the command quietly if the reader of a pipe has gone."""
+    click.echo("".join(map(_painted, cells)).rstrip(" "))
+
+
+def notes(remarks: Iterable[str]) -> None:
+    for remark in remarks:
+        aside(f"Note: {remark}.")
+
+
+def aside(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Cell]], indent: str = "") -> None:
+    """Never cut or wrapped, so that grep and awk see whole rows. An empty cell reads <none>."""
+    filled = [[NONE if cell in (None, "") else cell for cell in row] for row in rows]
+    _aligned([[Styled(title, bold=True) for title in header], *filled], indent)
+
+
+def fields(pairs: Iterable[tuple[str, Cell]]) -> None:
+    """As `kubectl describe` prints them. Empty ones are left out."""
+    _aligned([(f"{name}:", value) for name, value in pairs if value not in (None, "")], "")
+
+
+def document(form: str | None, value: object) -> bool:
+    """Prints structs, dataclasses and plain values if `form` is json or yaml, and says whether it did."""
+    if form == "json":
+        click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+    elif form == "yaml":
+        import yaml
+
+        plain = msgspec.json.decode(msgspec.json.encode(value))  # tuples and shared parts would get tags and anchors
+        click.echo(yaml.safe_dump(plain, sort_keys=False), nl=False)
+    return form in ("json", "yaml")
+
+
+def _aligned(rows: Sequence[Sequence[Cell]], indent: str) -> None:
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        padded = ((cell, " " * (width - _width(cell)) + _GAP) for cell, width in zip(row, widths, strict=True))
+        line(indent, *(part for pair in padded for part in pair))
+
+
+def _text(cell: Cell) -> str:
+    return printable(cell.text if isinstance(cell, Styled) else "" if cell is None else str(cell))
+
+
+def _width(cell: Cell) -> int:
+    text = _text(cell)
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+
+
+def _painted(cell: Cell) -> str:
+    if isinstance(cell, Styled) and has_colour():
+        return click.style(_text(cell), fg=cell.colour, bg=cell.background, bold=cell.bold or None)
+    return _text(cell)

@@ -1,0 +1,76 @@
+"""One-shot reads that make do with the access that the user has."""
+
+from collections.abc import Collection
+from typing import TypeVar
+
+import msgspec
+
+from webhook.cluster import kinds
+from webhook.cluster.client import ApiError, Client
+from webhook.cluster.informer import pages
+from webhook.model.meta import Object
+
+T = TypeVar("T", bound=Object)
+
+FORBIDDEN, NOT_FOUND = 403, 404
+
+
+class Reader:
+    """`needs` are the kinds that the caller cannot do without, and `skips` those that it has no use for."""
+
+    def __init__(self, client: Client, needs: Collection[str] = (), skips: Collection[str] = ()) -> None:
+        self.client = client
+        self._needs = needs
+        self._skips = skips
+        self._remarks: list[str] = []
+        self._losses: dict[tuple[str, str], list[str]] = {}
+        self.unread: set[str] = set()  # kinds that were read in part, or not at all
+
+    @property
+    def notes(self) -> list[str]:
+        lost = self._losses.items()
+        said = [f"you may not list {', '.join(listed)}{scope}, so {loss}" for (scope, loss), listed in lost]
+        return said + self._remarks
+
+    def note(self, remark: str) -> None:
+        self._remarks.append(remark)
+
+    def need(self, kind: str, source: type[T], namespace: str = "", label: str = "") -> list[T]:
+        """Raises ApiError if it is forbidden. With no namespace, all are read."""
+        query = {"labelSelector": label} if label else {}
+        decode = msgspec.json.Decoder(source).decode
+        listed = pages(self.client, kinds.path(kind, namespace), query)
+        return [decode(raw) for page in listed for raw in page.items or ()]
+
+    def peek(self, kind: str, source: type[T], namespace: str = "", label: str = "") -> list[T] | None:
+        """None if it is forbidden. A kind that is not installed has no objects."""
+        try:
+            return self.need(kind, source, namespace, label)
+        except ApiError as error:
+            if error.status not in (FORBIDDEN, NOT_FOUND):
+                raise
+            return None if error.status == FORBIDDEN else []
+
+    def want(self, kind: str, source: type[T], namespace: str = "", fallback: str = "", *, loss: str) -> list[T]:
+        """Where it is forbidden, reads the `fallback` namespace or nothing, and notes the `loss`."""
+        if kind in self._skips:
+            return []
+        if (found := self.peek(kind, source, namespace)) is not None:
+            return found
+        found = self.peek(kind, source, fallback) if fallback else None
+        if found is None and kind in self._needs:
+            return self.need(kind, source, fallback or namespace)  # for the API server's own words
+        self.unread.add(kind)
+        scope = "" if found is None else f" outside namespace {fallback}"
+        self._losses.setdefault((scope, loss), []).append(kind + "s")
+        return found or []
+
+    def find(self, kind: str, source: type[T], namespace: str, name: str) -> T | None:
+        """None if it is absent, or forbidden, which `unread` then tells."""
+        try:
+            return self.client.find(kinds.path(kind, namespace, name), source)
+        except ApiError as error:
+            if error.status != FORBIDDEN:
+                raise
+            self.unread.add(kind)
+            return None

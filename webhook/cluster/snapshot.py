@@ -1,0 +1,96 @@
+"""A cluster at one moment, as far as the user may read it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from webhook.cluster.client import Client
+from webhook.cluster.installed import read_installation, read_settings
+from webhook.cluster.reader import Reader
+from webhook.model.delay_table import DelayTable
+from webhook.model.installation import Installation
+from webhook.model.measurements import NodeDelay, Report
+from webhook.model.objects import DisruptionBudget, Node, Service
+from webhook.model.pods import Pod
+from webhook.model.workloads import CONTROLLERS, Controller, Workload
+from webhook.placement.nodes import node_info
+from webhook.placement.pods import PodInfo, pod_info
+from webhook.scheduling.settings import Settings
+from webhook.scheduling.site import Site
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    now: float
+    nodes: Sequence[Node] = ()
+    pods: Sequence[Pod] = ()
+    workloads: Sequence[Workload] = ()  # the controllers that belong to a job
+    services: Sequence[Service] = ()
+    budgets: Sequence[DisruptionBudget] = ()
+    reports: Sequence[Report] = ()
+    settings: Settings = field(default_factory=Settings)
+    installation: Installation = field(default_factory=Installation)
+    notes: Sequence[str] = ()  # what could not be read, for the user
+    unread: frozenset[str] = frozenset()  # the kinds concerned
+
+    @cached_property
+    def pod_infos(self) -> list[PodInfo]:
+        return [info for pod in self.pods if (info := pod_info(pod))]
+
+    @cached_property
+    def site(self) -> Site:
+        site = Site(self.settings)
+        for node in self.nodes:
+            site.set_node(node.metadata.name, node_info(node))
+        for pod in self.pod_infos:
+            if pod.node and not pod.finished:
+                site.move_pod(None, pod)
+        for service in self.services:
+            site.set_selector(service.metadata.namespace, service.metadata.name, service.spec.selector)
+        # To a reader who may not list nodes they all look deleted, which would keep stale readings alive.
+        for report in self.reports if self.nodes else ():
+            site.readings.see(report.node, report, self.now)
+        return site
+
+
+def read_snapshot(
+    client: Client,
+    *,
+    namespace: str = "",
+    levels: tuple[str, ...] = (),
+    delays: DelayTable | None = None,
+    needs: Sequence[str] = (),
+    skips: Sequence[str] = (),
+) -> Snapshot:
+    """Reads one namespace, or else all, falling back to the client's own. `levels` and `delays` override.
+
+    A forbidden kind becomes a note, or an ApiError if the caller `needs` it. Kinds in `skips` are not read.
+    """
+    reader = Reader(client, needs, skips)
+    installation = read_installation(reader)
+    own = "" if namespace else client.namespace
+    nodes = reader.want("Node", Node, loss="domains, room and delays are unknown")
+    pods = reader.want("Pod", Pod, namespace, own, loss="other pods and the room that they take are left out")
+    workloads = [
+        workload(source)
+        for kind, workload in CONTROLLERS.items()
+        for source in reader.want(kind, Controller, namespace, own, loss="their jobs may be incomplete")
+    ]
+    services = reader.want("Service", Service, namespace, own, loss="service/ anchors may be unknown")
+    budgets = reader.want("PodDisruptionBudget", DisruptionBudget, namespace, own, loss="they are not considered")
+    measured = reader.want("NodeDelay", NodeDelay, loss="measured delays are unknown")
+    settings = read_settings(reader, installation, levels, delays or {})
+    return Snapshot(
+        now=time.time(),
+        nodes=nodes,
+        pods=pods,
+        workloads=[workload for workload in workloads if workload.job],
+        services=services,
+        budgets=budgets,
+        reports=[Report.of(resource) for resource in measured],
+        settings=settings,
+        installation=installation,
+        notes=reader.notes,
+        unread=frozenset(reader.unread),
+    )
