@@ -27,3 +27,14 @@ def tenant(installed):
         log = container.log.read_text()
         assert "Traceback" not in log, log[log.find("Traceback") :][:3000]
         assert "is forbidden: User" not in log, log[log.find("is forbidden: User") - 300 :][:900]
+
+
+@pytest.fixture
+def priority_class(tenant):
+    def make(value, preempts=True):
+        name = f"{tenant.namespace}-{value}"
+        made = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}}
+        tenant.api.create(made | {"value": value, "preemptionPolicy": "PreemptLowerPriority" if preempts else "Never"})
+        return name
+
+    return make

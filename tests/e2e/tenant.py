@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from itertools import count
 
+import urllib3
 from kubernetes.utils import parse_quantity
 
 from sandbox.environment import resolve_env
@@ -118,3 +119,10 @@ def throughout(holds, seconds):
     while time.monotonic() < deadline:
         assert holds()
         time.sleep(0.05)
+
+
+def metric(cluster, name):
+    """One of the chart's extender's, from its status port."""
+    (extender,) = cluster.containers("extender")
+    lines = urllib3.request("GET", f"http://{extender.address}:8080/metrics").data.decode().splitlines()
+    return next(float(line.split()[-1]) for line in lines if line.startswith(name))

@@ -1,0 +1,165 @@
+"""Backup room and moves, with ordinary pods queued for every scrap of room."""
+
+import pytest
+from kubernetes.utils import parse_quantity
+
+from sandbox.waiting import wait_for
+from tests.builders import deployment, sites, stateful_set
+from tests.e2e.tenant import condition, throughout
+
+RADIUS = {("a", "b"): 2, ("a", "c"): 3, ("a", "d"): 4, ("a", "far"): 50}
+NEAR = "node/a=5ms"
+
+
+def backup_room(tenant):
+    room = {}
+    for placeholder in tenant.own_pods("placeholder"):
+        if node := placeholder["spec"].get("nodeName"):
+            cpu = placeholder["spec"]["containers"][0]["resources"].get("requests", {}).get("cpu", 0)
+            room[node] = room.get(node, 0) + float(parse_quantity(cpu))
+    return room
+
+
+def covered(tenant, app, size):
+    """Waits until all of the app's pods run and are covered. Returns their nodes, each with its backup node."""
+
+    def pairs():
+        said = [(p["spec"].get("nodeName"), condition(p, "BackedUp")) for p in tenant.pods(app)]
+        found = [(node, c["message"].split()[-1].rstrip(".")) for node, c in said if c and c["status"] == "True"]
+        return sorted(found) if len(found) == len(said) == size else None
+
+    return wait_for(pairs, f"{size} {app} pods to be covered", 30)
+
+
+def crowd(tenant):
+    """Fills every node with the default scheduler's pods, and leaves more queued."""
+    tenant.create(deployment("crowd", 12, cpu=1))
+    tenant.event("FailedScheduling", "Insufficient cpu")
+    wait_for(
+        lambda: all(p["status"].get("conditions") for p in tenant.pods("crowd")) and tenant.pods("crowd")[11:], "12"
+    )
+
+
+def fail(tenant, node):
+    """What the node lifecycle controller does. Kubernetes' own taint eviction does the rest."""
+    taints = [{"key": "node.kubernetes.io/unreachable", "effect": effect} for effect in ("NoSchedule", "NoExecute")]
+    tenant.api.patch("Node", node, {"spec": {"taints": taints}})
+
+
+def test_backup_room_is_shared_grown_shrunk_and_removed(tenant):
+    tenant.cluster.add_nodes(sites(RADIUS))
+
+    tenant.create(deployment("p", 3, cpu="1500m", max_delay=NEAR))
+    assert covered(tenant, "p", 3) == [("a", "d"), ("b", "d"), ("c", "d")]
+    wait_for(lambda: backup_room(tenant) == {"d": 1.5}, "one shared placeholder")
+
+    tenant.create(deployment("small", 3, cpu="500m", max_delay=NEAR))
+    covered(tenant, "small", 3)
+    wait_for(lambda: backup_room(tenant) == {"d": 2}, "the room to grow")
+
+    tenant.delete("Deployment", "p")
+    wait_for(lambda: sum(backup_room(tenant).values()) == 0.5, "the room to shrink")
+    tenant.delete("Deployment", "small")
+    wait_for(lambda: not tenant.own_pods("placeholder"), "the room to be let go")
+
+
+@pytest.mark.parametrize("failing", ["a", "b"], ids=["the anchor", "another node"])
+def test_replacements_land_in_their_backup_room_ahead_of_queued_pods(tenant, failing):
+    tenant.cluster.add_nodes(sites({("a", "b"): 2, ("a", "c"): 3, ("a", "far"): 50}))
+    tenant.create(deployment("p", 2, cpu=1, max_delay=NEAR))
+    covered(tenant, "p", 2)
+    tenant.patch("Deployment", "p", {"spec": {"replicas": 3}})
+    wait_for(lambda: backup_room(tenant) == {"c": 2} and covered(tenant, "p", 3), "room on c")
+    crowd(tenant)
+    expected = sorted("c" if node == failing else node for node in tenant.nodes_of("p"))
+
+    fail(tenant, failing)
+
+    wait_for(lambda: sorted(tenant.nodes_of("p")) == expected, "the replacements", 30)
+    assert tenant.overcommitted() == []
+
+
+def test_a_new_backup_is_arranged_after_a_failure_even_across_a_restart(tenant):
+    tenant.cluster.add_nodes(sites(RADIUS))
+    tenant.create(stateful_set("p", 1, cpu=2, max_delay=NEAR))
+    ((home, backup),) = covered(tenant, "p", 1)
+    (placeholder,) = tenant.own_pods("placeholder")
+    (extender,) = tenant.cluster.containers("extender")
+
+    extender.kill()
+    tenant.create(deployment("sign", max_delay=NEAR, backup="false"))
+    tenant.bound("sign", 1)
+    assert [p["metadata"]["uid"] for p in tenant.own_pods("placeholder")] == [placeholder["metadata"]["uid"]]
+    fail(tenant, home)
+
+    wait_for(lambda: tenant.nodes_of("p") == [backup], "the replacement", 30)
+    assert covered(tenant, "p", 1)[0][1] not in (home, backup, "far")
+
+
+def test_a_second_replica_is_no_failure(tenant):
+    tenant.cluster.add_nodes(sites(RADIUS))
+    tenant.create(deployment("p", cpu=2, max_delay=NEAR))
+    ((_, backup),) = covered(tenant, "p", 1)
+
+    tenant.patch("Deployment", "p", {"spec": {"replicas": 2}})
+
+    assert backup not in tenant.bound("p", 2)
+
+
+def test_backup_room_gives_way_to_a_delay_bound_pod_but_to_no_other(tenant):
+    tenant.cluster.add_nodes(sites({("a", "b"): 2}))
+    tenant.create(deployment("p", cpu=2, max_delay=NEAR))
+    covered(tenant, "p", 1)
+    tenant.create(deployment("plain", cpu=2, spec={"schedulerName": "closeknit"}))
+    tenant.waiting("plain", "NoRoom")
+    crowd(tenant)
+
+    tenant.create(deployment("q", cpu=2, max_delay=NEAR))
+
+    assert tenant.bound("q", 1) == ["b"]
+    assert tenant.event("NoBackup", "no other node within its bounds has room")
+    assert tenant.overcommitted() == []
+
+
+def test_a_pod_with_no_possible_backup_runs_and_is_told_why(tenant):
+    tenant.cluster.add_nodes(sites(RADIUS))
+
+    tenant.create(deployment("alone", max_delay="node/a=1ms"), deployment("greedy", memory="9Gi", max_delay=NEAR))
+
+    assert tenant.event("NoBackup", "no other node that it may use is within its bounds")
+    assert tenant.event("NoBackup", "its namespace has reached the cap")
+    assert len(tenant.nodes_of()) == 2
+
+
+def test_placeholders_do_not_block_a_drain(tenant):
+    tenant.cluster.add_nodes(sites(RADIUS))
+    tenant.create(deployment("p", cpu=1, max_delay=NEAR))
+    ((_, backup),) = covered(tenant, "p", 1)
+
+    tenant.cluster.kubectl("drain", backup, "--timeout=20s")
+
+    wait_for(lambda: covered(tenant, "p", 1)[0][1] != backup, "a backup elsewhere")
+
+
+def test_a_pod_is_moved_to_make_room_for_one_with_a_tighter_bound(tenant):
+    tenant.cluster.add_nodes(sites({("a", "b"): 2}))
+    tenant.create(deployment("loose", cpu=2, max_delay=NEAR, backup="false"))
+    assert tenant.bound("loose", 1) == ["a"]
+
+    tenant.create(deployment("tight", cpu=2, max_delay="node/a=1ms", backup="false"))
+
+    assert tenant.bound("tight", 1) == ["a"]
+    assert tenant.bound("loose", 1) == ["b"]
+    assert "to make room for pod tight-" in tenant.event("Moved")
+    assert tenant.overcommitted() == []
+
+
+def test_a_pod_that_is_not_movable_stays(tenant):
+    tenant.cluster.add_nodes(sites({("a", "b"): 2}))
+    tenant.create(deployment("loose", cpu=2, max_delay=NEAR, backup="false", movable="false"))
+    tenant.bound("loose", 1)
+
+    tenant.create(deployment("tight", cpu=2, max_delay="node/a=1ms"))
+
+    tenant.waiting("tight", "NoRoom")
+    throughout(lambda: tenant.nodes_of("loose") == ["a"], 1)

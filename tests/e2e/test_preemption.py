@@ -1,0 +1,91 @@
+"""Priority, with the victims' own scheduler racing for the room."""
+
+import pytest
+
+from sandbox.waiting import wait_for
+from tests.builders import deployment, indexed_job, pod, racks, sites
+from tests.e2e.tenant import throughout
+
+LINGER = {"sandbox.closeknit.test/linger": "true"}
+
+
+@pytest.fixture
+def urgent(priority_class):
+    return {"priorityClassName": priority_class(1000)}
+
+
+def fill(tenant, size, **options):
+    """Pods of the default scheduler, which their controller recreates at once."""
+    tenant.create(deployment("filler", size, **({"gpus": 1} | options)))
+    tenant.bound("filler", size)
+    return {p["metadata"]["uid"]: p["spec"]["nodeName"] for p in tenant.pods("filler")}
+
+
+def evicted(tenant, before):
+    left = {p["metadata"]["uid"] for p in tenant.pods("filler")}
+    return sorted(node for uid, node in before.items() if uid not in left)
+
+
+def test_a_job_evicts_once_and_only_where_it_will_run(tenant, urgent):
+    tenant.cluster.add_nodes(racks(r1=2, r2=3))
+    before = fill(tenant, 5)
+
+    tenant.create(indexed_job("w", 3, job="w", gpus=1, within="rack", spec=urgent))
+
+    assert sorted(tenant.bound("w", 3)) == evicted(tenant, before) == ["r2-0", "r2-1", "r2-2"]
+    wait_for(lambda: len(tenant.events("Preempted")) == 3 and not tenant.own_pods("guard"), "the guards to go")
+    assert tenant.overcommitted() == []
+
+
+def test_no_task_is_bound_until_the_victims_have_gone_and_free_nodes_stay_kept(tenant, urgent):
+    tenant.cluster.add_nodes(racks(gpus=2, r1=2))
+    fill(tenant, 1, annotations=LINGER)
+    (victim,) = tenant.pods("filler")
+
+    tenant.create(indexed_job("w", 4, job="w", gpus=1, spec=urgent))
+
+    tenant.waiting("w", "MakingRoom")
+    wait_for(lambda: tenant.event("FailedScheduling", "Insufficient") and len(tenant.pods("filler")) == 1, "a rival")
+    throughout(lambda: tenant.nodes_of() == [], 1.5)
+    tenant.api.delete("Pod", victim["metadata"]["name"], tenant.namespace, grace=0)
+    tenant.bound("w", 4)
+    assert tenant.overcommitted() == []
+
+
+@pytest.mark.parametrize(("size", "keys", "reason"), [(5, {}, "NoRoom"), (3, {"within": "rack"}, "NoDomain")])
+def test_a_job_that_would_still_not_fit_evicts_nobody(tenant, urgent, size, keys, reason):
+    tenant.cluster.add_nodes(racks(r1=2, r2=2))
+    before = fill(tenant, 4)
+
+    tenant.create(indexed_job("w", size, job="w", gpus=1, spec=urgent, **keys))
+
+    tenant.waiting("w", reason)
+    throughout(lambda: evicted(tenant, before) == [], 1.5)
+
+
+def test_a_disruption_budget_is_kept(tenant, urgent):
+    tenant.cluster.add_nodes(racks(r1=3))
+    before = fill(tenant, 3)
+    spec = {"minAvailable": 2, "selector": {"matchLabels": {"app": "filler"}}}
+    tenant.create({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}, "spec": spec})
+    status = lambda: tenant.api.get("PodDisruptionBudget", "b", tenant.namespace)["status"]  # noqa: E731
+    wait_for(lambda: status()["disruptionsAllowed"] == 1, "the budget")
+
+    tenant.create(indexed_job("w", 2, job="w", gpus=1, spec=urgent))
+
+    tenant.waiting("w", "NoRoom")
+    throughout(lambda: evicted(tenant, before) == [], 1)
+    tenant.patch("PodDisruptionBudget", "b", {"spec": {"minAvailable": 1}})
+    tenant.bound("w", 2)
+
+
+def test_a_lone_pod_preempts_only_within_its_bound(tenant, urgent):
+    tenant.cluster.add_nodes(sites({("a", "near"): 4, ("a", "far"): 40}, gpus=1))
+    tenant.api.patch("Node", "a", {"spec": {"unschedulable": True}})
+    before = fill(tenant, 2)
+
+    tenant.create(pod("p", gpus=1, max_delay="node/a=10ms", labels={"app": "p"}, spec=urgent))
+
+    assert tenant.bound("p", 1) == evicted(tenant, before) == ["near"]
+    assert len(tenant.events("Preempted")) <= 1
+    assert tenant.overcommitted() == []
