@@ -137,7 +137,7 @@ def _inject(patch: Patch, pod: Pod, workload: Workload, others: list[Workload], 
         notes[keys.CLUSTER_DIGEST] = cluster.digest(member.role) if cluster else ""
     for key, value in notes.items():
         patch.set(("metadata", "annotations", key), value)
-    return hazards(workload, member, cluster) if workload.ref.kind == POD else []
+    return hazards(workload, member, job) if workload.ref.kind == POD else []
 
 
 def _add_variables(patch: Patch, pod: Pod, names: set[str], entries: list[Json]) -> None:

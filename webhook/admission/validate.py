@@ -9,11 +9,10 @@ from webhook.model.refusal import Refusal
 from webhook.model.routing import routed
 from webhook.model.spelling import check_keys, check_template, check_wrapper, closeknit_keys
 from webhook.model.workloads import POD, JobKey, Workload
-from webhook.training.assembly import Conflict, Disagreement, assemble
+from webhook.training.assembly import Conflict, assemble
 from webhook.training.hazards import hazards
 from webhook.training.members import member_of
 from webhook.training.runs import current_run
-from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import receivers
 
 
@@ -56,10 +55,11 @@ def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
 def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remember: bool) -> list[str]:
     applied = workloads_in(kind, raw)
     by_job: dict[JobKey, list[Workload]] = {}
+    warnings = []
     for workload, wrappers in applied:
-        for wrapper in wrappers:
-            check_wrapper(wrapper, workload.template.metadata)
         (check_keys if kind == POD else check_template)(workload.template.metadata)
+        for wrapper in wrappers:
+            warnings += check_wrapper(wrapper, workload.template.metadata)
         intent = intent_of(routed(workload.template, settings.aliases))
         # A pod's job was checked when it was mutated.
         if workload.job and kind != POD:
@@ -67,7 +67,6 @@ def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remembe
             receivers(workload.template, intent)
             by_job.setdefault(workload.job, []).append(workload)
 
-    warnings = []
     for job, own in by_job.items():
         # A CronJob's Jobs do not exist yet, and will meet some later run.
         warnings += _check_job(own, [] if kind == "CronJob" else jobs.confirmed(job), settings)
@@ -82,9 +81,5 @@ def _check_job(own: list[Workload], existing: list[Workload], settings: Settings
     job = assemble(run, settings.cluster_domain)
     if isinstance(job, Conflict) and refs & job.culprits:
         raise Refusal(job.message)
-    warnings = [f"new pods will wait: {job.message}"] if isinstance(job, Conflict | Disagreement) else []
-    cluster = job if isinstance(job, TaskCluster) else None
-    for workload in own:
-        if workload in run:
-            warnings += hazards(workload, member_of(workload), cluster)
-    return warnings
+    current = (workload for workload in run if workload.ref in refs)
+    return [warning for workload in current for warning in hazards(workload, member_of(workload), job)]

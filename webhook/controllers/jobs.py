@@ -1,5 +1,6 @@
 """Brings each job's Services, gates and notices up to date. Every replica does the same, idempotently."""
 
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -16,12 +17,14 @@ from webhook.model.workloads import JobKey, Workload
 from webhook.training.assembly import assemble
 from webhook.training.members import Member, member_of
 from webhook.training.runs import current_run
-from webhook.training.tasks import Start, Task, due
+from webhook.training.tasks import Start, Task, due, stranded
 
 # Gathers a burst of pod events into one pass over the job.
 _BATCH_SECONDS = 0.1
 # A pass writes this many pods, then lets other jobs have the worker and looks at the workloads again.
 _WRITES_PER_PASS = 50
+# A job also looks incomplete for a moment while it is deleted or replaced, one workload after another.
+_STRANDED_SECONDS = 3.0
 
 
 class JobController:
@@ -29,6 +32,7 @@ class JobController:
         self._client = client
         self._cluster_domain = cluster_domain
         self._events = Events(client)
+        self._stranded_since: dict[JobKey, float] = {}
         self._queue: WorkQueue[JobKey] = WorkQueue("job", self._reconcile)
         self._services = Services(client, self._events, self._queue.add)
         self.jobs = Jobs(client, lambda job: self._queue.add(job, _BATCH_SECONDS))
@@ -51,9 +55,9 @@ class JobController:
             self._services.reconcile(job, _members(current_run(workloads)))
 
     def _update_tasks(self, job: JobKey, tasks: list[Task], workloads: list[Workload]) -> None:
-        work = self._due(tasks, workloads)
+        work = self._due(job, tasks, workloads)
         if any(is_unwritten(task, action) for task, action in work):
-            work = self._due(tasks, self.jobs.confirmed(job))
+            work = self._due(job, tasks, self.jobs.confirmed(job))
         writes = 0
         for task, action in work:
             writes += is_unwritten(task, action)
@@ -64,11 +68,20 @@ class JobController:
         if work:
             self._queue.add(job, REPEAT_SECONDS)
 
-    def _due(self, tasks: list[Task], workloads: list[Workload]) -> list[tuple[Task, Start | Condition]]:
+    def _due(self, key: JobKey, tasks: list[Task], workloads: list[Workload]) -> list[tuple[Task, Start | Condition]]:
         run = current_run(workloads)
         job = assemble(run, self._cluster_domain)
         members = {workload.ref: member for workload, member in _members(run)}
-        return [(task, action) for task in tasks if (action := due(task, members.get(task.owner), job))]
+        work = [(task, action) for task in tasks if (action := due(task, members.get(task.owner), job))]
+        notices = [(task, notice) for task in tasks if (notice := stranded(task, members.get(task.owner), job))]
+        if not notices:
+            self._stranded_since.pop(key, None)
+            return work
+        now = time.monotonic()
+        if (wait := self._stranded_since.setdefault(key, now) + _STRANDED_SECONDS - now) > 0:
+            self._queue.add(key, wait)
+            return work
+        return [*work, *notices]
 
 
 def _members(run: list[Workload]) -> list[tuple[Workload, Member]]:

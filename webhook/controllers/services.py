@@ -35,15 +35,21 @@ class Services:
             used[job] = {member.service or member.subdomain for _, member in members}
             if not members:
                 del used[job]
+            if not used:
+                del self._names_used[job.namespace]
         users = [workload for workload, member in members if member.uses_our_service]
-        ours = service_name(job.name) if users and self._provide(job, users) else None
+        if users:
+            self._provide(job, users)
+        run = [workload for workload, _ in members]
         for workload, member in members:
             name = member.service or member.subdomain
-            if name != ours and workload.wanted:
-                self._report(job, workload, service_fault(workload, member, self._services.get((job.namespace, name))))
+            service = self._services.get((job.namespace, name))
+            just_made = service is None and bool(users) and name == service_name(job.name)
+            if workload.wanted and not just_made:
+                self._report(job, workload, service_fault(workload, member, service, run))
 
-    def _provide(self, job: JobKey, users: list[Workload]) -> bool:
-        """False if the name is taken by a Service of the user's. Owner references remove ours with the job."""
+    def _provide(self, job: JobKey, users: list[Workload]) -> None:
+        """Owner references remove our Service with the job. One of the user's that has its name is left alone."""
         name = service_name(job.name)
         existing = self._services.get((job.namespace, name))
         owners = [
@@ -52,13 +58,12 @@ class Services:
         ]
         if existing is None:
             self._create(job, owners, users[0])
-        elif existing.metadata.labels.get(keys.MANAGED_BY) != keys.MANAGER:
-            return False
-        elif {user.uid for user in users} - {owner.uid for owner in existing.metadata.owner_references}:
+            return
+        is_ours = existing.metadata.labels.get(keys.MANAGED_BY) == keys.MANAGER
+        if is_ours and {user.uid for user in users} - {owner.uid for owner in existing.metadata.owner_references}:
             meta = {"ownerReferences": owners, "resourceVersion": existing.metadata.resource_version}
             with ignoring(404, 409):  # the watch brings the change, and the job with it
                 self._client.patch(kinds.path("Service", job.namespace, name), {"metadata": meta}, MERGE)
-        return True
 
     def _create(self, job: JobKey, owners: list[Json], user: Workload) -> None:
         name = service_name(job.name)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from msgspec import field
 from msgspec.structs import replace
 
 from webhook.model import keys, workloads
@@ -34,6 +35,7 @@ class _Entry(Wire, frozen=True):
 
 class _Network(Wire, frozen=True):
     subdomain: str = ""
+    enable_dns_hostnames: bool = field(default=True, name="enableDNSHostnames")
 
 
 class _JobSetSpec(Wire, frozen=True):
@@ -63,6 +65,8 @@ def workloads_in(kind: str, raw: Json) -> list[Applied]:
         return [Applied(workloads.from_job(replace(job, metadata=cron.metadata)), (cron.metadata, job.metadata))]
     if kind == "JobSet":
         jobset = typed(raw, _JobSet)
+        if sum(max(0, entry.replicas) for entry in jobset.spec.replicated_jobs) > MAX_TASKS:
+            raise Refusal(f"spec.replicatedJobs: closeknit takes at most {MAX_TASKS} Jobs in one JobSet")
         return [applied for entry in jobset.spec.replicated_jobs for applied in _jobs_of(jobset, entry)]
     return []
 
@@ -72,14 +76,15 @@ def _jobs_of(jobset: _JobSet, entry: _Entry) -> list[Applied]:
     meta = jobset.metadata
     job = typed(entry.template, Controller)
     template = job.spec.template
-    subdomain = jobset.spec.network.subdomain or meta.name
+    network = jobset.spec.network
+    subdomain = (network.subdomain or meta.name) if network.enable_dns_hostnames else template.spec.subdomain
     spec = replace(
         job.spec,
         completion_mode=job.spec.completion_mode or "Indexed",
         template=replace(template, spec=replace(template.spec, subdomain=subdomain)),
     )
     jobs = []
-    for number in range(min(entry.replicas, MAX_TASKS)):
+    for number in range(entry.replicas):
         labels = {
             JOBSET_PREFIX + "jobset-name": meta.name,
             JOBSET_PREFIX + "replicatedjob-name": entry.name,

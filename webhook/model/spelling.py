@@ -1,24 +1,27 @@
 """Finds keys that were meant for closeknit but would be ignored."""
 
+import re
 from difflib import get_close_matches
+from functools import lru_cache
 
 from webhook.model import keys
 from webhook.model.meta import Meta
-from webhook.model.refusal import Refusal
+from webhook.model.refusal import Refusal, quoted
 
 _USER_KEYS = (*keys.USER_LABELS, *keys.USER_ANNOTATIONS)
+_WRONG_SEPARATOR = re.compile(r"^closeknit\.io[-_.](?!.*/)")
 
 
 def check_keys(meta: Meta) -> None:
     for key in meta.labels:
         if key in keys.USER_ANNOTATIONS:
             raise Refusal(f"{key} is an annotation, not a label: move it to metadata.annotations")
-        _check_known(key)
+        _check_known(key, keys.USER_LABELS)
     for key in meta.annotations:
         if key in keys.USER_LABELS:
             raise Refusal(f"{key} is a label, not an annotation: move it to metadata.labels")
         if key not in keys.OWN_ANNOTATIONS:
-            _check_known(key)
+            _check_known(key, keys.USER_ANNOTATIONS)
 
 
 def check_template(meta: Meta) -> None:
@@ -28,26 +31,43 @@ def check_template(meta: Meta) -> None:
             raise Refusal(f"{key} is for closeknit to set on each pod: remove it from the pod template")
 
 
-def check_wrapper(wrapper: Meta, template: Meta) -> None:
-    """A workload may repeat its template's keys, as kustomize makes it do, but only the template's count."""
+def check_wrapper(wrapper: Meta, template: Meta) -> list[str]:
+    """Returns warnings. A workload may repeat its template's keys, as kustomize makes it do, but they do not count."""
     check_keys(wrapper)
-    for key in closeknit_keys(wrapper):
-        if key in _USER_KEYS and key not in template.labels and key not in template.annotations:
+    outer, inner = wrapper.labels | wrapper.annotations, template.labels | template.annotations
+    repeated = [key for key in _USER_KEYS if key in outer]
+    for key in repeated:
+        if key not in inner:
             raise Refusal(f"{key} has no effect on the workload itself: move it to the pod template's metadata")
+    return [
+        f"{key}: {quoted(outer[key])} on the workload has no effect: its pod template says {quoted(inner[key])}"
+        for key in repeated
+        if outer[key] != inner[key]
+    ]
 
 
 def closeknit_keys(meta: Meta) -> list[str]:
     return sorted(key for key in (*meta.labels, *meta.annotations) if key.lower().startswith("closeknit"))
 
 
-def _check_known(key: str) -> None:
-    if key in _USER_KEYS or not key.lower().startswith("close"):
-        return
-    prefix, _, name = key.lower().rpartition("/")
-    known = [known.removeprefix(keys.PREFIX) for known in _USER_KEYS]
-    guesses = get_close_matches(name, known, n=1)
-    near_prefix = get_close_matches(prefix + "/", [keys.PREFIX], cutoff=0.8)
-    if guesses and near_prefix:
-        raise Refusal(f"{key} is not a closeknit key: did you mean {keys.PREFIX}{guesses[0]}?")
-    if key.lower().startswith(keys.PREFIX):
-        raise Refusal(f"{key} is not a closeknit key: expected {keys.PREFIX} and one of {', '.join(known)}")
+def _check_known(key: str, of_its_kind: tuple[str, ...]) -> None:
+    if key not in of_its_kind and (fault := _misspelling(key, of_its_kind)):
+        raise Refusal(f"{key} is not a closeknit key: {fault}")
+
+
+@lru_cache(maxsize=1024)  # every pod of a burst has the same keys
+def _misspelling(key: str, of_its_kind: tuple[str, ...]) -> str | None:
+    prefix, slash, name = _WRONG_SEPARATOR.sub(keys.PREFIX, key.lower()).rpartition("/")
+    if not get_close_matches(prefix + slash, [keys.PREFIX], cutoff=0.85):
+        return None
+    # "rols" is `role` among labels, and `roles` among annotations.
+    for candidates, cutoff in ((of_its_kind, 0.75), (_USER_KEYS, 0.6)):
+        if guesses := get_close_matches(name, _names(candidates), n=1, cutoff=cutoff):
+            return f"did you mean {keys.PREFIX}{guesses[0]}?"
+    if prefix + slash == keys.PREFIX:
+        return f"expected {keys.PREFIX} and one of {', '.join(_names(_USER_KEYS))}"
+    return None
+
+
+def _names(known: tuple[str, ...]) -> list[str]:
+    return [key.removeprefix(keys.PREFIX) for key in known]

@@ -150,6 +150,8 @@ def from_job(source: Controller) -> Workload:
 def from_pod(pod: Pod) -> Workload:
     ends = [status.state.terminated for status in pod.status.container_statuses]
     times = [end.finished_at.timestamp() for end in ends if end and end.finished_at]
+    if pod.status.phase == "Failed" and not times:  # turned away by its node, so it ended as it began
+        times = [pod.metadata.created]
     return Workload(
         *_identity(POD, pod.metadata),
         template=pod,

@@ -54,9 +54,11 @@ def assemble(run: Iterable[Workload], cluster_domain: str = "") -> TaskCluster |
 def _assemble(members: tuple[Member, ...], cluster_domain: str) -> TaskCluster | Unsettled:
     if not members:
         return Missing("it has no workload")
-    if problem := _undeclared(members) or _disagreement(members):
-        return problem
     by_role = {role: [member for member in members if member.role == role] for role in roles.ROLES}
+    # A second chief is wrong whatever the roles say. Workers can overlap in the middle of an edit of their count.
+    twins = _overlap(roles.CHIEF, by_role[roles.CHIEF]) or _overlap(roles.EVALUATOR, by_role[roles.EVALUATOR])
+    if problem := twins or _undeclared(members) or _disagreement(members):
+        return problem
     counts = {
         role: max((member.source_size for member in by_role[role]), default=None) if count is None else count
         for role, count in members[0].roles or ((roles.WORKER, None),)
@@ -67,9 +69,8 @@ def _assemble(members: tuple[Member, ...], cluster_domain: str) -> TaskCluster |
     for role, count in counts.items():
         if problem := _overlap(role, by_role[role]) or _surplus(role, count or 0, by_role[role]):
             return problem
-    if missing := [text for role, count in counts.items() if (text := _gap(role, count, by_role[role]))]:
-        return Missing("no workload provides " + " or ".join(missing))
 
+    # What is wrong with the part that has come stays wrong, so it is blamed before the rest arrives.
     cluster = TaskCluster(
         {
             role: [
@@ -86,7 +87,10 @@ def _assemble(members: tuple[Member, ...], cluster_domain: str) -> TaskCluster |
             f"{MAX_LENGTH}): use fewer tasks or shorter names",
             everyone,
         )
-    return _shared_name(members, cluster) or cluster
+    if conflict := _shared_name(members):
+        return conflict
+    missing = [text for role, count in counts.items() if (text := _gap(role, count, by_role[role]))]
+    return Missing("no workload provides " + " or ".join(missing)) if missing else cluster
 
 
 def _undeclared(members: Sequence[Member]) -> Conflict | None:
@@ -145,10 +149,10 @@ def _gap(role: str, count: int | None, members: Sequence[Member]) -> str | None:
     return f"{role} {', '.join(map(str, absent[:5]))}{more}"
 
 
-def _shared_name(members: Sequence[Member], cluster: TaskCluster) -> Conflict | None:
+def _shared_name(members: Sequence[Member]) -> Conflict | None:
     # A Service can tell tasks apart by port. A pod's name cannot: it would resolve to both pods.
     def name(member: Member, index: int) -> str:
-        address = cluster.addresses[member.role][index]
+        address = member.address(index, "")
         return address if member.service else address.rpartition(":")[0]
 
     named = [(name(member, index), member.ref) for member in members for index in member.indexes]

@@ -5,14 +5,21 @@ from collections.abc import Iterator
 from webhook.model import keys
 from webhook.model.intent import intent_of
 from webhook.model.workloads import POD, Workload
+from webhook.training.assembly import Conflict, Disagreement, Unsettled
 from webhook.training.members import Member
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import NAMES, receivers, variables
 
 
-def hazards(workload: Workload, member: Member, cluster: TaskCluster | None) -> list[str]:
-    found = [check(workload) for check in (_ordered_start, _low_parallelism, _rolling_update)]
-    return [warning for warning in found if warning] + list(dict.fromkeys(_kept_variables(workload, member, cluster)))
+def hazards(workload: Workload, member: Member, job: TaskCluster | Unsettled) -> list[str]:
+    found = [_unsettled(job), *(check(workload) for check in (_ordered_start, _low_parallelism, _rolling_update))]
+    kept = _kept_variables(workload, member, job if isinstance(job, TaskCluster) else None)
+    return [warning for warning in found if warning] + list(kept)
+
+
+def _unsettled(job: TaskCluster | Unsettled) -> str | None:
+    # A missing workload is no news: it is usually next in the file.
+    return f"new pods will wait: {job.message}" if isinstance(job, Conflict | Disagreement) else None
 
 
 def _ordered_start(workload: Workload) -> str | None:
@@ -43,6 +50,8 @@ def _kept_variables(workload: Workload, member: Member, cluster: TaskCluster | N
     if not member.indexes or (workload.ref.kind == POD and keys.OWN_CONTAINERS in template.metadata.annotations):
         return
     ours = {entry["name"]: entry.get("value") for entry in variables(member.role, member.indexes[0], cluster)}
+    count = dict(member.roles or ()).get(member.role)
+    ours["POD_COUNT"] = str(member.source_size if count is None else count)  # known before the job is complete
     for container in receivers(template, intent_of(template)):
         for name in NAMES:
             own = container.variable(name)

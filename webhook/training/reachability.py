@@ -1,7 +1,10 @@
 """Whether a Service that the user named can make a task's address work."""
 
+from collections.abc import Iterable
+
 from webhook.model import keys
 from webhook.model.objects import Service
+from webhook.model.selectors import has_labels
 from webhook.model.workloads import Workload
 from webhook.training.members import Member
 
@@ -10,7 +13,9 @@ _ADDED_LABELS = ("batch.kubernetes.io/", "statefulset.kubernetes.io/", "apps.kub
 _ADDED_LEGACY_LABELS = ("job-name", "controller-uid", "controller-revision-hash", "pod-template-hash")
 
 
-def service_fault(workload: Workload, member: Member, service: Service | None) -> str | None:
+def service_fault(
+    workload: Workload, member: Member, service: Service | None, run: Iterable[Workload] = ()
+) -> str | None:
     """What is wrong and how to fix it, or None."""
     name = member.service or member.subdomain
     if service is None:
@@ -25,6 +30,8 @@ def service_fault(workload: Workload, member: Member, service: Service | None) -
         return f"Service {name} is not headless, so the tasks' names do not resolve: recreate it with clusterIP: None"
     if fault := _selector_fault(workload, service):
         return f"Service {name} {fault}"
+    if member.service and (other := _also_selected(workload, service, run)):
+        return f"Service {name} also selects the pods of {other.ref}: narrow its selector to this workload's pod"
     if member.service and not headless and (fault := _port_fault(workload, member.port, service)):
         return f"Service {name} {fault}: give it port: {member.port} and targetPort: {member.port}"
     if workload.template.spec.has_probe and not service.spec.publish_not_ready_addresses:
@@ -44,6 +51,11 @@ def _selector_fault(workload: Workload, service: Service) -> str | None:
         if not added and labels.get(key) != value:
             return f"selects {key}={value}, which this workload's pods lack: change its selector, or add the label"
     return None
+
+
+def _also_selected(workload: Workload, service: Service, run: Iterable[Workload]) -> Workload | None:
+    others = (other for other in run if other.ref != workload.ref and other.wanted)
+    return next((other for other in others if has_labels(other.template.metadata.labels, service.spec.selector)), None)
 
 
 def _port_fault(workload: Workload, port: int, service: Service) -> str | None:

@@ -10,25 +10,28 @@ from webhook.training.members import member_of
 def current_run(workloads: Iterable[Workload]) -> list[Workload]:
     """No task starts before its job is complete. So one that ended before the newest workload came is an old run's."""
     present = sorted((workload for workload in workloads if not workload.deleting), key=lambda workload: workload.ref)
-    if not any(workload.finished for workload in present):
+    # One that provides no task, such as a pod that its deleted Job left behind, has nothing to offer once it ends.
+    finished = {workload.ref: _tasks(workload) for workload in present if workload.finished}
+    if not finished:
         return present
     newest = max(workload.created for workload in present)
     taken = {task for workload in present if not workload.finished for task in _tasks(workload)}
-    return [
-        workload
-        for workload in present
-        if not workload.finished or not (_ended_before(workload, newest) or taken.intersection(_tasks(workload)))
-    ]
+    is_rerun = any(tasks & taken for tasks in finished.values())
+
+    def is_over(workload: Workload) -> bool:
+        if not finished[workload.ref] or finished[workload.ref] & taken:
+            return True
+        if workload.finished_at is None:
+            return is_rerun and workload.created < newest
+        # Timestamps are whole seconds, and a script can start a run in the second that the last one ended.
+        return workload.finished_at <= newest and (is_rerun or workload.created < newest)
+
+    return [workload for workload in present if not (workload.finished and is_over(workload))]
 
 
-def _ended_before(workload: Workload, moment: float) -> bool:
-    # Timestamps are whole seconds, and a script can start a run in the second that the last one ended.
-    return workload.finished_at is not None and workload.created < moment and workload.finished_at <= moment
-
-
-def _tasks(workload: Workload) -> list[tuple[str, int]]:
+def _tasks(workload: Workload) -> set[tuple[str, int]]:
     try:
         member = member_of(workload)
     except Refusal:
-        return []
-    return [(member.role, index) for index in member.indexes]
+        return set()
+    return {(member.role, index) for index in member.indexes}

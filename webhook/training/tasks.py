@@ -18,7 +18,7 @@ from webhook.model.workloads import (
     ordinal_of,
     owner_of,
 )
-from webhook.training.assembly import Unsettled
+from webhook.training.assembly import Missing, Unsettled
 from webhook.training.members import Member
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import late_annotations
@@ -93,6 +93,17 @@ def due(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Star
     if task.condition is not None and task.condition.status != "True":
         return Condition(keys.TF_CONFIG_CONDITION, "True", "Current", "This pod's TF_CONFIG matches its job.")
     return None
+
+
+def stranded(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Condition | None:
+    """For a pod that started when its job was complete, now that a part of the job is gone."""
+    runs_with_our_config = task.live and task.mutated and not task.gated and task.digest is not None
+    if not (isinstance(job, Missing) and runs_with_our_config) or _index(task, member) is None:
+        return None
+    return _notice(
+        "OutOfDate",
+        f"This pod's TF_CONFIG is out of date: {job.message}. Restore that, or edit {keys.ROLES}. {_fix(task)}",
+    )
 
 
 def _index(task: Task, member: Member | None) -> int | None:
