@@ -8,7 +8,7 @@ import click
 from webhook import __version__
 from webhook.model.refusal import Refusal
 
-_COMMANDS = ("webhook", "extender", "agent", "scheduler-config")
+_COMMANDS = ("webhook", "extender", "agent", "scheduler-config", "cleanup")
 
 
 class BadInput(click.ClickException):
