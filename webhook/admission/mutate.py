@@ -1,33 +1,46 @@
 """/mutate: routes an opted-in pod to closeknit's scheduler, and gives a job's pod its name and variables."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
 from webhook.model import keys
-from webhook.model.intent import intent_of, own_containers
-from webhook.model.meta import Json, typed
+from webhook.model.intent import check_irreplaceable, intent_of, own_containers
+from webhook.model.meta import Meta
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.model.resources import effective_request
 from webhook.model.routing import has_opted_in, routed
 from webhook.model.spelling import check_keys, check_template
-from webhook.model.workloads import POD, JobKey, Ref, Workload, from_pod, is_replaceable, ordinal_of, owner_of
-from webhook.training.assembly import Conflict, assemble
+from webhook.model.workloads import (
+    DEPLOYMENT,
+    POD,
+    JobKey,
+    Ref,
+    Workload,
+    from_pod,
+    is_replaceable,
+    ordinal_of,
+    owner_of,
+)
+from webhook.training.assembly import Conflict, Unsettled, assemble
 from webhook.training.hazards import hazards
-from webhook.training.members import member_of
+from webhook.training.members import Member, member_of
 from webhook.training.runs import current_run
 from webhook.training.tf_config import TaskCluster
-from webhook.training.variables import receivers, variables
+from webhook.training.variables import variables
 
 _NODE_FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _DEFAULT_TOLERANCE = 300
 
 
 class JobSource(Protocol):
-    def confirmed(self, job: JobKey, first: Iterable[Ref] = ()) -> list[Workload]: ...
+    def confirmed(self, job: JobKey, first: Iterable[Ref] = ()) -> Sequence[Workload]: ...
+
+    def recent(self, job: JobKey, first: Iterable[Ref] = ()) -> Sequence[Workload]: ...
 
     def expect(self, job: JobKey, ref: Ref) -> None: ...
 
@@ -39,12 +52,21 @@ class Settings:
     failover_after: int = 20
 
 
+class _Place(NamedTuple):
+    """Where a pod stands in its job."""
+
+    workload: Workload
+    member: Member
+    task: int
+    job: TaskCluster | Unsettled
+
+
 def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
     if request.object_kind != POD or request.operation != "CREATE" or request.sub_resource:
         return Answer()
     if request.object is None:
         raise Refusal("the review holds no pod")
-    pod = typed(request.in_namespace(request.object), Pod)
+    pod = request.parsed(request.object, Pod)
     if not has_opted_in(pod, settings.aliases):
         return Answer()
     if not pod.spec.containers:
@@ -52,25 +74,25 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
     check_keys(pod.metadata)
     pod = routed(pod, settings.aliases)
     intent = intent_of(pod)
-    job = intent.job
+    replaceable = is_replaceable(pod.metadata)
+    if not replaceable:
+        check_irreplaceable(pod)
 
     patch = Patch(request.object)
     _route(patch, pod)
-    if is_replaceable(pod.metadata) and intent.wants_backup(effective_request(pod)):
+    if replaceable and intent.anchored and intent.wants_backup(effective_request(pod)):
         _hasten_failover(patch, pod, settings.failover_after)
     # A second call, after some later webhook's change, finds the work done.
-    if job is None or _was_mutated(pod):
+    if intent.job is None or _was_mutated(pod):
         return Answer(patch.operations)
-    key, owner = JobKey(pod.metadata.namespace, job), owner_of(pod.metadata)
-    if owner.kind == POD:
-        workload = from_pod(pod)
-        others = [other for other in jobs.confirmed(key) if other.ref != owner]
-    else:
-        workload, others = _own_and_others(jobs.confirmed(key, [owner]), owner, key)
-    warnings = _inject(patch, pod, workload, others, settings)
-    if pod.metadata.name and owner.kind == POD and not request.dry_run:
+    key, owner = JobKey(pod.metadata.namespace, intent.job), owner_of(pod.metadata)
+    place = _find_place(pod, owner, key, jobs, settings)
+    _inject(patch, pod, place)
+    if owner.kind != POD:  # a warning would go to its controller, not to the user
+        return Answer(patch.operations)
+    if pod.metadata.name and not request.dry_run:
         jobs.expect(key, owner)
-    return Answer(patch.operations, warnings)
+    return Answer(patch.operations, hazards(place.workload, place.member, place.job))
 
 
 def _was_mutated(pod: Pod) -> bool:
@@ -97,52 +119,75 @@ def _hasten_failover(patch: Patch, pod: Pod, seconds: int) -> None:
             patch.set(("spec", "tolerations", position, "tolerationSeconds"), seconds)
 
 
-def _own_and_others(workloads: list[Workload], owner: Ref, job: JobKey) -> tuple[Workload, list[Workload]]:
+def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: Settings) -> _Place:
+    """A recent view will do, unless it refuses the pod or the pod shows it to be behind."""
+    first = () if owner.kind == POD else (owner,)
+    with suppress(Refusal):
+        place = _place_among(jobs.recent(key, first), pod, owner, key, settings)
+        if owner.kind == POD or _is_made_from(pod.metadata, place.workload):
+            return place
+    return _place_among(jobs.confirmed(key, first), pod, owner, key, settings)
+
+
+def _is_made_from(pod: Meta, workload: Workload) -> bool:
+    template, controller = workload.template.metadata, pod.controller
+    return (
+        (workload.ref.kind == DEPLOYMENT or (controller is not None and controller.uid == workload.uid))
+        and pod.labels.get(keys.ROLE) == template.labels.get(keys.ROLE)
+        and all(pod.annotations.get(key) == template.annotations.get(key) for key in keys.JOB_ANNOTATIONS)
+    )
+
+
+def _place_among(workloads: Sequence[Workload], pod: Pod, owner: Ref, key: JobKey, settings: Settings) -> _Place:
+    if owner.kind == POD:
+        own = from_pod(pod)
+        workloads = [*(other for other in workloads if other.ref != owner), own]
+    else:
+        own = _controller_among(workloads, owner, key)
+    member = member_of(own)
+    index = member.index_of(ordinal_of(pod.metadata, owner.kind))
+    job = assemble(current_run(workloads), settings.cluster_domain)
+    if isinstance(job, Conflict) and owner in job.culprits and (job.is_final or owner.kind == POD):
+        raise Refusal(job.message)
+    if not isinstance(job, TaskCluster) and pod.spec.node_name:
+        raise Refusal(f"a pod that sets spec.nodeName cannot wait for its job, and {job.message}: use a nodeSelector")
+    return _Place(own, member, index, job)
+
+
+def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) -> Workload:
     own = next((workload for workload in workloads if workload.ref == owner and not workload.deleting), None)
     if own is None:
         raise Refusal(f"this pod's {owner} is gone, or its pod template lacks the label {keys.JOB}: {job.name}")
     check_template(own.template.metadata)
-    return own, [workload for workload in workloads if workload is not own]
+    return own
 
 
-def _inject(patch: Patch, pod: Pod, workload: Workload, others: list[Workload], settings: Settings) -> list[str]:
-    """Returns warnings, for a bare pod only: a controller's would never reach the user."""
-    member = member_of(workload)
-    index = member.index_of(ordinal_of(pod.metadata, workload.ref.kind))
-    job = assemble(current_run([*others, workload]), settings.cluster_domain)
+def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
+    workload, member, index, job = place
     cluster = job if isinstance(job, TaskCluster) else None
-    if isinstance(job, Conflict) and workload.ref in job.culprits and (job.is_final or workload.ref.kind == POD):
-        raise Refusal(job.message)
-    if not isinstance(job, TaskCluster):
-        if pod.spec.node_name:
-            raise Refusal(
-                f"a pod that sets spec.nodeName cannot wait for its job, and {job.message}: use a nodeSelector"
-            )
-        if not pod.spec.has_gate(keys.GATE):
-            patch.prepend(("spec", "schedulingGates"), [{"name": keys.GATE}])
-
+    if cluster is None and not pod.spec.has_gate(keys.GATE):
+        patch.prepend(("spec", "schedulingGates"), [{"name": keys.GATE}])
     if not member.service:
         if not pod.spec.hostname:
             patch.set(("spec", "hostname"), member.hostname(index))
         if not pod.spec.subdomain:
             patch.set(("spec", "subdomain"), member.subdomain)
 
-    targets = receivers(workload.template, intent_of(workload.template))
-    _add_variables(patch, pod, {container.name for container in targets}, variables(member.role, index, cluster))
+    targets = [
+        (("spec", field, position, "env"), container)
+        for field, containers in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
+        for position, container in enumerate(containers)
+        if container.name in member.containers
+    ]
+    entries = variables(member.role, index, cluster)
+    for path, container in targets:
+        own = {variable.name for variable in container.env}
+        patch.prepend(path, [entry for entry in entries if entry["name"] not in own])
     notes = {
         keys.OWN_CONTAINERS: ",".join(container.name for container in own_containers(workload.template)),
         keys.TASK: f"{member.role}/{index}",
     }
-    if not all(container.variable("TF_CONFIG") for container in targets):
+    if not all(container.variable("TF_CONFIG") for _, container in targets):
         notes[keys.CLUSTER_DIGEST] = cluster.digest(member.role) if cluster else ""
     for key, value in notes.items():
         patch.set(("metadata", "annotations", key), value)
-    return hazards(workload, member, job) if workload.ref.kind == POD else []
-
-
-def _add_variables(patch: Patch, pod: Pod, names: set[str], entries: list[Json]) -> None:
-    for field, containers in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers)):
-        for position, container in enumerate(containers):
-            if container.name in names:
-                absent = [entry for entry in entries if container.variable(entry["name"]) is None]
-                patch.prepend(("spec", field, position, "env"), absent)

@@ -1,6 +1,6 @@
 """Builds a JSON Patch against the raw object. One that does not apply fails the create, whatever failurePolicy says."""
 
-import copy
+from functools import lru_cache
 from typing import Any
 
 from webhook.model.meta import Json
@@ -9,7 +9,7 @@ Path = tuple[str | int, ...]
 
 
 class Patch:
-    """Edits `document` in place, and records each edit."""
+    """Records edits. It changes `document` as it goes, to know which parents exist."""
 
     def __init__(self, document: Json) -> None:
         self.document = document
@@ -21,13 +21,14 @@ class Patch:
         depth = 0
         while depth < len(path) - 1 and (child := _child(parent, path[depth])) is not None:
             parent, depth = child, depth + 1
-        for key in reversed(path[depth + 1 :]):
-            value = {key: value}
-        if _child(parent, path[depth]) != value:
-            parent[path[depth]] = copy.deepcopy(value)
-            self._record(path[: depth + 1], value)
+        missing = path[depth + 1 :]
+        if missing or _child(parent, path[depth]) != value:
+            # Two sets of parents, so that a later edit of the document leaves this record alone.
+            parent[path[depth]] = _nested(missing, value)
+            self._record(path[: depth + 1], _nested(missing, value))
 
     def prepend(self, path: Path, items: list[Json]) -> None:
+        """Once for each list, and not to one whose items other edits address by position."""
         existing: Any = self.document
         for key in path:
             existing = _child(existing, key)
@@ -35,12 +36,21 @@ class Patch:
             self.set(path, items)
             return
         for position, item in enumerate(items):
-            existing.insert(position, item)
             self._record((*path, position), item)
 
     def _record(self, path: Path, value: object) -> None:
-        pointer = "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
-        self.operations.append({"op": "add", "path": pointer, "value": value})
+        self.operations.append({"op": "add", "path": _pointer(path), "value": value})
+
+
+@lru_cache(maxsize=256)
+def _pointer(path: Path) -> str:
+    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+
+
+def _nested(keys: Path, value: object) -> object:
+    for key in reversed(keys):
+        value = {key: value}
+    return value
 
 
 def _child(parent: Any, key: str | int) -> Any:

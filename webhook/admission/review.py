@@ -4,13 +4,15 @@ import base64
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
 from webhook.cluster.client import ApiError
-from webhook.model.meta import Json, Wire
+from webhook.model.meta import Json, Wire, typed
 from webhook.model.refusal import Refusal
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,13 @@ class Request(Wire, frozen=True):
         return (
             raw | {"metadata": meta | {"namespace": self.namespace}} if self.namespace and type(meta) is dict else raw
         )
+
+    def parsed(self, raw: Json, kind: type[T]) -> T:
+        raw = self.in_namespace(raw)
+        try:
+            return msgspec.convert(raw, kind)  # the API server sends no nulls to drop, and this is ten times as quick
+        except msgspec.ValidationError:
+            return typed(raw, kind)
 
 
 class Review(Wire, frozen=True):

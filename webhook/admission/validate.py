@@ -1,8 +1,10 @@
 """/validate: checks a workload as it is applied, because a controller's refused pod never reaches the user."""
 
+from collections.abc import Sequence
+
 from webhook.admission.mutate import JobSource, Settings
 from webhook.admission.review import Answer, Request
-from webhook.model.intent import intent_of
+from webhook.model.intent import check_irreplaceable, intent_of
 from webhook.model.manifests import Applied, workloads_in
 from webhook.model.meta import Json, Object, typed
 from webhook.model.refusal import Refusal
@@ -13,7 +15,6 @@ from webhook.training.assembly import Conflict, assemble
 from webhook.training.hazards import hazards
 from webhook.training.members import member_of
 from webhook.training.runs import current_run
-from webhook.training.variables import receivers
 
 
 def validate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
@@ -60,11 +61,12 @@ def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remembe
         (check_keys if kind == POD else check_template)(workload.template.metadata)
         for wrapper in wrappers:
             warnings += check_wrapper(wrapper, workload.template.metadata)
-        intent = intent_of(routed(workload.template, settings.aliases))
+        intent_of(routed(workload.template, settings.aliases))
+        if kind == "DaemonSet":
+            check_irreplaceable(workload.template)
         # A pod's job was checked when it was mutated.
         if workload.job and kind != POD:
             member_of(workload)
-            receivers(workload.template, intent)
             by_job.setdefault(workload.job, []).append(workload)
 
     for job, own in by_job.items():
@@ -75,7 +77,7 @@ def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remembe
     return list(dict.fromkeys(warnings))
 
 
-def _check_job(own: list[Workload], existing: list[Workload], settings: Settings) -> list[str]:
+def _check_job(own: list[Workload], existing: Sequence[Workload], settings: Settings) -> list[str]:
     refs = {workload.ref for workload in own}
     run = current_run([*own, *(workload for workload in existing if workload.ref not in refs)])
     job = assemble(run, settings.cluster_domain)

@@ -3,7 +3,7 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,7 +17,11 @@ from webhook.training.tasks import Task, task_of
 
 # Past this many workloads, the rest are small ones whose addresses a stale copy still gets right.
 _MAX_CONFIRMED = 8
+_MAX_EXPECTED = 2
 _EXPECT_SECONDS = 2.0
+# How long a live read that agreed with the cache vouches for it. The watch goes on meanwhile, so an answer is stale
+# only if the watch is behind too, and then by no more than this.
+RECENT_SECONDS = 0.25
 
 
 class _Read:
@@ -25,7 +29,7 @@ class _Read:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.began = -1
+        self.began = -1.0
         self.result: Workload | None = None
 
 
@@ -34,11 +38,12 @@ class Jobs:
         self._client = client
         self._on_change = on_change
         self._lock = threading.Lock()
-        self._workloads: dict[JobKey, dict[str, Workload]] = {}
-        self._tasks: dict[JobKey, dict[str, Task]] = {}
+        self._workloads: dict[JobKey, dict[Ref, Workload]] = {}
+        self._largest_first: dict[JobKey, tuple[Workload, ...]] = {}
+        self._tasks: dict[JobKey, dict[Ref, Task]] = {}
         self._expected: dict[Ref, tuple[JobKey, float]] = {}
+        self._agreed: dict[Ref, float] = {}  # when a live read last matched the cached workload
         self._reads: WeakValueDictionary[Ref, _Read] = WeakValueDictionary()
-        self._ticks = itertools.count()
         self.informers: list[Informer[Any, Any]] = [
             *workload_informers(client, self._set_workload),
             Informer(client, "Pod", Pod, task_of, self._set_task, label=keys.JOB),
@@ -48,54 +53,88 @@ class Jobs:
         with self._lock:
             return list(self._tasks.get(job, {}).values())
 
-    def cached(self, job: JobKey) -> list[Workload]:
+    def cached(self, job: JobKey) -> Sequence[Workload]:
         with self._lock:
-            return list(self._workloads.get(job, {}).values())
+            return self._sorted(job)
 
-    def confirmed(self, job: JobKey, first: Iterable[Ref] = ()) -> list[Workload]:
+    def confirmed(self, job: JobKey, first: Iterable[Ref] = ()) -> Sequence[Workload]:
         """The job's workloads as they are now, since a cache cannot tell that it is behind."""
-        with self._lock:
-            arrived, now = next(self._ticks), time.monotonic()
-            known: dict[Ref, Workload | None] = {w.ref: w for w in self._workloads.get(job, {}).values()}
-            expected = [ref for ref, (of, until) in self._expected.items() if of == job and now < until]
-            largest_first = sorted(self._workloads.get(job, {}).values(), key=lambda workload: -workload.size)
-        refs = dict.fromkeys([*first, *reversed(expected[-2:]), *(workload.ref for workload in largest_first)])
-        for ref in itertools.islice(refs, _MAX_CONFIRMED):
-            known[ref] = self._read(ref, arrived)
-        return [workload for workload in known.values() if workload and workload.job == job]
+        return self._since(job, first, time.monotonic())
+
+    def recent(self, job: JobKey, first: Iterable[Ref] = ()) -> Sequence[Workload]:
+        """As they were a moment ago or later, so that a burst of pods shares its reads."""
+        return self._since(job, first, time.monotonic() - RECENT_SECONDS)
 
     def expect(self, job: JobKey, ref: Ref) -> None:
         """Notes a workload that was just admitted, which the next request may need before the watch brings it."""
         with self._lock:
             now = time.monotonic()
-            self._expected = {ref: entry for ref, entry in self._expected.items() if now < entry[1]}
+            self._expected = {other: entry for other, entry in self._expected.items() if now < entry[1]}
             self._expected[ref] = (job, now + _EXPECT_SECONDS)
+            self._agreed.pop(ref, None)
 
-    def _read(self, ref: Ref, arrived: int) -> Workload | None:
+    def _since(self, job: JobKey, first: Iterable[Ref], moment: float) -> Sequence[Workload]:
+        with self._lock:
+            arrived, cached = time.monotonic(), self._sorted(job)
+            expected = [ref for ref, (of, until) in self._expected.items() if of == job and arrived < until]
+            refs = dict.fromkeys([*first, *expected[-_MAX_EXPECTED:], *(w.ref for w in cached[:_MAX_CONFIRMED])])
+            doubted = [ref for ref in itertools.islice(refs, _MAX_CONFIRMED) if self._agreed.get(ref, moment) <= moment]
+        if not doubted:
+            return cached
+        known: dict[Ref, Workload | None] = {workload.ref: workload for workload in cached}
+        known |= {ref: self._read(job, ref, arrived) for ref in doubted}
+        return [workload for workload in known.values() if workload and workload.job == job]
+
+    def _sorted(self, job: JobKey) -> tuple[Workload, ...]:
+        if job in self._workloads and job not in self._largest_first:
+            self._largest_first[job] = tuple(sorted(self._workloads[job].values(), key=lambda w: (-w.size, w.ref)))
+        return self._largest_first.get(job, ())
+
+    def _read(self, job: JobKey, ref: Ref, arrived: float) -> Workload | None:
         with self._lock:
             read = self._reads.setdefault(ref, _Read())
         with read.lock:
-            if read.began < arrived:
-                began = next(self._ticks)
+            if read.began <= arrived:
+                began = time.monotonic()
                 read.result, read.began = read_workload(self._client, ref), began
-            return read.result
+            with self._lock:
+                cached = self._workloads.get(job, {}).get(ref)
+                if cached is None or cached != read.result:
+                    self._agreed.pop(ref, None)
+                    return read.result
+                self._agreed[ref] = read.began
+                return cached
 
     def _set_workload(self, old: Workload | None, new: Workload | None) -> None:
-        self._index(self._workloads, old, new)
+        if old == new:
+            return
+        with self._lock:
+            jobs = _index(self._workloads, old, new)
+            for changed in filter(None, (old, new)):
+                self._agreed.pop(changed.ref, None)
+            if new and not old:
+                self._expected.pop(new.ref, None)
+            for job in jobs:
+                self._largest_first.pop(job, None)
+        for job in jobs:
+            self._on_change(job)
 
     def _set_task(self, old: Task | None, new: Task | None) -> None:
-        self._index(self._workloads, old.workload if old else None, new.workload if new else None)
-        self._index(self._tasks, old, new)
-
-    def _index(
-        self, index: dict[JobKey, dict[str, Any]], old: Workload | Task | None, new: Workload | Task | None
-    ) -> None:
+        self._set_workload(old.workload if old else None, new.workload if new else None)
         with self._lock:
-            if old and old.job:
-                del index[old.job][old.uid]
-                if not index[old.job]:
-                    del index[old.job]
-            if new and new.job:
-                index.setdefault(new.job, {})[new.uid] = new
-        for job in {item.job for item in (old, new) if item and item.job}:
+            jobs = _index(self._tasks, old, new)
+        for job in jobs:
             self._on_change(job)
+
+
+def _index(
+    index: dict[JobKey, dict[Ref, Any]], old: Workload | Task | None, new: Workload | Task | None
+) -> set[JobKey]:
+    """Returns the jobs that changed."""
+    if old and old.job:
+        del index[old.job][old.ref]
+        if not index[old.job]:
+            del index[old.job]
+    if new and new.job:
+        index.setdefault(new.job, {})[new.ref] = new
+    return {item.job for item in (old, new) if item and item.job}

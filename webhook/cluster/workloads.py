@@ -7,7 +7,8 @@ from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
 from webhook.model.pods import Pod
-from webhook.model.workloads import CONTROLLERS, POD, Controller, Ref, Workload, from_pod
+from webhook.model.workloads import CONTROLLERS, POD, Controller, Ref, Workload
+from webhook.training.tasks import bare_workload
 
 
 def workload_informers(
@@ -21,7 +22,7 @@ def read_workload(client: Client, ref: Ref) -> Workload | None:
     path = kinds.path(*ref)
     if ref.kind == POD:
         pod = client.find(path, Pod)
-        return None if pod is None else from_pod(pod)
+        return None if pod is None else bare_workload(pod)
     source = client.find(path, Controller)
     return None if source is None else CONTROLLERS[ref.kind](source)
 

@@ -1,6 +1,7 @@
 """Brings each job's Services, gates and notices up to date. Every replica does the same, idempotently."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -54,7 +55,7 @@ class JobController:
         finally:
             self._services.reconcile(job, _members(current_run(workloads)))
 
-    def _update_tasks(self, job: JobKey, tasks: list[Task], workloads: list[Workload]) -> None:
+    def _update_tasks(self, job: JobKey, tasks: list[Task], workloads: Sequence[Workload]) -> None:
         work = self._due(job, tasks, workloads)
         if any(is_unwritten(task, action) for task, action in work):
             work = self._due(job, tasks, self.jobs.confirmed(job))
@@ -68,7 +69,9 @@ class JobController:
         if work:
             self._queue.add(job, REPEAT_SECONDS)
 
-    def _due(self, key: JobKey, tasks: list[Task], workloads: list[Workload]) -> list[tuple[Task, Start | Condition]]:
+    def _due(
+        self, key: JobKey, tasks: list[Task], workloads: Sequence[Workload]
+    ) -> list[tuple[Task, Start | Condition]]:
         run = current_run(workloads)
         job = assemble(run, self._cluster_domain)
         members = {workload.ref: member for workload, member in _members(run)}

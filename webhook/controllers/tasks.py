@@ -19,7 +19,7 @@ def carry_out(client: Client, events: Events, task: Task, action: Start | Condit
         # One patch, so that the pod cannot start without its values. The version keeps a slower replica from
         # rewriting those of a pod that has started.
         patch = {
-            "metadata": {"annotations": action.annotations, "resourceVersion": task.version},
+            "metadata": {"annotations": action.annotations(task), "resourceVersion": task.version},
             "spec": {"schedulingGates": [{"name": keys.GATE, "$patch": "delete"}]},
         }
         with ignoring(409):  # the pod has changed, which brings its job back to the queue

@@ -1,6 +1,5 @@
 """What a pod's labels and annotations ask of closeknit."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -60,10 +59,10 @@ def intent_of(pod: Pod) -> Intent:
     job = labels.get(keys.JOB)
     backup, movable = read(keys.BACKUP, _flag), read(keys.MOVABLE, _flag)
     for key, value in ((keys.BACKUP, backup), (keys.MOVABLE, movable)):
+        if value and job is not None:
+            raise Refusal(f'{key}: "true" has no effect on a task of a job, which cannot restart alone: remove it')
         if value is not None and not limits:
             raise Refusal(f"{key} has no effect without a delay bound, such as {keys.MAX_DELAY}")
-        if value and job is not None:
-            raise Refusal(f"{key} has no effect on a job's task")
 
     if job is None:
         if any(bound.kind == bounds.PEERS for bound in limits):
@@ -86,6 +85,16 @@ def intent_of(pod: Pod) -> Intent:
         all_or_nothing=read(keys.ALL_OR_NOTHING, _flag) is not False,
         bounds=limits,
     )
+
+
+def check_irreplaceable(pod: Pod) -> None:
+    """For a pod that no controller would replace on another node."""
+    for key in (keys.BACKUP, keys.MOVABLE):
+        if key in pod.metadata.annotations and _flag(key, pod.metadata.annotations[key]):
+            raise Refusal(
+                f'{key}: "true" has no effect on a pod that no controller would replace on another node: '
+                "use a Deployment or a StatefulSet, or remove it"
+            )
 
 
 def own_containers(pod: Pod) -> tuple[Container, ...]:
@@ -112,15 +121,15 @@ def _flag(key: str, text: str) -> bool:
 
 
 def _index(key: str, text: str) -> int:
-    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", text):
+    if (number := names.whole_number(text)) is None:
         raise bad_value(key, text, "a whole number, 0 or more")
-    return int(text)
+    return number
 
 
 def _port(key: str, text: str) -> int:
-    if not re.fullmatch(r"\s*[0-9]{1,5}\s*", text) or not 1 <= int(text) <= 65535:
+    if (number := names.whole_number(text)) is None or not 1 <= number <= 65535:
         raise bad_value(key, text, "a port number from 1 to 65535")
-    return int(text)
+    return number
 
 
 def _service(key: str, text: str) -> str:

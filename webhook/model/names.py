@@ -1,10 +1,16 @@
-"""Kubernetes' rules for names."""
+"""Kubernetes' rules for names, and ours for numbers."""
 
 import re
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
+
+
+def whole_number(text: str) -> int | None:
+    """Stricter than int(), which takes signs, underscores and other scripts' digits."""
+    digits = text.strip()
+    return int(digits) if re.fullmatch("[0-9]{1,10}", digits) else None
 
 
 def is_dns_name(text: str) -> bool:

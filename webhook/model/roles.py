@@ -1,8 +1,6 @@
 """TensorFlow's roles, and the `roles` annotation."""
 
-import re
-
-from webhook.model import keys
+from webhook.model import keys, names
 from webhook.model.refusal import bad_value
 
 CHIEF, WORKER, PS, EVALUATOR = ROLES = ("chief", "worker", "ps", "evaluator")
@@ -26,11 +24,11 @@ def parse_roles(text: str) -> Roles:
     for part in filter(str.strip, text.split(",")):
         name, equals, number = part.partition("=")
         role = _canonical(name)
-        if role not in ROLES or (equals and not re.fullmatch(r"\s*[0-9]{1,9}\s*", number)):
+        count = names.whole_number(number) if equals else 1 if role in SINGLE_ROLES else None
+        if role not in ROLES or (equals and count is None):
             raise bad_value(keys.ROLES, text, f"{_FORM}; the roles are chief, worker, ps and evaluator")
         if role in counts:
             raise bad_value(keys.ROLES, text, f"{role} to be listed once")
-        count = int(number) if equals else 1 if role in SINGLE_ROLES else None
         if role in SINGLE_ROLES and count not in (0, 1):
             raise bad_value(keys.ROLES, text, f"one {role} at most")
         counts[role] = count

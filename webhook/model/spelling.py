@@ -9,6 +9,7 @@ from webhook.model.meta import Meta
 from webhook.model.refusal import Refusal, quoted
 
 _USER_KEYS = (*keys.USER_LABELS, *keys.USER_ANNOTATIONS)
+_LONGEST_KEY = 253 + 1 + 63  # the API server refuses a longer one itself
 _WRONG_SEPARATOR = re.compile(r"^closeknit\.io[-_.](?!.*/)")
 
 
@@ -51,7 +52,7 @@ def closeknit_keys(meta: Meta) -> list[str]:
 
 
 def _check_known(key: str, of_its_kind: tuple[str, ...]) -> None:
-    if key not in of_its_kind and (fault := _misspelling(key, of_its_kind)):
+    if key not in of_its_kind and len(key) <= _LONGEST_KEY and (fault := _misspelling(key, of_its_kind)):
         raise Refusal(f"{key} is not a closeknit key: {fault}")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from webhook.model import keys
+from webhook.model import keys, names
 from webhook.model.meta import Condition, Meta, Object, Wire
 from webhook.model.pods import Pod
 
@@ -40,7 +40,7 @@ class Replica(NamedTuple):
     of: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Workload:
     ref: Ref
     uid: str
@@ -59,6 +59,10 @@ class Workload:
     suspended: bool = False
     finished: bool = False
     finished_at: float | None = None
+
+    def __hash__(self) -> int:
+        """A template cannot be hashed. This is enough to cache what follows from a workload."""
+        return hash((self.ref, self.uid, self.size))
 
     @property
     def job(self) -> JobKey | None:
@@ -210,7 +214,7 @@ def _replica(labels: dict[str, str]) -> Replica | None:
 
 
 def _number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch("[0-9]{1,10}", text) else None
+    return names.whole_number(text or "")
 
 
 def _count_indexes(ranges: str) -> int:

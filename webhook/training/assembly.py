@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
+from operator import attrgetter
 
 from webhook.model import keys, roles
 from webhook.model.manifests import MAX_TASKS
@@ -41,17 +42,21 @@ Unsettled = Missing | Disagreement | Conflict
 
 
 def assemble(run: Iterable[Workload], cluster_domain: str = "") -> TaskCluster | Unsettled:
+    return _of_workloads(tuple(sorted(run, key=attrgetter("ref"))), cluster_domain)
+
+
+@lru_cache(maxsize=64)  # every pod of a burst asks the same question
+def _of_workloads(run: tuple[Workload, ...], cluster_domain: str) -> TaskCluster | Unsettled:
     members = []
     for workload in run:
         try:
             members.append(member_of(workload))
         except Refusal as refusal:
             return Conflict(f"{workload.ref} is not valid: {refusal}", frozenset([workload.ref]))
-    return _assemble(tuple(sorted(members, key=lambda member: member.ref)), cluster_domain)
+    return _of_members(members, cluster_domain)
 
 
-@lru_cache(maxsize=64)  # every pod of a burst asks the same question
-def _assemble(members: tuple[Member, ...], cluster_domain: str) -> TaskCluster | Unsettled:
+def _of_members(members: Sequence[Member], cluster_domain: str) -> TaskCluster | Unsettled:
     if not members:
         return Missing("it has no workload")
     by_role = {role: [member for member in members if member.role == role] for role in roles.ROLES}

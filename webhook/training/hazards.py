@@ -8,13 +8,12 @@ from webhook.model.workloads import POD, Workload
 from webhook.training.assembly import Conflict, Disagreement, Unsettled
 from webhook.training.members import Member
 from webhook.training.tf_config import TaskCluster
-from webhook.training.variables import NAMES, receivers, variables
+from webhook.training.variables import NAMES, receivers
 
 
 def hazards(workload: Workload, member: Member, job: TaskCluster | Unsettled) -> list[str]:
     found = [_unsettled(job), *(check(workload) for check in (_ordered_start, _low_parallelism, _rolling_update))]
-    kept = _kept_variables(workload, member, job if isinstance(job, TaskCluster) else None)
-    return [warning for warning in found if warning] + list(kept)
+    return [warning for warning in found if warning] + list(_kept_variables(workload, member))
 
 
 def _unsettled(job: TaskCluster | Unsettled) -> str | None:
@@ -45,18 +44,16 @@ def _rolling_update(workload: Workload) -> str | None:
     return None
 
 
-def _kept_variables(workload: Workload, member: Member, cluster: TaskCluster | None) -> Iterator[str]:
+def _kept_variables(workload: Workload, member: Member) -> Iterator[str]:
     template = workload.template
     if not member.indexes or (workload.ref.kind == POD and keys.OWN_CONTAINERS in template.metadata.annotations):
         return
-    ours = {entry["name"]: entry.get("value") for entry in variables(member.role, member.indexes[0], cluster)}
     count = dict(member.roles or ()).get(member.role)
-    ours["POD_COUNT"] = str(member.source_size if count is None else count)  # known before the job is complete
+    ours = {"POD_TASK": member.role, "POD_COUNT": str(member.source_size if count is None else count)}
+    if len(member.indexes) == 1:  # otherwise no one value is right for every pod
+        ours["POD_INDEX"] = str(member.indexes[0])
     for container in receivers(template, intent_of(template)):
         for name in NAMES:
             own = container.variable(name)
-            if own is None or (name == "POD_NAME" and own.value_from):
-                continue
-            same_for_all = name in ("POD_TASK", "POD_COUNT") or len(member.indexes) == 1
-            if not same_for_all or own.value != ours.get(name):
+            if own and not (own.value == ours.get(name) or (name == "POD_NAME" and own.value_from)):
                 yield f"container {container.name} sets its own {name}, which is kept: remove it to get closeknit's"

@@ -1,6 +1,7 @@
 """One workload's part in a job: its role, its task indexes and their addresses."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from webhook.model import keys, names, roles
 from webhook.model.intent import Intent, intent_of, own_containers
@@ -8,6 +9,7 @@ from webhook.model.manifests import MAX_TASKS
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.workloads import POD, Ref, Workload
+from webhook.training.variables import receivers
 
 DEFAULT_PORT = 2222
 _PORT_NAMES = ("tfjob-port", "tensorflow")
@@ -24,6 +26,7 @@ class Member:
     source_size: int
     port: int
     service: str | None
+    containers: tuple[str, ...]  # those that get the variables
     first_ordinal: int | None  # None for a workload of one pod
     given_hostname: str
     subdomain: str
@@ -53,12 +56,22 @@ class Member:
         return self.indexes[position]
 
 
+# A job may have a workload for each task, and is assembled again as each arrives.
+_known: WeakKeyDictionary[Workload, Member] = WeakKeyDictionary()
+
+
 def service_name(job: str) -> str:
     return f"{job}-tasks"
 
 
 def member_of(workload: Workload) -> Member:
     """Raises Refusal for a workload that cannot be part of any job as it stands."""
+    if (member := _known.get(workload)) is None:
+        member = _known[workload] = _derive(workload)
+    return member
+
+
+def _derive(workload: Workload) -> Member:
     intent = intent_of(workload.template)
     replica = workload.replica
     source_size = workload.size * (replica.of if replica else 1)
@@ -83,6 +96,7 @@ def member_of(workload: Workload) -> Member:
         source_size=source_size,
         port=intent.port or _default_port(workload.template),
         service=intent.service,
+        containers=tuple(container.name for container in receivers(workload.template, intent)),
         first_ordinal=workload.first_ordinal if workload.indexed else None,
         given_hostname=workload.template.spec.hostname,
         subdomain=given or ours,
@@ -101,7 +115,7 @@ def _check_size(workload: Workload, intent: Intent, size: int) -> None:
     if size > 1 and intent.service:
         raise Refusal(f"{keys.SERVICE} addresses one task, but {workload.ref} declares {size}: remove it")
     if size > MAX_TASKS:
-        raise Refusal(f"{workload.ref} declares {size} tasks, which makes TF_CONFIG too long for exec")
+        raise Refusal(f"{workload.ref} declares {size} tasks: more than {MAX_TASKS} make TF_CONFIG too long for exec")
 
 
 def _check_roles(workload: Workload, intent: Intent) -> None:

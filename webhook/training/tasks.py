@@ -1,10 +1,13 @@
 """A job's pod, and what is due for it: to wait, to start, or to be told that its TF_CONFIG is wrong."""
 
+import dataclasses
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from webhook.model import keys
-from webhook.model.meta import Condition
-from webhook.model.pods import Pod
+from webhook.model.meta import Condition, Meta
+from webhook.model.pods import Container, Pod, PodSpec
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import (
     DEPLOYMENT,
@@ -22,6 +25,8 @@ from webhook.training.assembly import Missing, Unsettled
 from webhook.training.members import Member
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import late_annotations
+
+_TEMPLATE_ANNOTATIONS = (*keys.USER_ANNOTATIONS, keys.OWN_CONTAINERS, keys.ROUTED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +49,13 @@ class Task:
 
 @dataclass(frozen=True)
 class Start:
-    annotations: dict[str, str]
+    role: str
+    index: int
+    job: TaskCluster
+
+    def annotations(self, task: Task) -> dict[str, str]:
+        digest = {} if task.digest is None else {keys.CLUSTER_DIGEST: self.job.digest(self.role)}
+        return late_annotations(self.role, self.index, self.job) | digest
 
 
 def task_of(pod: Pod) -> Task:
@@ -64,8 +75,31 @@ def task_of(pod: Pod) -> Task:
         mutated=keys.OWN_CONTAINERS in meta.annotations,
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         condition=pod.condition(keys.TF_CONFIG_CONDITION),
-        workload=from_pod(pod) if owner.kind == POD else None,
+        workload=bare_workload(pod),
     )
+
+
+def bare_workload(pod: Pod) -> Workload | None:
+    """A pod that is its own workload, without its TF_CONFIG, which is large, or anything that changes as it runs."""
+    if owner_of(pod.metadata).kind != POD:
+        return None
+    meta, spec = pod.metadata, pod.spec
+    annotations = {key: value for key, value in meta.annotations.items() if key in _TEMPLATE_ANNOTATIONS}
+    containers = tuple(
+        replace(container, env=tuple(variable for variable in container.env if variable.name == "POD_TASK"))
+        for container in spec.containers
+    )
+    template = Pod(
+        Meta(labels=meta.labels, annotations=annotations),
+        PodSpec(
+            containers,
+            tuple(Container(init.name) for init in spec.init_containers),
+            hostname=spec.hostname,
+            subdomain=spec.subdomain,
+            scheduler_name=spec.scheduler_name,
+        ),
+    )
+    return dataclasses.replace(from_pod(pod), template=template)
 
 
 def due(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Start | Condition | None:
@@ -86,8 +120,7 @@ def due(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Star
             "OutOfDate", f"This pod's TF_CONFIG is out of date: its role, index or name changed. {_fix(task)}"
         )
     if task.gated:
-        digest = {} if task.digest is None else {keys.CLUSTER_DIGEST: job.digest(member.role)}
-        return Start(late_annotations(member.role, index, job) | digest)
+        return Start(member.role, index, job)
     if task.digest not in (None, job.digest(member.role)):
         return _notice("OutOfDate", f"This pod's TF_CONFIG is out of date: the job's tasks have changed. {_fix(task)}")
     if task.condition is not None and task.condition.status != "True":

@@ -14,6 +14,7 @@ class TaskCluster:
     def __init__(self, addresses: Mapping[str, Sequence[str]]) -> None:
         # TensorFlow segfaults on an empty role.
         self.addresses = {role: list(tasks) for role, tasks in addresses.items() if tasks}
+        self.size = sum(map(len, self.addresses.values()))
         self._with_evaluator = json.dumps(self.addresses)
         # With parameter servers, a chief hangs on a listed evaluator that is not serving.
         self._without = json.dumps({role: tasks for role, tasks in self.addresses.items() if role != EVALUATOR})
@@ -23,10 +24,6 @@ class TaskCluster:
         return len(self.addresses.get(role, ()))
 
     @property
-    def size(self) -> int:
-        return sum(map(len, self.addresses.values()))
-
-    @property
     def longest(self) -> int:
         return max((len(self.tf_config(role, self.count(role) - 1) or "") for role in self.addresses), default=0)
 
@@ -34,7 +31,7 @@ class TaskCluster:
         """None for a job of one task, which TensorFlow runs better without."""
         if self.size == 1:
             return None
-        return f'{{"cluster": {self._view(role)}, "task": {json.dumps({"type": role, "index": index})}}}'
+        return f'{{"cluster": {self._view(role)}, "task": {{"type": "{role}", "index": {index}}}}}'
 
     def digest(self, role: str) -> str:
         """Equal for tasks that see the same cluster."""
