@@ -1,6 +1,10 @@
 """The `closeknit` command. Each subcommand's module is imported only when it is needed."""
 
+import re
+import sys
+from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,7 +12,23 @@ import click
 from webhook import __version__
 from webhook.model.refusal import Refusal
 
-_COMMANDS = ("webhook", "extender", "agent", "scheduler-config", "cleanup")
+_COMMANDS = (
+    "plan",
+    "jobs",
+    "serving",
+    "topology",
+    "delays",
+    "map",
+    "doctor",
+    "completion",
+    "webhook",
+    "extender",
+    "agent",
+    "scheduler-config",
+    "cleanup",
+)
+_SERVERS = ("webhook", "extender", "agent", "scheduler-config")
+_CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
 class BadInput(click.ClickException):
@@ -25,6 +45,20 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"webhook.cli.{cmd_name.replace('-', '_')}").command
         return command
 
+    def main(self, args: Sequence[str] | None = None, prog_name: str | None = None, *more: Any, **named: Any) -> Any:
+        is_plugin = Path(sys.argv[0]).stem == "kubectl-closeknit"
+        return super().main(args, prog_name or ("kubectl closeknit" if is_plugin else "closeknit"), *more, **named)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, _as_click_reads_them(args))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        everyday = [name for name in _COMMANDS if name not in _SERVERS]
+        for title, names in (("Commands", everyday), ("Servers, which the chart runs", _SERVERS)):
+            with formatter.section(title):
+                found = ((name, self.get_command(ctx, name)) for name in names)
+                formatter.write_dl([(name, command.get_short_help_str(120)) for name, command in found if command])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -32,7 +66,23 @@ class _Commands(click.Group):
             raise BadInput(str(refusal)) from refusal
 
 
+def _as_click_reads_them(args: list[str]) -> list[str]:
+    """kubectl also takes -o=json, and the cluster's flags before the command."""
+    words = [part for word in args for part in (word.split("=", 1) if re.match("-[A-Za-z]=", word) else [word])]
+    position = 0
+    while position < len(words) and words[position].partition("=")[0] in _CLUSTER_FLAGS:
+        position += 1 if "=" in words[position] else 2
+    return words[position : position + 1] + words[:position] + words[position + 1 :] if position < len(words) else words
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="closeknit")
 def main() -> None:
-    """Make ordinary Kubernetes workloads find each other and land close together."""
+    """Make ordinary Kubernetes workloads find each other and land close together.
+
+    \b
+    Examples:
+      closeknit doctor
+      closeknit jobs -A
+      closeknit map -o map.html
+    """

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -11,7 +11,9 @@ from webhook.cli.files import read_delays
 from webhook.model import names
 from webhook.model.quantity import nanos, scheduler_units
 from webhook.model.refusal import Refusal
-from webhook.scheduling.settings import Settings
+
+if TYPE_CHECKING:
+    from webhook.scheduling.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,7 +23,8 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def option(flag: str, *more: str, **settings: Any) -> Callable[[F], F]:
     """A flag that can also be set as CLOSEKNIT_<FLAG>."""
     variable = "CLOSEKNIT_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, *more, envvar=variable, show_envvar=True, show_default=True, **settings)
+    has_default = settings.get("default") != ""
+    return click.option(flag, *more, envvar=variable, show_envvar=True, show_default=has_default, **settings)
 
 
 def address(flag: str, **settings: Any) -> Callable[[F], F]:
@@ -51,7 +54,10 @@ def aliases(command: F) -> F:
 
 def network(command: F) -> F:
     """Adds `levels` and `delays`."""
-    command = option("--delays", type=FILE, help="A CSV matrix of round trips in ms.")(command)
+    return levels(option("--delays", type=FILE, help="A CSV matrix of round trips in ms.")(command))
+
+
+def levels(command: F) -> F:
     text = "Node label keys, coarse to fine, separated by commas. Default: the well-known ones."
     return option("--levels", default="", callback=_label_keys, metavar="KEYS", help=text)(command)
 
@@ -68,7 +74,9 @@ def placement(command: F) -> F:
     return network(command)
 
 
-def placement_settings(delays: Path | None, **others: Any) -> Settings:
+def placement_settings(delays: Path | None, **others: Any) -> "Settings":
+    from webhook.scheduling.settings import Settings
+
     return Settings(delays=read_delays(delays), **others)
 
 

@@ -5,21 +5,23 @@ import os
 import shutil
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
-import msgspec
 
-from webhook.model.refusal import Refusal
+from webhook.cli import completion
+from webhook.model.refusal import Refusal, quoted
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client
+    from webhook.views.pod_rows import PodRow
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-NONE = "<none>"
+NONE, UNKNOWN = "<none>", "<unknown>"
 GOOD, WARN, BAD = "green", "yellow", "red"
 _GAP = "   "
 _UNAUTHORIZED = 401
@@ -40,7 +42,13 @@ def cluster(command: F) -> F:
     for add in (
         click.option("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, then in-cluster."),
         click.option("--context", metavar="NAME", help="The kubeconfig context."),
-        click.option("-n", "--namespace", metavar="NAME", help="Default: the context's."),
+        click.option(
+            "-n",
+            "--namespace",
+            metavar="NAME",
+            shell_complete=completion.namespace_names,
+            help="Default: the context's.",
+        ),
     ):
         command = add(command)
     return command
@@ -60,6 +68,8 @@ def formats(*more: str) -> Callable[[F], F]:
 def connected(kubeconfig: str | None, context: str | None, namespace: str | None) -> Iterator["Client"]:
     """A call that fails inside it ends the command with one line, and exit status 2."""
     import logging
+
+    import msgspec
 
     from webhook.cluster.client import ApiError, Client
 
@@ -108,6 +118,39 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Cell]], indent: str = "
     _aligned([[Styled(title, bold=True) for title in header], *filled], indent)
 
 
+def records(rows: Iterable[Mapping[str, Cell]]) -> None:
+    """A table of rows that all have the same titles."""
+    if listed := list(rows):
+        table(list(listed[0]), [list(row.values()) for row in listed])
+
+
+def pod_columns(pod: "PodRow | None", now: float) -> dict[str, Cell]:
+    if pod is None:
+        return dict.fromkeys(("READY", "STATUS", "RESTARTS"))
+    status = Styled(pod.status, BAD if pod.is_failing else None)
+    return {"READY": pod.ready, "STATUS": status, "RESTARTS": pod.restarts_text(now)}
+
+
+def since(moment: datetime | None, now: float) -> str | None:
+    from webhook.views.words import age
+
+    return None if moment is None else age(now - moment.timestamp())
+
+
+def scope_text(namespace: str) -> str:
+    return f"namespace {namespace}" if namespace else "any namespace"
+
+
+def not_found(what: str, name: str, namespace: str | None, present: Iterable[str]) -> click.ClickException:
+    """Exit status 1, as from kubectl. `namespace` is None for what has none."""
+    from difflib import get_close_matches
+
+    where = "" if namespace is None else f" in {scope_text(namespace)}"
+    close = get_close_matches(name.lower(), set(present), 1)
+    hint = f": did you mean {close[0]}?" if close else ": -A looks in all" if namespace else ""
+    return click.ClickException(printable(f"there is no {what} {quoted(name)}{where}{hint}"))
+
+
 def fields(pairs: Iterable[tuple[str, Cell]]) -> None:
     """As `kubectl describe` prints them. Empty ones are left out."""
     _aligned([(f"{name}:", value) for name, value in pairs if value not in (None, "")], "")
@@ -115,6 +158,8 @@ def fields(pairs: Iterable[tuple[str, Cell]]) -> None:
 
 def document(form: str | None, value: object) -> bool:
     """Prints structs, dataclasses and plain values if `form` is json or yaml, and says whether it did."""
+    import msgspec
+
     if form == "json":
         click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
     elif form == "yaml":

@@ -13,6 +13,7 @@ from webhook.model.meta import Object
 T = TypeVar("T", bound=Object)
 
 FORBIDDEN, NOT_FOUND = 403, 404
+_CUSTOM_KINDS = ("NodeDelay", "ProbeSet")
 
 
 class Reader:
@@ -43,23 +44,27 @@ class Reader:
         return [decode(raw) for page in listed for raw in page.items or ()]
 
     def peek(self, kind: str, source: type[T], namespace: str = "", label: str = "") -> list[T] | None:
-        """None if it is forbidden. A kind that is not installed has no objects."""
+        """None if it is forbidden. A custom kind that is not installed has no objects."""
         try:
             return self.need(kind, source, namespace, label)
         except ApiError as error:
-            if error.status not in (FORBIDDEN, NOT_FOUND):
+            if error.status == NOT_FOUND and kind in _CUSTOM_KINDS:
+                return []
+            if error.status != FORBIDDEN:
                 raise
-            return None if error.status == FORBIDDEN else []
+            return None
 
-    def want(self, kind: str, source: type[T], namespace: str = "", fallback: str = "", *, loss: str) -> list[T]:
+    def want(
+        self, kind: str, source: type[T], namespace: str = "", fallback: str = "", *, loss: str, label: str = ""
+    ) -> list[T]:
         """Where it is forbidden, reads the `fallback` namespace or nothing, and notes the `loss`."""
         if kind in self._skips:
             return []
-        if (found := self.peek(kind, source, namespace)) is not None:
+        if (found := self.peek(kind, source, namespace, label)) is not None:
             return found
-        found = self.peek(kind, source, fallback) if fallback else None
+        found = self.peek(kind, source, fallback, label) if fallback else None
         if found is None and kind in self._needs:
-            return self.need(kind, source, fallback or namespace)  # for the API server's own words
+            return self.need(kind, source, fallback or namespace, label)  # for the API server's own words
         self.unread.add(kind)
         scope = "" if found is None else f" outside namespace {fallback}"
         self._losses.setdefault((scope, loss), []).append(kind + "s")

@@ -1,7 +1,7 @@
 """A cluster at one moment, as far as the user may read it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,10 +10,10 @@ from webhook.cluster.installed import read_installation, read_settings
 from webhook.cluster.reader import Reader
 from webhook.model.delay_table import DelayTable
 from webhook.model.installation import Installation
+from webhook.model.listed_pods import ListedPod
 from webhook.model.measurements import NodeDelay, Report
 from webhook.model.objects import DisruptionBudget, Node, Service
-from webhook.model.pods import Pod
-from webhook.model.workloads import CONTROLLERS, Controller, Workload
+from webhook.model.workloads import CONTROLLERS, POD, Controller, Ref, Workload
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.settings import Settings
@@ -24,7 +24,7 @@ from webhook.scheduling.site import Site
 class Snapshot:
     now: float
     nodes: Sequence[Node] = ()
-    pods: Sequence[Pod] = ()
+    pods: Sequence[ListedPod] = ()
     workloads: Sequence[Workload] = ()  # the controllers that belong to a job
     services: Sequence[Service] = ()
     budgets: Sequence[DisruptionBudget] = ()
@@ -33,6 +33,7 @@ class Snapshot:
     installation: Installation = field(default_factory=Installation)
     notes: Sequence[str] = ()  # what could not be read, for the user
     unread: frozenset[str] = frozenset()  # the kinds concerned
+    failures: Mapping[Ref, str] = field(default_factory=dict)  # why a Job or a pod failed
 
     @cached_property
     def pod_infos(self) -> list[PodInfo]:
@@ -62,6 +63,7 @@ def read_snapshot(
     delays: DelayTable | None = None,
     needs: Sequence[str] = (),
     skips: Sequence[str] = (),
+    pod_label: str = "",
 ) -> Snapshot:
     """Reads one namespace, or else all, falling back to the client's own. `levels` and `delays` override.
 
@@ -71,9 +73,9 @@ def read_snapshot(
     installation = read_installation(reader)
     own = "" if namespace else client.namespace
     nodes = reader.want("Node", Node, loss="domains, room and delays are unknown")
-    pods = reader.want("Pod", Pod, namespace, own, loss="other pods and the room that they take are left out")
-    workloads = [
-        workload(source)
+    pods = reader.want("Pod", ListedPod, namespace, own, label=pod_label, loss="those pods are left out")
+    controllers = [
+        (workload(source), source)
         for kind, workload in CONTROLLERS.items()
         for source in reader.want(kind, Controller, namespace, own, loss="their jobs may be incomplete")
     ]
@@ -85,7 +87,7 @@ def read_snapshot(
         now=time.time(),
         nodes=nodes,
         pods=pods,
-        workloads=[workload for workload in workloads if workload.job],
+        workloads=[workload for workload, _ in controllers if workload.job],
         services=services,
         budgets=budgets,
         reports=[Report.of(resource) for resource in measured],
@@ -93,4 +95,18 @@ def read_snapshot(
         installation=installation,
         notes=reader.notes,
         unread=frozenset(reader.unread),
+        failures=failures_of(controllers, pods),
     )
+
+
+def failures_of(controllers: Sequence[tuple[Workload, Controller]], pods: Sequence[ListedPod]) -> dict[Ref, str]:
+    return {
+        workload.ref: condition.message or condition.reason
+        for workload, source in controllers
+        for condition in source.status.conditions
+        if (condition.type, condition.status) == ("Failed", "True")
+    } | {
+        Ref(POD, pod.metadata.namespace, pod.metadata.name): pod.status.reason or "a container ended with an error"
+        for pod in pods
+        if pod.status.phase == "Failed"
+    }

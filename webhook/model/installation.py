@@ -82,6 +82,11 @@ class Installation(NamedTuple):
         return (newest and newest.server(name)) or Server()
 
     @property
+    def skipped(self) -> tuple[str, str]:
+        """The namespaces whose pods are not given to the webhook."""
+        return self.namespace, "kube-system"
+
+    @property
     def cluster_domain(self) -> str:
         return self.server("webhook").value("--cluster-domain").strip().strip(".").lower()
 

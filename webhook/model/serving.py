@@ -1,11 +1,113 @@
-"""Model-serving deployments, as Arena labels them."""
+"""Model-serving deployments, as Arena labels them, with its old keys and its new."""
 
 from collections.abc import Mapping
 
+from msgspec import field
+
+from webhook.model.meta import Condition, Object, Wire
+from webhook.model.pods import Named, Pod
+from webhook.model.refusal import Refusal, quoted
+from webhook.model.selectors import LabelSelector
+
+UNKNOWN_TYPE = "Unknown"
+
+# The name that Arena shows, to its other spellings: shorthand first, then labels and the charts' names.
+TYPES = {
+    "Tensorflow": ("tf", "tf-serving", "tfserving", "tensorflow-serving"),
+    "Tensorrt": ("trt", "trt-serving", "trtserving", "tensorrt-serving"),
+    "Triton": ("triton", "triton-serving", "tritoninferenceserver"),
+    "Custom": ("custom", "custom-serving"),
+    "KFServing": ("kfserving", "kf", "kfs", "kf-serving"),
+    "KServe": ("kserve",),
+    "Seldon": ("seldon", "seldon-serving"),
+}
+_SPELLINGS = {spelling: shown for shown, others in TYPES.items() for spelling in (shown.lower(), *others)}
+
 
 def serving_name(labels: Mapping[str, str]) -> str | None:
-    """Arena's early charts had only `serviceName`, beside a version; by itself that label could be anyone's."""
+    """Arena's early charts had only `serviceName`. With no other sign of Arena, that label could be anyone's."""
     if name := labels.get("servingName"):
         return name
-    versioned = "serviceVersion" in labels or "servingVersion" in labels or "servingType" in labels
-    return labels.get("serviceName") if versioned else None
+    is_arenas = serving_version(labels) or serving_type(labels) != UNKNOWN_TYPE
+    return (labels.get("serviceName") or None) if is_arenas else None
+
+
+def serving_version(labels: Mapping[str, str]) -> str:
+    return labels.get("servingVersion") or labels.get("serviceVersion") or ""
+
+
+def serving_type(labels: Mapping[str, str]) -> str:
+    """A type that is not known here is shown as it is labelled. Before there was a label, only the chart told."""
+    if label := labels.get("servingType"):
+        return _SPELLINGS.get(label.lower(), label)
+    return _SPELLINGS.get(labels.get("app", ""), UNKNOWN_TYPE)
+
+
+def type_named(text: str) -> str:
+    if shown := _SPELLINGS.get(text.strip().lower()):
+        return shown
+    raise Refusal(f"{quoted(text)} is not a serving type: expected {', '.join(names[0] for names in TYPES.values())}")
+
+
+class _DeploymentSpec(Wire, frozen=True):
+    replicas: int = 1
+    selector: LabelSelector = LabelSelector()
+    template: Pod = Pod()
+
+
+class _DeploymentStatus(Wire, frozen=True):
+    replicas: int = 0
+    updated_replicas: int = 0
+    available_replicas: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
+class Deployment(Object, frozen=True):
+    spec: _DeploymentSpec = _DeploymentSpec()
+    status: _DeploymentStatus = _DeploymentStatus()
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Some charts put a key on the pods only, and some on the Deployment only."""
+        return self.spec.template.metadata.labels | self.metadata.labels
+
+
+class FrontPort(Named, frozen=True):
+    port: int = 0
+    node_port: int = 0
+
+
+class _FrontSpec(Wire, frozen=True):
+    cluster_ip: str = field(default="", name="clusterIP")
+    selector: dict[str, str] = {}
+    ports: tuple[FrontPort, ...] = ()
+
+
+class _Ingress(Wire, frozen=True):
+    ip: str = ""
+    hostname: str = ""
+
+
+class _Balancer(Wire, frozen=True):
+    ingress: tuple[_Ingress, ...] = ()
+
+
+class _FrontStatus(Wire, frozen=True):
+    load_balancer: _Balancer = _Balancer()
+
+
+class Front(Object, frozen=True):
+    """A Service, as its clients see it."""
+
+    spec: _FrontSpec = _FrontSpec()
+    status: _FrontStatus = _FrontStatus()
+
+    @property
+    def outer_address(self) -> str | None:
+        return next(filter(None, (entry.ip or entry.hostname for entry in self.status.load_balancer.ingress)), None)
+
+    @property
+    def address(self) -> str:
+        if self.spec.cluster_ip in ("", "None"):
+            return f"{self.metadata.name}.{self.metadata.namespace}.svc"
+        return self.outer_address or self.spec.cluster_ip

@@ -1,0 +1,42 @@
+"""`closeknit doctor`."""
+
+import click
+
+from webhook.cli import output
+from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
+
+_COLOURS = {"ok": GOOD, "warning": WARN, "fault": BAD}
+
+
+@click.command("doctor")
+@output.formats()
+@output.cluster
+def command(form: str | None, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
+    """Check the installation, and say how to mend each fault.
+
+    It changes nothing. To see whether the API server reaches the webhook, it makes a dry run of a pod in the
+    namespace. The exit status is 1 if there is a fault.
+
+    \b
+    Examples:
+      closeknit doctor
+      closeknit doctor --context staging -o json
+    """
+    from webhook.cluster.checkup import read_checkup
+    from webhook.cluster.snapshot import read_snapshot
+    from webhook.model.workloads import CONTROLLERS
+    from webhook.views.doctor import examine
+    from webhook.views.doctor.findings import FAULT
+
+    with output.connected(kubeconfig, context, namespace) as client:
+        snapshot = read_snapshot(client, skips=(*CONTROLLERS, "Service", "PodDisruptionBudget"))
+        findings = examine(snapshot, read_checkup(client, snapshot.installation))
+    output.notes(snapshot.notes)
+    if not output.document(form, findings):
+        rows: list[list[Cell]] = []
+        for finding in findings:
+            rows.append([finding.check, Styled(finding.status, _COLOURS.get(finding.status)), finding.message])
+            rows += [[" ", " ", f"Fix: {finding.fix}"]] if finding.fix else []
+        output.table(["CHECK", "STATUS", "DETAIL"], rows)
+    if any(finding.status == FAULT for finding in findings):
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,146 @@
+"""`closeknit jobs`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from webhook.cli import completion, files, options, output
+from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
+
+if TYPE_CHECKING:
+    from webhook.views.jobs import JobView, TaskView
+
+_COLOURS = dict.fromkeys(("Running", "Succeeded", "Current"), GOOD) | dict.fromkeys(
+    ("Failed", "Invalid", "Degraded", "OutOfDate", "Missing"), BAD
+)
+
+
+@click.command("jobs")
+@click.argument("name", required=False, shell_complete=completion.job_names)
+@output.all_namespaces
+@output.formats()
+@output.cluster
+@options.network
+def command(
+    name: str | None,
+    all_namespaces: bool,
+    form: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    levels: tuple[str, ...],
+    delays: Path | None,
+) -> None:
+    """List training jobs, or show one job's tasks.
+
+    \b
+    Examples:
+      closeknit jobs -A
+      closeknit jobs mnist -n ml
+      closeknit jobs -o json
+    """
+    from webhook.cluster.snapshot import read_snapshot
+    from webhook.model import keys
+    from webhook.views.jobs import jobs
+
+    table = files.read_delays(delays)
+    with output.connected(kubeconfig, context, namespace) as client:
+        scope = "" if all_namespaces else client.namespace
+        skips = ("Service", "PodDisruptionBudget")
+        snapshot = read_snapshot(
+            client, namespace=scope, needs=["Pod"], skips=skips, pod_label=keys.JOB, levels=levels, delays=table
+        )
+    output.notes(snapshot.notes)
+    every = jobs(snapshot)
+    found = [job for job in every if name in (None, job.name)]
+    if name is not None and not found:
+        raise output.not_found("job", name, scope, [job.name for job in every])
+    if output.document(form, found):
+        return
+    if not found:
+        output.aside(f"No jobs found in {output.scope_text(scope)}. A job's pods have the label {keys.JOB}.")
+    elif name is not None and len(found) == 1:
+        _describe(found[0], snapshot.now)
+    else:
+        _list(found, snapshot.now, form == "wide", all_namespaces)
+        if name is not None:
+            output.aside(f"{len(found)} jobs are named {name}: choose one with --namespace in place of -A.")
+
+
+def _list(found: list["JobView"], now: float, wide: bool, all_namespaces: bool) -> None:
+    output.records(
+        {
+            **({"NAMESPACE": job.namespace} if all_namespaces else {}),
+            "NAME": job.name,
+            "STATE": _coloured(job.state),
+            "READY": f"{job.ready}/{job.desired}",
+            "ROLES": ",".join(f"{role.role}={role.desired}" for role in job.roles),
+            "SPANS": _spans(job),
+            "DELAY": _delay(job),
+            "TF_CONFIG": _coloured(job.tf_config),
+            "AGE": output.since(job.created, now),
+            **(
+                {"WITHIN": ",".join(job.within), "MAX-DELAY": ",".join(job.max_delay), "REASON": job.reason}
+                if wide
+                else {}
+            ),
+        }
+        for job in found
+    )
+
+
+def _describe(job: "JobView", now: float) -> None:
+    from webhook.views.words import some
+
+    domains = [(level, [path.rpartition("/")[2] for path in paths]) for level, paths in job.domains.items()]
+    output.fields(
+        [
+            ("Name", job.name),
+            ("Namespace", job.namespace),
+            ("State", _coloured(job.state)),
+            ("Reason", job.reason),
+            ("Ready", ", ".join(f"{role.role} {role.ready}/{role.desired}" for role in job.roles)),
+            ("Workloads", some(job.workloads, 8)),
+            ("Within", ", ".join(job.within)),
+            ("Max delay", ", ".join(job.max_delay)),
+            *((f"Spans {level}", some(names, 8)) for level, names in domains if level not in ("machine", "node")),
+            ("Worst delay", _delay(job)),
+            ("TF_CONFIG", Styled(job.tf_config_reason, BAD) if job.tf_config_reason else _coloured(job.tf_config)),
+            ("Age", output.since(job.created, now)),
+        ]
+    )
+    if job.tasks:
+        output.line()
+        output.records(_task(task, now) for task in job.tasks)
+
+
+def _task(task: "TaskView", now: float) -> dict[str, Cell]:
+    pod = task.pod
+    return {
+        "TASK": task.role if task.index is None else f"{task.role}/{task.index}",
+        "POD": pod.name if pod else None,
+        **output.pod_columns(pod, now),
+        "NODE": pod.node if pod else None,
+        "TF_CONFIG": _coloured(task.tf_config),
+        "ADDRESS": task.address,
+    }
+
+
+def _spans(job: "JobView") -> str:
+    """From the finest level that holds the whole job, down to its nodes."""
+    counts = [(level, len(paths)) for level, paths in job.domains.items() if level != "machine"]
+    start = max((place for place, (_, count) in enumerate(counts) if count == 1), default=0)
+    return ",".join(f"{level.rpartition('/')[2]}={count}" for level, count in counts[start:])
+
+
+def _delay(job: "JobView") -> str | None:
+    from webhook.views.words import figure
+
+    if job.worst_delay_ms is None:
+        return output.UNKNOWN if job.domains else None
+    return f"{figure(job.worst_delay_ms)}ms"
+
+
+def _coloured(word: str | None) -> Cell:
+    return Styled(word, _COLOURS.get(word, WARN)) if word else None

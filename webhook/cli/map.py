@@ -1,0 +1,59 @@
+"""`closeknit map`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from webhook.cli import files, options, output
+from webhook.model.refusal import Refusal
+
+
+@click.command("map")
+@click.option(
+    "-o",
+    "--output",
+    "target",
+    type=click.Path(dir_okay=False, allow_dash=True, readable=False),
+    metavar="FILE",
+    help="The page to write, or json or yaml to print its data. Default: map.html, or a pipe if there is one.",
+)
+@output.cluster
+@options.network
+def command(
+    target: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    levels: tuple[str, ...],
+    delays: Path | None,
+) -> None:
+    """Draw the racks, jobs and delays as one HTML page.
+
+    \b
+    Examples:
+      closeknit map -o map.html
+      closeknit map --context edge > edge.html
+    """
+    from webhook.cluster.snapshot import read_snapshot
+    from webhook.views.delays import bound_pods, pairs
+    from webhook.views.jobs import jobs
+    from webhook.views.map import page
+    from webhook.views.topology import tree
+
+    table = files.read_delays(delays)
+    with output.connected(kubeconfig, context, namespace) as client:
+        snapshot = read_snapshot(client, levels=levels, delays=table, needs=["Node"], skips=["PodDisruptionBudget"])
+    output.notes(snapshot.notes)
+    target = target or ("map.html" if sys.stdout.isatty() else "-")
+    if target in ("json", "yaml"):
+        delay_data = {"pairs": pairs(snapshot), "pods": bound_pods(snapshot)}
+        output.document(target, {"topology": tree(snapshot.site), "jobs": jobs(snapshot), "delays": delay_data})
+    elif target == "-":
+        click.echo(page(snapshot).encode(), nl=False)
+    else:
+        try:
+            Path(target).write_bytes(page(snapshot).encode())
+        except OSError as error:
+            raise Refusal(f"{target}: {error.strerror}") from error
+        output.aside(f"Wrote {target}. Open it in a browser.")

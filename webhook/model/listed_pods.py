@@ -1,0 +1,51 @@
+"""A pod with the parts of its status that people read and placement does not."""
+
+from datetime import datetime
+
+from webhook.model.meta import Wire
+from webhook.model.pods import ContainerState, ContainerStatus, Pod, PodStatus, Present, Terminated
+
+
+class Ended(Terminated, frozen=True):
+    reason: str = ""
+    exit_code: int = 0
+    signal: int = 0
+
+
+class _Waiting(Wire, frozen=True):
+    reason: str = ""
+
+
+class _State(ContainerState, frozen=True):
+    waiting: _Waiting | None = None
+    running: Present | None = None
+    terminated: Ended | None = None
+
+
+class ListedContainer(ContainerStatus, frozen=True):
+    state: _State = _State()
+    last_state: _State = _State()
+    ready: bool = False
+    started: bool = False
+    restart_count: int = 0
+
+    @property
+    def restarted(self) -> datetime | None:
+        return self.last_state.terminated.finished_at if self.last_state.terminated else None
+
+
+class _Status(PodStatus, frozen=True):
+    reason: str = ""
+    container_statuses: tuple[ListedContainer, ...] = ()
+    init_container_statuses: tuple[ListedContainer, ...] = ()
+
+
+class ListedPod(Pod, frozen=True):
+    status: _Status = _Status()
+
+    def holds(self, kind: str) -> bool:
+        return (condition := self.condition(kind)) is not None and condition.status == "True"
+
+    @property
+    def is_live(self) -> bool:
+        return not self.finished and self.metadata.deletion_timestamp is None

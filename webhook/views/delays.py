@@ -1,0 +1,150 @@
+"""The round trips that placement goes by, each with its source and age, and the pods that depend on them."""
+
+import csv
+import io
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from decimal import Decimal
+from itertools import combinations
+
+from webhook.cluster.snapshot import Snapshot
+from webhook.model.bounds import Bound
+from webhook.placement.delays import labelled_pairs
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.backups import backup_node
+from webhook.scheduling.needs import is_entitled
+from webhook.scheduling.site import Site
+from webhook.views.pod_rows import View
+from webhook.views.words import bound_text, natural
+
+MEASURED, SILENT, STALE = "measured", "silent", "stale"
+
+
+class Pair(View, frozen=True, gc=False):
+    nodes: tuple[str, str]
+    ms: float | None  # None where the source is silent or stale
+    source: str  # measured, label, table, silent or stale
+    age_seconds: int | None  # of the older of the two agents' reports
+
+
+class BoundView(View, frozen=True):
+    bound: str
+    ms: float | None
+    holds: bool | None  # None while the pod has no node, or the nodes cannot be read
+
+
+class BoundPod(View, frozen=True):
+    namespace: str
+    name: str
+    node: str | None
+    bounds: list[BoundView]
+    backup: str | None  # Covered, Arranging or NoBackup; None for a pod that gets none
+    backup_node: str | None
+    backup_reason: str | None
+
+
+def pairs(snapshot: Snapshot, only: Collection[str] = ()) -> list[Pair]:
+    """Every pair of nodes of which anything is known; given `only`, those with an end in it."""
+    site, names = snapshot.site, places(snapshot)
+    found = []
+    for one, other in _candidates(site, names):
+        if only and one not in only and other not in only:
+            continue
+        delay = site.delays.sourced(one, other)
+        if delay and delay.source != MEASURED:
+            found.append(Pair((one, other), delay.microseconds / 1000, delay.source, None))
+        elif probed := _probed(snapshot, one, other):
+            source, age = probed
+            ms = delay.microseconds / 1000 if delay else None
+            found.append(Pair((one, other), ms, MEASURED if delay else source, age))
+    return found
+
+
+def places(snapshot: Snapshot) -> list[str]:
+    """The nodes in the order of the tree, and any deleted node that a bound still names."""
+    site = snapshot.site
+    anchors = {
+        bound.name
+        for pod in snapshot.pod_infos
+        if pod.ask
+        for bound in pod.ask.intent.anchored
+        if site.names_node(bound, pod.namespace)
+    }
+
+    def position(node: str) -> tuple[bool, Sequence[object], Sequence[object]]:
+        place = site.topology.place(node)
+        return not place, [natural(step.value) for step in place], natural(node)
+
+    return sorted({*site.nodes, *anchors}, key=position)
+
+
+def as_csv(found: Iterable[Pair], order: Sequence[str]) -> str:
+    """The matrix that --delays reads, exact to the microsecond. An unknown delay is a blank."""
+    known = {pair.nodes: f"{Decimal(str(pair.ms)).normalize():f}" for pair in found if pair.ms is not None}
+    named = {name for nodes in known for name in nodes}
+    names = [name for name in order if name in named]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["node", *names])
+    for row in names:
+        writer.writerow([row, *("0" if row == c else known.get((row, c)) or known.get((c, row), "") for c in names)])
+    return text.getvalue()
+
+
+def bound_pods(snapshot: Snapshot, namespace: str = "") -> list[BoundPod]:
+    chosen = (
+        pod
+        for pod in snapshot.pod_infos
+        if pod.ask
+        and pod.ask.intent.anchored
+        and not (pod.finished or pod.leaving)
+        and namespace in ("", pod.namespace)
+    )
+    return [_bound_pod(snapshot.site, pod) for pod in sorted(chosen, key=lambda p: (p.namespace, natural(p.name)))]
+
+
+def _candidates(site: Site, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Only a declared table can cover all pairs, and a large cluster has millions."""
+    if site.settings.delays:
+        return combinations(names, 2)
+    rank = {name: position for position, name in enumerate(names)}
+    probed = ((node, peer) for node, report in site.readings.reports.items() for peer in report.peers)
+    ranked = {
+        (min(rank[one], rank[other]), max(rank[one], rank[other]))
+        for one, other in (*probed, *labelled_pairs(site.nodes.values()))
+        if one != other and one in rank and other in rank
+    }
+    return ((names[one], names[other]) for one, other in sorted(ranked))
+
+
+def _probed(snapshot: Snapshot, one: str, other: str) -> tuple[str, int] | None:
+    """Why the agents' figure would not count if it does not, and its age. None if they have not probed the pair."""
+    readings = snapshot.site.readings
+    ways = [(a, b) for a, b in ((one, other), (other, one)) if a in readings.reports and b in readings.reports[a].peers]
+    counting = [(a, b) for a, b in ways if b in readings.measured.get(a, ())]
+    if not ways:
+        return None
+    oldest = min(readings.reports[a].measured_at for a, _ in counting or ways)
+    return SILENT if counting else STALE, max(0, int(snapshot.now - oldest))
+
+
+def _bound_pod(site: Site, pod: PodInfo) -> BoundPod:
+    said = pod.asked.backed_up
+    waiting = "Arranging" if pod.node and is_entitled(pod) else None
+    return BoundPod(
+        namespace=pod.namespace,
+        name=pod.name,
+        node=pod.node or None,
+        bounds=[_bound(site, pod, bound) for bound in pod.asked.intent.anchored],
+        backup=said.reason if said else waiting,
+        backup_node=backup_node(said),
+        backup_reason=said.message if said else None,
+    )
+
+
+def _bound(site: Site, pod: PodInfo, bound: Bound) -> BoundView:
+    if pod.node not in site.nodes:
+        return BoundView(bound_text(bound), None, None)
+    delay = site.nearest(site.anchor_nodes(bound, pod)).get(pod.node)
+    return BoundView(
+        bound_text(bound), None if delay is None else delay / 1000, delay is not None and delay <= bound.limit
+    )

@@ -1,0 +1,19 @@
+"""Checks an installation, and says how to mend each fault."""
+
+from webhook.cluster.checkup import Checkup
+from webhook.cluster.snapshot import Snapshot
+from webhook.views.doctor import admission, network, scheduler
+from webhook.views.doctor.findings import Finding
+
+
+def examine(snapshot: Snapshot, checkup: Checkup) -> list[Finding]:
+    checks = {
+        "webhook": admission.webhook(snapshot, checkup),
+        "certificate": admission.certificate(snapshot, checkup),
+        "scheduler": scheduler.scheduler(snapshot, checkup),
+        "levels": network.levels(snapshot),
+        "delays": network.delays(snapshot),
+        "agents": network.agents(snapshot),
+        "pods": admission.pods(snapshot),
+    }
+    return [Finding(check, *verdict) for check, verdicts in checks.items() for verdict in verdicts]

@@ -1,0 +1,114 @@
+"""Checks of the webhook, of its certificate, and of the pods that should have passed through it."""
+
+from certs.pair import read_certificates
+from webhook.cluster.checkup import MUTATING, VALIDATING, Checkup
+from webhook.cluster.snapshot import Snapshot
+from webhook.model import keys
+from webhook.model.pods import Pod
+from webhook.views.doctor.findings import FAULT, INSTALL, OK, SKIPPED, WARNING, Verdict, look_at
+from webhook.views.words import age, some
+
+_HOOK = "mutate.closeknit.io"
+_INVALID = 422
+_EXPIRY_WARNING = 30 * 86400  # the webhook renews its CA when four times this is left
+
+
+def webhook(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
+    installed = snapshot.installation
+    if checkup.mutating is None and MUTATING not in checkup.unread:
+        return [Verdict(FAULT, f"There is no {MUTATING} closeknit, so no pod gets TF_CONFIG.", INSTALL)]
+    verdicts = [_reachability(snapshot, checkup)]
+    replicas = [pod for pod in installed.running("webhook") if not pod.metadata.deletion_timestamp]
+    if unready := [pod.metadata.name for pod in replicas if not pod.ready]:
+        status = FAULT if len(unready) == len(replicas) else WARNING
+        verdicts.append(Verdict(status, f"Not ready: {some(unready)}.", look_at(installed, "webhook")))
+    elif not replicas and installed.pods is not None and verdicts[0].status != OK:
+        text = f"It has no pod in namespace {installed.namespace}."
+        verdicts.append(Verdict(FAULT, text, f"See why: kubectl -n {installed.namespace} describe replicasets"))
+    if checkup.validating is None and VALIDATING not in checkup.unread:
+        verdicts.append(Verdict(WARNING, f"There is no {VALIDATING} closeknit, so apply reports no mistake.", INSTALL))
+    return verdicts
+
+
+def certificate(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
+    namespace = snapshot.installation.namespace
+    renew = (
+        f"A running webhook mends this within a minute. If it does not, read its log, or start afresh: "
+        f"kubectl -n {namespace} delete secret closeknit-webhook-tls. With --tls-cert, set caBundle to that file's CA."
+    )
+    if checkup.mutating is None:
+        cause = f"You may not read the {MUTATING}" if MUTATING in checkup.unread else "There is no webhook"
+        verdicts = [Verdict(SKIPPED, f"{cause}.")]
+    else:
+        hooks = (*checkup.mutating.webhooks, *(checkup.validating.webhooks if checkup.validating else ()))
+        bundles = dict.fromkeys(hook.client_config.ca_bundle for hook in hooks)
+        verdicts = list(dict.fromkeys(_bundle(bundle, snapshot.now, renew) for bundle in bundles))
+    if _is_unreachable(checkup) and "x509: " in checkup.answer[1]:
+        text = f"The API server rejects the webhook's certificate: {checkup.answer[1].partition('x509: ')[2]}."
+        verdicts.append(Verdict(FAULT, text, renew))
+    return [verdict for verdict in verdicts if verdict.fix] or verdicts[:1]
+
+
+def pods(snapshot: Snapshot) -> list[Verdict]:
+    installed = snapshot.installation
+    missed = [pod.metadata for pod in snapshot.pods if pod.is_live and _was_missed(pod, installed.aliases)]
+    verdicts = []
+    if late := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace not in installed.skipped]:
+        text = f"Opted in, but made without the webhook, so with no TF_CONFIG and no bound kept: {some(late)}."
+        fix = "Once the webhook works, delete them so that they are made again. Restart a job as a whole."
+        verdicts.append(Verdict(FAULT, text, fix))
+    if skipped := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace in installed.skipped]:
+        text = f"Opted in, but in a namespace that the webhook skips: {some(skipped)}."
+        verdicts.append(Verdict(FAULT, text, f"Run them outside {' and '.join(installed.skipped)}."))
+    if "Pod" in snapshot.unread:
+        return verdicts or [
+            Verdict(SKIPPED, "You may not list all pods. Of those that you may, none missed the webhook.")
+        ]
+    return verdicts or [Verdict(OK, "No opted-in pod has missed the webhook.")]
+
+
+def _reachability(snapshot: Snapshot, checkup: Checkup) -> Verdict:
+    status, said = checkup.answer
+    if f'"{_HOOK}" denied the request' in said:
+        return Verdict(OK, "The API server reaches it.")
+    if _is_unreachable(checkup):
+        cause = said.partition(f'"{_HOOK}": ')[2].removeprefix("failed to call webhook: ")
+        if "x509: " in said:
+            return Verdict(FAULT, "No opted-in pod can be created.", "Mend the certificate: see the next check.")
+        fix = (
+            "If its pods are ready, let the control plane reach their port 10250 through firewalls and NetworkPolicies."
+        )
+        text = f"The API server cannot call it, so no opted-in pod can be created: {cause}."
+        return Verdict(FAULT, text, f"{fix} {look_at(snapshot.installation, 'webhook')}")
+    if status == _INVALID:
+        return Verdict(FAULT, "An opted-in pod is not sent to it, or its failure is ignored.", INSTALL)
+    return Verdict(SKIPPED, f"Whether the API server reaches it takes a dry run of a pod, which was refused: {said}")
+
+
+def _is_unreachable(checkup: Checkup) -> bool:
+    return f'failed calling webhook "{_HOOK}"' in checkup.answer[1]
+
+
+def _bundle(bundle: bytes, now: float, renew: str) -> Verdict:
+    """During a rotation it holds two CAs, and the newer one counts."""
+    if not bundle:
+        return Verdict(FAULT, "caBundle is empty.", renew)
+    try:
+        left = max(authority.not_valid_after_utc.timestamp() for authority in read_certificates(bundle)) - now
+    except ValueError:
+        return Verdict(FAULT, "caBundle holds no certificate.", renew)
+    if left <= 0:
+        return Verdict(FAULT, f"The CA expired {age(-left)} ago.", renew)
+    if left < _EXPIRY_WARNING:
+        return Verdict(WARNING, f"The CA expires in {age(left)}.", renew)
+    return Verdict(OK, f"The CA is valid for another {age(left)}.")
+
+
+def _was_missed(pod: Pod, aliases: tuple[str, ...]) -> bool:
+    """The webhook marks a job's pod, and routes any other to closeknit's scheduler or refuses it."""
+    meta, scheduler = pod.metadata, pod.spec.scheduler_name
+    if keys.JOB in meta.labels:
+        return keys.OWN_CONTAINERS not in meta.annotations
+    if keys.MAX_DELAY in meta.annotations:
+        return scheduler != keys.SCHEDULER
+    return scheduler in aliases and not pod.spec.node_name

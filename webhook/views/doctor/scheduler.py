@@ -1,0 +1,56 @@
+"""Checks that something places opted-in pods."""
+
+from webhook.cluster.checkup import Checkup
+from webhook.cluster.snapshot import Snapshot
+from webhook.model import keys
+from webhook.model.listed_pods import ListedPod
+from webhook.views.doctor.findings import FAULT, INSTALL, OK, SKIPPED, WARNING, Verdict, look_at
+from webhook.views.words import age, some
+
+# Both leave room for the user's clock to differ from the cluster's.
+_LEASE_SECONDS = 60
+_UNTRIED_SECONDS = 60
+
+
+def scheduler(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
+    installed = snapshot.installation
+    look = look_at(installed, "scheduler")
+    verdicts = [_extender(snapshot, checkup, look)]
+    replicas = [pod for pod in installed.running("extender") if not pod.metadata.deletion_timestamp]
+    if unready := [pod.metadata.name for pod in replicas if not pod.ready]:
+        verdicts.append(
+            Verdict(FAULT if len(unready) == len(replicas) else WARNING, f"Not ready: {some(unready)}.", look)
+        )
+    if untried := [pod.metadata for pod in snapshot.pods if _is_untried(pod, snapshot.now)]:
+        names = some(f"{meta.namespace}/{meta.name}" for meta in untried)
+        configure = (
+            "Give the cluster's kube-scheduler the closeknit profile: `closeknit scheduler-config --default-scheduler "
+            "--url URL`, as in docs/install.md. Or install the chart with scheduler.mode=second."
+        )
+        fix = look if installed.running("kube-scheduler") else configure
+        verdicts.append(Verdict(FAULT, f"No scheduler named closeknit has looked at {names}.", fix))
+    if checkup.missing_classes:
+        text = f"PriorityClasses are missing, so no room can be held: {', '.join(checkup.missing_classes)}."
+        verdicts.append(Verdict(FAULT, text, INSTALL))
+    return [verdict for verdict in verdicts if verdict.status != OK] or verdicts
+
+
+def _extender(snapshot: Snapshot, checkup: Checkup, look: str) -> Verdict:
+    installed = snapshot.installation
+    fix = look if installed.running("extender") else INSTALL
+    if "Lease" in checkup.unread:
+        if any(pod.ready for pod in installed.running("extender")):
+            return Verdict(OK, "An extender's pod is ready.")
+        return Verdict(SKIPPED, f"You may not read the extender's Lease in namespace {installed.namespace}.")
+    if checkup.lease_renewed is None:
+        return Verdict(FAULT, f"No extender has run in namespace {installed.namespace}.", fix)
+    if (silence := snapshot.now - checkup.lease_renewed) > _LEASE_SECONDS:
+        return Verdict(FAULT, f"The extender last renewed its Lease {age(silence)} ago.", fix)
+    return Verdict(OK, "An extender is active.")
+
+
+def _is_untried(pod: ListedPod, now: float) -> bool:
+    """A scheduler writes this condition at its first failure. A pod that was gated has it from the API server."""
+    waits = pod.is_live and pod.spec.scheduler_name == keys.SCHEDULER and not pod.spec.node_name
+    tried = (said := pod.condition("PodScheduled")) is not None and said.reason != "SchedulingGated"
+    return waits and not pod.spec.scheduling_gates and not tried and now - pod.metadata.created > _UNTRIED_SECONDS

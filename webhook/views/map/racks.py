@@ -1,0 +1,93 @@
+"""The domains as boxes, and each node as a bar that its jobs fill."""
+
+from collections.abc import Mapping
+
+from webhook.model import keys
+from webhook.model.resources import add
+from webhook.scheduling.site import Site
+from webhook.views.map.markup import Html, tag
+from webhook.views.topology import NODE, Domain
+from webhook.views.words import amount
+
+_MOST_NAMED = 100  # beyond this many nodes, each is a square with its name in a tooltip
+_LEAST_SHARE = 0.15  # so that a job's smallest pod still shows
+
+
+class Racks:
+    def __init__(self, site: Site, root: Domain) -> None:
+        self._site, self._root = site, root
+        self._dense = root.nodes > _MOST_NAMED
+        self._classes = {job: f"j{number}" for number, job in enumerate(root.jobs)}
+
+    def key(self, states: Mapping[str, str]) -> Html:
+        root = self._root
+        jobs = (
+            tag("span", tag("i", kind=kind), job, " ", tag("small", states.get(job, "")))
+            for job, kind in self._classes.items()
+        )
+        marks = (
+            ("other", "other pods", True),
+            ("backup", "backup room", root.backup),
+            ("free", "free", True),
+            ("down", "down", root.down),
+            ("cordoned", "cordoned", root.cordoned),
+        )
+        others = (tag("span", tag("i", kind=kind), text) for kind, text, present in marks if present)
+        return tag("div", *jobs, *others, kind="keys")
+
+    def picture(self) -> Html:
+        return tag("div", self._inside(self._root, self._root), kind="dense" if self._dense else "")
+
+    def _inside(self, domain: Domain, parent: Domain) -> Html:
+        children = [
+            child.children[0] if child.level == "machine" and child.nodes == 1 else child for child in domain.children
+        ]
+        parts = [self._domain(child) for child in children if child.level != NODE]
+        if nodes := [child for child in children if child.level == NODE]:
+            loose = bool(parts) and parent is self._root
+            grid = self._grid(nodes)
+            parts.append(
+                tag("div", tag("h3", tag("small", "no topology labels")), grid, kind="domain") if loose else grid
+            )
+        return tag("div", *parts, kind="inside")
+
+    def _domain(self, domain: Domain) -> Html:
+        """Levels that do not branch share one box."""
+        heading: list[Html | str] = []
+        outer = domain
+        while True:
+            heading += [tag("small", f"{domain.level} "), f"{domain.name} "]
+            if len(domain.children) != 1 or domain.children[0].level in (NODE, "machine"):
+                break
+            domain = domain.children[0]
+        return tag("div", tag("h3", *heading, title=_summary(outer)), self._inside(domain, outer), kind="domain")
+
+    def _grid(self, nodes: list[Domain]) -> Html:
+        across = min(len(nodes), max(8, min(48, len(nodes) // 4))) if self._dense else min(8, (len(nodes) + 5) // 6)
+        return tag("div", *map(self._node, nodes), kind="nodes", style=f"--across:{across}")
+
+    def _node(self, node: Domain) -> Html:
+        state = "down" if node.down else "cordoned" if node.cordoned else ""
+        parts = (tag("i", kind=kind, style=f"width:{share:.0%}") for kind, share in self._shares(node))
+        name = "" if self._dense else f"{node.name} ({state})" if state else node.name
+        return tag("div", name, tag("div", *parts, kind="bar"), kind=f"node {state}".strip(), title=_summary(node))
+
+    def _shares(self, node: Domain) -> list[tuple[str, float]]:
+        """Of the resource that the node has least of left."""
+        taken: dict[str, dict[str, int]] = {}
+        for pod in self._site.room.bound(node.name):
+            other = "backup" if self._site.is_ours(pod, keys.PLACEHOLDER) else "other"
+            add(taken.setdefault(self._classes["/".join(pod.job)] if pod.job else other, {}), pod.request)
+        room = {resource: max(node.allocatable.get(resource, 0), 1) for resource in node.resources}
+        scarce = max(room, key=lambda resource: node.used.get(resource, 0) / room[resource])
+        shares = {kind: min(used.get(scarce, 0) / room[scarce], 1) for kind, used in taken.items()}
+        order = sorted(shares, key=lambda kind: (kind == "backup", kind == "other", kind))
+        return [(kind, shares[kind] if kind == "other" else max(shares[kind], _LEAST_SHARE)) for kind in order]
+
+
+def _summary(domain: Domain) -> str:
+    lines = [f"{domain.level} {domain.name}"]
+    for resource in domain.resources:
+        free, whole = (amount(resource, part.get(resource, 0)) for part in (domain.free, domain.allocatable))
+        lines.append(f"{resource}: {free} free of {whole}")
+    return "\n".join(lines + [f"{job}: {pods} of its pods" for job, pods in domain.jobs.items()])
