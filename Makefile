@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test test-agent lint clean
+.PHONY: demo sandbox test test-agent test-tensorflow lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -10,11 +10,15 @@ sandbox: .venv/.sandbox ## Keep that control plane up until Ctrl-C
 	@$(BIN)/python -m sandbox up
 
 test: .venv/.dev ## Unit and end-to-end tests
-	$(BIN)/pytest --ignore=tests/netns
+	$(BIN)/pytest --ignore=tests/netns --ignore=tests/tensorflow
 
 test-agent: .venv/.dev ## The agent against ping, in network namespaces with injected delay
 	@test "$$(id -u)" = 0 && command -v ping >/dev/null || { echo "This needs root, iproute2 and ping." >&2; exit 1; }
 	$(BIN)/pytest -s tests/netns
+
+test-tensorflow: .venv/.dev .venv-tensorflow/.installed ## Real TensorFlow with the variables of admitted pods
+	@test "$$(id -u)" = 0 && command -v ip >/dev/null || { echo "This needs root and iproute2." >&2; exit 1; }
+	NO_GCE_CHECK=true $(BIN)/pytest tests/tensorflow
 
 lint: .venv/.dev ## ruff, strict mypy and the layer contracts
 	$(BIN)/ruff check .
@@ -28,6 +32,12 @@ clean:
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("closeknit needs Python 3.11 or later: set PYTHON=")'
 	$(PYTHON) -m venv .venv
+
+.venv-tensorflow/.installed: examples/tensorflow/requirements.txt | $(BIN)/python
+	@echo "Installing TensorFlow into .venv-tensorflow (1.5 GB)"
+	@$(BIN)/python -m venv .venv-tensorflow
+	@.venv-tensorflow/bin/pip install --quiet --requirement $<
+	@touch $@
 
 # One stamp file per extra in setup.cfg.
 .venv/.sandbox .venv/.dev: .venv/.%: setup.cfg | $(BIN)/python
