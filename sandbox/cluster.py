@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from sandbox import binaries, chart, pod_status
-from sandbox.api import Object
+from sandbox.api import Api, Object
 from sandbox.containers import RunningContainer
 from sandbox.control_plane import ControlPlane
 from sandbox.credentials import ADMIN
@@ -32,7 +32,8 @@ class Cluster:
     `directory` holds every log. It is removed at the end, unless SANDBOX_KEEP is set.
     """
 
-    def __init__(self, kubelet: bool = True, scheduler: bool = True) -> None:
+    def __init__(self, kubelet: bool = True, scheduler: bool = True, audit: bool = False) -> None:
+        self._audit = audit
         self._with_kubelet = kubelet
         self._with_scheduler = scheduler
         self._kubelet: Kubelet | None = None
@@ -44,7 +45,7 @@ class Cluster:
             self.directory = Path(tempfile.mkdtemp(prefix="sandbox-"))
             self._supervisor = Supervisor(self.directory, keep_directory=bool(os.environ.get("SANDBOX_KEEP")))
             cleanup.callback(self._supervisor.close)
-            self._control_plane = ControlPlane(self._supervisor, str(addresses.services))
+            self._control_plane = ControlPlane(self._supervisor, str(addresses.services), self._audit)
             self.api = self._control_plane.api
             cleanup.callback(self.api.close)
             credentials = self._control_plane.credentials
@@ -80,10 +81,8 @@ class Cluster:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.api.create, nodes))
 
-    def install(self, values: Object | None = None) -> None:
-        """Installs or upgrades the chart, and returns once it is rolled out and its webhook is being called."""
-        if self._kubelet is None:
-            raise SandboxError("nothing would run the chart's pods: use Cluster(kubelet=True)")
+    def install(self, values: Object | None = None, wait: bool = True) -> None:
+        """Installs or upgrades the chart."""
         if not self.api.get("Node", chart.SYSTEM_NODE["metadata"]["name"]):
             self.api.create(chart.SYSTEM_NODE)
         values_file = self.directory / "values.json"
@@ -91,6 +90,13 @@ class Cluster:
         self.helm(
             "upgrade", "--install", chart.RELEASE, CHART, "-n", chart.NAMESPACE, "--create-namespace", "-f", values_file
         )
+        if wait:
+            self.wait_until_working()
+
+    def wait_until_working(self) -> None:
+        """Returns once the chart is rolled out and its webhook is being called."""
+        if self._kubelet is None:
+            raise SandboxError("nothing would run the chart's pods: use Cluster(kubelet=True)")
         chart.wait_until_working(self.api, self._kubelet)
 
     def containers(self, name: str) -> list[RunningContainer]:
@@ -98,14 +104,26 @@ class Cluster:
         pods = self._kubelet.running_pods() if self._kubelet else []
         return [process for pod in pods for process in pod.processes(name)]
 
+    def api_as(self, token: str) -> Api:
+        """A client with another's credentials, such as a ServiceAccount's token."""
+        credentials = self._control_plane.credentials
+        api = Api(credentials.port, credentials.ca, token)
+        self._cleanup.callback(api.close)
+        return api
+
+    def writes(self) -> list[Object]:
+        """With `audit`: the API server's audit event for each write by the chart's pods, oldest first."""
+        *whole, _ = self._control_plane.audit_log.read_text().split("\n")
+        return [json.loads(line) for line in whole]
+
     def finish_pod(self, namespace: str, name: str, phase: str = "Succeeded") -> None:
         if not (pod := self.api.get("Pod", name, namespace)):
             raise ApiError(404, f"no pod {name} in namespace {namespace}")
         pod_status.write(self.api, pod, pod_status.finished(pod, phase))
 
-    def start_scheduler(self, config: Object | str | None = None) -> None:
+    def start_scheduler(self, config: Object | str | None = None) -> Process:
         """Starts or restarts the cluster's own scheduler, with a KubeSchedulerConfiguration as a dict or as YAML."""
-        self._control_plane.start_scheduler(config)
+        return self._control_plane.start_scheduler(config)
 
     def stop_scheduler(self) -> None:
         self._control_plane.stop("kube-scheduler")

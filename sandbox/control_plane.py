@@ -18,12 +18,27 @@ QPS = 2000
 # Simulated nodes send no heartbeats, so nothing may judge them by those. The others would only write to every node.
 DISABLED_CONTROLLERS = ("node-lifecycle-controller", "ttl-controller", "persistentvolume-attach-detach-controller")
 
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {
+            "level": "Metadata",
+            "userGroups": ["system:serviceaccounts:closeknit"],
+            "verbs": ["create", "update", "patch", "delete"],
+        }
+    ],
+}
+
 
 class ControlPlane:
-    def __init__(self, supervisor: Supervisor, service_range: str) -> None:
+    def __init__(self, supervisor: Supervisor, service_range: str, audit: bool) -> None:
         self._supervisor = supervisor
         self._directory = supervisor.directory
         self._service_range = service_range
+        self._audit = audit
+        self.audit_log = self._directory / "audit.log"
         self._etcd_port = free_port()
         self._processes: dict[str, Process] = {}
         self.credentials = Credentials(self._directory / "pki", free_port())
@@ -63,9 +78,13 @@ class ControlPlane:
             "disable-admission-plugins": "TaintNodesByCondition",
             "allow-privileged": "true",
         }
+        if self._audit:
+            policy = self._directory / "audit-policy.json"
+            policy.write_text(json.dumps(_AUDIT_POLICY))
+            flags |= {"audit-policy-file": policy, "audit-log-path": self.audit_log}
         self._launch("kube-apiserver", flags).wait_until(self._apiserver_ready)
 
-    def start_scheduler(self, config: Object | str | None = None) -> None:
+    def start_scheduler(self, config: Object | str | None = None) -> Process:
         settings: Object = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -84,7 +103,9 @@ class ControlPlane:
             "tls-cert-file": self.credentials.certificate,
             "tls-private-key-file": self.credentials.key,
         }
-        self._launch("kube-scheduler", flags).wait_until(lambda: probes.answers(LOCALHOST, port, "/readyz", tls=True))
+        scheduler = self._launch("kube-scheduler", flags)
+        scheduler.wait_until(lambda: probes.answers(LOCALHOST, port, "/readyz", tls=True))
+        return scheduler
 
     def stop(self, program: str) -> None:
         if process := self._processes.pop(program, None):

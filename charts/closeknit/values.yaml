@@ -8,6 +8,8 @@ imagePullSecrets: [] # e.g. [{name: registry-login}]
 # Where the webhook and the second scheduler run.
 nodeSelector: {}
 tolerations: []
+# For all of closeknit's servers, e.g. system-cluster-critical.
+priorityClassName: ""
 
 # Ends the addresses in TF_CONFIG, e.g. cluster.local. Empty: they end in ".svc".
 clusterDomain: ""
@@ -33,6 +35,10 @@ webhook:
   replicas: 2
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+  # Take the certificate from cert-manager. Otherwise the webhook makes and renews its own.
+  certManager:
+    enabled: false
+    issuerRef: {} # e.g. {kind: ClusterIssuer, name: internal}; empty: a CA of the chart's own
 
 scheduler:
   enabled: true
@@ -72,3 +78,27 @@ agent:
   nodeSelector: {}
   resources:
     requests: {cpu: 10m, memory: 128Mi}
+
+# ValidatingAdmissionPolicies that hold closeknit's ServiceAccounts to its own fields, and each agent to its own node.
+admissionPolicies:
+  enabled: true
+
+# The lists hold NetworkPolicy peers, e.g. [{ipBlock: {cidr: 10.0.0.0/28}}]. Empty: anyone.
+networkPolicy:
+  enabled: false
+  apiServer: [] # where its calls come from, and where it is reached
+  metrics: [] # who may scrape
+
+# A ServiceMonitor and alerts, for the Prometheus operator.
+monitoring:
+  enabled: false
+  alerts: true
+  labels: {} # those that your Prometheus selects by, e.g. {release: prometheus}
+
+# After an uninstall, a Job frees the pods that were still waiting for closeknit.
+cleanup:
+  enabled: true
+
+test:
+  # Where `helm test` runs its job. The webhook skips closeknit's own namespace, so it has to be another.
+  namespace: default

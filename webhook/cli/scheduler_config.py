@@ -53,7 +53,7 @@ def command(
 def _scheme(url: str) -> str:
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not set(url) & set("?# "):
             return parts.scheme
     except ValueError:
         pass

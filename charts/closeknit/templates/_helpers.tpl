@@ -17,6 +17,13 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
+{{/* Of an object in the release's namespace. Takes (list $ COMPONENT NAME). */}}
+{{- define "closeknit.metadata" -}}
+name: {{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "closeknit.labels" (initial .) | nindent 2 }}
+{{- end }}
+
 {{/* Every schedulerName that means closeknit, as a JSON list, which is also a CEL list. */}}
 {{- define "closeknit.schedulerNames" -}}
 {{- $aliases := .Values.schedulerAliases | default list }}
@@ -26,7 +33,7 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- prepend $aliases "closeknit" | toJson }}
 {{- end }}
 
-{{/* Takes (list $ PLACEMENT), where PLACEMENT has a nodeSelector and tolerations. */}}
+{{/* Takes (list $ PLACEMENT), where PLACEMENT may have a nodeSelector, tolerations and a priorityClassName. */}}
 {{- define "closeknit.pod" -}}
 # Service links would add CLOSEKNIT_* variables, which closeknit reads as flags.
 enableServiceLinks: false
@@ -37,6 +44,9 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- with (first .).Values.imagePullSecrets }}
 imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with (last .).priorityClassName }}
+priorityClassName: {{ quote . }}
 {{- end }}
 {{- with (last .).nodeSelector }}
 nodeSelector: {{- toYaml . | nindent 2 }}
@@ -98,10 +108,7 @@ readinessProbe:
 {{- define "closeknit.serviceAccount" -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: closeknit-{{ last . }}
-  namespace: {{ (first .).Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" . | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (append . (print "closeknit-" (last .))) | nindent 2 }}
 {{- end }}
 
 {{/* Grants a role to a component's ServiceAccount: a Role if a namespace is given, else a ClusterRole. */}}

@@ -9,10 +9,7 @@
 {{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
-metadata:
-  name: closeknit-agent
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "agent") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "agent" "closeknit-agent") | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "closeknit.selector" (list . "agent") | nindent 6 }}
@@ -28,7 +25,7 @@ spec:
       # GKE hides the instance's metadata from the pod network. Elsewhere that network is the one to measure.
       hostNetwork: true
       {{- end }}
-      {{- $placement := dict "nodeSelector" $agent.nodeSelector "tolerations" (list (dict "operator" "Exists")) }}
+      {{- $placement := dict "nodeSelector" $agent.nodeSelector "tolerations" (list (dict "operator" "Exists")) "priorityClassName" .Values.priorityClassName }}
       {{- include "closeknit.pod" (list . $placement) | nindent 6 }}
       containers:
         - name: agent

@@ -1,10 +1,7 @@
 {{- if and .Values.scheduler.enabled (eq .Values.scheduler.mode "second") }}
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: closeknit-scheduler
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-scheduler") | nindent 2 }}
 data:
   config.yaml: |
     {{- include "closeknit.schedulerConfig" . | nindent 4 }}

@@ -1,10 +1,7 @@
 {{- if and .Values.scheduler.enabled (eq .Values.scheduler.mode "default") }}
 apiVersion: apps/v1
 kind: DaemonSet
-metadata:
-  name: closeknit-extender
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-extender") | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "closeknit.selector" (list . "scheduler") | nindent 6 }}
@@ -17,7 +14,8 @@ spec:
       serviceAccountName: closeknit-scheduler
       # To share 127.0.0.1 with the cluster's kube-scheduler, a static pod on the host's network.
       hostNetwork: true
-      {{- include "closeknit.pod" (list . .Values.scheduler.controlPlane) | nindent 6 }}
+      {{- $placement := merge (pick .Values "priorityClassName") .Values.scheduler.controlPlane }}
+      {{- include "closeknit.pod" (list . $placement) | nindent 6 }}
       containers:
         {{- include "closeknit.extender" (list . (add1 .Values.scheduler.port)) | nindent 8 }}
       volumes:

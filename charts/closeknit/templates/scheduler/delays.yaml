@@ -1,10 +1,7 @@
 {{- if and .Values.scheduler.enabled .Values.delays }}
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: closeknit-delays
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-delays") | nindent 2 }}
 data:
   delays.csv: {{ quote .Values.delays }}
 {{- end }}

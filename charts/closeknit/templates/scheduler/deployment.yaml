@@ -4,10 +4,7 @@
 {{- $schedulerVersion := regexFind "^v?1\\.[0-9]+" $tag | default $clusterVersion }}
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: closeknit-scheduler
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-scheduler") | nindent 2 }}
 spec:
   replicas: {{ .Values.scheduler.replicas }}
   selector:
@@ -36,7 +33,7 @@ spec:
             {{- end }}
           env: {{- include "closeknit.env" . | nindent 12 }}
           ports:
-            - {name: https, containerPort: 10259}
+            - {name: health, containerPort: 10259}
           # 1.30 has no /livez or /readyz.
           livenessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}

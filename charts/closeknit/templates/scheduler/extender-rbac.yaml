@@ -14,17 +14,14 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [closeknit-backup], verbs: [get]}
-  - {apiGroups: [closeknit.io], resources: [nodedelays], verbs: [list, watch]}
+  - {apiGroups: [closeknit.io], resources: [nodedelays], verbs: [list, watch, delete]}
   - {apiGroups: [closeknit.io], resources: [probesets], verbs: [get, create, patch]}
 ---
 {{ include "closeknit.binding" (dict "root" . "component" "scheduler" "role" "closeknit-extender") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: closeknit-extender
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-extender") | nindent 2 }}
 rules:
   # Placeholders and guards.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}

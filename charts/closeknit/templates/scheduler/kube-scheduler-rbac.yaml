@@ -9,10 +9,7 @@
 # system:kube-scheduler can create any Lease, but renew only the one named kube-scheduler.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: closeknit-scheduler
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-scheduler") | nindent 2 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [closeknit-scheduler], verbs: [get, update]}
 ---

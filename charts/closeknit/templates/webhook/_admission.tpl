@@ -4,9 +4,17 @@ labels: {{- include "closeknit.labels" (list . "webhook") | nindent 2 }}
 annotations:
   # Otherwise AKS edits namespaceSelector, and the next upgrade conflicts with it.
   admissions.enforcer/disabled: "true"
+  {{- if .Values.webhook.certManager.enabled }}
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/closeknit-webhook
+  {{- end }}
 {{- end }}
 
-{{/* Takes (list $ PATH). There is no caBundle: the webhook process is that field's only owner. */}}
+{{/* Each writer has a Secret of its own, so that a release can change from one to the other. */}}
+{{- define "closeknit.tlsSecret" -}}
+{{ ternary "closeknit-webhook-issued" "closeknit-webhook-tls" .Values.webhook.certManager.enabled }}
+{{- end }}
+
+{{/* Takes (list $ PATH). There is no caBundle: the webhook process or cert-manager is that field's only owner. */}}
 {{- define "closeknit.admissionClient" -}}
 admissionReviewVersions: [v1]
 sideEffects: None

@@ -1,10 +1,7 @@
 {{- if .Values.webhook.enabled }}
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: closeknit-webhook
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "webhook" "closeknit-webhook") | nindent 2 }}
 spec:
   replicas: {{ .Values.webhook.replicas }}
   selector:
@@ -25,9 +22,14 @@ spec:
             - webhook
             - --listen=[$(POD_IP)]:10250
             - --namespace={{ .Release.Namespace }}
+            {{- if .Values.webhook.certManager.enabled }}
+            - --tls-cert=/etc/closeknit/tls.crt
+            - --tls-key=/etc/closeknit/tls.key
+            {{- else }}
             - --service=closeknit-webhook
             - --tls-secret=closeknit-webhook-tls
             - --webhook-configuration=closeknit
+            {{- end }}
             {{- with .Values.clusterDomain }}
             - --cluster-domain={{ . }}
             {{- end }}
@@ -47,6 +49,12 @@ spec:
           {{- include "closeknit.containerSecurity" . | nindent 10 }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.webhook.certManager.enabled }}
+            - {name: tls, mountPath: /etc/closeknit, readOnly: true}
+            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
+        {{- if .Values.webhook.certManager.enabled }}
+        - {name: tls, secret: {secretName: {{ include "closeknit.tlsSecret" . }}}}
+        {{- end }}
 {{- end }}

@@ -13,23 +13,24 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if not .Values.webhook.certManager.enabled }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [closeknit]
     verbs: [get, patch]
+  {{- end }}
 ---
 {{ include "closeknit.binding" (dict "root" . "component" "webhook" "role" "closeknit-webhook") }}
+{{- if not .Values.webhook.certManager.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: closeknit-webhook
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "webhook" "closeknit-webhook") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [closeknit-webhook-tls], verbs: [get, patch]}
   # To replace a deleted Secret. RBAC cannot limit create to one name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
 ---
 {{ include "closeknit.binding" (dict "root" . "component" "webhook" "role" "closeknit-webhook" "namespace" .Release.Namespace) }}
+{{- end }}
 {{- end }}

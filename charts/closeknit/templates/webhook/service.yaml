@@ -1,10 +1,7 @@
 {{- if .Values.webhook.enabled }}
 apiVersion: v1
 kind: Service
-metadata:
-  name: closeknit-webhook
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
+metadata: {{- include "closeknit.metadata" (list . "webhook" "closeknit-webhook") | nindent 2 }}
 spec:
   selector: {{- include "closeknit.selector" (list . "webhook") | nindent 4 }}
   ports:

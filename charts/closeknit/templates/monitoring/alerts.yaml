@@ -1,0 +1,68 @@
+{{- if and .Values.monitoring.enabled .Values.monitoring.alerts }}
+{{- $ours := printf `job="closeknit-metrics", namespace="%s"` .Release.Namespace }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "closeknit.monitoringMetadata" . | nindent 2 }}
+spec:
+  groups:
+    - name: closeknit
+      rules:
+        {{- if .Values.webhook.enabled }}
+        - alert: CloseknitWebhookDown
+          expr: absent(up{ {{- $ours }}, component="webhook"} == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations: {summary: "No webhook answers, so opted-in pods cannot be created."}
+        - alert: CloseknitCertificateExpiring
+          expr: closeknit_certificate_expiry_timestamp_seconds{ {{- $ours }}, component="webhook"} - time() < 3 * 86400
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: "The webhook's certificate expires within three days and has not been renewed."}
+        {{- end }}
+        {{- if .Values.scheduler.enabled }}
+        - alert: CloseknitExtenderDown
+          expr: absent(up{ {{- $ours }}, component="scheduler"} == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations: {summary: "No extender answers, so opted-in pods are not scheduled."}
+        - alert: CloseknitWaiting
+          expr: max by (namespace, reason) (closeknit_waiting{ {{- $ours -}} }) > 0
+          for: 1h
+          labels: {severity: info}
+          annotations: {summary: "Jobs or pods have waited for an hour with reason {{`{{ $labels.reason }}`}}. See closeknit jobs."}
+        - alert: CloseknitBoundBroken
+          expr: max by (namespace) (closeknit_broken_bounds{ {{- $ours -}} }) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "A running pod is no longer within its delay bound."}
+        - alert: CloseknitPodsUncovered
+          expr: max by (namespace) (closeknit_uncovered_pods{ {{- $ours -}} }) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: "A delay-bound pod has no backup room, so one node's failure could leave it Pending."}
+        {{- end }}
+        {{- if .Values.agent.enabled }}
+        - alert: CloseknitAgentFailing
+          expr: closeknit_agent_failing{ {{- $ours -}} } > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: "{{`{{ $labels.pod }} keeps failing at its task {{ $labels.task }}`}}. Its log says why."}
+        {{- end }}
+        - alert: CloseknitCacheStale
+          expr: closeknit_cache_age_seconds{ {{- $ours -}} } > 300
+          for: 5m
+          labels: {severity: warning}
+          annotations: {summary: "{{`{{ $labels.pod }} has lost its watch of {{ $labels.kind }}`}} objects."}
+        - alert: CloseknitRequestsFailing
+          expr: |-
+            sum by (namespace, route) (rate(closeknit_request_seconds_count{ {{- $ours }}, code=~"5.."}[5m]))
+            / sum by (namespace, route) (rate(closeknit_request_seconds_count{ {{- $ours -}} }[5m])) > 0.05
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "More than 5% of the calls to {{`{{ $labels.route }}`}} fail."}
+        - alert: CloseknitRequestsSlow
+          expr: histogram_quantile(0.99, sum by (namespace, route, le) (rate(closeknit_request_seconds_bucket{ {{- $ours -}} }[5m]))) > 2
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: "More than 1% of the calls to {{`{{ $labels.route }}`}} take over 2 s, and may soon time out."}
+{{- end }}

@@ -1,0 +1,75 @@
+{{/*
+RBAC cannot limit a write to some fields or to the writer's own node, so admission policies do.
+Each policy matches one of closeknit's ServiceAccounts, and so cannot refuse anyone else.
+*/}}
+
+{{/* A binding, then the head of its policy, which the caller ends with validations. */}}
+{{- define "closeknit.policy" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-{{ .component }}-{{ .name }}
+  labels: {{- include "closeknit.labels" (list .root .component) | nindent 4 }}
+spec:
+  policyName: closeknit-{{ .component }}-{{ .name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: closeknit-{{ .component }}-{{ .name }}
+  labels: {{- include "closeknit.labels" (list .root .component) | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [{{ .group | default "" | quote }}]
+        apiVersions: ["*"]
+        resources: [{{ .resources }}]
+        operations: [{{ .operations }}]
+  matchConditions:
+    - name: written-by-closeknit
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:closeknit-{{ .component }}'
+{{- end }}
+
+{{/* CEL: two maps differ at most in some keys. Takes (list NEW OLD MAY_DIFFER), the last being a test of `key`. */}}
+{{- define "closeknit.sameBut" -}}
+{{- $new := index . 0 }}{{ $old := index . 1 -}}
+{{ $new }}.all(key, {{ last . }} || (key in {{ $old }} && {{ $new }}[key] == {{ $old }}[key])) && {{ $old }}.all(key, {{ last . }} || key in {{ $new }})
+{{- end }}
+
+{{/* A validation: one field of the object changes only in some keys. Takes (list FIELD MAY_DIFFER MESSAGE). */}}
+{{- define "closeknit.mayChange" -}}
+{{- $path := replace "." ".?" (first .) }}
+{{- $new := printf "dyn(dyn(object).?%s.orValue({}))" $path }}
+{{- $old := printf "dyn(dyn(oldObject).?%s.orValue({}))" $path -}}
+- expression: {{ include "closeknit.sameBut" (list $new $old (index . 1)) | quote }}
+  message: {{ last . | quote }}
+  reason: Forbidden
+{{- end }}
+
+{{/* The rules for users' pods. Takes (list STATUS_FIELDS CONDITIONS): those that it may write beside closeknit's. */}}
+{{- define "closeknit.podRules" -}}
+{{- $own := "key in ['closeknit.io/own-containers', 'closeknit.io/task', 'closeknit.io/cluster-digest', 'closeknit.io/tf-config', 'closeknit.io/pod-count', 'closeknit.io/routed', 'closeknit.io/retry']" }}
+{{- $others := printf "orValue([]).filter(c, !c.type.startsWith('closeknit.io/') && !(c.type in %s))" (toJson (last .)) -}}
+variables:
+  - name: newConditions
+    expression: dyn(object).?status.?conditions.{{ $others }}
+  - name: oldConditions
+    expression: dyn(oldObject).?status.?conditions.{{ $others }}
+validations:
+  {{- include "closeknit.mayChange" (list "metadata" "key in ['annotations', 'generation', 'managedFields']" "closeknit may not change a pod's labels, owners or finalizers") | nindent 2 }}
+  {{- include "closeknit.mayChange" (list "metadata.annotations" $own "closeknit may change only its own annotations") | nindent 2 }}
+  {{- include "closeknit.mayChange" (list "spec" "key == 'schedulingGates'" "closeknit may not change a pod's spec") | nindent 2 }}
+  {{- include "closeknit.mayChange" (list "status" (printf "key in %s" (toJson (prepend (first .) "conditions"))) "closeknit may not change this part of a pod's status") | nindent 2 }}
+  - expression: |-
+      dyn(oldObject).spec.?schedulingGates.orValue([]).all(gate,
+        gate.name == 'closeknit.io/job-incomplete' || gate in dyn(object).spec.?schedulingGates.orValue([]))
+    message: closeknit may remove only its own scheduling gate
+    reason: Forbidden
+  - expression: |-
+      size(variables.newConditions) == size(variables.oldConditions)
+      && variables.oldConditions.all(c, c in variables.newConditions)
+    message: closeknit may change only its own conditions
+    reason: Forbidden
+{{- end }}

@@ -1,0 +1,33 @@
+{{- if and .Values.admissionPolicies.enabled .Values.scheduler.enabled }}
+{{- $for := dict "root" . "component" "scheduler" }}
+{{- $fields := list "nominatedNodeName" }}
+{{- $conditions := list }}
+{{- if eq .Values.scheduler.mode "second" }}
+{{- /* What kube-scheduler writes: it shares the extender's ServiceAccount. */}}
+{{- $fields = append $fields "extendedResourceClaimStatus" }}
+{{- $conditions = list "PodScheduled" "DisruptionTarget" }}
+{{- end }}
+{{ include "closeknit.policy" (merge (dict "name" "pods" "resources" "pods, pods/status" "operations" "UPDATE") $for) }}
+  {{- include "closeknit.podRules" (list $fields $conditions) | nindent 2 }}
+---
+{{ include "closeknit.policy" (merge (dict "name" "bindings" "resources" "bindings, pods/binding" "operations" "CREATE") $for) }}
+  validations:
+    # A Binding's metadata is copied to the pod. The API server itself may add the node's zone and region.
+    - expression: |-
+        !has(object.metadata.annotations)
+        && object.metadata.?labels.orValue({}).all(key, key.matches('^topology[.](kubernetes|k8s)[.]io/'))
+      message: closeknit may not label or annotate a pod by binding it
+      reason: Forbidden
+---
+{{ include "closeknit.policy" (merge (dict "name" "own-pods" "resources" "pods" "operations" "CREATE") $for) }}
+  validations:
+    - expression: |-
+        object.spec.serviceAccountName == 'default'
+        && object.spec.?volumes.orValue([]).all(volume,
+          !has(volume.secret) && volume.?projected.?sources.orValue([]).all(source, !has(source.secret)))
+        && (object.spec.containers + object.spec.?initContainers.orValue([])).all(container,
+          container.?envFrom.orValue([]).all(source, !has(source.secretRef))
+          && container.?env.orValue([]).all(entry, !entry.?valueFrom.?secretKeyRef.hasValue()))
+      message: a placeholder or a guard may use no Secret, and only the default ServiceAccount
+      reason: Forbidden
+{{- end }}

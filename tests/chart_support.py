@@ -1,0 +1,94 @@
+"""The chart as real helm renders it, and stand-ins for the other projects' CRDs that it uses."""
+
+import json
+import subprocess
+
+import yaml
+
+from sandbox import binaries
+from sandbox.paths import CHART, REPOSITORY
+from sandbox.waiting import wait_for
+
+NAMESPACE = "ops"
+WORKLOAD_KINDS = ("Deployment", "DaemonSet")
+DEFAULT_MODE = {"scheduler": {"mode": "default"}}
+GCE_AGENT = {"agent": {"enabled": True, "provider": "gce", "metadataUrl": "http://127.0.0.1:1/?a: b"}}
+FILE_AGENT = {"agent": {"enabled": True, "provider": "file", "topologyFile": "/etc/site/place.json"}}
+TUNED = {
+    "image": {"repository": "example.com/closeknit", "tag": "1"},
+    "imagePullSecrets": [{"name": "login"}],
+    "nodeSelector": {"pool": "system"},
+    "tolerations": [{"key": "system", "operator": "Exists"}],
+    "clusterDomain": "cluster.local",
+    "levels": ["example.com/hall", "rack"],
+    "delays": '\ufeff,"zürich",b\r\n"zürich",0,2.5\r\nb,2.5,0\r\n',
+    "schedulerAliases": ["custom-scheduler", "no"],
+    "priorityClassName": "system-cluster-critical",
+    "cloudOnly": True,
+    "backup": {"failoverAfter": 7, "capPerNamespace": {"cpu": 8, "memory": "32Gi"}, "pauseImage": "example.com/pause"},
+}
+API_SERVER = {"ipBlock": {"cidr": "192.0.2.0/28"}}
+PROMETHEUS = {"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}
+INTEGRATED = {
+    "webhook": {"certManager": {"enabled": True}},
+    "networkPolicy": {"enabled": True, "apiServer": [API_SERVER], "metrics": [PROMETHEUS]},
+    "monitoring": {"enabled": True, "labels": {"release": "prometheus"}},
+}
+VARIANTS = {
+    "defaults": {},
+    "tuned": TUNED | FILE_AGENT | INTEGRATED,
+    "on the host": TUNED | DEFAULT_MODE | GCE_AGENT | {"networkPolicy": {"enabled": True}},
+    "edge": yaml.safe_load((REPOSITORY / "examples" / "edge-values.yaml").read_text()),
+}
+
+
+def helm(*args, values, version="1.34.3"):
+    argv = [binaries.find("helm"), *args, CHART, "-n", NAMESPACE, "--kube-version", version, "-f", "-"]
+    return subprocess.run(argv, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(values, *flags, **options):
+    result = helm("template", "closeknit", *flags, values=values, **options)
+    assert result.returncode == 0, result.stderr
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(result.stdout) if obj}
+
+
+def templates(objects):
+    return {name: obj["spec"]["template"] for (kind, name), obj in objects.items() if kind in WORKLOAD_KINDS}
+
+
+def containers(objects):
+    return {each["name"]: each for template in templates(objects).values() for each in template["spec"]["containers"]}
+
+
+def alerts(objects):
+    [group] = objects["PrometheusRule", "closeknit"]["spec"]["groups"]
+    return group["rules"]
+
+
+def define_foreign_kinds(cluster):
+    """With no schema and no controller: the objects are only stored."""
+    kinds = {
+        "JobSet": "jobset.x-k8s.io/v1alpha2",
+        "Certificate": "cert-manager.io/v1",
+        "Issuer": "cert-manager.io/v1",
+        "ServiceMonitor": "monitoring.coreos.com/v1",
+        "PrometheusRule": "monitoring.coreos.com/v1",
+    }
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for kind, api_version in kinds.items():
+        group, version = api_version.split("/")
+        spec = {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        }
+        name = f"{kind.lower()}s.{group}"
+        cluster.api.create({"kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec})
+
+    def served():
+        names = cluster.kubectl("api-resources", "--no-headers", check=False).stdout.split()
+        return kinds.keys() <= set(names)
+
+    wait_for(served, "the CRDs to be served")

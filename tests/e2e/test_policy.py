@@ -1,0 +1,281 @@
+"""What the chart's admission policies let its ServiceAccounts write, tried with their own tokens. No pod runs here."""
+
+import json
+from itertools import count
+
+import pytest
+
+from sandbox.api import STRATEGIC_MERGE_PATCH
+from sandbox.cluster import Cluster
+from sandbox.errors import ApiError
+from sandbox.nodes import node
+from sandbox.paths import CHART
+from sandbox.waiting import wait_for
+from tests.builders import pod
+from tests.chart_support import FILE_AGENT, NAMESPACE
+from webhook.agent import labels, reports
+from webhook.extender.own_pods import placeholder_pod
+from webhook.model import keys
+from webhook.scheduling.orders import Placeholder
+
+_serials = count()
+USERS_POD = pod(
+    "users",
+    labels={"team": "a"},
+    annotations={"note": "kept", keys.WITHIN: "rack"},
+    spec={"schedulingGates": [{"name": "example.com/quota"}, {"name": keys.GATE}]},
+)
+
+
+class Writer:
+    """Makes dry runs, which pass through admission and change nothing. Each returns its refusal, or None."""
+
+    def __init__(self, cluster, component, bound_to=None):
+        path = cluster.api.path("ServiceAccount", f"closeknit-{component}", NAMESPACE) + "/token"
+        token = cluster.api.request("POST", path, {"spec": {"boundObjectRef": bound_to}})["status"]["token"]
+        self._api = cluster.api_as(token)
+        self._path = cluster.api.path
+
+    def patch(self, kind, name, patch, subresource=""):
+        content_type = None if kind == "NodeDelay" else STRATEGIC_MERGE_PATCH
+        return self._refusal("PATCH", self._path(kind, name) + subresource, patch, content_type)
+
+    def create(self, kind, body, namespace=None):
+        return self._refusal("POST", self._path(kind, namespace=namespace), body)
+
+    def bind(self, name, **metadata):
+        binding = {"metadata": {"name": name, **metadata}, "target": {"name": "mine"}}
+        return self._refusal("POST", self._path("Pod", name) + "/binding", binding)
+
+    def _refusal(self, method, path, body, content_type=None):
+        try:
+            self._api.request(method, f"{path}?dryRun=All", body, content_type)
+        except ApiError as error:
+            return error.message.rpartition("denied request: ")[2]
+        return None
+
+
+def install(cluster, **values):
+    file = cluster.directory / "policy-values.json"
+    file.write_text(json.dumps(FILE_AGENT | values))
+    cluster.helm("upgrade", "--install", "closeknit", CHART, "-n", NAMESPACE, "--create-namespace", "-f", file)
+    wait_for_policies(cluster)
+
+
+def wait_for_policies(cluster):
+    """The API server loads them in order, so once a new one is in force, all before it are."""
+    name = f"last-{next(_serials)}"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["services"], "operations": ["CREATE"]}
+    refusing = [{"expression": f"object.metadata.name != '{name}'", "message": "in force"}]
+    for kind, spec in {
+        "ValidatingAdmissionPolicy": {"matchConstraints": {"resourceRules": [rule]}, "validations": refusing},
+        "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
+    }.items():
+        cluster.api.create({"kind": kind, "metadata": {"name": name}, "spec": spec})
+    webhook, probe = Writer(cluster, "webhook"), service(name, {keys.MANAGED_BY: keys.MANAGER})
+    wait_for(lambda: webhook.create("Service", probe, "default") == "in force", "the policies")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(kubelet=False, scheduler=False) as cluster:
+        cluster.add_nodes([node("mine", {"pool": "a"}), node("other")])
+        cluster.api.create(USERS_POD)
+        cluster.api.create(pod("unbound"))
+        cluster.api.create(service("users", {}))
+        cluster.api.create(service("ours", {keys.MANAGED_BY: keys.MANAGER}))
+        install(cluster)
+        cluster.api.create(reports.announcement("other", "192.0.2.1:9723", 0))
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def agent(cluster):
+    made = pod("agent", spec={"nodeName": "mine", "serviceAccountName": "closeknit-agent"})
+    cluster.api.create(made | {"metadata": {"name": "agent", "namespace": NAMESPACE}})
+    return Writer(cluster, "agent", {"apiVersion": "v1", "kind": "Pod", "name": "agent"})
+
+
+def service(name, labels, **spec):
+    return {"kind": "Service", "metadata": {"name": name, "labels": labels}, "spec": {"clusterIP": "None"} | spec}
+
+
+def hook(**fields):
+    return {"webhooks": [{"name": "mutate.closeknit.io", **fields}]}
+
+
+def meta(**fields):
+    return {"metadata": fields}
+
+
+def without_gate(name):
+    return {"spec": {"schedulingGates": [{"name": name, "$patch": "delete"}]}}
+
+
+def with_condition(kind, **fields):
+    return {"status": {"conditions": [{"type": kind, "status": "True", **fields}]}}
+
+
+def says(refusal, expected):
+    return refusal is None if expected is None else expected in str(refusal) and "resulted in error" not in refusal
+
+
+OWNER = {"apiVersion": "v1", "kind": "Node", "name": "mine", "uid": "1"}
+METADATA_CASES = {
+    "all of our annotations": (meta(annotations=dict.fromkeys(keys.OWN_ANNOTATIONS, "x")), None),
+    **{f"setting {key}": (meta(annotations={key: "x"}), "own annotations") for key in keys.USER_ANNOTATIONS},
+    "removing an annotation": (meta(annotations={"note": None}), "own annotations"),
+    "removing all annotations": (meta(annotations=None), "own annotations"),
+    "adding a label": (meta(labels={"role": "db"}), "labels, owners or finalizers"),
+    "removing all labels": (meta(labels=None), "labels, owners or finalizers"),
+    "adding a finalizer": (meta(finalizers=["example.com/hold"]), "labels, owners or finalizers"),
+}
+POD_CASES = METADATA_CASES | {
+    "our gate": (without_gate(keys.GATE), None),
+    "another's gate": (without_gate("example.com/quota"), "own scheduling gate"),
+    "all gates": ({"spec": {"schedulingGates": None}}, "own scheduling gate"),
+    "the image": ({"spec": {"containers": [{"name": "main", "image": "other"}]}}, "pod's spec"),
+    "a deadline": ({"spec": {"activeDeadlineSeconds": 1}}, "pod's spec"),
+    "a node selector": ({"spec": {"nodeSelector": {"pool": "a"}}}, "pod's spec"),
+    "an owner": (meta(ownerReferences=[OWNER]), "labels, owners or finalizers"),
+}
+STATUS_CASES = METADATA_CASES | {
+    "our condition": (with_condition(keys.TF_CONFIG_CONDITION), None),
+    "readiness": (with_condition("Ready"), "own conditions"),
+    "the phase": ({"status": {"phase": "Failed"}}, "part of a pod's status"),
+    "the address": ({"status": {"podIP": "192.0.2.1"}}, "part of a pod's status"),
+}
+NOMINATION = {"status": {"nominatedNodeName": "mine"}}
+
+
+@pytest.mark.parametrize(("patch", "expected"), POD_CASES.values(), ids=POD_CASES)
+def test_the_webhook_changes_only_its_own_part_of_a_pod(cluster, patch, expected):
+    assert says(Writer(cluster, "webhook").patch("Pod", "users", patch), expected)
+
+
+@pytest.mark.parametrize("component", ["webhook", "scheduler"])
+@pytest.mark.parametrize(("patch", "expected"), STATUS_CASES.values(), ids=STATUS_CASES)
+def test_the_status_is_no_way_round(cluster, component, patch, expected):
+    assert says(Writer(cluster, component).patch("Pod", "users", patch, "/status"), expected)
+
+
+@pytest.mark.parametrize("patch", [NOMINATION, with_condition("PodScheduled"), with_condition("DisruptionTarget")])
+def test_only_the_scheduler_writes_what_kube_scheduler_does(cluster, patch):
+    assert Writer(cluster, "scheduler").patch("Pod", "users", patch, "/status") is None
+    assert says(Writer(cluster, "webhook").patch("Pod", "users", patch, "/status"), "closeknit may")
+
+
+def test_a_binding_carries_nothing_to_the_pod(cluster):
+    scheduler = Writer(cluster, "scheduler")
+
+    assert scheduler.bind("unbound") is None
+    assert says(scheduler.bind("unbound", annotations={"note": "x"}), "by binding it")
+    assert says(scheduler.bind("unbound", labels={"role": "db"}), "by binding it")
+
+
+@pytest.mark.parametrize(
+    ("spec", "container", "allowed"),
+    [
+        ({}, {}, True),
+        ({}, {"env": [{"name": "INJECTED", "value": "by another webhook"}]}, True),
+        ({"serviceAccountName": "closeknit-webhook"}, {}, False),
+        ({"volumes": [{"name": "v", "secret": {"secretName": "s"}}]}, {}, False),
+        ({"volumes": [{"name": "v", "projected": {"sources": [{"secret": {"name": "s"}}]}}]}, {}, False),
+        ({}, {"envFrom": [{"secretRef": {"name": "s"}}]}, False),
+        ({}, {"env": [{"name": "K", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]}, False),
+    ],
+)
+def test_the_extenders_pods_get_no_credentials(cluster, spec, container, allowed):
+    made = placeholder_pod(Placeholder("room", "mine", {"cpu": 100}), "pause", [])
+    made["spec"] |= spec
+    made["spec"]["containers"][0] |= container
+
+    assert says(Writer(cluster, "scheduler").create("Pod", made, NAMESPACE), None if allowed else "no Secret")
+
+
+def test_the_webhook_writes_only_its_own_services(cluster):
+    webhook, ours = Writer(cluster, "webhook"), {keys.MANAGED_BY: keys.MANAGER}
+    routed = service("new", ours, clusterIP="", ports=[{"port": 80}])
+
+    assert webhook.create("Service", service("new", ours), "default") is None
+    assert webhook.patch("Service", "ours", meta(ownerReferences=[OWNER])) is None
+    assert says(webhook.create("Service", routed, "default"), "own headless Services")
+    assert says(webhook.patch("Service", "ours", {"spec": {"externalIPs": ["192.0.2.1"]}}), "own headless Services")
+    assert says(webhook.patch("Service", "users", meta(labels=ours)), "own headless Services")
+
+
+def test_the_webhook_creates_only_its_own_secret(cluster):
+    webhook, own = Writer(cluster, "webhook"), "closeknit-webhook-tls"
+    token = meta(name=own, annotations={"kubernetes.io/service-account.name": "closeknit-scheduler"})
+
+    assert says(webhook.create("Secret", meta(name=own), NAMESPACE), "already exists")
+    assert says(webhook.create("Secret", meta(name="other"), NAMESPACE), "only the Secret")
+    assert says(
+        webhook.create("Secret", token | {"type": "kubernetes.io/service-account-token"}, NAMESPACE), "only the"
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"clientConfig": {"caBundle": "cGVt"}}, None),
+        ({"clientConfig": {"service": {"name": "other"}}}, "only the CA bundle"),
+        ({"matchConditions": None}, "only the CA bundle"),
+        ({"$patch": "delete"}, "only the CA bundle"),
+    ],
+)
+def test_the_webhook_cannot_widen_what_is_sent_to_it(cluster, fields, expected):
+    assert says(Writer(cluster, "webhook").patch("MutatingWebhookConfiguration", "closeknit", hook(**fields)), expected)
+
+
+NODE_CASES = {
+    "its place": (meta(labels=dict.fromkeys(labels.SHORT_NAMES.values(), "x"), annotations={labels.OWNED: "{}"}), None),
+    "a level of the admin's": (meta(labels={"example.com/hall": "h1"}), None),
+    "a role": (meta(labels={"node-role.kubernetes.io/control-plane": ""}), "may not change a label"),
+    "trust": (meta(labels={"a.node-restriction.kubernetes.io/secure": "true"}), "may not change a label"),
+    "its hostname": (meta(labels={"kubernetes.io/hostname": None}), "may not change a label"),
+    "a bare key": (meta(labels={"pool": "b"}), "may not change a label"),
+    "an annotation": (meta(annotations={"note": "x"}), "own annotation"),
+    "a finalizer": (meta(finalizers=["example.com/hold"]), "owners or finalizers"),
+    "a taint": ({"spec": {"taints": [{"key": "k", "effect": "NoExecute"}]}}, "node's spec"),
+}
+
+
+@pytest.mark.parametrize(("patch", "expected"), NODE_CASES.values(), ids=NODE_CASES)
+def test_an_agent_changes_only_its_nodes_place(agent, patch, expected):
+    assert says(agent.patch("Node", "mine", patch), expected)
+
+
+def test_an_agent_speaks_only_for_its_own_node(cluster, agent):
+    def delays(name):
+        return reports.announcement(name, "192.0.2.2:9723", 0)
+
+    assert agent.create("NodeDelay", delays("mine")) is None
+    assert says(agent.create("NodeDelay", delays("third")), "the node that it runs on")
+    assert says(agent.patch("NodeDelay", "other", delays("other")), "the node that it runs on")
+    assert says(agent.patch("Node", "other", NODE_CASES["its place"][0]), "the node that it runs on")
+    assert says(Writer(cluster, "agent").create("NodeDelay", delays("mine")), "the node that it runs on")
+
+
+def test_nobody_else_is_held_to_them(cluster):
+    patched = cluster.api.request("PATCH", cluster.api.path("Pod", "users") + "?dryRun=All", meta(labels={"team": "b"}))
+
+    assert patched["metadata"]["labels"] == {"team": "b"}
+
+
+def test_they_pass_the_clusters_type_check(cluster):
+    def checked():
+        statuses = [policy["status"] for policy in cluster.api.list("ValidatingAdmissionPolicy")]
+        return all("typeChecking" in status for status in statuses) and statuses
+
+    assert [status for status in wait_for(checked, "the type check") if status["typeChecking"]] == []
+
+
+def test_an_extender_with_no_scheduler_beside_it_may_write_less(cluster):
+    scheduler = Writer(cluster, "scheduler")
+    install(cluster, scheduler={"mode": "default"})
+
+    refusals = [scheduler.patch("Pod", "users", p, "/status") for p in (NOMINATION, with_condition("PodScheduled"))]
+    install(cluster)
+
+    assert refusals == [None, "closeknit may change only its own conditions"]
