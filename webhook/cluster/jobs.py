@@ -63,7 +63,8 @@ class Jobs:
 
     def recent(self, job: JobKey, first: Iterable[Ref] = ()) -> Sequence[Workload]:
         """As they were a moment ago or later, so that a burst of pods shares its reads."""
-        return self._since(job, first, time.monotonic() - RECENT_SECONDS)
+        unknown = [ref for ref in first if ref not in self._workloads.get(job, ())]
+        return self._since(job, unknown, time.monotonic() - RECENT_SECONDS)
 
     def expect(self, job: JobKey, ref: Ref) -> None:
         """Notes a workload that was just admitted, which the next request may need before the watch brings it."""
