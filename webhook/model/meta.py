@@ -1,6 +1,7 @@
 """What all Kubernetes objects share, and how JSON becomes a typed struct."""
 
 import math
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
@@ -73,6 +74,8 @@ class Condition(Wire, frozen=True):
 def typed(raw: object, kind: type[T]) -> T:
     """Reads parsed JSON or YAML in which, as for the API server, null means absent."""
     try:
+        with suppress(msgspec.ValidationError):  # what Go has written seldom needs the slow copy
+            return msgspec.convert(raw, kind)
         return msgspec.convert(_without_nulls(raw), kind)
     except msgspec.ValidationError as error:
         raise Refusal(str(error).replace("`$.", "`")) from error

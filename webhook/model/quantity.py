@@ -12,8 +12,9 @@ Quantity = str | int | float
 NANO = 10**9
 _LARGEST = (2**63 - 1) * NANO
 _FORM = re.compile(
-    r"([+-]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE])?)"
+    r"([+-]?(?:[0-9]{1,400}(?:\.[0-9]{0,400})?|\.[0-9]{1,400}))(?:[eE]([+-]?[0-9]{1,18})|([KMGTPE]i|[numkMGTPE])?)"
 )
+_MAX_EXPONENT = 1000  # past it, any such number is over the largest value or under the smallest
 _SUFFIXES: dict[str | None, Fraction] = {
     None: Fraction(1),
     **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
@@ -29,7 +30,8 @@ def nanos(quantity: Quantity) -> int:
     if match is None:
         raise bad_value("quantity", str(quantity), "a number with an optional suffix, such as 500m or 2Gi")
     number, exponent, suffix = match.groups()
-    value = Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix])
+    power = max(-_MAX_EXPONENT, min(int(exponent or 0), _MAX_EXPONENT))
+    value = Fraction(number) * Fraction(10) ** power * _SUFFIXES[suffix]
     size = min(math.ceil(abs(value) * NANO), _LARGEST)
     return size if value >= 0 else -size
 

@@ -8,6 +8,8 @@ from webhook.model.quantity import Quantity, nanos, scheduler_units, written
 # Resource name to millicores or whole units.
 Resources = Mapping[str, int]
 
+_HUGE = "hugepages-"
+
 
 def total(amounts: Iterable[Resources]) -> dict[str, int]:
     result: dict[str, int] = {}
@@ -55,29 +57,32 @@ def counted(quantities: Mapping[str, Quantity]) -> dict[str, int]:
 
 def effective_request(pod: Pod) -> dict[str, int]:
     """What a pod takes on its node: containers and sidecars, or an init container if more, plus overhead."""
-    statuses = {status.name: status for status in pod.status.container_statuses + pod.status.init_container_statuses}
-    pending = pod.condition("PodResizePending")
-    infeasible = pending is not None and pending.reason == "Infeasible"
-
-    def running(container: Container) -> Resources:
-        return _resized(container, statuses.get(container.name), infeasible)
-
-    sidecars: dict[str, int] = {}
-    peaks = []
-    for container in pod.spec.init_containers:
-        if container.restart_policy == "Always":
-            add(sidecars, running(container))
-        else:
-            peaks.append(total([sidecars, _requested(container)]))
-    request = largest([total([sidecars, *map(running, pod.spec.containers)]), *peaks])
-
-    # A template is not defaulted yet: a pod-level limit stands in where no container asks for the resource.
-    pod_level = {name: value for name, value in pod.spec.resources.limits.items() if name not in request}
-    for resource, amount in _exact(pod_level | pod.spec.resources.requests).items():
-        if resource in ("cpu", "memory") or resource.startswith("hugepages-"):
+    request = _of_containers(pod)
+    # A template is not defaulted yet: a pod-level limit stands in where no container asks for the resource, and
+    # always for huge pages.
+    own = pod.spec.resources
+    limits = {name: value for name, value in own.limits.items() if name not in request or name.startswith(_HUGE)}
+    for resource, amount in _exact(limits | own.requests).items():
+        if resource in ("cpu", "memory") or resource.startswith(_HUGE):
             request[resource] = amount
     add(request, _exact(pod.spec.overhead))
     return _in_units(request) | {"pods": 1}
+
+
+def _of_containers(pod: Pod) -> dict[str, int]:
+    statuses = {status.name: status for status in pod.status.container_statuses + pod.status.init_container_statuses}
+    pending = pod.condition("PodResizePending")
+    infeasible = pending is not None and pending.reason == "Infeasible"
+    running: dict[str, int] = {}
+    peaks = []
+    for container in pod.spec.init_containers:
+        if container.restart_policy == "Always":
+            add(running, _resized(container, statuses.get(container.name), infeasible))
+        else:
+            peaks.append(total([running, _requested(container)]))
+    for container in pod.spec.containers:
+        add(running, _resized(container, statuses.get(container.name), infeasible))
+    return largest([running, *peaks]) if peaks else running
 
 
 def _resized(container: Container, status: ContainerStatus | None, infeasible: bool) -> Resources:

@@ -1,5 +1,6 @@
 """Label and node selectors."""
 
+import re
 from collections.abc import Mapping
 
 from webhook.model.meta import Wire
@@ -22,11 +23,9 @@ class Requirement(Wire, frozen=True):
             case "DoesNotExist":
                 return value is None
             case "Gt" | "Lt" if value is not None and len(self.values) == 1:
-                try:
-                    difference = int(value) - int(self.values[0])
-                except ValueError:
-                    return False
-                return difference > 0 if self.operator == "Gt" else difference < 0
+                number, bound = _int64(value), _int64(self.values[0])
+                if number is not None and bound is not None:
+                    return number > bound if self.operator == "Gt" else number < bound
         return False
 
 
@@ -59,3 +58,9 @@ class NodeSelector(Wire, frozen=True):
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return wanted.items() <= labels.items()
+
+
+def _int64(text: str) -> int | None:
+    """As Go reads it. Python would also take `1_000`, which is a valid label value, and numbers of any size."""
+    number = int(text) if re.fullmatch(r"[+-]?[0-9]{1,63}", text) else None
+    return number if number is not None and -(2**63) <= number < 2**63 else None
