@@ -13,10 +13,9 @@ from datetime import datetime
 from typing import Self
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 
 from certs import issuing
-from certs.pair import Pair, read_certificates
+from certs.pair import Pair, as_pem, read_certificates
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Keyring:
 
     @property
     def bundle(self) -> bytes:
-        return b"".join(ca.public_bytes(Encoding.PEM) for ca in self.outgoing) + self.authority.certificate
+        return as_pem(self.outgoing) + self.authority.certificate
 
     def encode(self) -> dict[str, bytes]:
         data = {
@@ -48,7 +47,7 @@ class Keyring:
             raise ValueError(f"it has no {', '.join(missing)}")
         try:
             *outgoing, newest = trusted = read_certificates(data["ca.crt"])
-            authority = Pair.parse(newest.public_bytes(Encoding.PEM), data["ca.key"])
+            authority = Pair.parse(as_pem([newest]), data["ca.key"])
             issuing.signing_key(authority)
         except ValueError as error:
             raise ValueError(f"ca.crt and ca.key: {error}") from error

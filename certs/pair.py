@@ -1,5 +1,6 @@
 """A certificate with its private key, checked to belong together."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,20 @@ class Pair:
 
     @classmethod
     def parse(cls, certificate: bytes, key: bytes) -> Self:
-        """Raise ValueError, naming the cause, unless a TLS server could use the two."""
-        first = read_certificates(certificate)[0]
-        private_key = read_key(key)
+        """Raise ValueError, naming the cause, unless a TLS server could use the two.
+
+        Both are written out afresh, because OpenSSL reads fewer spellings of PEM than this does.
+        """
+        chain = read_certificates(certificate)
+        first, private_key = chain[0], read_key(key)
         try:
             matches = first.public_key() == private_key.public_key()
         except UnsupportedAlgorithm as error:
             raise ValueError("the certificate's key is of an unsupported type") from error
         if not matches:
             raise ValueError("the key does not match the certificate")
-        return cls(certificate, key, first.not_valid_after_utc)
+        key = private_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        return cls(as_pem(chain), key, first.not_valid_after_utc)
 
     @property
     def parsed(self) -> x509.Certificate:
@@ -39,6 +44,10 @@ def read_certificates(pem: bytes) -> list[x509.Certificate]:
         return x509.load_pem_x509_certificates(pem)
     except (ValueError, x509.InvalidVersion) as error:
         raise ValueError("the certificate is not valid PEM") from error
+
+
+def as_pem(certificates: Iterable[x509.Certificate]) -> bytes:
+    return b"".join(certificate.public_bytes(Encoding.PEM) for certificate in certificates)
 
 
 def read_key(pem: bytes) -> PrivateKeyTypes:

@@ -1,10 +1,14 @@
 """`closeknit webhook`."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import click
 
 from webhook.cli import options
+
+_DAY = 24 * 60 * 60
+_LIFETIME = click.IntRange(12, 3650 * _DAY)
 
 
 @click.command("webhook")
@@ -23,6 +27,8 @@ from webhook.cli import options
 @options.option("--service", default="closeknit-webhook", help="The Service that its own certificate names.")
 @options.option("--tls-secret", default="closeknit-webhook-tls", help="The Secret that holds its own certificates.")
 @options.option("--webhook-configuration", default="closeknit", help="The configurations whose caBundle it sets.")
+@options.option("--ca-lifetime", type=_LIFETIME, default=365 * _DAY, metavar="SECONDS", help="Of its own CA.")
+@options.option("--cert-lifetime", type=_LIFETIME, default=30 * _DAY, metavar="SECONDS", help="Of its own certificate.")
 @options.cluster
 def command(
     listen: tuple[str, int],
@@ -34,6 +40,8 @@ def command(
     service: str,
     tls_secret: str,
     webhook_configuration: str,
+    ca_lifetime: int,
+    cert_lifetime: int,
     kubeconfig: str | None,
     context: str | None,
     namespace: str | None,
@@ -50,11 +58,14 @@ def command(
 
     if (tls_cert is None) != (tls_key is None):
         raise click.UsageError("--tls-cert and --tls-key go together")
+    if cert_lifetime > ca_lifetime:
+        raise click.UsageError(f"--cert-lifetime ({cert_lifetime}) cannot be longer than --ca-lifetime ({ca_lifetime})")
     client, address = Client.connect(kubeconfig, context, namespace), runner.Address(*listen)
     if tls_cert and tls_key:
         certificates = tls.from_files(tls_cert, tls_key)
     else:
         names = webhook.Installation(service, tls_secret, webhook_configuration)
-        certificates = webhook.managed_tls(client, names, address)
+        lifetimes = timedelta(seconds=ca_lifetime), timedelta(seconds=cert_lifetime)
+        certificates = webhook.managed_tls(client, names, address, *lifetimes)
     settings = Settings(cluster_domain, aliases, failover_after)
     runner.serve(lambda: webhook.build(client, settings), [address], certificates)

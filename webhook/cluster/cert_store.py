@@ -22,6 +22,10 @@ class _ClientConfig(Wire, frozen=True):
     service: Meta | None = None
     url: str = ""
 
+    @property
+    def host(self) -> str | None:
+        return f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname
+
 
 class _Hook(Wire, frozen=True):
     name: str
@@ -44,8 +48,7 @@ class SecretStore:
         """The names by which the API server is configured to call the webhook."""
         found = self._client.find(kinds.path(_KINDS[0], name=self._configuration), _Configuration)
         configs = [hook.client_config for hook in found.webhooks] if found else []
-        names = (f"{c.service.name}.{c.service.namespace}.svc" if c.service else urlsplit(c.url).hostname for c in configs)
-        return [name for name in names if name]
+        return [config.host for config in configs if config.host and config.host.isascii()]
 
     def load(self) -> Stored | None:
         secret = self._client.find(self._path, _Secret)

@@ -1,6 +1,8 @@
 """Raw calls to the API server. The client library's generated models are too slow and too large to cache."""
 
 import os
+import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -12,6 +14,7 @@ import urllib3
 from kubernetes import client, config
 
 from webhook import __version__
+from webhook.cluster.decoding import decode
 from webhook.model.meta import Json
 from webhook.model.refusal import Refusal
 
@@ -20,16 +23,20 @@ T = TypeVar("T")
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 _CONNECT_TIMEOUT = 5
-_READ_TIMEOUT = 30
+_READ_TIMEOUT = 10  # one object, which a pod's creation may be waiting for
+_SLOW_TIMEOUT = 65  # the API server gives up on a list or a write after 60 s, with a better message
+_BRIEF_PAUSES = 2  # of a second each, which fit in kube-scheduler's wait for the extender
+_MAX_RETRY_AFTER = 60
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class ApiError(Exception):
-    """`status` is 0 when no answer came."""
+    """`status` is 0 when no answer came. `retry_after` is the pause that the server asked for, in seconds."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: int = 0) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
 
     @property
     def is_final(self) -> bool:
@@ -74,7 +81,11 @@ class Client:
             raise Refusal(f"cannot use {files or 'the service account'}: {cause}") from error
 
     def get(self, path: str, kind: type[T], query: Mapping[str, str] | None = None) -> T:
-        return msgspec.json.decode(self._call("GET", path, query), type=kind)
+        data = self._call("GET", path, query, read_timeout=_SLOW_TIMEOUT if query else _READ_TIMEOUT)
+        try:
+            return decode(data, kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:  # a proxy's login page, for one
+            raise ApiError(0, f"the answer to {path} is not that of a Kubernetes API server: {error}") from error
 
     def find(self, path: str, kind: type[T]) -> T | None:
         try:
@@ -101,11 +112,20 @@ class Client:
             rest = b""
             for chunk in response.stream(None):
                 *whole, rest = (rest + chunk).split(b"\n")
-                yield from whole
+                yield from filter(None, whole)
 
     def _call(self, method: str, path: str, query: Mapping[str, str] | None = None, **options: Any) -> bytes:
-        with self._response(method, path, query, **options) as response:
-            return bytes(response.data)
+        pauses = 0
+        while True:
+            try:
+                with self._response(method, path, query, **options) as response:
+                    return bytes(response.data)
+            except ApiError as error:
+                # A busy server has not acted on the call. An eviction that a budget forbids names no such pause.
+                if (error.status, error.retry_after) != (429, 1) or pauses == _BRIEF_PAUSES:
+                    raise
+            pauses += 1
+            time.sleep(1)
 
     @contextmanager
     def _response(
@@ -115,7 +135,7 @@ class Client:
         query: Mapping[str, str] | None,
         body: Json | None = None,
         content_type: str = "application/json",
-        read_timeout: float = _READ_TIMEOUT,
+        read_timeout: float = _SLOW_TIMEOUT,
     ) -> Iterator[Any]:
         _, url, headers, _, _ = self._api.param_serialize(
             method,
@@ -128,7 +148,7 @@ class Client:
             response = self._api.call_api(method, url, headers, body, None, (_CONNECT_TIMEOUT, read_timeout)).response
             try:
                 if response.status >= 300:
-                    raise ApiError(response.status, _message(response.data))
+                    raise ApiError(response.status, _message(response.data), _retry_after(response.headers))
                 yield response
             except BaseException:
                 response.close()  # half read, so the connection cannot be used again
@@ -136,6 +156,8 @@ class Client:
             finally:
                 response.release_conn()
         except (urllib3.exceptions.HTTPError, client.ApiException, OSError) as error:
+            # The idle connections have probably died too, and each would cost another timeout.
+            self._api.rest_client.pool_manager.clear()
             cause = " ".join(str(getattr(error, "reason", None) or error).split())
             raise ApiError(0, f"cannot reach {self._api.configuration.host}: {cause}") from error
 
@@ -163,8 +185,15 @@ def _home_kubeconfig() -> str | None:
     return str(file) if file.is_file() else None
 
 
+def _retry_after(headers: Mapping[str, str]) -> int:
+    seconds = re.fullmatch(r"[0-9]{1,9}", headers.get("Retry-After", ""))
+    return min(int(seconds[0]), _MAX_RETRY_AFTER) if seconds else 0
+
+
 def _message(body: bytes) -> str:
+    """Without the object or the diff that a refusal may quote, which can hold a pod's variables or a key."""
     try:
-        return str(msgspec.json.decode(body)["message"])
-    except (msgspec.DecodeError, KeyError, TypeError):
-        return body[:200].decode(errors="replace")
+        text = str(msgspec.json.decode(body)["message"])
+    except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):
+        text = body[:200].decode(errors="replace")
+    return re.sub(r"(?<=Invalid value: )\S{0,60}?\{.*(?=: )", "...", text.strip().partition("\n")[0])

@@ -5,20 +5,24 @@ The client library's own watch never relists, and hangs for ever on a dead conne
 
 import logging
 import random
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 import msgspec
+from prometheus_client import Counter
 
 from webhook.cluster import kinds, threads
 from webhook.cluster.client import ApiError, Client
+from webhook.cluster.decoding import decode
 from webhook.model.meta import Meta, Object, Wire
 from webhook.model.refusal import Refusal
 
 Source = TypeVar("Source", bound=Object)
 Item = TypeVar("Item")
+_Key = tuple[str, str]  # namespace and name
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +30,8 @@ PAGE_SIZE = 500
 WATCH_SECONDS = 30
 _GONE = 410
 _MAX_BACKOFF = 3.0
+
+_IGNORED = Counter("closeknit_cache_ignored_objects", "Versions of objects that could not be taken in.", ["kind"])
 
 
 class _ListMeta(Wire, frozen=True):
@@ -43,6 +49,19 @@ class _Event(Wire, frozen=True):
     object: msgspec.Raw
 
 
+class _Names(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Named(Wire, frozen=True):
+    """What can be read of any object, however odd the rest of it is."""
+
+    metadata: _Names = _Names()
+
+
 class _Failure(Wire, frozen=True):
     code: int = 0
     message: str = ""
@@ -52,9 +71,11 @@ def pages(client: Client, path: str, query: Mapping[str, str], size: int = PAGE_
     token = ""
     while True:
         page = client.get(path, _Page, {**query, "limit": str(size), "continue": token})
+        token = page.metadata.next_page
         yield page
-        if not (token := page.metadata.next_page):
+        if not token:
             return
+        del page  # before the next one arrives
 
 
 class Informer(Generic[Source, Item]):
@@ -77,13 +98,14 @@ class Informer(Generic[Source, Item]):
         self._client = client
         self._path = kinds.path(kind)
         self._query = {"labelSelector": label} if label else {}
-        self._decoder = msgspec.json.Decoder(source)
+        self._source = source
         self._compact = compact
         self._on_change = on_change
         self._optional = optional
         self._page_size = page_size
         self._watch_seconds = watch_seconds
-        self._items: dict[tuple[str, str], tuple[str, Item]] = {}  # by namespace and name, with the UID
+        self._ignored = _IGNORED.labels(kind)
+        self._items: dict[_Key, tuple[str, str, Item]] = {}  # with the UID and the resourceVersion
         self._version = ""
         self._heard: float | None = None
         self._stopped = threading.Event()
@@ -120,20 +142,20 @@ class Informer(Generic[Source, Item]):
                 if getattr(error, "status", _GONE) == _GONE or "Too large resource version" in str(error):
                     self._version = ""
                 log.warning("watching %s: %s", self.kind, error)
-                backoff = min(_MAX_BACKOFF, max(0.1, 2 * backoff))
+                # Twice the pause that was asked for, since the wait is a random half to whole of this.
+                backoff = max(2 * getattr(error, "retry_after", 0), min(_MAX_BACKOFF, max(0.1, 2 * backoff)))
 
     def _list(self) -> None:
         absent = set(self._items)
         for page in pages(self._client, self._path, self._query, self._page_size):
-            for raw in page.items or ():
-                meta = self._apply(raw)
-                absent.discard((meta.namespace, meta.name))
+            absent.difference_update((meta.namespace, meta.name) for meta in map(self._apply, page.items or ()))
             version = page.metadata.resource_version
+            del page  # before the next one arrives
         self._replace(absent, version)
 
-    def _replace(self, absent: set[tuple[str, str]], version: str) -> None:
+    def _replace(self, absent: set[_Key], version: str) -> None:
         for namespace, name in absent:
-            self._store(Meta(name=name, namespace=namespace), None)
+            self._store(_Names(name, namespace), None)
         self._version, self._heard = version, time.monotonic()
 
     def _watch(self) -> None:
@@ -146,12 +168,12 @@ class Informer(Generic[Source, Item]):
         }
         started = time.monotonic()
         for line in self._client.lines(self._path, query, silence=self._watch_seconds * 1.25 + 1):
-            event = msgspec.json.decode(line, type=_Event)
+            event = decode(line, _Event)
             if event.type == "ERROR":
                 failure = msgspec.json.decode(event.object, type=_Failure)
                 raise ApiError(failure.code, failure.message)
             if event.type in ("BOOKMARK", "DELETED"):
-                meta = msgspec.json.decode(event.object, type=Object).metadata
+                meta: Meta | _Names = decode(event.object, _Named).metadata
                 self._store(meta, None)
             else:
                 meta = self._apply(event.object)
@@ -160,23 +182,43 @@ class Informer(Generic[Source, Item]):
             raise ApiError(0, "the watch ended at once")
         self._heard = time.monotonic()
 
-    def _apply(self, raw: msgspec.Raw) -> Meta:
+    def _apply(self, raw: msgspec.Raw) -> Meta | _Names:
         try:
-            source = self._decoder.decode(raw)
-            meta, item = source.metadata, self._compact(source)
-        except (msgspec.ValidationError, Refusal) as error:
-            meta, item = msgspec.json.decode(raw, type=Object).metadata, None
-            log.error("ignoring %s %s/%s: %s", self.kind, meta.namespace, meta.name, error)
+            source = decode(raw, self._source)
+            meta: Meta | _Names = source.metadata
+            known = self._items.get((meta.namespace, meta.name))
+            if known and known[:2] == (meta.uid, meta.resource_version):
+                return meta  # most of a relist
+            item = self._compact(source)
+        except Exception as error:
+            meta, item = decode(raw, _Named).metadata, None
+            self._ignore(meta, error)
         self._store(meta, item)
         return meta
 
-    def _store(self, meta: Meta, item: Item | None) -> None:
-        key = (meta.namespace, meta.name)
-        uid, old = self._items.pop(key, (meta.uid, None))
-        if item is not None:
-            self._items[key] = (meta.uid, old if item == old else item)
+    def _store(self, meta: Meta | _Names, item: Item | None) -> None:
+        key = (sys.intern(meta.namespace), meta.name)
+        uid, _, old = self._items.get(key, (meta.uid, "", None))
         if old is not None and uid != meta.uid:  # a relist has found a namesake in its place
-            self._on_change(old, None)
-            old = None
-        if item != old:
-            self._on_change(old, item)
+            self._announce(meta, old, None)
+            uid, old = meta.uid, None
+        if item is None:
+            self._items.pop(key, None)
+        elif item == old:
+            self._items[key] = (uid, meta.resource_version, old or item)  # the copy that others already hold
+            return
+        else:
+            self._items[key] = (meta.uid, meta.resource_version, item)
+        if item is not old:
+            self._announce(meta, old, item)
+
+    def _announce(self, meta: Meta | _Names, old: Item | None, new: Item | None) -> None:
+        try:
+            self._on_change(old, new)
+        except Exception as error:  # dying would not help: the same object would be waiting after the restart
+            self._ignore(meta, error)
+
+    def _ignore(self, meta: Meta | _Names, error: Exception) -> None:
+        self._ignored.inc()
+        expected = isinstance(error, msgspec.ValidationError | Refusal)
+        log.error("ignoring %s %s/%s: %s", self.kind, meta.namespace, meta.name, error, exc_info=not expected)

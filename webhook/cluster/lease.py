@@ -48,8 +48,10 @@ class Lease:
         threads.start("lease", lambda: self._run(may_act))
 
     def take(self) -> None:
-        if not self.held:
-            with self._lock:
+        if self.held:
+            return
+        with self._lock:
+            if not self.held:
                 self._write(self._client.find(self._path, _Lease), only_if_unchanged=False)
 
     def _run(self, may_act: Callable[[], bool]) -> None:
@@ -89,7 +91,7 @@ class Lease:
         else:
             meta = {"resourceVersion": lease.metadata.resource_version} if only_if_unchanged else {}
             self._client.patch(self._path, {"metadata": meta, "spec": spec}, MERGE)
-        if not self._ours or (lease and lease.spec.holder_identity != self._identity):
+        if not self._ours or lease is None or lease.spec.holder_identity != self._identity:
             log.info("this extender is now the active one")
             self._on_taken()
         self._ours, self._renewed = True, started

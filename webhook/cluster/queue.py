@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from prometheus_client import Counter
+
 from webhook.cluster import threads
 from webhook.cluster.client import ApiError
 
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 _FIRST_BACKOFF = 0.05
 _MAX_BACKOFF = 15.0
 
+_FAILURES = Counter("closeknit_work_failures", "Background work that failed, and will be tried again.", ["queue"])
+
 
 class WorkQueue(Generic[Key]):
     """Never handles one key twice at a time. A handler that raises is called again, with backoff."""
@@ -25,6 +29,7 @@ class WorkQueue(Generic[Key]):
     def __init__(self, name: str, handle: Callable[[Key], None]) -> None:
         self._name = name
         self._handle = handle
+        self._failed = _FAILURES.labels(name)
         lock = threading.Lock()
         self._work = threading.Condition(lock)
         self._finished = threading.Condition(lock)
@@ -63,11 +68,16 @@ class WorkQueue(Generic[Key]):
                 self._handle(key)
                 self._failures.pop(key, None)
             except Exception as error:
-                log.warning("%s %s: %s", self._name, key, error, exc_info=not isinstance(error, ApiError))
-                failures = self._failures[key] = min(self._failures.get(key, -1) + 1, 20)
-                self.add(key, min(_MAX_BACKOFF, _FIRST_BACKOFF * 2**failures))
+                self._retry(key, error)
             finally:
                 self._release(key)
+
+    def _retry(self, key: Key, error: Exception) -> None:
+        log.warning("%s %s: %s", self._name, key, error, exc_info=not isinstance(error, ApiError))
+        self._failed.inc()
+        failures = self._failures[key] = min(self._failures.get(key, -1) + 1, 20)
+        asked = error.retry_after if isinstance(error, ApiError) else 0
+        self.add(key, max(asked, min(_MAX_BACKOFF, _FIRST_BACKOFF * 2**failures)))
 
     def _take(self) -> Key:
         with self._work:

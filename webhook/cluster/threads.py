@@ -1,16 +1,24 @@
-"""Background threads, remembered so that liveness can fail when one dies."""
+"""Background threads, watched so that liveness can fail when one dies."""
 
+import logging
 import threading
 from collections.abc import Callable
 
-_started: list[threading.Thread] = []
+log = logging.getLogger(__name__)
+
+_dead: list[str] = []
 
 
 def start(name: str, target: Callable[[], None]) -> None:
-    thread = threading.Thread(target=target, name=name, daemon=True)
-    thread.start()
-    _started.append(thread)
+    def run() -> None:
+        try:
+            target()
+        except BaseException:
+            _dead.append(name)
+            log.critical("the thread %r has died", name, exc_info=True)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
 
 
 def dead() -> list[str]:
-    return [thread.name for thread in _started if not thread.is_alive()]
+    return list(_dead)

@@ -2,25 +2,34 @@
 
 import json
 import logging
+import traceback
 from datetime import UTC, datetime
 
+# The text of any other unexpected error may quote the value at fault, which could be a pod's variable or a key.
+_QUOTES_NO_VALUE = (AttributeError, ImportError, NameError, OSError, TypeError)
 
-class _JsonFormatter(logging.Formatter):
+
+class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage(),
         }
-        if record.exc_info:
-            entry["stack"] = self.formatException(record.exc_info)
-        return json.dumps(entry)
+        error = record.exc_info[1] if record.exc_info else None
+        if error is None:
+            return json.dumps(entry | {"message": record.getMessage()})
+        summary = repr(error) if isinstance(error, _QUOTES_NO_VALUE) else type(error).__name__
+        if isinstance(record.args, tuple):
+            record.args = tuple(summary if argument is error else argument for argument in record.args)
+        stack = "".join(["Traceback:\n", *traceback.format_tb(error.__traceback__), summary])
+        return json.dumps(entry | {"message": record.getMessage(), "stack": stack})
 
 
 def configure() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter())
+    handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.captureWarnings(True)
     logging.getLogger("gunicorn.error").handlers = [handler]
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # callers log the failure themselves

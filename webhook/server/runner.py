@@ -1,8 +1,11 @@
 """Runs an app under gunicorn: one process, so that there is one cache and one ledger, with threads."""
 
+import gc
 import ipaddress
 import os
 import socket
+import ssl
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +16,7 @@ from gunicorn.glogging import Logger
 
 from webhook.server import logs
 from webhook.server.tls import Tls
+from webhook.server.worker import Worker
 
 
 class Address(NamedTuple):
@@ -37,45 +41,45 @@ class _Logger(Logger):  # type: ignore[misc]
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
-    def __init__(self, build: Callable[[], Flask], settings: dict[str, Any]) -> None:
+    def __init__(self, build: Callable[[], Flask], addresses: Sequence[Address], tls: Tls | None) -> None:
         self._build = build
-        self._settings = settings
+        self._addresses = addresses
+        self._tls = tls
         super().__init__()
 
     def load_config(self) -> None:
-        for name, value in self._settings.items():
-            self.cfg.set(name, value)
+        self.cfg.set("bind", [str(address) for address in self._addresses])
+        self.cfg.set("workers", 1)
+        self.cfg.set("worker_class", Worker)
+        self.cfg.set("graceful_timeout", 15)
+        self.cfg.set("control_socket_disable", True)
+        self.cfg.set("logger_class", _Logger)
 
     def load(self) -> Flask:
         return self._build()
 
+    def tls_on(self, port: int) -> ssl.SSLContext | None:
+        return self._tls.context if self._tls and port == self._addresses[0].port else None
+
 
 def serve(build: Callable[[], Flask], addresses: Sequence[Address], tls: Tls | None = None) -> None:
-    """`build` runs in the worker process, since threads do not survive a fork."""
+    """`build` runs in the worker process, since threads do not survive a fork.
+
+    `tls` is for the first address only, because a kubelet's probes have no client certificate.
+    """
     orphaned, parent = socket.socketpair()
 
     def build_in_worker() -> Flask:
         parent.close()
         threading.Thread(target=_exit_with_parent, args=(orphaned,), daemon=True).start()
+        # During a relist, a request waits this long for the interpreter after each read and write. The default is 5 ms.
+        sys.setswitchinterval(0.001)
         if tls:
             tls.start()
         return build()
 
-    settings: dict[str, Any] = {
-        "bind": [str(address) for address in addresses],
-        "workers": 1,
-        "worker_class": "gthread",
-        "threads": 32,
-        # Go keeps an idle connection for 90 s, and does not resend a POST that raced with our closing it.
-        "keepalive": 120,
-        "graceful_timeout": 15,
-        "control_socket_disable": True,
-        "logger_class": _Logger,
-    }
-    if tls:
-        # A certfile is what turns TLS on; the hook supplies the real certificate for each connection.
-        settings |= {"certfile": os.devnull, "ssl_context": lambda _config, _default: tls.context}
-    _Server(build_in_worker, settings).run()
+    gc.freeze()  # or the worker's collector would copy every page that it shares with the master
+    _Server(build_in_worker, addresses, tls).run()
 
 
 def _exit_with_parent(orphaned: socket.socket) -> None:

@@ -1,18 +1,22 @@
 """The webhook process: /mutate and /validate, with the job controller beside them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
+from typing import Literal
 
-from flask import Flask, Response, abort
+from flask import Flask
 
-from certs.keeper import Keeper
+from certs.keeper import Keeper, Lifetimes
 from webhook.admission.mutate import Settings, mutate
-from webhook.admission.review import Review, respond
+from webhook.admission.review import Answer, Request, Review, respond
 from webhook.admission.validate import validate
 from webhook.cluster.cert_store import SecretStore
-from webhook.cluster.client import Client
+from webhook.cluster.client import ApiError, Client
 from webhook.controllers.jobs import JobController
-from webhook.server.app import body, cache_check, new_app, reply
+from webhook.model.refusal import Refusal
+from webhook.server.app import Outcome, body, cache_check, new_app, post
 from webhook.server.runner import Address
 from webhook.server.tls import Tls
 
@@ -29,33 +33,46 @@ class Installation:
     configuration: str
 
 
-def managed_tls(client: Client, names: Installation, listen: Address) -> Tls:
+def managed_tls(client: Client, names: Installation, listen: Address, ca: timedelta, leaf: timedelta) -> Tls:
     subjects = [f"{names.service}.{client.namespace}.svc"]
     if listen.is_loopback:  # for an API server on this machine that calls by URL
         subjects += ["localhost", "127.0.0.1", "::1"]
     store = SecretStore(client, names.secret, names.configuration)
-    keeper = cache(lambda wanted: Keeper(store, wanted))
-    return Tls(lambda: keeper(tuple(sorted({*subjects, *store.called_as()}))).refresh())
+    lifetimes = Lifetimes(ca, leaf, settle=min(Lifetimes.settle, leaf / 6))
+    keeper = cache(lambda wanted: Keeper(store, wanted, lifetimes))
+    return Tls(
+        lambda: keeper(tuple(sorted({*subjects, *store.called_as()}))).refresh(),
+        at_least_every=lifetimes.settle.total_seconds() / 8,
+    )
 
 
 def build(client: Client, settings: Settings) -> Flask:
     controller = JobController(client, settings.cluster_domain)
     why_unready = cache_check(controller.informers)
-    app = new_app(why_unready, MAX_BODY)
+    app = new_app(why_unready)
 
-    def review() -> Review:
-        received = body(Review)
-        if reason := why_unready():
-            abort(503, reason)
-        return received
+    def hook(route: str, handle: Callable[[Request], Answer], on_fault: Literal["deny", "allow"]) -> None:
+        def answer() -> tuple[object, Outcome]:
+            outcome: Outcome = "error"
 
-    @app.post("/mutate")
-    def mutating() -> Response:
-        return reply(respond(review(), lambda request: mutate(request, controller.jobs, settings), on_fault="deny"))
+            def observed(request: Request) -> Answer:
+                nonlocal outcome
+                if reason := why_unready():
+                    raise ApiError(0, reason)
+                try:
+                    result = handle(request)
+                except Refusal:
+                    outcome = "denied"
+                    raise
+                outcome = "ok"
+                return result
 
-    @app.post("/validate")
-    def validating() -> Response:
-        return reply(respond(review(), lambda request: validate(request, controller.jobs, settings), on_fault="allow"))
+            response = respond(body(Review, MAX_BODY), observed, on_fault=on_fault)
+            return response, outcome
 
+        post(app, route, answer)
+
+    hook("/mutate", lambda request: mutate(request, controller.jobs, settings), "deny")
+    hook("/validate", lambda request: validate(request, controller.jobs, settings), "allow")
     controller.start()
     return app
