@@ -72,7 +72,15 @@ def test_every_kind_in_any_order(tenant, order):
             wait_for(lambda name=name: len(tenant.pods(name)) == parts[name][1], f"the pods of {name}")
         last, _, missing = parts[order[-1]]
         message = f"Waiting for job j: no workload provides {missing}"
-        wait_for(lambda: sum(e["message"] == message for e in tenant.events("JobIncomplete")) == 6, "six Events")
+
+        def told():
+            return {
+                event["involvedObject"]["uid"]
+                for event in tenant.events("JobIncomplete")
+                if event["message"] == message
+            }
+
+        wait_for(lambda: len(told()) == 6, "an Event for each pod")
         assert all(is_gated(made) and "nodeName" not in made["spec"] for made in tenant.pods())
         tenant.create(last)
 
@@ -94,6 +102,16 @@ def test_every_kind_in_any_order(tenant, order):
     wait_for(
         lambda: all((condition(p, "TFConfigCurrent") or {}).get("status") != "False" for p in tenant.pods()), "calm"
     )
+
+
+def test_more_gates_than_one_pass_lifts(tenant):
+    elsewhere = {"spec": {"schedulerName": "another"}}
+    tenant.create(indexed_job("w", 120, **elsewhere, **PAIR))
+    wait_for(lambda: len(tenant.pods()) == 120, "the workers")
+    tenant.create(plain_job("c", role="chief", **elsewhere, **PAIR))
+    pods = wait_for(lambda: len(now := tenant.pods()) == 121 and not any(map(is_gated, now)) and now, "no gates")
+    workers = addresses(tenant, *(f"w-{index}" for index in range(120)))
+    assert configs(pods) == everyone_sees({"chief": addresses(tenant, "chief-0"), "worker": workers})
 
 
 def test_its_service_is_restored_and_goes_with_the_last_workload(tenant):

@@ -126,7 +126,18 @@ def test_what_is_over_a_limit_is_refused_quickly_and_briefly(manifest, message):
 
 
 ORDERED = {"extra": {"podManagementPolicy": "OrderedReady"}}
+ENTRIES = {"other": (1, 1, {}), "c": (1, 1, PAIR | {"role": "chief"}), "w": (2, 2, PAIR)}
+
+
+def depending_on(name):
+    made = job_set("s", ENTRIES)
+    made["spec"]["replicatedJobs"][-1]["dependsOn"] = [{"name": name, "status": "Ready"}]
+    return made
+
+
 WARNED = [
+    ([job_set("s", ENTRIES, startupPolicy={"startupPolicyOrder": "InOrder"})], "JobSet entry c cannot start until"),
+    ([depending_on("c")], "remove dependsOn"),
     ([workers(container={"readinessProbe": {}}, **ORDERED)], "set podManagementPolicy: Parallel"),
     ([indexed_job("w", 4, job="j", extra={"parallelism": 2})], "parallelism (2) is below completions (4)"),
     ([deployment("c", role="chief", **PAIR)], "set strategy.type: Recreate"),
@@ -150,6 +161,7 @@ def test_what_only_may_hang_gets_one_warning(manifests, message):
     "manifests",
     [
         [workers(**ORDERED)],
+        [depending_on("other")],
         [workers(**PAIR), chief(container=setting("POD_TASK", "chief"))],
         [workers(container=setting("POD_COUNT", "2"), **PAIR)],
         [chief(container=setting("POD_INDEX", "0"))],

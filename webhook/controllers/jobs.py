@@ -1,7 +1,9 @@
 """Brings each job's Services, gates and notices up to date. Every replica does the same, idempotently."""
 
+import random
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +26,7 @@ from webhook.training.tasks import Start, Task, due, stranded
 _BATCH_SECONDS = 0.1
 # A pass writes this many pods, then lets other jobs have the worker and looks at the workloads again.
 _WRITES_PER_PASS = 50
+_WRITERS = 6
 # A job also looks incomplete for a moment while it is deleted or replaced, one workload after another.
 _STRANDED_SECONDS = 3.0
 
@@ -59,13 +62,17 @@ class JobController:
         work = self._due(job, tasks, workloads)
         if any(is_unwritten(task, action) for task, action in work):
             work = self._due(job, tasks, self.jobs.confirmed(job))
-        writes = 0
-        for task, action in work:
-            writes += is_unwritten(task, action)
-            if writes > _WRITES_PER_PASS:
-                self._queue.add(job)
-                return
-            carry_out(self._client, self._events, task, action)
+        unwritten = [entry for entry in work if is_unwritten(*entry)]
+        # At random, so that the replicas share the pods instead of racing for each. Gates come before notices.
+        unwritten.sort(key=lambda entry: (not isinstance(entry[1], Start), random.random()))
+        with ThreadPoolExecutor(_WRITERS) as writers:
+            list(writers.map(lambda entry: carry_out(self._client, self._events, *entry), unwritten[:_WRITES_PER_PASS]))
+        if len(unwritten) > _WRITES_PER_PASS:
+            self._queue.add(job)
+            return
+        for entry in work:
+            if not is_unwritten(*entry):  # its Event may be due again
+                carry_out(self._client, self._events, *entry)
         if work:
             self._queue.add(job, REPEAT_SECONDS)
 

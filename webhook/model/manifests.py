@@ -1,5 +1,7 @@
 """The workloads that an applied object is, or will make."""
 
+import dataclasses
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import field
@@ -7,7 +9,7 @@ from msgspec.structs import replace
 
 from webhook.model import keys, workloads
 from webhook.model.meta import Json, Meta, Object, Wire, typed
-from webhook.model.pods import Pod
+from webhook.model.pods import Named, Pod
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import JOBSET_PREFIX, Controller, Workload
 
@@ -30,7 +32,12 @@ class _CronJob(Object, frozen=True):
 class _Entry(Wire, frozen=True):
     name: str = ""
     replicas: int = 1
-    template: Json = {}
+    template: Controller = Controller()
+    depends_on: tuple[Named, ...] = ()
+
+    @property
+    def job(self) -> str | None:
+        return self.template.spec.template.metadata.labels.get(keys.JOB)
 
 
 class _Network(Wire, frozen=True):
@@ -38,9 +45,14 @@ class _Network(Wire, frozen=True):
     enable_dns_hostnames: bool = field(default=True, name="enableDNSHostnames")
 
 
+class _Startup(Wire, frozen=True):
+    startup_policy_order: str = ""
+
+
 class _JobSetSpec(Wire, frozen=True):
     replicated_jobs: tuple[_Entry, ...] = ()
     network: _Network = _Network()
+    startup_policy: _Startup = _Startup()
 
 
 class _JobSet(Object, frozen=True):
@@ -74,7 +86,7 @@ def workloads_in(kind: str, raw: Json) -> list[Applied]:
 def _jobs_of(jobset: _JobSet, entry: _Entry) -> list[Applied]:
     """The Jobs that JobSet's controller makes for one entry, with its defaults."""
     meta = jobset.metadata
-    job = typed(entry.template, Controller)
+    job = entry.template
     template = job.spec.template
     network = jobset.spec.network
     subdomain = (network.subdomain or meta.name) if network.enable_dns_hostnames else template.spec.subdomain
@@ -83,7 +95,7 @@ def _jobs_of(jobset: _JobSet, entry: _Entry) -> list[Applied]:
         completion_mode=job.spec.completion_mode or "Indexed",
         template=replace(template, spec=replace(template.spec, subdomain=subdomain)),
     )
-    jobs = []
+    jobs, awaits = [], _awaited(jobset.spec, entry)
     for number in range(entry.replicas):
         labels = {
             JOBSET_PREFIX + "jobset-name": meta.name,
@@ -92,5 +104,13 @@ def _jobs_of(jobset: _JobSet, entry: _Entry) -> list[Applied]:
             JOBSET_PREFIX + "replicatedjob-replicas": str(entry.replicas),
         }
         made = Controller(replace(meta, name=f"{meta.name}-{entry.name}-{number}", labels=labels), spec)
-        jobs.append(Applied(workloads.from_job(made), (meta, job.metadata)))
+        jobs.append(Applied(dataclasses.replace(workloads.from_job(made), awaits=awaits), (meta, job.metadata)))
     return jobs
+
+
+def _awaited(spec: _JobSetSpec, entry: _Entry) -> str:
+    in_order, named = spec.startup_policy.startup_policy_order == "InOrder", {other.name for other in entry.depends_on}
+    if not (in_order or named):
+        return ""
+    earlier = takewhile(lambda other: other is not entry, spec.replicated_jobs)
+    return next((other.name for other in earlier if other.job == entry.job and (in_order or other.name in named)), "")

@@ -55,6 +55,7 @@ class Workload:
     replica: Replica | None = None
     ordered: bool = False  # each pod is created only when the one before is ready
     rolling: bool = False  # an update runs the old and the new pod together
+    awaits: str = ""  # an entry of its JobSet, and of its job, that must start before it is created
     parallelism: int | None = None
     suspended: bool = False
     finished: bool = False

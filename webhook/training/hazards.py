@@ -12,7 +12,10 @@ from webhook.training.variables import NAMES, receivers
 
 
 def hazards(workload: Workload, member: Member, job: TaskCluster | Unsettled) -> list[str]:
-    found = [_unsettled(job), *(check(workload) for check in (_ordered_start, _low_parallelism, _rolling_update))]
+    found = [
+        _unsettled(job),
+        *(check(workload) for check in (_ordered_start, _staged_start, _low_parallelism, _rolling_update)),
+    ]
     return [warning for warning in found if warning] + list(_kept_variables(workload, member))
 
 
@@ -25,6 +28,15 @@ def _ordered_start(workload: Workload) -> str | None:
     if workload.ordered and workload.size > 1 and workload.template.spec.has_probe:
         return (
             "OrderedReady with a readiness probe hangs if a task waits for its peers: set podManagementPolicy: Parallel"
+        )
+    return None
+
+
+def _staged_start(workload: Workload) -> str | None:
+    if workload.awaits:
+        return (
+            f"JobSet entry {workload.awaits} cannot start until the entries of its job that wait for it exist: "
+            "remove dependsOn and startupPolicy"
         )
     return None
 
