@@ -101,6 +101,9 @@ def test_the_monitor_scrapes_every_server_and_finds_what_the_alerts_name(cluster
     assert pages.keys() == {"webhook", "extender", "agent"}
     assert named
     assert named - exported == set()
+    for label in ("route", "outcome", "reason", "kind", "task"):
+        assert label in str(rules)
+        assert re.search(rf'^closeknit_.*[{{,]{label}="', "".join(pages.values()), re.MULTILINE)
 
 
 def test_no_field_has_two_owners(cluster, tenant):

@@ -1,5 +1,6 @@
 {{- if and .Values.monitoring.enabled .Values.monitoring.alerts }}
 {{- $ours := printf `job="closeknit-metrics", namespace="%s"` .Release.Namespace }}
+{{- $active := printf "and on (instance) closeknit_active{%s} == 1" $ours }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "closeknit.monitoringMetadata" . | nindent 2 }}
@@ -26,17 +27,17 @@ spec:
           labels: {severity: critical}
           annotations: {summary: "No extender answers, so opted-in pods are not scheduled."}
         - alert: CloseknitWaiting
-          expr: max by (namespace, reason) (closeknit_waiting{ {{- $ours -}} }) > 0
+          expr: max by (namespace, reason) (closeknit_waiting{ {{- $ours -}} } {{ $active }}) > 0
           for: 1h
           labels: {severity: info}
           annotations: {summary: "Jobs or pods have waited for an hour with reason {{`{{ $labels.reason }}`}}. See closeknit jobs."}
         - alert: CloseknitBoundBroken
-          expr: max by (namespace) (closeknit_broken_bounds{ {{- $ours -}} }) > 0
+          expr: max by (namespace) (closeknit_broken_bounds{ {{- $ours -}} } {{ $active }}) > 0
           for: 10m
           labels: {severity: warning}
           annotations: {summary: "A running pod is no longer within its delay bound."}
         - alert: CloseknitPodsUncovered
-          expr: max by (namespace) (closeknit_uncovered_pods{ {{- $ours -}} }) > 0
+          expr: max by (namespace) (closeknit_uncovered_pods{ {{- $ours -}} } {{ $active }}) > 0
           for: 15m
           labels: {severity: warning}
           annotations: {summary: "A delay-bound pod has no backup room, so one node's failure could leave it Pending."}
@@ -55,7 +56,7 @@ spec:
           annotations: {summary: "{{`{{ $labels.pod }} has lost its watch of {{ $labels.kind }}`}} objects."}
         - alert: CloseknitRequestsFailing
           expr: |-
-            sum by (namespace, route) (rate(closeknit_request_seconds_count{ {{- $ours }}, code=~"5.."}[5m]))
+            sum by (namespace, route) (rate(closeknit_request_seconds_count{ {{- $ours }}, outcome="error"}[5m]))
             / sum by (namespace, route) (rate(closeknit_request_seconds_count{ {{- $ours -}} }[5m])) > 0.05
           for: 10m
           labels: {severity: warning}

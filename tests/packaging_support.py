@@ -1,0 +1,47 @@
+"""What any installed copy of closeknit has to do, however it is packaged."""
+
+import json
+import subprocess
+
+from sandbox import probes
+from sandbox.ports import LOCALHOST, free_port
+
+SERVERS = {"webhook": [], "extender": [], "agent": ["--node-name=here"]}
+PLAN = ["plan", "-f", "nodes.yaml", "-f", "indexed-job.yaml", "-o", "json"]  # in examples/
+IMPORT_EVERYTHING = """
+import importlib, pkgutil, certs, webhook
+for package in (certs, webhook):
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+print(webhook.__file__)
+"""
+
+
+def run(*argv, **options):
+    result = subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stdout.strip()
+
+
+def check_plan(output):
+    pods = json.loads(output)["pods"]
+    assert [pod["env"]["POD_INDEX"] for pod in pods] == ["0", "1", "2", "3"]
+    assert all(pod["node"] for pod in pods)
+
+
+def check_server(cluster, command, server, env=None):
+    """It gets ready, which takes every cache, and a certificate for the webhook. Then SIGTERM ends it."""
+    port = free_port()
+
+    def answers(path):
+        return probes.answers(LOCALHOST, port, path, tls=server == "webhook")
+
+    argv = [*command, server, f"--listen={LOCALHOST}:{port}", *SERVERS[server]]
+    process = cluster.spawn(f"{server}-{port}", argv, env)
+    process.wait_until(lambda: answers("/readyz"))
+    assert answers("/metrics")
+    process.terminate()
+    assert process.wait() == 0, process.log_tail()
+    assert not answers("/healthz")
+    assert "Traceback" not in process.log.read_text()

@@ -1,0 +1,70 @@
+"""The chart's alerts, evaluated by Prometheus' own engine."""
+
+import json
+
+import pytest
+
+from tests.chart_support import NAMESPACE, alerts, render
+from tests.packaging_support import run
+
+MINUTES = 90
+HEALTHY = {
+    'up{component="webhook",pod="a"}': "1+0",
+    'up{component="webhook",pod="b"}': "0+0",
+    'up{component="scheduler"}': "1+0",
+    'closeknit_certificate_expiry_timestamp_seconds{component="webhook"}': f"{10 * 86400}+0",
+    'closeknit_certificate_expiry_timestamp_seconds{component="scheduler"}': "0+0",
+    "closeknit_active{}": "1+0",
+    'closeknit_active{instance="standby"}': "0+0",
+    'closeknit_waiting{instance="standby",reason="NoRoom"}': "1+0",
+    'closeknit_waiting{reason="NoRoom"}': "0+0",
+    "closeknit_broken_bounds{}": "0+0",
+    "closeknit_uncovered_pods{}": "0+0",
+    'closeknit_agent_failing{task="label"}': "0+0",
+    'closeknit_cache_age_seconds{kind="Pod"}': "60+0",
+    'closeknit_request_seconds_count{route="/mutate",outcome="denied"}': "0+100",
+    'closeknit_request_seconds_count{route="/mutate",outcome="error"}': "0+1",
+    'closeknit_request_seconds_bucket{route="/mutate",le="1.0"}': "0+100",
+    'closeknit_request_seconds_bucket{route="/mutate",le="5.0"}': "0+100",
+    'closeknit_request_seconds_bucket{route="/mutate",le="+Inf"}': "0+100",
+}
+FAULTS = {
+    "CloseknitWebhookDown": {'up{component="webhook",pod="a"}': "0+0"},
+    "CloseknitExtenderDown": {'up{component="scheduler"}': "0+0"},
+    "CloseknitCertificateExpiring": {'closeknit_certificate_expiry_timestamp_seconds{component="webhook"}': "86400+0"},
+    "CloseknitWaiting": {'closeknit_waiting{reason="NoRoom"}': "1+0"},
+    "CloseknitBoundBroken": {"closeknit_broken_bounds{}": "1+0"},
+    "CloseknitPodsUncovered": {"closeknit_uncovered_pods{}": "1+0"},
+    "CloseknitAgentFailing": {'closeknit_agent_failing{task="label"}': "1+0"},
+    "CloseknitCacheStale": {'closeknit_cache_age_seconds{kind="Pod"}': "0+60"},
+    "CloseknitRequestsFailing": {'closeknit_request_seconds_count{route="/mutate",outcome="error"}': "0+20"},
+    "CloseknitRequestsSlow": {'closeknit_request_seconds_bucket{route="/mutate",le="1.0"}': "0+90"},
+}
+
+
+@pytest.fixture(scope="module")
+def rules():
+    return alerts(render({"monitoring": {"enabled": True}, "agent": {"enabled": True}}))
+
+
+def test_every_alert_has_a_case(rules):
+    assert {rule["alert"] for rule in rules} == FAULTS.keys()
+
+
+@pytest.mark.parametrize("alert", [None, *FAULTS])
+def test_a_fault_fires_its_own_alert_and_no_other(rules, alert, tmp_path):
+    target = f'{{job="closeknit-metrics",namespace="{NAMESPACE}",'
+    series = [
+        {"series": name.replace("{", target), "values": f"{values}x{MINUTES}"}
+        for name, values in (HEALTHY | FAULTS.get(alert, {})).items()
+    ]
+    firing = {
+        "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+        "eval_time": f"{MINUTES}m",
+        "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
+    }
+    case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
+    (tmp_path / "rules.json").write_text(json.dumps({"groups": [{"name": "closeknit", "rules": rules}]}))
+    (tmp_path / "test.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": [case]}))
+
+    assert "SUCCESS" in run("promtool", "test", "rules", "test.json", cwd=tmp_path)
