@@ -124,13 +124,24 @@ def test_a_silently_dead_watch_is_replaced_with_no_relist(mirror, proxy):
     assert len(proxy.lists()) == 1
 
 
+def test_a_quiet_cache_is_known_to_be_current_soon_after_a_failure(client, proxy):
+    informer = Informer(client, "ConfigMap", Object, repr, print, label="nothing", watch_seconds=600)
+    proxy.interfere = refusing(None, DOWN)
+    informer.start()
+    wait_for(lambda: len(proxy.calls) > 1, "the watch to fail")
+    failed = time.monotonic()
+
+    wait_for(lambda: informer.age < time.monotonic() - failed, "a sign of life, before any bookmark", 45)
+    informer.stop()
+
+
 def test_a_stale_cache_is_unready_and_relists_once_the_api_server_has_restarted(cluster, mirror, proxy):
     probes = new_app(cache_check([mirror.informer])).test_client()
     assert probes.get("/readyz").status_code == 503
     mirror.create(kept="1", changed="2", deleted="3", replaced="4")
     mirror.informer.start()
     mirror.becomes(kept=1, changed=2, deleted=3, replaced=4)
-    assert probes.get("/readyz").status_code == 200
+    wait_for(lambda: probes.get("/readyz").status_code == 200, "readiness")
 
     proxy.interfere = lambda method, path: DOWN
     wait_for(lambda: probes.get("/readyz").status_code == 503, "readiness to fail")
@@ -147,7 +158,7 @@ def test_a_stale_cache_is_unready_and_relists_once_the_api_server_has_restarted(
     proxy.interfere = refusing()
 
     mirror.becomes(kept=1, changed=20, replaced=4, added=5)
-    assert probes.get("/readyz").status_code == 200
+    wait_for(lambda: probes.get("/readyz").status_code == 200, "readiness")
     assert proxy.lists()
     assert mirror.changes == [
         (None, ("added", 5)),

@@ -131,7 +131,8 @@ class Informer(Generic[Source, Item]):
             try:
                 if not self._version:
                     self._list()
-                self._watch()
+                # Only its end shows that a quiet watch is alive, so after a failure that had better come soon.
+                self._watch(1 if backoff else self._watch_seconds)
                 backoff = 0.0
             except (ApiError, msgspec.DecodeError) as error:
                 if self._optional and isinstance(error, ApiError) and error.status == 404:
@@ -158,13 +159,13 @@ class Informer(Generic[Source, Item]):
             self._store(_Names(name, namespace), None)
         self._version, self._heard = version, time.monotonic()
 
-    def _watch(self) -> None:
+    def _watch(self, seconds: int) -> None:
         # The server ends each watch on time, so a longer silence can only be a dead connection.
         query = self._query | {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": str(self._watch_seconds),
+            "timeoutSeconds": str(seconds),
         }
         started = time.monotonic()
         for line in self._client.lines(self._path, query, silence=self._watch_seconds * 1.25 + 1):
