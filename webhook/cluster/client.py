@@ -1,4 +1,7 @@
-"""Raw calls to the API server. The client library's generated models are too slow and too large to cache."""
+"""Raw calls to the API server. The client library's generated models are too slow and too large to cache.
+
+The library takes a quarter of a second to import, so only commands that connect do that.
+"""
 
 import os
 import re
@@ -11,7 +14,6 @@ from typing import Any, TypeVar
 
 import msgspec
 import urllib3
-from kubernetes import client, config
 
 from webhook import __version__
 from webhook.cluster.decoding import decode
@@ -46,12 +48,15 @@ class ApiError(Exception):
 
 class Client:
     def __init__(self, configuration: Any, namespace: str) -> None:
+        from kubernetes import client
+
         configuration.keep_alive = True
         configuration.connection_pool_maxsize = 32
         # One more try covers a pooled connection that the server has closed. Callers do the rest, with backoff.
         configuration.retries = urllib3.Retry(total=1, status=0, respect_retry_after_header=False)
         self._api = client.ApiClient(configuration)
         self._api.user_agent = f"closeknit/{__version__}"
+        self._transport_errors = (urllib3.exceptions.HTTPError, client.ApiException, OSError)
         self.namespace = namespace
 
     @classmethod
@@ -59,6 +64,8 @@ class Client:
         cls, kubeconfig: str | None = None, context: str | None = None, namespace: str | None = None
     ) -> "Client":
         """Finds the cluster as kubectl does."""
+        from kubernetes import client, config
+
         configuration = client.Configuration()
         files = kubeconfig or os.environ.get("KUBECONFIG") or _home_kubeconfig()
         try:
@@ -155,7 +162,7 @@ class Client:
                 raise
             finally:
                 response.release_conn()
-        except (urllib3.exceptions.HTTPError, client.ApiException, OSError) as error:
+        except self._transport_errors as error:
             # The idle connections have probably died too, and each would cost another timeout.
             self._api.rest_client.pool_manager.clear()
             cause = " ".join(str(getattr(error, "reason", None) or error).split())
