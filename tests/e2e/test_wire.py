@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPException
 from itertools import count
@@ -17,7 +18,7 @@ from sandbox.cluster import Cluster
 from sandbox.paths import CHART, SCRIPTS
 from sandbox.ports import free_port
 from sandbox.waiting import wait_for
-from tests.builders import pod, racks, sites
+from tests.builders import pod, racks, sites, stateful_set
 from tests.e2e.api_proxy import ApiProxy
 from tests.server_support import JSON, Server, log_entries, review, trusting, unverified
 
@@ -267,6 +268,39 @@ def test_until_the_cache_has_synced_opted_in_pods_are_told_why_they_wait_and_the
         for server in (webhook, extender):
             server.process.terminate()
         assert (webhook.process.wait(), extender.process.wait()) == (0, 0)
+
+
+def test_a_task_gets_its_node_through_429s_and_conflicts(cluster, stored, tmp_path):
+    attempts = Counter()
+
+    def refuse_at_first(method, path):
+        attempts[call := (method, path.partition("?")[0])] += 1
+        return {1: (429, {}), 2: (409 if method != "GET" else 503, {})}.get(attempts[call])
+
+    task = stored(job="patient", roles="worker=1", within="rack")
+    with ApiProxy(cluster, tmp_path) as proxy:
+        proxy.interfere = refuse_at_first
+        server = start(cluster, "extender", "--kubeconfig", proxy.kubeconfig, "--lease", "patient")
+        server.process.wait_until(server.answers)
+
+        wait_for(lambda: server.post("/filter", {"Pod": task, "NodeNames": RACKED}).json["NodeNames"], "a node")
+
+        assert ("POST", 409) in {(method, status) for method, _, status in proxy.calls}
+        assert server.answers("/healthz")
+        server.process.kill()
+
+
+def test_both_servers_carry_on_after_the_api_server_restarts(cluster, webhook, extender, stored):
+    cluster.restart_apiserver()
+    cluster.add_nodes(sites({("edge-7", "edge-1"): 3})[:1])
+    cluster.api.create(stateful_set("later", 2, job="later"))
+    call = {"Pod": stored(max_delay="node/edge-1=10ms", backup="false"), "NodeNames": ["edge-7"]}
+
+    wait_for(lambda: extender.post("/filter", call).json["NodeNames"] == ["edge-7"], "the extender to see the node")
+    wait_for(lambda: cluster.api.get("Service", "later-tasks"), "the webhook to see the job")
+
+    assert webhook.answers()
+    assert extender.answers()
 
 
 def client_context(folder, authority):

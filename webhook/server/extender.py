@@ -53,8 +53,8 @@ def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
 
         post(app, route, answer)
 
-    ledger, record, guard = extender.ledger, extender.statuses.reports.run_now, extender.errands.run_now
-    verb("/filter", lambda call: verbs.filter_nodes(call, ledger, record), verbs.filter_failure)
+    ledger, guard = extender.ledger, extender.errands.run_now
+    verb("/filter", lambda call: verbs.filter_nodes(call, ledger, extender.statuses), verbs.filter_failure)
     verb("/prioritize", lambda call: verbs.prioritize(call, ledger), lambda _: [])
     verb("/preempt", lambda call: verbs.preempt(call, ledger, guard), lambda _: verbs.preempt_reply({}))
     extender.start()

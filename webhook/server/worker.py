@@ -85,7 +85,8 @@ class Worker(base.Worker):  # type: ignore[misc]
             for connection in self._connections:
                 if not connection.is_ending:
                     crowds[connection.phase].append(connection)
-            oldest = min(max(crowds.values(), key=len), key=lambda each: each.since) if crowds else None
+            largest: list[_Connection] = max(crowds.values(), key=len, default=[])
+            oldest = min(largest, key=lambda each: each.since, default=None)
             if oldest and time.monotonic() > oldest.since + _SAFE_SECONDS:
                 oldest.end()
         time.sleep(0.002)

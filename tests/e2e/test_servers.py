@@ -1,0 +1,54 @@
+"""The chart's servers under faults."""
+
+import json
+import os
+import signal
+
+from sandbox.waiting import wait_for
+from tests.builders import indexed_job, pod, racks, stateful_set
+from tests.e2e.tenant import env
+from tests.server_support import Server, log_entries, unverified
+
+SIZE = 40
+
+
+def ready(container):
+    return Server(10250, unverified(), container.address).answers()
+
+
+def test_a_webhook_replica_killed_under_load_costs_no_task_its_cluster(installed, tenant):
+    victim = installed.containers("webhook")[0]
+    tenant.create(stateful_set("set", SIZE, job="set"), indexed_job("batch", SIZE, job="batch"))
+    wait_for(tenant.pods, "the first pod")
+
+    os.kill(victim.pid, signal.SIGKILL)
+    tenant.create(pod("bystander"))
+
+    for app in ("set", "batch"):
+        wait_for(lambda app=app: sum(not p["spec"].get("schedulingGates") for p in tenant.pods(app)) == SIZE, app, 120)
+        configs = [json.loads(env(made)["TF_CONFIG"]) for made in tenant.pods(app)]
+        assert sorted(config["task"]["index"] for config in configs) == list(range(SIZE))
+        assert all(config["cluster"] == configs[0]["cluster"] for config in configs)
+        assert len(set(configs[0]["cluster"]["worker"])) == SIZE
+    wait_for(
+        lambda: sum(ready(c) for c in installed.containers("webhook") if c.pid != victim.pid) == 2, "its successor"
+    )
+
+
+def test_bad_objects_stop_no_other_job_and_their_variables_reach_no_log(installed, tenant):
+    secret = "hunter2"
+    variables = {"env": [{"name": name, "value": secret} for name in ("PASSWORD", "TF_CONFIG", "POD_TASK")]}
+    installed.add_nodes(racks(r1=2))
+    assert tenant.apply(pod("refused", job="refused", container=variables), check=False).returncode
+    # A label that comes later is seen by no admission of a new pod, only by the caches.
+    tenant.create(pod("late", container=variables), pod("huge", cpu="1e2000"))
+    labels = {"metadata": {"labels": {"closeknit.io/job": "late"}}}
+    installed.kubectl("patch", "pod", "late", "-n", tenant.namespace, "-p", json.dumps(labels), check=False)
+    assert "closeknit.io/job" in tenant.api.get("Pod", "late", tenant.namespace)["metadata"]["labels"]
+
+    tenant.create(indexed_job("good", 2, job="good", container={"env": variables["env"][:1]}))
+
+    tenant.bound("good", 2)
+    for container in (*installed.containers("webhook"), *installed.containers("extender")):
+        assert all({"time", "level", "logger", "message"} <= entry.keys() for entry in log_entries(container.log))
+        assert secret not in container.log.read_text()
