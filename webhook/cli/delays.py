@@ -89,7 +89,8 @@ def command(
     elif form == "wide":
         _pairs(found)
     elif found:
-        _matrix(heat(found, order, topology, _columns_that_fit(order), level, nodes), found, snapshot)
+        most = len(order) if level or nodes else _columns_that_fit(order)
+        _matrix(heat(found, order, topology, most, level, nodes), found, snapshot)
     if pods:
         if found:
             output.line()
@@ -146,7 +147,7 @@ def _matrix(shown: "Heat", found: list["Pair"], snapshot: "Snapshot") -> None:
     output.line()
     output.line(" ".join(legend))
     if shown.left_out:
-        output.line(f"{shown.left_out} columns are left out: name nodes, or use -o wide or -o csv.")
+        output.line(f"{shown.left_out} columns are left out: name nodes, or use --by, -o wide or -o csv.")
     if unknown := len(snapshot.nodes) - len(
         {name for pair in found for name in pair.nodes} & snapshot.site.nodes.keys()
     ):

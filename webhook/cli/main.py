@@ -14,6 +14,7 @@ from webhook.model.refusal import Refusal
 
 _COMMANDS = (
     "plan",
+    "explain",
     "jobs",
     "serving",
     "topology",
@@ -28,7 +29,7 @@ _COMMANDS = (
     "cleanup",
 )
 _SERVERS = ("webhook", "extender", "agent", "scheduler-config")
-_CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+_FLAGS_WITH_VALUES = ("-n", "--namespace", "--context", "--kubeconfig", "-o", "--output")
 
 
 class BadInput(click.ClickException):
@@ -67,12 +68,14 @@ class _Commands(click.Group):
 
 
 def _as_click_reads_them(args: list[str]) -> list[str]:
-    """kubectl also takes -o=json, and the cluster's flags before the command."""
+    """kubectl also takes -o=json, and flags before the command."""
     words = [part for word in args for part in (word.split("=", 1) if re.match("-[A-Za-z]=", word) else [word])]
-    position = 0
-    while position < len(words) and words[position].partition("=")[0] in _CLUSTER_FLAGS:
-        position += 1 if "=" in words[position] else 2
-    return words[position : position + 1] + words[:position] + words[position + 1 :] if position < len(words) else words
+    for position, word in enumerate(words):
+        if word in ("-h", "--help", "--version"):
+            break
+        if not word.startswith("-") and (position == 0 or words[position - 1] not in _FLAGS_WITH_VALUES):
+            return [word, *words[:position], *words[position + 1 :]]
+    return words
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import click
 
 from webhook.cli import completion
+from webhook.model import names
 from webhook.model.refusal import Refusal, quoted
 
 if TYPE_CHECKING:
@@ -24,7 +25,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 NONE, UNKNOWN = "<none>", "<unknown>"
 GOOD, WARN, BAD = "green", "yellow", "red"
 _GAP = "   "
-_UNAUTHORIZED = 401
+_HINTS = {
+    401: ": the cluster does not accept the kubeconfig's credentials",
+    404: ": does the kubeconfig name a Kubernetes API server?",
+}
 
 
 class Styled(NamedTuple):
@@ -46,6 +50,7 @@ def cluster(command: F) -> F:
             "-n",
             "--namespace",
             metavar="NAME",
+            callback=_namespace,
             shell_complete=completion.namespace_names,
             help="Default: the context's.",
         ),
@@ -77,10 +82,9 @@ def connected(kubeconfig: str | None, context: str | None, namespace: str | None
     try:
         yield Client.connect(kubeconfig, context, namespace)
     except ApiError as error:
-        hint = ": the cluster does not accept the kubeconfig's credentials" if error.status == _UNAUTHORIZED else ""
-        raise Refusal(" ".join(str(error).split()) + hint) from error
+        raise Refusal(printable(" ".join(str(error).split())) + _HINTS.get(error.status, "")) from error
     except msgspec.DecodeError as error:
-        raise Refusal(f"the server's answer is not that of a Kubernetes API server: {error}") from error
+        raise Refusal(f"an object in the cluster cannot be read: {error}") from error
 
 
 def printable(text: str) -> str:
@@ -168,6 +172,12 @@ def document(form: str | None, value: object) -> bool:
         plain = msgspec.json.decode(msgspec.json.encode(value))  # tuples and shared parts would get tags and anchors
         click.echo(yaml.safe_dump(plain, sort_keys=False), nl=False)
     return form in ("json", "yaml")
+
+
+def _namespace(_context: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
+    if text and not names.is_dns_name(text):
+        raise Refusal(f"{quoted(text)} is not a namespace's name: expected lower-case letters, digits and hyphens")
+    return text
 
 
 def _aligned(rows: Sequence[Sequence[Cell]], indent: str) -> None:

@@ -38,6 +38,8 @@ def read_checkup(client: Client, installed: Installation) -> Checkup:
     reader = Reader(client)
     lease_name = installed.server("extender").value("--lease") or "closeknit-extender"
     lease = reader.find("Lease", _Lease, installed.namespace, lease_name)
+    if lease is None and not installed.running("extender"):  # one that was started by hand uses its context's
+        lease = Reader(client).find("Lease", _Lease, client.namespace, lease_name)
     classes = (keys.GUARD_CLASS, keys.PLACEHOLDER_CLASS)
     missing = tuple(name for name in classes if not reader.find("PriorityClass", Object, "", name))
     return Checkup(

@@ -90,14 +90,9 @@ def as_csv(found: Iterable[Pair], order: Sequence[str]) -> str:
     return text.getvalue()
 
 
-def bound_pods(snapshot: Snapshot, namespace: str = "") -> list[BoundPod]:
+def bound_pods(snapshot: Snapshot) -> list[BoundPod]:
     chosen = (
-        pod
-        for pod in snapshot.pod_infos
-        if pod.ask
-        and pod.ask.intent.anchored
-        and not (pod.finished or pod.leaving)
-        and namespace in ("", pod.namespace)
+        pod for pod in snapshot.pod_infos if pod.ask and pod.ask.intent.anchored and not (pod.finished or pod.leaving)
     )
     return [_bound_pod(snapshot.site, pod) for pod in sorted(chosen, key=lambda p: (p.namespace, natural(p.name)))]
 

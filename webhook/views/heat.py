@@ -41,8 +41,9 @@ def heat(
     options = [level] if level else ["node"] if only else list(reversed(topology.levels))
     folds = {option: _groups(nodes, topology, option, only) for option in options}
     sizes = {option: len(set(groups.values())) for option, groups in folds.items()}
-    # Where nothing fits, folding further would lose more than it gains.
-    enough = max(most, min(sizes.values()) + most // 2 if min(sizes.values()) > most else 0)
+    # Where nothing fits, a coarser level is worth its loss of detail only if it saves many rows.
+    fewest = min(sizes.values())
+    enough = most if fewest <= most else fewest + most // 2
     level = next(option for option in options if sizes[option] <= enough)
     groups = folds[level]
 

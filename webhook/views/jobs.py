@@ -173,9 +173,9 @@ class _Job:
         unplaced = [pod for pod in self._live if not pod.spec.node_name]
         if unplaced or not self._live:
             return "Waiting", next(filter(None, map(_wait, unplaced)), None if unplaced else "It has no pod yet.")
-        for task in tasks:
-            if not task.ready and not (task.pod and task.pod.status == "Completed"):
-                return _unready(task)
+        unready = [task for task in tasks if not task.ready and not (task.pod and task.pod.status == "Completed")]
+        if unready:
+            return _unready(max(unready, key=lambda task: bool(task.pod and task.pod.is_failing)))
         return "Running", None
 
     def _ending(self) -> tuple[str, str | None] | None:

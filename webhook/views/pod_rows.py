@@ -1,6 +1,5 @@
 """A pod's READY, STATUS and RESTARTS, by the rules of `kubectl get pods` in Kubernetes 1.34."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
@@ -44,8 +43,8 @@ def pod_row(pod: ListedPod) -> PodRow:
         main = pod.status.container_statuses
         serving = sum(c.ready and c.state.running is not None and _trouble(c) is None for c in main)
         status = next(filter(None, map(_trouble, main)), status)
-        if status == "Completed":
-            status = _partly_completed(pod, main, serving)
+        if status == "Completed" and serving:
+            status = "Running" if pod.holds("Ready") else "NotReady"
         ready, counted = ready + serving, [*sidecars, *main]
     if pod.metadata.deletion_timestamp:
         status = "Unknown" if pod.status.reason == "NodeLost" else status if pod.finished else "Terminating"
@@ -92,10 +91,3 @@ def _trouble(container: ListedContainer) -> str | None:
 
 def _ending(end: Ended) -> str:
     return end.reason or (f"Signal:{end.signal}" if end.signal else f"ExitCode:{end.exit_code}")
-
-
-def _partly_completed(pod: ListedPod, main: Sequence[ListedContainer], serving: int) -> str:
-    if serving and pod.holds("Ready"):
-        return "Running"
-    ends = (container.state.terminated for container in main)
-    return next((_ending(end) for end in ends if end and end.exit_code), "NotReady" if serving else "Completed")

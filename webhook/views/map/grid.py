@@ -16,9 +16,12 @@ _SHORT_TITLES = 110  # characters that fit across, unturned
 def heat_map(heat: Heat) -> list[Html]:
     fine, rows = len(heat.columns) > _MOST_FIGURES, heat.rows[:_MOST_ROWS]
     header = tag("tr", tag("th"), *(tag("th", tag("span", name)) for name in heat.columns))
-    body = (
-        tag("tr", tag("th", row), *(_cell(heat.cell(row, column), not fine) for column in heat.columns)) for row in rows
-    )
+    itself = tag("td", "" if fine else "0", kind="s0") if heat.level == "node" else None
+
+    def cell(row: str, column: str) -> Html:
+        return itself if itself and row == column else _cell(heat.cell(row, column), not fine)
+
+    body = (tag("tr", tag("th", row), *(cell(row, column) for column in heat.columns)) for row in rows)
     kind = "fine" if fine else "short" if sum(map(len, heat.columns)) <= _SHORT_TITLES else ""
     steps = [*(f"\N{LESS-THAN OR EQUAL TO} {limit:g}" for limit in SHADES), f"> {SHADES[-1]:g} ms"]
     text = "Round trips in ms" + (

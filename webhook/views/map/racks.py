@@ -1,6 +1,7 @@
 """The domains as boxes, and each node as a bar that its jobs fill."""
 
 from collections.abc import Mapping
+from math import ceil
 
 from webhook.model import keys
 from webhook.model.resources import add
@@ -36,15 +37,15 @@ class Racks:
         return tag("div", *jobs, *others, kind="keys")
 
     def picture(self) -> Html:
-        return tag("div", self._inside(self._root, self._root), kind="dense" if self._dense else "")
+        return tag("div", self._inside(self._root), kind="dense" if self._dense else "")
 
-    def _inside(self, domain: Domain, parent: Domain) -> Html:
+    def _inside(self, domain: Domain) -> Html:
         children = [
             child.children[0] if child.level == "machine" and child.nodes == 1 else child for child in domain.children
         ]
         parts = [self._domain(child) for child in children if child.level != NODE]
         if nodes := [child for child in children if child.level == NODE]:
-            loose = bool(parts) and parent is self._root
+            loose = bool(parts) and domain is self._root
             grid = self._grid(nodes)
             parts.append(
                 tag("div", tag("h3", tag("small", "no topology labels")), grid, kind="domain") if loose else grid
@@ -60,10 +61,11 @@ class Racks:
             if len(domain.children) != 1 or domain.children[0].level in (NODE, "machine"):
                 break
             domain = domain.children[0]
-        return tag("div", tag("h3", *heading, title=_summary(outer)), self._inside(domain, outer), kind="domain")
+        return tag("div", tag("h3", *heading, title=_summary(outer)), self._inside(domain), kind="domain")
 
     def _grid(self, nodes: list[Domain]) -> Html:
-        across = min(len(nodes), max(8, min(48, len(nodes) // 4))) if self._dense else min(8, (len(nodes) + 5) // 6)
+        count = len(nodes)
+        across = min(48, max(ceil(count**0.5), min(count, 4), count // 8)) if self._dense else min(8, ceil(count / 6))
         return tag("div", *map(self._node, nodes), kind="nodes", style=f"--across:{across}")
 
     def _node(self, node: Domain) -> Html:

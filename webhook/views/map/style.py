@@ -33,6 +33,7 @@ i { background: var(--colour); print-color-adjust: exact }
 .dense .inside { gap: 5px }
 .dense .domain { padding: 3px 5px 5px }
 .dense .domain h3 { margin-bottom: 2px; font-size: 11px }
+.dense h3:not(:has(+ * .domain)) { max-width: 120px; overflow: hidden; white-space: nowrap; text-overflow: ellipsis }
 .dense .nodes { gap: 2px }
 .dense .node, .dense .bar { width: 14px }
 .scroll { overflow-x: auto }
@@ -40,7 +41,7 @@ table { border-collapse: collapse; font-size: 12px; font-variant-numeric: tabula
 th { padding: 0 8px 0 0; font-weight: 500; text-align: right; white-space: nowrap }
 thead th { padding: 0 0 4px; text-align: center; vertical-align: bottom }
 thead span { writing-mode: vertical-rl; rotate: 180deg }
-td { min-width: 42px; height: 24px; border: 1px solid #fff; text-align: center; background: var(--colour, #f3f5f8);
+td { min-width: 36px; height: 22px; border: 1px solid #fff; text-align: center; background: var(--colour, #f3f5f8);
   print-color-adjust: exact }
 td.lost { color: #b3261e }
 .short thead span { writing-mode: initial; rotate: none; padding: 0 5px; white-space: nowrap }

@@ -1,0 +1,142 @@
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from certs.issuing import new_authority
+from sandbox.nodes import node
+from tests.builders import BLOCK, RACK, pod, racks
+from tests.views_support import NOW, ago, placed, report, snapshot, stored
+from webhook.cluster.checkup import MUTATING, VALIDATING, Checkup
+from webhook.model.installation import ClientConfig, Hook, Installation, OwnPod, WebhookConfiguration
+from webhook.model.meta import typed
+from webhook.views.doctor import examine
+
+FAILED = 'Internal error occurred: failed calling webhook "mutate.closeknit.io": failed to call webhook: '
+OURS = {"schedulerName": "closeknit"}
+
+
+def authority(days_left):
+    born = datetime.fromtimestamp(NOW, UTC) - timedelta(days=365 - days_left)
+    return new_authority(born, timedelta(days=365)).certificate
+
+
+def trusting(bundle):
+    return WebhookConfiguration(webhooks=(Hook(ClientConfig(ca_bundle=bundle)),))
+
+
+def own(*containers, ready=True, on="r1-0", args=()):
+    spec = {"nodeName": on, "containers": [{"name": name, "args": list(args)} for name in containers]}
+    status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
+    return typed(stored({"spec": spec, "status": status}, name=f"{containers[0]}-x"), OwnPod)
+
+
+WEBHOOK, SCHEDULER = own("webhook", args=["--scheduler-alias=edge"]), own("extender", "kube-scheduler")
+HEALTHY = Checkup(
+    mutating=trusting(authority(300)),
+    validating=trusting(authority(300)),
+    answer=(400, 'admission webhook "mutate.closeknit.io" denied the request: no'),
+    lease_renewed=NOW - 2,
+)
+
+
+def findings(*manifests, checkup=None, nodes=None, servers=(WEBHOOK, SCHEDULER), **fields):
+    nodes = racks(r1=2) if nodes is None else nodes
+    state = snapshot(*nodes, *manifests, installation=Installation(pods=servers), **fields)
+    return examine(state, replace(HEALTHY, **checkup or {}))
+
+
+def complaints(found):
+    assert all(bool(each.fix) == (each.status in ("fault", "warning")) for each in found)
+    return [f"{each.check} {each.status}: {each.message} {each.fix}" for each in found if each.status != "ok"]
+
+
+@pytest.mark.parametrize(
+    ("manifests", "fields"),
+    [
+        ([], {}),
+        ([node("edge"), node("cpu-pool", {BLOCK: "b1"})], {}),
+        ([], {"checkup": {"mutating": trusting(authority(-1) + authority(364))}}),
+        ([], {"servers": ()}),
+        ([], {"servers": (WEBHOOK, SCHEDULER, own("agent")), "reports": [report("r1-0", 100, **{"r1-1": 1})]}),
+        ([], {"reports": [report("deleted", 9000)]}),
+        ([], {"delays": {("b1/r1", "r1-0"): 1, ("r1", "b1"): 1}}),
+        ([placed(stored(pod("new", spec=OURS), creationTimestamp=ago(5)), "")], {}),
+        ([placed(pod("gated", spec=OURS | {"schedulingGates": [{"name": "g"}]}), "")], {}),
+        ([placed(pod("tried", spec=OURS), "", {"type": "PodScheduled", "reason": "Unschedulable"})], {}),
+        ([placed(pod("over", job="j"), "r1-0", phase="Succeeded")], {}),
+    ],
+)
+def test_what_is_usual_draws_no_complaint(manifests, fields):
+    assert complaints(findings(*manifests, **fields)) == []
+
+
+@pytest.mark.parametrize(
+    ("checkup", "expected"),
+    [
+        ({"mutating": None}, ["webhook fault: There is no Mutating", "certificate skipped"]),
+        ({"validating": None}, ["webhook warning: There is no Validating"]),
+        ({"answer": (500, FAILED + "i/o timeout")}, ["webhook fault: The API server cannot call it"]),
+        ({"answer": (500, FAILED + "x509: expired")}, ["webhook fault", "certificate fault: The API server rejects"]),
+        ({"answer": (422, "spec.containers: Required value")}, ["webhook fault: An opted-in pod is not sent"]),
+        ({"answer": (403, "forbidden")}, ["webhook skipped"]),
+        ({"answer": (500, 'failed calling webhook "other.example.com": x509: no')}, ["webhook skipped"]),
+        ({"mutating": trusting(b"")}, ["certificate fault: caBundle is empty"]),
+        ({"validating": trusting(b"junk")}, ["certificate fault: caBundle holds no certificate"]),
+        ({"mutating": trusting(authority(-3))}, ["certificate fault: The CA expired 3d ago"]),
+        ({"mutating": trusting(authority(10))}, ["certificate warning: The CA expires in 10d"]),
+        ({"lease_renewed": None}, ["scheduler fault: No extender has run"]),
+        ({"lease_renewed": NOW - 600}, ["scheduler fault: The extender last renewed its Lease 10m ago"]),
+        ({"missing_classes": ("closeknit-guard",)}, ["scheduler fault: PriorityClasses are missing"]),
+    ],
+)
+def test_each_fault_of_the_installation_is_named_with_a_fix(checkup, expected):
+    for complaint, start in zip(complaints(findings(checkup=checkup)), expected, strict=True):
+        assert complaint.startswith(start)
+
+
+AGENT = {"servers": (WEBHOOK, SCHEDULER, own("agent"))}
+
+
+@pytest.mark.parametrize(
+    ("manifests", "fields", "expected"),
+    [
+        ([], {"servers": (own("webhook", ready=False), SCHEDULER)}, "webhook fault: Not ready: webhook-x"),
+        ([], {"servers": (own("webhook", ready=False), WEBHOOK, SCHEDULER)}, "webhook warning: Not ready"),
+        ([], {"servers": (WEBHOOK, own("extender", ready=False))}, "scheduler fault: Not ready"),
+        ([placed(pod("p", spec=OURS), "")], {}, "has looked at ml/p. See why: kubectl -n closeknit"),
+        ([placed(pod("p", spec=OURS), "")], {"servers": (WEBHOOK, own("extender"))}, "closeknit scheduler-config"),
+        ([], {"levels": (RACK, "example.com/hall")}, "levels fault: No node has the level label example.com/hall"),
+        ([], {"nodes": [node("a")]}, "levels warning: No node has a topology label"),
+        ([node("odd", {RACK: "r1"})], {}, f"kubectl label node odd {BLOCK}=VALUE"),
+        (
+            [pod("p", job="j", within="zone", annotations={"closeknit.io/own-containers": "main"})],
+            {},
+            "levels fault: A job waits to be within one zone",
+        ),
+        ([], {"delays": {("r1", "rack-9"): 1}}, "no node and no domain: rack-9."),
+        ([placed(pod("p", max_delay="node/r1-0=1ms", spec=OURS), "r1-0")], {}, "delays warning: None is known"),
+        (
+            [],
+            AGENT | {"reports": [report("r1-0", 900)]},
+            "agents fault: Reports are stale, and count for nothing: r1-0 (15m ago)",
+        ),
+        ([], AGENT | {"reports": [report("r1-0", -900)]}, "r1-0 (15m in the future)"),
+        ([], {"reports": [report("r1-0", 900)]}, "No agent runs"),
+        ([], AGENT, "agents fault: These nodes' agents have never reported: r1-0"),
+        ([], AGENT | {"reports": [report("r1-0", 9, **{"r1-1": None})]}, "r1-0 to r1-1. Let the agents"),
+        ([placed(pod("p", job="j"), "r1-0")], {}, "pods fault: Opted in, but made without the webhook"),
+        ([placed(pod("p", max_delay="node/r1-0=1ms"), "r1-0")], {"delays": {("r1", "r1"): 1}}, "bound kept: ml/p."),
+        ([pod("p", spec={"schedulerName": "edge"})], {}, "bound kept: ml/p."),
+        ([stored(pod("p", job="j"), namespace="kube-system")], {}, "Run them outside closeknit and kube-system"),
+    ],
+)
+def test_each_fault_of_the_cluster_is_named_with_a_fix(manifests, fields, expected):
+    (complaint,) = complaints(findings(*manifests, **fields))
+    assert expected in complaint
+
+
+def test_what_may_not_be_read_is_skipped_and_never_passed_or_failed():
+    hidden = frozenset({MUTATING, VALIDATING, "Lease", "Node", "NodeDelay", "Pod"})
+    checkup = {"mutating": None, "validating": None, "answer": (403, "no"), "lease_renewed": None, "unread": hidden}
+    assert {each.status for each in findings(checkup=checkup, nodes=[], servers=None, unread=hidden)} == {"skipped"}
