@@ -1,14 +1,25 @@
 """Reads the files that users name."""
 
 import json
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from webhook.model.delay_table import DelayTable, parse_delay_table
 from webhook.model.refusal import Refusal
 
+if TYPE_CHECKING:
+    from webhook.model.documents import Document
+
+_STANDARD_INPUT = "-"
+_MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
+
 
 def text_of(data: bytes, name: str) -> str:
     """UTF-8, or UTF-16 as PowerShell writes it, with or without a byte order mark."""
+    if data.startswith(b"PK\x03\x04"):
+        raise Refusal(f"{name}: this is a workbook or an archive, not text: save a table as CSV")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -31,3 +42,48 @@ def read_delays(path: Path | None) -> DelayTable:
         return parse_delay_table(text)
     except Refusal as refusal:
         raise Refusal(f"{path}: {refusal}") from refusal
+
+
+def read_documents(names: Sequence[str], warnings: list[str], *, recursive: bool = False) -> list["Document"]:
+    """Takes what kubectl's -f takes, URLs aside: files, folders, `-`, and several of them joined by commas."""
+    from webhook.model.documents import parse_documents
+
+    documents = []
+    for name, text in _texts(names, recursive):
+        if not text.strip():
+            warnings.append(f"{name} is empty")
+        documents += parse_documents(text, name)
+    if not documents:
+        listed = ", ".join("standard input" if name == _STANDARD_INPUT else name for name in names)
+        raise Refusal(f"{listed}: there is no Kubernetes object in it")
+    return documents
+
+
+def _texts(names: Sequence[str], recursive: bool) -> Iterator[tuple[str, str]]:
+    for name in names:
+        if name == _STANDARD_INPUT:
+            yield "standard input", text_of(sys.stdin.buffer.read(), "standard input")
+        else:
+            yield from ((str(path), read_text(path)) for path in _manifest_files(name, recursive))
+
+
+def _manifest_files(name: str, recursive: bool) -> Iterator[Path]:
+    if not name:
+        raise Refusal("the name of a file is empty")
+    if "://" in name:
+        raise Refusal(f"{name}: a URL is not read: download it, or pipe it to -f -")
+    path = Path(name)
+    try:
+        if "," in name and not path.exists():
+            yield from (found for part in name.split(",") for found in _manifest_files(part, recursive))
+        elif path.is_dir():
+            inside = sorted(path.rglob("*") if recursive else path.iterdir())
+            manifests = [found for found in inside if found.suffix.lower() in _MANIFEST_SUFFIXES and found.is_file()]
+            if not manifests:
+                hint = "" if recursive else ": -R reads its subfolders too"
+                raise Refusal(f"{name}: the folder has no .yaml, .yml or .json file{hint}")
+            yield from manifests
+        else:
+            yield path
+    except OSError as error:
+        raise Refusal(f"{name}: {error.strerror}") from error
