@@ -1,0 +1,77 @@
+"""`closeknit explain` on pods that a real cluster has placed, or left waiting."""
+
+import json
+
+import yaml
+from click.testing import CliRunner
+
+from sandbox.waiting import wait_for
+from tests.builders import deployment, pod, racks, sites, stateful_set
+from tests.e2e.tenant import condition
+from webhook.cli.main import main
+
+
+def run(tenant, *args, kubeconfig=None):
+    flags = ["--kubeconfig", str(kubeconfig or tenant.cluster.kubeconfig), "-n", tenant.namespace]
+    return CliRunner().invoke(main, ["explain", *args, *flags], catch_exceptions=False)
+
+
+def explained(tenant, name):
+    return json.loads(run(tenant, name, "-o", "json").stdout)
+
+
+def test_a_waiting_job_gets_figures_the_nearest_miss_and_a_change_that_works(tenant):
+    tenant.cluster.add_nodes(racks(r1=3, r2=1))
+    tenant.create(pod("squatter", gpus=1, spec={"nodeName": "r1-0"}))
+    tenant.create(stateful_set("w", 3, job="w", gpus=1, within="rack"))
+    tenant.event("NoDomain")
+    wait_for(lambda: "NoDomain" in [e["reason"] for e in explained(tenant, "w-0")["events"]], "the pod's Event", 30)
+
+    text = " ".join(run(tenant, "pod/w-0").stdout.split())
+
+    assert "State: Waiting (NoDomain) Why: The job needs 3 pods in one rack; the roomiest, r1, holds 2." in text
+    assert f"Node r1-0 has nvidia.com/gpu 0 free of the 1 needed; pod {tenant.namespace}/squatter takes 1." in text
+    assert "- Set closeknit.io/within to block" in text
+    tenant.delete("StatefulSet", "w")
+    wait_for(lambda: not tenant.pods("w"), "the job to go")
+    tenant.create(stateful_set("v", 3, job="v", gpus=1, within="block"))
+    tenant.bound("v", 3)
+    said = explained(tenant, "v-0")
+    assert (said["state"], said["task"], said["spans"]) == ("Placed", "worker/0", {"block": 1, "rack": 2, "node": 3})
+
+
+def test_bounds_and_backups(tenant):
+    tenant.cluster.add_nodes(sites({("a", "b"): 4, ("a", "c"): 18}))
+    tenant.create(deployment("near", cpu=2, max_delay="node/a=3ms"))
+    tenant.bound("near", 1)
+    tenant.create(pod("late", cpu=2, max_delay="node/a=3ms", labels={"app": "late"}))
+    tenant.waiting("late", "NoRoom")
+    wait_for(lambda: condition(tenant.pods("near")[0], "BackedUp"), "word of its backup", 30)
+
+    near, late = explained(tenant, tenant.pods("near")[0]["metadata"]["name"]), explained(tenant, "late")
+
+    assert near["delays"] == [{"anchor": "node/a", "limitMs": 3, "delayMs": 0, "source": "same node"}]
+    assert "no backup room" in near["backup"]
+    assert near["changes"] == ["For backup room, raise the bound on node/a to 4 ms: node b has room."]
+    assert late["changes"][0] == "Raise closeknit.io/max-delay to node/a=4ms: the pod then fits on node b."
+
+
+def test_an_incomplete_job_a_wrong_name_and_a_reader_with_little_access(tenant, tmp_path):
+    tenant.create(stateful_set("w", 1, job="w", roles="chief,worker"))
+    wait_for(lambda: tenant.pods("w") and condition(tenant.pods("w")[0], "TFConfigCurrent"), "the notice", 30)
+    kubectl, scope = tenant.cluster.kubectl, ("-n", tenant.namespace)
+    config = yaml.safe_load(tenant.cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": kubectl("create", "token", "default", *scope).stdout.strip()}
+    limited = tmp_path / "kubeconfig"
+    limited.write_text(yaml.safe_dump(config))
+
+    wrong, forbidden = run(tenant, "w"), run(tenant, "w-0", kubeconfig=limited)
+
+    assert (wrong.exit_code, wrong.stderr.endswith("did you mean w-0?\n")) == (1, True)
+    assert (forbidden.exit_code, forbidden.stderr.count("\n"), "forbidden" in forbidden.stderr) == (2, 1, True)
+    kubectl("create", "role", "pods", "--verb=get,list", "--resource=pods", *scope)
+    kubectl("create", "rolebinding", "pods", "--role=pods", f"--serviceaccount={tenant.namespace}:default", *scope)
+    result = wait_for(lambda: (made := run(tenant, "w-0", kubeconfig=limited)).exit_code == 0 and made, "the role")
+    assert "Waiting (JobIncomplete)" in result.stdout
+    assert "no workload provides the role chief" in result.stdout
+    assert "you may not list Events" in result.stderr

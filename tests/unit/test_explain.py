@@ -1,0 +1,127 @@
+"""What `explain` makes of a cluster at one moment."""
+
+import pytest
+
+from sandbox.nodes import node
+from tests.builders import pod, racks, sites, stateful_set
+from webhook.cluster.snapshot import Snapshot
+from webhook.model.meta import typed
+from webhook.model.objects import Node
+from webhook.model.pods import Pod
+from webhook.model.workloads import Controller, from_stateful_set
+from webhook.views.explain.explaining import explain
+
+LINE = sites({("a", "b"): 4, ("a", "c"): 18})
+OURS = {"schedulerName": "closeknit"}
+
+
+def made(name, on="", *, said=(), owner=None, spec=None, **options):
+    raw = pod(name, spec=OURS | {"nodeName": on} | (spec or {}), **options)
+    owners = [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "controller": True}] if owner else []
+    raw["metadata"] |= {"namespace": "ml", "uid": name, "ownerReferences": owners}
+    conditions = [
+        {"type": f"closeknit.io/{kind}", "status": "False", "reason": why, "message": why} for kind, why in said
+    ]
+    return typed(raw | {"status": {"conditions": conditions}}, Pod)
+
+
+def waiting(name="p", reason="NoRoom", **options):
+    return made(name, said=[("Planned", reason)], **options)
+
+
+def explained(nodes, *pods, workloads=()):
+    snapshot = Snapshot(0, [typed(raw, Node) for raw in nodes], pods, workloads)
+    return explain(snapshot, pods[0], ())
+
+
+def job(nodes, size, *others, exist=None, extra=None, **options):
+    source = stateful_set("w", size, job="w", extra=extra, **options)
+    source["metadata"]["namespace"] = "ml"
+    pods = [waiting(f"w-{n}", owner="w", job="w", **options) for n in range(exist or size)]
+    return explained(nodes, *pods, *others, workloads=[from_stateful_set(typed(source, Controller))])
+
+
+TAINTED = node("t", taints=[{"key": "a.test/kept", "effect": "NoSchedule"}])
+CORDONED = node("t") | {"spec": {"unschedulable": True}}
+CHANGES = {
+    "bound": (
+        LINE,
+        {"max_delay": "node/a=3ms", "spec": {"nodeSelector": {"kubernetes.io/hostname": "c"}}},
+        "node/a=18ms",
+    ),
+    "label": (
+        LINE,
+        {"labels": {"delay_a": "1"}, "spec": {"nodeSelector": {"kubernetes.io/hostname": "b"}}},
+        "delay_a to 4:",
+    ),
+    "selector": (LINE, {"spec": {"nodeSelector": {"a": "b"}}}, "Loosen its node selector"),
+    "taint": ([TAINTED], {}, "Tolerate a.test/kept:NoSchedule: the pod then fits on node t."),
+    "cordon": ([CORDONED], {}, "Uncordon nodes"),
+    "cpu": (LINE, {"cpu": "2500m"}, "Request at most cpu 2 for each such pod, not 2500m."),
+    "memory": (LINE, {"memory": "33Gi"}, "Request at most memory 32Gi"),
+    "misspelt node": ([node("edge-1")], {"max_delay": "node/edge1=1ms"}, "there is a node edge-1."),
+    "absent anchor": (LINE, {"max_delay": "service/db=1ms"}, "Create service/db in namespace ml"),
+    "unknown delay": ([TAINTED, node("n")], {"max_delay": "node/t=1ms"}, "Make the delays to node/t known"),
+}
+
+
+@pytest.mark.parametrize(("nodes", "options", "change"), CHANGES.values(), ids=CHANGES)
+def test_the_first_change_mends_the_cause(nodes, options, change):
+    assert change in explained(nodes, waiting(**options)).changes[0]
+
+
+def test_a_change_that_would_not_be_enough_is_not_offered():
+    said = explained([TAINTED], waiting(cpu=9))
+
+    assert said.changes == ["Free or add nodes that it may use. Each such pod needs cpu 9."]
+
+
+def test_nodes_are_counted_by_cause_and_the_nearest_miss_has_figures():
+    busy = [made("big", "a", cpu=2), made("small", "b", cpu="1500m")]
+
+    full = explained([*LINE, TAINTED, node("far")], waiting(cpu=1, max_delay="node/a=5ms"), *busy)
+    beyond = explained(LINE[1:], waiting(max_delay="node/a=3ms"))
+    fenced = explained(LINE, waiting(max_delay="node/a=3ms", spec={"nodeSelector": {"kubernetes.io/hostname": "b"}}))
+
+    assert [(entry.count, entry.that) for entry in full.nodes] == [
+        (2, "lack cpu"),
+        (1, "is not within 5 ms of node/a"),
+        (1, "is cordoned or has a taint that it does not tolerate"),
+        (1, "has no known delay to node/a"),
+    ]
+    assert full.nearest_miss == "Node b has cpu 500m free of the 1 needed; pod ml/small takes 1500m."
+    assert beyond.changes == ["Correct the anchor node/a."]
+    assert fenced.nearest_miss == "Node b is 4 ms from node/a, 1 ms over the bound."
+
+
+def test_a_job_is_judged_whole_with_the_pods_that_are_still_to_come():
+    ordered = {"podManagementPolicy": "OrderedReady"}
+
+    said = job(racks(r1=2, r2=1), 3, gpus=1, within="rack", exist=1, extra=ordered)
+
+    assert said.nearest_miss == "The rack r1 has room for 2 of the 3 pods like this one."
+    assert said.changes[:2] == [
+        "Set closeknit.io/within to block: the job fits in one block now.",
+        'Run 1 task fewer, or let 2 of the 3 start now with closeknit.io/all-or-nothing: "false".',
+    ]
+
+
+def test_other_causes_to_wait():
+    assert "Raise closeknit.io/max-delay to peers=4ms" in job(LINE, 2, cpu=2, max_delay="peers=1ms").changes[0]
+    assert "Remove closeknit.io/within" in job(LINE, 2, within="rack").changes[0]
+    assert "gate a.test/q" in explained(LINE, made("p", spec={"schedulingGates": [{"name": "a.test/q"}]})).why
+    assert "not closeknit" in explained(LINE, made("p", spec={"schedulerName": "default-scheduler"})).why
+    untried = explained(LINE, made("p"))
+    assert (untried.reason, untried.changes) == ("NotTried", ["If this lasts, run closeknit doctor."])
+
+
+def test_a_placed_pod_is_told_of_a_broken_bound_and_a_stale_config():
+    broken = explained(LINE, made("p", "c", max_delay="node/a=5ms", owner="p"))
+    task = explained(
+        racks(r1=2), made("p", "r1-0", job="j", said=[("TFConfigCurrent", "OutOfDate")]), made("q", "r1-1", job="j")
+    )
+
+    assert (broken.reason, broken.delays[0].delay_ms, broken.delays[0].source) == ("DelayBoundBroken", 18, "label")
+    assert broken.changes[0] == "Delete the pod: node a is within its bounds and has room."
+    assert task.why.startswith("Its job has 2 pods in rack r1, across 2 nodes")
+    assert (task.tf_config, task.domains) == ("OutOfDate", {"block": "b1", "rack": "r1"})

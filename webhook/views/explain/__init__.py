@@ -1,0 +1,1 @@
+"""`explain`: why a pod is where it is, or what it waits for."""

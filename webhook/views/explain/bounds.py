@@ -1,0 +1,48 @@
+"""How far a placed pod is from each of its anchors."""
+
+import msgspec
+
+from webhook.model.bounds import PEERS, Bound
+from webhook.model.workloads import JobKey
+from webhook.placement.nearness import diameter
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.site import Site
+
+
+class Distance(msgspec.Struct, rename="camel"):
+    anchor: str
+    limit_ms: float
+    delay_ms: float | None
+    source: str | None
+
+    @property
+    def holds(self) -> bool:
+        return self.delay_ms is not None and self.delay_ms <= self.limit_ms
+
+
+def ms(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.3f}".rstrip("0").removesuffix(".") + " ms"
+
+
+class Distances:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._diameters: dict[JobKey | None, int | None] = {}
+
+    def of(self, pod: PodInfo) -> list[Distance]:
+        return [self._distance(pod, bound) for bound in pod.ask.intent.bounds] if pod.ask else []
+
+    def _distance(self, pod: PodInfo, bound: Bound) -> Distance:
+        site, source = self._site, None
+        if bound.kind == PEERS:
+            delay = self._diameter(pod)
+        else:
+            known = (site.delays.sourced(pod.node, anchor) for anchor in site.anchor_nodes(bound, pod))
+            delay, source = min(filter(None, known), default=(None, None))
+        return Distance(bound.anchor, bound.limit / 1000, None if delay is None else delay / 1000, source)
+
+    def _diameter(self, pod: PodInfo) -> int | None:
+        if pod.job not in self._diameters:
+            peers = (other for other in self._site.bound_in(pod.namespace).values() if other.job == pod.job)
+            self._diameters[pod.job] = diameter(sorted({peer.node for peer in peers}), self._site.delays.between)
+        return self._diameters[pod.job]

@@ -1,0 +1,58 @@
+"""Puts together what the pod's status, its Events and the cluster's present state say."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from webhook.cluster import kinds
+from webhook.cluster.client import ApiError
+from webhook.cluster.informer import pages
+from webhook.cluster.reader import FORBIDDEN, Reader
+from webhook.cluster.snapshot import Snapshot
+from webhook.model import keys
+from webhook.model.pods import Pod
+from webhook.model.quantity import written
+from webhook.model.resources import effective_request
+from webhook.model.workloads import POD, owner_of
+from webhook.placement.pods import pod_info
+from webhook.views.explain.placed import explain_placed
+from webhook.views.explain.report import Event, Explanation, Said
+from webhook.views.explain.waiting import explain_waiting
+
+
+def read_events(reader: Reader, pod: Pod) -> list[Event]:
+    path, query = (
+        kinds.path("Event", pod.metadata.namespace),
+        {"fieldSelector": f"involvedObject.uid={pod.metadata.uid}"},
+    )
+    try:
+        listed = pages(reader.client, path, query)
+        return [msgspec.json.decode(raw, type=Event) for page in listed for raw in page.items or ()]
+    except ApiError as error:
+        if error.status != FORBIDDEN:
+            raise
+        reader.note("you may not list Events, so they are left out")
+        return []
+
+
+def explain(snapshot: Snapshot, pod: Pod, events: Iterable[Event]) -> Explanation:
+    meta, owner = pod.metadata, owner_of(pod.metadata)
+    said = Explanation(
+        namespace=meta.namespace,
+        name=meta.name,
+        owner=None if owner.kind == POD else str(owner),
+        job=meta.labels.get(keys.JOB),
+        task=meta.annotations.get(keys.TASK),
+        scheduler=pod.spec.scheduler_name,
+        request={name: written(name, units) for name, units in effective_request(pod).items() if name != "pods"},
+    )
+    if pod.spec.node_name:
+        explain_placed(said, snapshot.site, pod, pod_info(pod))
+    else:
+        explain_waiting(said, snapshot, pod, pod_info(pod))
+    if (notice := pod.condition(keys.TF_CONFIG_CONDITION)) and notice.message != said.why:
+        said.tf_config = notice.message
+    in_order = sorted(events, key=lambda event: event.at.timestamp() if event.at else 0)
+    latest = {event.reason: Said(event.at, event.type, event.reason, event.message) for event in in_order}
+    said.events = sorted(latest.values(), key=lambda event: event.time.timestamp() if event.time else 0)
+    return said

@@ -1,0 +1,219 @@
+"""For a pod that waits: what rules out each node, the nearest miss, and changes that would let it run.
+
+Each change is tried on the extender's own planner before it is offered.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from webhook.model import bounds, keys
+from webhook.model.bounds import Bound, milliseconds
+from webhook.model.intent import NAMED_LEVELS, Intent
+from webhook.model.pods import Toleration
+from webhook.model.quantity import written
+from webhook.model.resources import described, lacking
+from webhook.placement.pods import NodeRules, PodInfo
+from webhook.placement.rules import taints
+from webhook.scheduling.fitting import Fitting
+from webhook.scheduling.site import Site, why_not_admitted
+from webhook.scheduling.view import Reserved, View
+from webhook.scheduling.waits import counted
+
+Change = Callable[[PodInfo], PodInfo]
+
+_HOUR = 3600 * 10**6
+_MAX_TAINTS = 8
+_SINGULAR = {"are": "is", "have": "has", "do": "does", "lack": "lacks"}
+
+
+class Misses:
+    def __init__(self, site: Site, pod: PodInfo, pods: Sequence[PodInfo], placed: Sequence[tuple[PodInfo, str]]):
+        """`pods` are those that have to be placed together, `pod` among them. `placed` is the rest of its job."""
+        self._site, self._pod, self._pods, self._placed = site, pod, pods, placed
+        self._view = View(site, Reserved())
+        self._fitting = Fitting(site, pods, placed)
+        self._alike = sum(other.asked.shape == pod.asked.shape for other in pods)
+
+    def fits(self, change: Change = lambda pod: pod, pods: Sequence[PodInfo] | None = None) -> str | None:
+        """The node that the first pod would get."""
+        changed = [change(pod) for pod in pods or self._pods]
+        fitting = Fitting(self._site, changed, [(change(pod), node) for pod, node in self._placed])
+        nodes = fitting.place(changed, self._view)
+        return nodes.get(self._pod.uid, nodes[changed[0].uid]) if nodes else None
+
+    def tally(self) -> list[tuple[int, str]]:
+        """The nodes, counted by the first thing that rules them out."""
+        causes = Counter(map(self._cause, self._site.nodes)).most_common()
+        return [(count, cause if count > 1 else _singular(cause)) for cause, count in causes]
+
+    def nearest(self) -> str | None:
+        allowed = self._fitting.allowed[self._pod.asked.shape]
+        if not allowed:
+            return self._nearest_outside()
+        level, slots = self._pod.asked.intent.within, self._fitting.slots(self._pod.asked.shape, self._view)
+        if level and slots:
+            domains, room = self._site.topology.domains(level), Counter[tuple[str, ...]]()
+            for node, count in sorted(slots.items()):
+                room[domains[node]] += count
+            domain, holds = room.most_common(1)[0]
+            full = [node for node in allowed if domains[node] == domain and node not in slots]
+            text = f"The {level} {domain[-1]} has room for {holds} of the {counted(self._alike, 'pod')} like this one."
+            return f"{text} {self._shortest(full)}" if full and holds < self._alike else text
+        full = [node for node in allowed if node not in slots]
+        return self._shortest(full) if full else None
+
+    def changes(self) -> list[str]:
+        tried = (self._wider_domain, self._longer_delay, self._other_nodes, self._less, self._fewer)
+        return [text for changes in tried for text in changes()]
+
+    def _cause(self, node: str) -> str:
+        site, pod = self._site, self._pod
+        if cause := why_not_admitted(pod.asked.node_rules, site.nodes[node]):
+            return cause
+        for bound in pod.asked.intent.anchored:
+            delay = site.nearest(site.anchor_nodes(bound, pod)).get(node)
+            if delay is None or delay > bound.limit:
+                return f"have no known delay to {bound.anchor}" if delay is None else f"are not within {bound}"
+        if (level := pod.asked.intent.within) and node not in site.topology.domains(level):
+            return f"have no {level} label"
+        if node not in self._fitting.allowed[pod.asked.shape]:
+            return "are outside the part of the network that it must keep to"
+        if short := self._lack(node):
+            return f"lack {' and '.join(sorted(short))}"
+        return "have room for this pod" if self._view.is_clear(pod, node) else "have a pod that it cannot be beside"
+
+    def _lack(self, node: str) -> dict[str, int]:
+        free = self._view.free(node)
+        return lacking(self._pod.request, {name: free.get(name, 0) for name in self._pod.request})
+
+    def _shortest(self, nodes: Sequence[str]) -> str:
+        request = self._pod.request
+        node = min(nodes, key=lambda n: (sum(units / request[name] for name, units in self._lack(n).items()), n))
+        short = self._lack(node)
+        if not short:
+            return f"Node {node} has room, but also a pod that this one cannot be beside."
+        name = max(short, key=lambda name: short[name] / request[name])
+        free = written(name, max(0, self._view.free(node).get(name, 0)))
+        text = f"Node {node} has {name} {free} free of the {written(name, request[name])} needed"
+        users = [other for other in self._site.room.bound(node) if other.request.get(name)]
+        if not users:
+            return text + "."
+        user = max(users, key=lambda other: (other.request[name], other.name))
+        who = "backup room" if self._site.is_ours(user, keys.PLACEHOLDER) else f"pod {user.namespace}/{user.name}"
+        return f"{text}; {who} takes {written(name, user.request[name])}."
+
+    def _nearest_outside(self) -> str | None:
+        pod, misses = self._pod, []
+        for node in self._fitting.admitting(pod):
+            delays = [
+                (self._site.nearest(self._site.anchor_nodes(b, pod)).get(node), b) for b in pod.asked.intent.anchored
+            ]
+            known = [(delay - bound.limit, delay, bound) for delay, bound in delays if delay is not None]
+            if known and len(known) == len(delays) and max(known)[0] > 0:
+                misses.append((*max(known), node))
+        if not misses:
+            return None
+        excess, delay, bound, node = min(misses)
+        return f"Node {node} is {milliseconds(delay)} from {bound.anchor}, {milliseconds(excess)} over the bound."
+
+    def _wider_domain(self) -> Iterator[str]:
+        level = self._pod.asked.intent.within
+        if level is None:
+            return
+        for wider in reversed(NAMED_LEVELS[: NAMED_LEVELS.index(level)] if level in NAMED_LEVELS else ()):
+            if self.fits(_asking(within=wider)):
+                yield f"Set {keys.WITHIN} to {wider}: the job fits in one {wider} now."
+                return
+        if self.fits(_asking(within=None)):
+            yield f"Remove {keys.WITHIN}: the job fits now, and is still packed as tightly as it can be."
+
+    def _longer_delay(self) -> Iterator[str]:
+        for bound in self._pod.asked.intent.bounds:
+
+            def works(limit: int, bound: Bound = bound) -> str | None:
+                return self.fits(_with_limit(bound, limit))
+
+            if works(_HOUR):
+                limit = _least(bound.limit, _HOUR, works)
+                value = milliseconds(limit).replace(" ", "")
+                by_label = bound.kind == bounds.BY_NAME
+                what = f"the label {keys.EDGE_DELAY_PREFIX}{bound.name}" if by_label else keys.MAX_DELAY
+                to = value.removesuffix("ms") if by_label else f"{bound.anchor}={value}"
+                yield f"Raise {what} to {to}: the pod then fits on node {works(limit)}."
+
+    def _other_nodes(self) -> Iterator[str]:
+        rules, nodes = self._pod.asked.node_rules, self._site.nodes.values()
+        if (rules.selector or rules.affinity) and (node := self.fits(_with_rules(selector=(), affinity=None))):
+            yield f"Loosen its node selector or affinity, or label more nodes: without them it fits on node {node}."
+        barring = Counter(node.taints for node in nodes if not node.down and taints.why_not(rules, node))
+        for found, _ in barring.most_common(_MAX_TAINTS):
+            more = tuple(Toleration(taint.key, "Exists") for taint in found)
+            if node := self.fits(_with_rules(tolerations=rules.tolerations + more)):
+                listed = " and ".join(f"{taint.key}:{taint.effect}" for taint in found)
+                fix = "Uncordon nodes" if any(n.cordoned and n.taints == found for n in nodes) else f"Tolerate {listed}"
+                yield f"{fix}: the pod then fits on node {node}."
+                return
+
+    def _less(self) -> Iterator[str]:
+        shape = self._pod.asked.shape
+        for name, units in self._pod.request.items():
+            step = 2**20 if name in ("memory", "ephemeral-storage") else 1
+
+            def works(cut: int, name: str = name, left: int = units // step, step: int = step) -> str | None:
+                less = {**self._pod.request, name: (left - cut) * step}
+                return self.fits(lambda pod: replace(pod, request=less) if pod.asked.shape == shape else pod)
+
+            if units // step > 1 and works(units // step - 1):
+                amount = (units // step - _least(-1, units // step - 1, works)) * step
+                yield f"Request at most {described({name: amount})} for each such pod, not {written(name, units)}."
+
+    def _fewer(self) -> Iterator[str]:
+        total = len(self._pods)
+        if total > 1 and self.fits(pods=self._pods[:1]):
+            most = total - _least(0, total - 1, lambda cut: self.fits(pods=self._pods[: total - cut]))
+            yield (
+                f"Run {counted(total - most, 'task')} fewer, or let {most} of the {total} start now with "
+                f'{keys.ALL_OR_NOTHING}: "false".'
+            )
+
+
+def _singular(cause: str) -> str:
+    return " ".join(_SINGULAR.get(word, word) for word in cause.split())
+
+
+def _least(fails: int, works_at: int, works: Callable[[int], object]) -> int:
+    while works_at - fails > 1:
+        middle = (fails + works_at) // 2
+        fails, works_at = (fails, middle) if works(middle) else (middle, works_at)
+    return works_at
+
+
+def _with_intent(pod: PodInfo, intent: Intent) -> PodInfo:
+    return replace(pod, ask=replace(pod.asked, intent=intent))
+
+
+def _asking(within: str | None) -> Change:
+    def change(pod: PodInfo) -> PodInfo:
+        intent = pod.asked.intent
+        return _with_intent(pod, dataclasses.replace(intent, within=within)) if intent.within else pod
+
+    return change
+
+
+def _with_limit(bound: Bound, limit: int) -> Change:
+    def change(pod: PodInfo) -> PodInfo:
+        raised = tuple(other._replace(limit=limit) if other == bound else other for other in pod.asked.intent.bounds)
+        return _with_intent(pod, dataclasses.replace(pod.asked.intent, bounds=raised))
+
+    return change
+
+
+def _with_rules(**rules: object) -> Change:
+    def change(pod: PodInfo) -> PodInfo:
+        changed: NodeRules = replace(pod.asked.node_rules, **rules)
+        return replace(pod, ask=replace(pod.asked, node_rules=changed))
+
+    return change

@@ -1,0 +1,61 @@
+"""What `explain` says about a pod."""
+
+from datetime import datetime
+
+import msgspec
+
+from webhook.model.meta import Object, Wire
+from webhook.views.explain.bounds import Distance
+
+
+class _Series(Wire, frozen=True):
+    last_observed_time: datetime | None = None
+
+
+class Event(Object, frozen=True):
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    last_timestamp: datetime | None = None
+    series: _Series | None = None
+
+    @property
+    def at(self) -> datetime | None:
+        """kube-scheduler writes the newer kind of Event, which has no lastTimestamp."""
+        repeated = self.series.last_observed_time if self.series else None
+        return repeated or self.last_timestamp or self.metadata.creation_timestamp
+
+
+class Said(msgspec.Struct):
+    time: datetime | None
+    type: str
+    reason: str
+    message: str
+
+
+class NodeCount(msgspec.Struct):
+    count: int
+    that: str
+
+
+class Explanation(msgspec.Struct, rename="camel"):
+    namespace: str
+    name: str
+    owner: str | None
+    job: str | None
+    task: str | None
+    scheduler: str
+    request: dict[str, str]
+    state: str = "Waiting"
+    reason: str | None = None  # a fixed word
+    why: str = ""
+    node: str | None = None
+    domains: dict[str, str] = {}
+    spans: dict[str, int] = {}  # how many domains of each level its job uses
+    delays: list[Distance] = []
+    backup: str | None = None
+    tf_config: str | None = None
+    nodes: list[NodeCount] = []
+    nearest_miss: str | None = None
+    changes: list[str] = []
+    events: list[Said] = []

@@ -1,0 +1,108 @@
+"""What a pod with no node waits for."""
+
+from difflib import get_close_matches
+
+from webhook.cluster.snapshot import Snapshot
+from webhook.model import bounds, keys
+from webhook.model.pods import Pod
+from webhook.model.resources import described
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.group import Group, group_key
+from webhook.scheduling.readiness import batch_of
+from webhook.scheduling.site import Site
+from webhook.scheduling.waits import Reason, Wait
+from webhook.views.explain.misses import Misses
+from webhook.views.explain.report import Explanation, NodeCount
+
+_DOCTOR = "If this lasts, run closeknit doctor."
+_ADVICE = {
+    Reason.RoomKept.name: "Wait for the pods that are ahead of it, or give it a higher priorityClassName.",
+    Reason.MakingRoom.name: "Wait for those pods to end. A PodDisruptionBudget or a long grace period can hold them.",
+    Reason.Unconfirmed.name: "Mend what kube-scheduler's FailedScheduling event names, such as a volume or affinity.",
+    Reason.Invalid.name: "Correct that key in the pod template, and have the pod made again.",
+    Reason.WaitingForPods.name: "See the Events of the job's workloads: a quota or a queue may hold pods back.",
+}
+
+
+def explain_waiting(said: Explanation, snapshot: Snapshot, pod: Pod, info: PodInfo | None) -> None:
+    planned, scheduled = pod.condition(keys.PLACEMENT_CONDITION), pod.condition("PodScheduled")
+    if pod.finished or pod.metadata.deletion_timestamp:
+        said.state, said.why = pod.status.phase if pod.finished else "Terminating", "It never had a node."
+    elif pod.spec.scheduling_gates:
+        _gated(said, pod)
+    elif pod.spec.scheduler_name != keys.SCHEDULER or info is None or info.ask is None:
+        said.reason = scheduled.reason if scheduled else None
+        text = scheduled.message if scheduled else "It has not tried the pod yet."
+        said.why = f"{pod.spec.scheduler_name} places this pod, not closeknit. {text}"
+    elif planned and planned.status == "True":
+        said.reason, said.why = planned.reason, f"{planned.message} kube-scheduler is about to bind it. {_DOCTOR}"
+    else:
+        told = planned or scheduled
+        said.reason = told.reason if told else "NotTried"
+        said.why = told.message if told else "closeknit's scheduler has not tried the pod yet."
+        if said.reason in _ADVICE:
+            said.changes.append(_ADVICE[said.reason])
+        # Without every namespace's pods, nodes would look emptier than they are.
+        if snapshot.nodes and "Pod" not in snapshot.unread and said.reason != Reason.Invalid.name:
+            _look_for_room(said, snapshot, info)
+        if not planned:
+            said.changes.append(_DOCTOR)
+
+
+def _gated(said: Explanation, pod: Pod) -> None:
+    notice = pod.condition(keys.TF_CONFIG_CONDITION)
+    if pod.spec.has_gate(keys.GATE):
+        said.reason = "JobIncomplete"
+        said.why = notice.message if notice else f"Its job was not complete when it was made. {_DOCTOR}"
+        said.changes.append(f"Apply the rest of the job, or make {keys.ROLES} match its workloads, the same on each.")
+    else:
+        gates = " and ".join(gate.name for gate in pod.spec.scheduling_gates)
+        said.reason, said.why = "SchedulingGated", f"No scheduler looks at it while it has the gate {gates}."
+        said.changes.append("Ask whatever set the gate, such as a queue, why it holds the pod.")
+
+
+def _look_for_room(said: Explanation, snapshot: Snapshot, pod: PodInfo) -> None:
+    site, group = snapshot.site, _group(snapshot, pod)
+    batch = batch_of(group)
+    if isinstance(batch, Wait):
+        return
+    missing = [advice for bound in pod.asked.intent.anchored if (advice := _anchor_advice(site, pod, bound))]
+    together = [*batch.required, *batch.futures] if pod.asked.intent.all_or_nothing else [pod]
+    misses = Misses(site, pod, together, group.placed)
+    said.nodes = [NodeCount(*entry) for entry in misses.tally()]
+    if missing:
+        said.changes += missing
+    elif node := misses.fits():
+        said.nearest_miss = f"Counting only the pods that have a node, it would fit on node {node}."
+    else:
+        said.nearest_miss = misses.nearest()
+        said.changes += [*misses.changes(), _more_room(pod)]
+
+
+def _group(snapshot: Snapshot, pod: PodInfo) -> Group:
+    group = Group(group_key(pod), 0)
+    related = [other for other in snapshot.pod_infos if group_key(other) == group.key and other.uid != pod.uid]
+    group.pods = {other.uid: other for other in (*related, pod) if not other.finished}
+    group.unbound = {uid: other for uid, other in group.pods.items() if not other.node and not other.leaving}
+    bare = [other.workload for other in (*related, pod) if other.workload]
+    group.workloads = {workload.uid: workload for workload in (*snapshot.workloads, *bare) if workload.job == group.key}
+    return group
+
+
+def _anchor_advice(site: Site, pod: PodInfo, bound: bounds.Bound) -> str | None:
+    anchors = site.anchor_nodes(bound, pod)
+    if not anchors:
+        return f"Create {bound.anchor} in namespace {pod.namespace}, or find out why it has no running pod."
+    if not site.nearest(anchors):
+        guesses = get_close_matches(bound.name, site.nodes, n=1)
+        return f"Correct the anchor {bound.anchor}" + (f": there is a node {guesses[0]}." if guesses else ".")
+    if site.admitting(pod.asked.node_rules) and site.admitting(pod.asked.node_rules).isdisjoint(site.nearest(anchors)):
+        return f"Make the delays to {bound.anchor} known: run the agent on the nodes, or declare them in a table."
+    return None
+
+
+def _more_room(pod: PodInfo) -> str:
+    intent = pod.asked.intent
+    near = " and ".join(map(str, intent.anchored))
+    where = f" within {near}" if near else f" in one {intent.within}" if intent.within else ""
+    return f"Free or add nodes that it may use{where}. Each such pod needs {described(pod.request) or 'a slot'}."
