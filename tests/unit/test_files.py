@@ -1,0 +1,240 @@
+"""Manifests as people really save them."""
+
+import codecs
+import copy
+import json
+import random
+import re
+
+import pytest
+import yaml
+
+from sandbox.paths import REPOSITORY
+from tests.builders import deployment, indexed_job, pod, stateful_set
+from tests.plan_support import listed, run
+from webhook.model.documents import parse_documents
+
+NODE = """\
+apiVersion: v1
+kind: Node
+metadata:
+  name: n1
+  labels:
+    topology.gke.io/rack: "1.10"
+status:
+  allocatable:
+    cpu: "4"
+"""
+JOB = """\
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: w
+spec:
+  completionMode: Indexed
+  completions: 2
+  parallelism: 2
+  template:
+    metadata:
+      labels:
+        closeknit.io/job: w
+      annotations:
+        closeknit.io/port: "3333"
+        closeknit.io/within: rack
+        closeknit.io/all-or-nothing: "true"
+    spec:
+      nodeSelector:
+        topology.gke.io/rack: "1.10"
+      containers:
+        - name: main
+          resources:
+            requests:
+              cpu: 500m
+"""
+CLEAN = f"{JOB}---\n{NODE}"
+OBJECTS = list(yaml.safe_load_all(CLEAN))
+SAME_OBJECTS = {
+    "a BOM and CRLF": codecs.BOM_UTF8 + CLEAN.replace("\n", "\r\n").encode(),
+    "UTF-16 from PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 with no BOM": CLEAN.encode("utf-16-be"),
+    "files with BOMs, joined": f"\ufeff{JOB}\ufeff---\n\ufeff{NODE}".encode(),
+    "empty documents": f"---\n# Source: none\n---\n{JOB}---\n---\nnull\n---\n{{}}\n---\n{NODE}...\n".encode(),
+    "unknown kinds": f"{CLEAN}---\napiVersion: batch.volcano.sh/v1alpha1\nkind: Job\nspec: 3\n".encode(),
+    "a List": yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": OBJECTS}).encode(),
+    "a JSON List, with tabs": json.dumps(json.loads(listed(OBJECTS)), indent="\t").encode(),
+    "JSON's 2.0": listed(OBJECTS).replace(": 2,", ": 2.0,").encode(),
+    "a JSON array": json.dumps(OBJECTS).encode("utf-16"),
+    "one JSON object after another": "\n".join(map(json.dumps, OBJECTS)).encode(),
+    "JSON between dashes": "\n---\n".join(map(json.dumps, OBJECTS)).encode(),
+    "unquoted numbers": CLEAN.replace('"', "").replace("500m", "0.5").encode(),
+    "spaces and case": CLEAN.replace(": rack", ': " Rack "')
+    .replace('"3333"', '" 3333"')
+    .replace("true", "TRUE")
+    .encode(),
+    "nulls and a date": CLEAN.replace(
+        "  name: w\n", "  name: w\n  creationTimestamp: null\n  labels: {d: 2026-01-02}\n"
+    ).encode(),
+    "the same object twice": f"{JOB.replace('3333', '1')}---\n{CLEAN}".encode(),
+}
+
+
+def plan(data):
+    return run("-f", "-", "-o", "json", stdin=data)
+
+
+@pytest.mark.parametrize("data", SAME_OBJECTS.values(), ids=SAME_OBJECTS)
+def test_every_spelling_gives_the_same_plan(data):
+    result = plan(data)
+
+    assert (result.exit_code, result.stdout) == (0, plan(CLEAN).stdout)
+    assert "w-1.w-tasks.default.svc:3333" in result.stdout
+
+
+def test_an_unquoted_number_keeps_its_spelling_and_gets_a_warning():
+    warnings = plan(CLEAN.replace('"', "")).stderr
+
+    assert 'line 14: kubectl will refuse 3333 without quotes here: write "3333"' in warnings
+    assert 'line 19: kubectl will refuse 1.10 without quotes here: write "1.10"' in warnings
+
+
+def test_scalars_and_merges_are_read_as_kubectl_reads_them():
+    text = "kind: K\napiVersion: v\nbase: &b {a: 1, b: 2}\nv: [0644, 0x10, 1:30, yes, 2.0, =, ~, {<<: *b, a: 3}]"
+
+    assert parse_documents(text, "f")[0].raw["v"] == [420, 16, "1:30", True, 2, "=", None, {"a": 3, "b": 2}]
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+FAULTS = [
+    (JOB + NODE, "line 25: 'apiVersion' is given twice: is a line with --- missing above it?"),
+    (JOB.replace("  name: w", "\tname: w"), "line 4: YAML is indented with spaces, and this line has a tab"),
+    (JOB.replace("  parallelism", "   parallelism"), "line 8: this is not valid YAML"),
+    (JOB.replace("name: w", "name: {{ .Release.Name }}"), "line 4: this is a template: render it first"),
+    (JOB.replace("name: w", "name: w\x1b"), "line 4: YAML does not allow the character U+001B"),
+    (JOB.replace("completions: 2", 'completions: "2"'), "line 7: spec.completions: expected a whole number, got text"),
+    (JOB.replace("completions: 2", "completions: -2"), "line 7: completions cannot be negative"),
+    (JOB.replace("Indexed", "indexed"), "line 6: completionMode: 'indexed' is not Indexed or NonIndexed"),
+    (f"{NODE}---\n{JOB.replace('500m', '2 cores')}", "line 34: cpu: '2 cores' is not valid"),
+    (JOB.replace("- name", "  name"), "line 20: spec.template.spec.containers: expected a list, got a mapping"),
+    (JOB.replace("containers", "container"), "line 17: spec.template.spec.containers is missing or empty"),
+    (JOB.replace("kind: Job", "kind: job"), "line 2: there is no kind 'job': did you mean Job?"),
+    (JOB.replace("batch/v1", "v1"), "line 1: a Job is in the API group batch, not in 'v1'"),
+    (JOB.replace("name: w", "name: My_Job"), "line 4: 'My_Job' is not a valid name"),
+    (JOB.replace("name: w", "nome: w"), "line 1: this Job has no metadata.name"),
+    (f"{NODE}---\nreplicas: 3\n", "line 11: this is not a Kubernetes object: it has no kind"),
+    ("NAME   STATUS\nn1   Ready\n", "is not a Kubernetes object: print it with kubectl get -o yaml"),
+    ('{"kind": "Pod",\n "apiVersion": "v1"\n "spec": {}}', "line 3: this is not valid JSON"),
+    ("{}\n" + json.dumps(OBJECTS, indent=1).replace('"4"', '"4 GB"'), "line 53: cpu: '4 GB' is not valid"),
+    (f"```yaml\n{JOB}```\n", "line 1: this is a Markdown fence"),
+    (JOB.replace("apiVersion: ", "apiVersion:\xa0"), "line 1: this line has a no-break space"),
+    ("// saved\n" + json.dumps(OBJECTS, indent=1), "line 1: a comment starts with # in YAML, and JSON has none"),
+    ("# nothing\n", "there is no Kubernetes object in it"),
+    (JOB.replace("main", "caf\xe9").encode("latin-1"), "line 21: this is not UTF-8 text"),
+    (b"PK\x03\x04\x14\x00", "this is a workbook or an archive"),
+    ("[" * 100_000, "nested too deeply"),
+    ("a: " + "[" * 100_000, "nest"),
+    ("a: &a [*a]", "nested too deeply"),
+    (BOMB, "its aliases expand to too many values"),
+]
+
+
+@pytest.mark.parametrize(("data", "message"), FAULTS, ids=range(len(FAULTS)))
+def test_a_fault_is_one_line_with_its_file_line_and_cause(data, message):
+    result = plan(data)
+
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert re.fullmatch(r"Error: standard input: .*\n", result.stderr)
+    assert message in result.stderr
+
+
+def test_files_are_named_as_for_kubectl(tmp_path):
+    job, node = tmp_path / "job.yml", tmp_path / "deeper" / "node.JSON"
+    node.parent.mkdir()
+    job.write_text(JOB)
+    node.write_text(json.dumps(OBJECTS[1]))
+    (tmp_path / "README.md").write_text("{")
+    (tmp_path / "empty").mkdir()
+
+    for args in ([job, "-f", node], [job, node], [f"{job},{node}"], [tmp_path, "-R"], [tmp_path, "-f", "-"]):
+        assert run("-o", "json", "-f", *args, stdin=NODE).stdout == plan(CLEAN).stdout
+    assert run("-f", tmp_path).exit_code == 1
+    assert "Warning: standard input is empty" in run("-f", job, "-f", "-", stdin="").stderr
+    for name, message in (
+        (tmp_path / "absent.yaml", "absent.yaml: No such file or directory"),
+        (tmp_path / "empty", "empty: the folder has no .yaml, .yml or .json file"),
+        ("http://127.0.0.1:1/job.yaml", "a URL is not read"),
+    ):
+        result = run("-f", name)
+        assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_faulty_table_of_delays_is_named(tmp_path):
+    (tmp_path / "rtt.csv").write_text(",a\nb,soon\n", "utf-16")
+
+    result = run("-f", "-", "--delays", tmp_path / "rtt.csv", stdin=CLEAN)
+
+    assert (result.exit_code, "rtt.csv: line 2: 'soon' is not a delay" in result.stderr) == (2, True)
+
+
+def assert_answered(data):
+    result = run("-f", "-", stdin=data)
+    assert result.exit_code in (0, 1) or result.stderr.startswith("Error: standard input"), data
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_damaged_text_is_planned_or_refused_but_never_crashes(seed):
+    rng = random.Random(seed)
+    samples = [*SAME_OBJECTS.values(), (REPOSITORY / "examples" / "near-a-node.yaml").read_bytes()]
+    pieces = [
+        b"",
+        b"\n",
+        b"---\n",
+        b"<<: ",
+        b"!!int ",
+        b"&a ",
+        b"\\ud800",
+        *(bytes([b]) for b in b"\0\xff\t :-[{\"'#*?|%9"),
+    ]
+    for _ in range(200):
+        data = bytearray(rng.choice(samples))
+        for _ in range(rng.randint(1, 3)):
+            start = rng.randrange(len(data))
+            data[start : start + rng.choice([0, 1, 12])] = rng.choice(pieces)
+        assert_answered(bytes(data))
+
+
+def _slots(value):
+    for key, item in enumerate(value) if isinstance(value, list) else value.items() if isinstance(value, dict) else ():
+        yield value, key
+        yield from _slots(item)
+
+
+def _assorted():
+    env = {"env": [{"name": "A", "value": "b"}, {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "x"}}}]}
+    job = indexed_job("j", 2, job="j", cpu=1, container=env)
+    entries = [{"name": "e", "replicas": 2, "template": {"spec": indexed_job("s", 1, job="s")["spec"]}}]
+    limits = [{"type": "Container", "default": {"cpu": "1"}}]
+    old = pod("old", job="old", spec={"nodeName": "n1"}) | {"status": {"phase": "Running"}}
+    return [
+        job,
+        old,
+        pod("bare", job="b", roles="chief", role="chief", spec={"priorityClassName": "high"}),
+        stateful_set("t", 2, job="t", extra={"serviceName": "t", "podManagementPolicy": "OrderedReady"}),
+        deployment("d", max_delay="node/n1=1ms", spec={"affinity": {"nodeAffinity": {}}}),
+        deployment("ds", spec={"tolerations": [{"key": "k"}]}) | {"kind": "DaemonSet"},
+        job | {"kind": "CronJob", "spec": {"jobTemplate": {"spec": job["spec"]}}},
+        job | {"kind": "JobSet", "apiVersion": "jobset.x-k8s.io/v1alpha2", "spec": {"replicatedJobs": entries}},
+        {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "l"}, "spec": {"limits": limits}},
+        {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 5},
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_value_in_any_field_is_planned_or_refused_but_never_crashes(seed):
+    rng = random.Random(seed)
+    values = [None, "", "x", "\ud800", 0, -1, 3, 10**30, 1.5, 1e300, True, [], [None], ["x"], [{}], {}, {"x": {}}]
+    for _ in range(300):
+        objects = json.loads(json.dumps([OBJECTS[1], *rng.sample(_assorted(), 2)]))
+        for _ in range(rng.randint(1, 2)):
+            parent, key = rng.choice(list(_slots(objects)))
+            parent[key] = copy.deepcopy(rng.choice(values))
+        assert_answered(listed(objects))

@@ -1,0 +1,104 @@
+"""`closeknit plan`."""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from webhook.cli import options, output
+from webhook.cli.files import read_delays, read_documents
+from webhook.model import keys, names
+from webhook.model.installation import NAME
+from webhook.model.refusal import Refusal, quoted
+from webhook.scheduling.settings import Settings
+
+if TYPE_CHECKING:
+    from webhook.views.plan.world import World
+
+_MANIFESTS = click.Path(allow_dash=True, readable=False)
+
+
+@click.command("plan", short_help="Show the variables and the node that each pod would get.")
+@click.option(
+    "-f", "--filename", "files", multiple=True, type=_MANIFESTS, help="A file, a folder, or - for standard input."
+)
+@click.argument("more", nargs=-1, type=_MANIFESTS, metavar="-f FILE...")
+@click.option("-R", "--recursive", is_flag=True, help="Read the subfolders of a folder too.")
+@click.option("--live", is_flag=True, help="Plan on the cluster as it is now, with its settings. Nothing is changed.")
+@output.formats()
+@options.placement
+@options.cluster_domain
+@options.aliases
+@output.cluster
+def command(
+    files: tuple[str, ...],
+    more: tuple[str, ...],
+    recursive: bool,
+    live: bool,
+    form: str | None,
+    delays: Path | None,
+    cluster_domain: str,
+    aliases: tuple[str, ...],
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    **placement: Any,
+) -> None:
+    """Show the variables and the node that each pod would get, or why it would wait or be refused.
+
+    It needs no cluster: give it manifests, and Nodes and Pods as kubectl prints them. The exit status is 0 if every
+    pod is placed, 1 if some are not, and 2 for bad input.
+
+    \b
+    Examples:
+      closeknit plan -f examples/nodes.yaml -f examples/indexed-job.yaml
+      closeknit plan --live -f job.yaml
+      kubectl get nodes,pods -A -o yaml | closeknit plan -f - -f job.yaml -o json
+    """
+    from webhook.admission import mutate
+    from webhook.cli.plan_tables import show
+    from webhook.cli.plan_webhook import LocalWebhook
+    from webhook.views.plan.outcome import make_plan
+    from webhook.views.plan.world import World, read_objects
+
+    if not files:
+        raise click.UsageError("name the manifests with -f FILE")
+    if (kubeconfig or context) and not live:
+        raise click.UsageError("--kubeconfig and --context have no effect without --live")
+    if namespace and not names.is_dns_name(namespace):
+        raise Refusal(f"{quoted(namespace)} is not the name of a namespace")
+    world = World(time.time())
+    documents = read_documents([*files, *more], world.warnings, recursive=recursive)
+    placement["delays"] = read_delays(delays)
+    given = {name: value for name, value in placement.items() if value}
+    if live:
+        from webhook.cluster.snapshot import read_snapshot
+        from webhook.views.plan.live import fill
+
+        with output.connected(kubeconfig, context, namespace) as client:
+            objects = read_objects(documents, client.namespace, world)
+            snapshot = read_snapshot(client, levels=placement["levels"], delays=given.get("delays"), needs=["Node"])
+            fill(world, client, snapshot, objects)
+        world.add(objects)
+        settings = dataclasses.replace(snapshot.settings, **given)
+        cluster_domain = cluster_domain or snapshot.installation.cluster_domain
+        aliases = aliases or snapshot.installation.aliases
+    else:
+        world.add(read_objects(documents, namespace or "default", world))
+        # Saved measurements are judged as of when they were saved.
+        world.now = max((report.measured_at for report in world.reports.values()), default=0) or world.now
+        settings = Settings(namespace=_own_namespace(world), **given)
+
+    webhook = LocalWebhook(mutate.Settings(cluster_domain, aliases), settings.namespace)
+    outcome = make_plan(world, webhook, settings, cluster_domain)
+    show(outcome, form)
+    if any(pod.node is None for pod in outcome.plan.pods):
+        raise SystemExit(1)
+
+
+def _own_namespace(world: "World") -> str:
+    """Where the saved cluster keeps its backup room."""
+    ours = {keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: keys.PLACEHOLDER}.items()
+    return next((namespace for (namespace, _), pod in world.pods.items() if ours <= pod.metadata.labels.items()), NAME)

@@ -1,0 +1,85 @@
+"""Prints a plan."""
+
+from collections import defaultdict
+
+from webhook.cli import output
+from webhook.cli.output import Cell, Styled
+from webhook.scheduling.waits import counted
+from webhook.views.explain.bounds import ms
+from webhook.views.plan.caveats import NOT_MODELLED
+from webhook.views.plan.outcome import Outcome, PlannedPod
+
+_MAX_NAMED = 3
+_MAX_WARNINGS = 20
+
+
+def show(outcome: Outcome, form: str | None) -> None:
+    for warning in outcome.warnings[:_MAX_WARNINGS]:
+        output.aside(f"Warning: {warning}")
+    if len(outcome.warnings) > _MAX_WARNINGS:
+        output.aside(f"Warning: there are {len(outcome.warnings) - _MAX_WARNINGS} more warnings")
+    pods = outcome.plan.pods
+    if not output.document(form, outcome.plan):
+        if pods:
+            _table(outcome, wide=form == "wide")
+            _tf_configs(outcome, wide=form == "wide")
+            _reasons(pods)
+            _evictions(outcome)
+            output.line()
+        placed = sum(pod.node is not None for pod in pods)
+        output.line(f"{placed} of {counted(len(pods), 'pod')} placed." if pods else "No pod needs a node.")
+    output.notes(outcome.notes)
+    if pods:
+        output.notes([f"plan does not model {NOT_MODELLED}"])
+
+
+def _table(outcome: Outcome, *, wide: bool) -> None:
+    """A column in which no pod has anything is left out."""
+    pods = outcome.plan.pods
+    columns: dict[str, list[Cell]] = {}
+    if wide or len({pod.namespace for pod in pods}) > 1:
+        columns["NAMESPACE"] = [pod.namespace for pod in pods]
+    columns["POD"] = [pod.name for pod in pods]
+    for name in ("POD_TASK", "POD_INDEX", "POD_COUNT"):
+        columns[name] = [pod.env.get(name) for pod in pods]
+    columns["NODE"] = [Styled(pod.node, output.GOOD) if pod.node else Styled(output.NONE, output.BAD) for pod in pods]
+    levels = [level for place in sorted(outcome.places.values(), key=len, reverse=True) for level in place]
+    coarse = list(dict.fromkeys(level for level in levels if wide or level not in ("machine", "accelerator")))
+    for level in coarse if wide else coarse[-2:]:
+        columns[level.upper()] = [outcome.places.get(pod.node or "", {}).get(level) for pod in pods]
+    columns["DELAY"] = [", ".join(f"{ms(d.delay_ms)} to {d.anchor}" for d in pod.delays) for pod in pods]
+    columns["BACKUP"] = [(pod.backup.node or Styled(output.NONE, output.WARN)) if pod.backup else None for pod in pods]
+    filled = {title: cells for title, cells in columns.items() if any(cells)}
+    output.table(list(filled), zip(*filled.values(), strict=True))
+
+
+def _tf_configs(outcome: Outcome, *, wide: bool) -> None:
+    jobs: defaultdict[tuple[str, str | None], list[PlannedPod]] = defaultdict(list)
+    for pod, job in zip(outcome.plan.pods, outcome.jobs, strict=True):
+        if "TF_CONFIG" in pod.env:
+            jobs[pod.namespace, job].append(pod)
+    for tasks in jobs.values():
+        for pod in tasks if wide else tasks[:1]:
+            others = "" if wide or len(tasks) == 1 else " (-o wide shows every pod's)"
+            output.line()
+            output.line(Styled(f"TF_CONFIG of {pod.name}", bold=True), others, ":")
+            output.line("  ", pod.env["TF_CONFIG"])
+
+
+def _reasons(pods: list[PlannedPod]) -> None:
+    named: defaultdict[str, list[str]] = defaultdict(list)
+    for pod in pods:
+        if reason := pod.reason or (pod.backup and pod.backup.reason):
+            named[reason].append(pod.name)
+    for reason, listed in named.items():
+        more = f" and {len(listed) - _MAX_NAMED} more" if len(listed) > _MAX_NAMED else ""
+        output.line()
+        output.line(Styled(", ".join(listed[:_MAX_NAMED]) + more, bold=True), ":")
+        output.line("  ", reason)
+
+
+def _evictions(outcome: Outcome) -> None:
+    if evictions := outcome.plan.evictions:
+        output.line()
+        rows = ((f"{pod.namespace}/{pod.name}", pod.node, pod.replacement, pod.reason) for pod in evictions)
+        output.table(("EVICTED", "FROM", "REPLACED ON", "WHY"), rows)

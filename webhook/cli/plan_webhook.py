@@ -1,0 +1,48 @@
+"""Calls the webhook's own handlers for `plan`, as the API server would."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from webhook.admission.mutate import JobSource, Settings, mutate
+from webhook.admission.review import Answer, Request
+from webhook.admission.validate import validate
+from webhook.model.meta import Json, typed
+from webhook.model.pods import Pod
+from webhook.model.routing import has_opted_in
+
+
+class LocalWebhook:
+    def __init__(self, settings: Settings, namespace: str) -> None:
+        self._settings = settings
+        self._exempt = ("kube-system", namespace)
+
+    def validate(self, raw: Json, jobs: JobSource) -> list[str]:
+        return self._call(validate, raw, jobs)
+
+    def mutate(self, raw: Json, jobs: JobSource) -> list[str]:
+        namespace = raw["metadata"]["namespace"]
+        if namespace in self._exempt and has_opted_in(typed(raw, Pod), self._settings.aliases):
+            return [f"the webhook is not called in namespace {namespace}, so its closeknit keys have no effect"]
+        return self._call(mutate, raw, jobs)
+
+    def _call(self, handle: Callable[[Request, JobSource, Settings], Answer], raw: Json, jobs: JobSource) -> list[str]:
+        namespace = raw["metadata"]["namespace"]
+        if namespace in self._exempt:
+            return []
+        request = Request(uid="plan", namespace=namespace, dry_run=True, object=json.loads(json.dumps(raw)))
+        answer = handle(request, jobs, self._settings)
+        for operation in answer.patch:
+            _add(raw, operation["path"], operation["value"])
+        return list(answer.warnings)
+
+
+def _add(document: Any, pointer: str, value: object) -> None:
+    """JSON Patch's `add`, the only operation that the webhook uses."""
+    *parents, last = (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
+    for step in parents:
+        document = document[int(step) if isinstance(document, list) else step]
+    if isinstance(document, list):
+        document.insert(int(last), value)
+    else:
+        document[last] = value

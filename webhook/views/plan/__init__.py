@@ -1,0 +1,1 @@
+"""`plan`: closeknit's own decisions, with stand-ins for the parts of Kubernetes around them."""

@@ -1,0 +1,64 @@
+"""Says where the real cluster may decide otherwise, for the pods that it concerns."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from webhook.model import keys
+from webhook.model.workloads import owner_of
+from webhook.placement.pods import HOSTNAME
+from webhook.scheduling.site import Site
+from webhook.views.plan.applying import Entry
+from webhook.views.plan.simulation import footprint
+
+NOT_MODELLED = (
+    "pod affinity, anti-affinity wider than a node, topology spread, preferred rules, volumes, device claims, "
+    "RuntimeClasses, quotas and other webhooks"
+)
+_MAX_NAMED = 3
+
+
+def caveats(site: Site, entries: Sequence[Entry]) -> list[str]:
+    concerned: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    tainted = {taint.key for node in site.nodes.values() for taint in node.taints}
+    for entry in entries:
+        for caveat in _caveats(entry, tainted) if entry.obstacle is None else ():
+            concerned[caveat][str(owner_of(entry.pod.metadata))] = None
+    return [*_unmatched_names(site), *(f"{_named(list(owners))}: {caveat}" for caveat, owners in concerned.items())]
+
+
+def _unmatched_names(site: Site) -> Iterator[str]:
+    declared = {name for pair in site.settings.delays for name in pair}
+    known = {*site.nodes, *(step.value.lower() for node in site.nodes for step in site.topology.place(node))}
+    if unmatched := sorted(name for name in declared if not known.issuperset(name.split("/"))):
+        yield f"the table of delays names {_named(unmatched)}, which no node or domain is called"
+
+
+def _caveats(entry: Entry, tainted: set[str]) -> Iterator[str]:
+    spec, given = entry.pod.spec, entry.raw["spec"] if entry.raw else {}
+    unmodelled = {
+        "pod affinity": spec.affinity.pod_affinity.required,
+        "anti-affinity": any(term.topology_key != HOSTNAME for term in spec.affinity.pod_anti_affinity.required),
+        "topology spread": spec.topology_spread_constraints,
+        "preferred affinity": any(
+            isinstance(rules, dict) and rules.get("preferredDuringSchedulingIgnoredDuringExecution")
+            for rules in given.get("affinity", {}).values()
+        ),
+        "volumes": any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes),
+        "device claims": spec.resource_claims,
+        "RuntimeClass": given.get("runtimeClassName"),
+    }
+    if used := [rule for rule, present in unmodelled.items() if present]:
+        yield f"the plan leaves out its {' and '.join(used)}, so the real nodes may differ"
+    if spec.scheduler_name != keys.SCHEDULER and not given.get("nodeName"):
+        yield f"it is placed by {spec.scheduler_name}, not by closeknit, so its nodes are a guess"
+        if spec.scheduler_name != "default-scheduler":
+            yield f"if {spec.scheduler_name} is one of closeknit's aliases, pass --scheduler-alias"
+    if not spec.node_name:
+        for resource in sorted(tainted.intersection(footprint(entry.pod).request)):
+            if not any(toleration.key in ("", resource) for toleration in spec.tolerations):
+                yield f"some clusters add a toleration for the taint {resource} by themselves, and the plan does not"
+
+
+def _named(owners: list[str]) -> str:
+    more = f" and {len(owners) - _MAX_NAMED} more" if len(owners) > _MAX_NAMED else ""
+    return ", ".join(owners[:_MAX_NAMED]) + more

@@ -1,0 +1,74 @@
+"""Stands in for kube-scheduler's own filters, scores and choice of victims. It sees bound pods, and no holds."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from webhook.model.pods import Pod
+from webhook.model.resources import add, fits, lacking, total
+from webhook.placement.pods import NodeRules, PodInfo
+from webhook.placement.rules.clashes import clash
+from webhook.scheduling.room import Room
+from webhook.scheduling.site import Site, why_not_admitted
+from webhook.scheduling.verdicts import Victims
+
+
+def node_rules(pod: Pod) -> NodeRules:
+    spec = pod.spec
+    return NodeRules(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
+
+
+class KubeScheduler:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.room = Room()
+        for node in site.nodes.values():
+            self.room.resize(node.name, {}, node.allocatable)
+
+    def has_room(self, pod: PodInfo, node: str) -> bool:
+        return fits(pod.request, self.room.free(node)) and next(self.room.clashing(pod, node), None) is None
+
+    def admits(self, rules: NodeRules, node: str) -> bool:
+        return node in self._site.admitting(rules)
+
+    def candidates(self, pod: PodInfo, rules: NodeRules) -> list[str]:
+        return sorted(node for node in self._site.admitting(rules) if self.has_room(pod, node))
+
+    def best(self, pod: PodInfo, nodes: Iterable[str]) -> str:
+        """The emptiest. The real one also weighs preferences and images, and draws lots among equals."""
+
+        def share_left(node: str) -> float:
+            free, size = self.room.free(node), self._site.nodes[node].allocatable
+            return sum((free[r] - pod.request.get(r, 0)) / size[r] for r in ("cpu", "memory") if r in size)
+
+        return min(nodes, key=lambda node: (-share_left(node), len(self.room.bound(node)), node))
+
+    def victims(self, pod: PodInfo, rules: NodeRules) -> dict[str, Victims]:
+        """For each full node that would do, the pods of lower priority that cannot stay."""
+        offers = {}
+        for node in sorted(self._site.admitting(rules)):
+            lower = [other for other in self.room.bound(node) if other.priority < pod.priority]
+            if not lower or any(other.priority >= pod.priority for other in self.room.clashing(pod, node)):
+                continue
+            free = total([self.room.free(node), *(other.request for other in lower)])
+            if not fits(pod.request, free):
+                continue
+            leaving = []
+            for other in sorted(lower, key=lambda other: (-other.priority, other.bound_at, other.name)):
+                add(free, other.request, -1)
+                if clash(pod, other) or not fits(pod.request, free):
+                    add(free, other.request)
+                    leaving.append(other.uid)
+            if leaving:
+                offers[node] = Victims(tuple(leaving), 0)
+        return offers
+
+    def why_not(self, pod: PodInfo, rules: NodeRules) -> str:
+        causes = Counter(
+            why_not_admitted(rules, node) or self._lack(pod, node.name) for node in self._site.nodes.values()
+        )
+        listed = "; ".join(f"{count} {cause}" for cause, count in causes.most_common())
+        return f"None of the {causes.total()} nodes can take the pod: {listed}."
+
+    def _lack(self, pod: PodInfo, node: str) -> str:
+        short = [name for name in lacking(pod.request, self.room.free(node)) if name in pod.request]
+        return f"lack {' and '.join(sorted(short))}" if short else "have a pod that it cannot share a node with"

@@ -1,0 +1,76 @@
+"""Stands in for the webhook's controller: lifts the gates of complete jobs, and finds what would be reported."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from webhook.model import keys
+from webhook.model.pods import Pod
+from webhook.model.refusal import Refusal
+from webhook.model.workloads import JobKey, Ref, Workload
+from webhook.training.assembly import assemble
+from webhook.training.members import Member, member_of
+from webhook.training.reachability import service_fault
+from webhook.training.runs import current_run
+from webhook.training.tasks import Start, due, task_of
+from webhook.views.plan.applying import Entry, Jobs
+from webhook.views.plan.world import World
+
+
+def start_jobs(world: World, jobs: Jobs, entries: Sequence[Entry], cluster_domain: str) -> dict[str, str]:
+    """Returns, by UID, why a pod stays gated."""
+    by_job: defaultdict[JobKey, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        meta = entry.pod.metadata
+        if keys.JOB in meta.labels and entry.obstacle is None:
+            by_job[JobKey(meta.namespace, meta.labels[keys.JOB])].append(entry)
+    waits = {}
+    for key, tasks in by_job.items():
+        run = current_run(jobs.confirmed(key))
+        job, members = assemble(run, cluster_domain), _members(run)
+        outdated = 0
+        for entry in tasks:
+            task = task_of(entry.pod)
+            action = due(task, members.get(task.owner), job)
+            if isinstance(action, Start):
+                entry.pod = _started(entry.pod, action.annotations(task))
+            elif action and task.gated:
+                waits[task.uid] = action.message
+            elif action and action.reason == "OutOfDate":
+                outdated += 1
+        if any(entry.raw for entry in tasks):
+            world.warnings += _service_faults(world, run, members)
+        if outdated and any(entry.is_listed for entry in tasks):
+            world.warnings.append(
+                f"job {key.name}: the TF_CONFIG of {outdated} of its running pods would be out of date "
+                "until they are restarted"
+            )
+    return waits
+
+
+def _members(run: list[Workload]) -> dict[Ref, Member]:
+    members = {}
+    for workload in run:
+        with suppress(Refusal):  # assemble() reports it
+            members[workload.ref] = member_of(workload)
+    return members
+
+
+def _started(pod: Pod, values: dict[str, str]) -> Pod:
+    gates = tuple(gate for gate in pod.spec.scheduling_gates if gate.name != keys.GATE)
+    meta = replace(pod.metadata, annotations=pod.metadata.annotations | values)
+    return replace(pod, metadata=meta, spec=replace(pod.spec, scheduling_gates=gates))
+
+
+def _service_faults(world: World, run: list[Workload], members: dict[Ref, Member]) -> list[str]:
+    """A Service that is not in the files may be in the cluster, and JobSet makes its own."""
+    faults = []
+    for workload in run:
+        if (member := members.get(workload.ref)) and not member.uses_our_service:
+            service = world.services.get((workload.ref.namespace, member.service or member.subdomain))
+            is_known = service is not None or (world.is_live and workload.replica is None)
+            if is_known and (fault := service_fault(workload, member, service, run)):
+                faults.append(f"{workload.ref}: {fault}")
+    return faults
