@@ -104,7 +104,8 @@ class ControlPlane:
             "tls-private-key-file": self.credentials.key,
         }
         scheduler = self._launch("kube-scheduler", flags)
-        scheduler.wait_until(lambda: probes.answers(LOCALHOST, port, "/readyz", tls=True))
+        probe = "/healthz" if self.api.request("GET", "/version")["minor"] == "30" else "/readyz"  # new in 1.31
+        scheduler.wait_until(lambda: probes.answers(LOCALHOST, port, probe, tls=True))
         return scheduler
 
     def stop(self, program: str) -> None:
