@@ -20,11 +20,14 @@ def installed():
 
 @pytest.fixture
 def tenant(installed):
-    made = Tenant(installed)
+    def logs():
+        return {c.log: c.log.read_text() for c in (*installed.containers("webhook"), *installed.containers("extender"))}
+
+    made, before = Tenant(installed), logs()
     yield made
     made.clear()
-    for container in (*installed.containers("webhook"), *installed.containers("extender")):
-        log = container.log.read_text()
+    for path, whole in logs().items():
+        log = whole.removeprefix(before.get(path, ""))
         assert "Traceback" not in log, log[log.find("Traceback") :][:3000]
         assert "is forbidden: User" not in log, log[log.find("is forbidden: User") - 300 :][:900]
 

@@ -66,10 +66,9 @@ def test_backup_room_is_shared_grown_shrunk_and_removed(tenant):
 @pytest.mark.parametrize("failing", ["a", "b"], ids=["the anchor", "another node"])
 def test_replacements_land_in_their_backup_room_ahead_of_queued_pods(tenant, failing):
     tenant.cluster.add_nodes(sites({("a", "b"): 2, ("a", "c"): 3, ("a", "far"): 50}))
-    tenant.create(deployment("p", 2, cpu=1, max_delay=NEAR))
-    covered(tenant, "p", 2)
-    tenant.patch("Deployment", "p", {"spec": {"replicas": 3}})
-    wait_for(lambda: backup_room(tenant) == {"c": 2} and covered(tenant, "p", 3), "room on c")
+    tenant.create(deployment("p", 4, cpu=1, max_delay=NEAR))
+    assert covered(tenant, "p", 4)
+    wait_for(lambda: backup_room(tenant) == {"c": 2}, "room on c")
     crowd(tenant)
     expected = sorted("c" if node == failing else node for node in tenant.nodes_of("p"))
 

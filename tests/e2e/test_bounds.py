@@ -28,7 +28,7 @@ def test_pods_take_the_nearest_room_and_wait_rather_than_break_the_bound(line):
     line.create(deployment("p", 3, cpu=2, max_delay="node/a=4ms", backup="false"))
 
     assert sorted(line.bound("p", 2)) == ["a", "b"]
-    assert "no room on the 2 nodes within 4 ms of node/a" in line.waiting("p", "NoRoom")
+    assert line.event("NoRoom", "no room on the 2 nodes within 4 ms of node/a")
 
 
 def test_several_bounds_hold_at_once(line):
@@ -122,3 +122,18 @@ def test_a_measurement_outranks_a_label_and_a_bound_that_stops_holding_is_report
     assert "no longer within 2.5 ms of node/a: the delay is 2.6 ms" in line.event("DelayBoundBroken")
     assert metric(line.cluster, "closeknit_broken_bounds") == 1
     line.api.delete("NodeDelay", "b")
+
+
+def test_a_deleted_nodes_readings_are_kept_only_while_it_is_an_anchor(line):
+    line.create(deployment("p", max_delay="node/gone=5ms", backup="false"))
+    line.waiting("p", "NoAnchor")
+    status = {"measuredAt": "2020-01-01T00:00:00Z", "peers": [{"node": "c", "state": "live", "microseconds": 900}]}
+    for name in ("gone", "forgotten"):
+        made = {"apiVersion": "closeknit.io/v1alpha1", "kind": "NodeDelay", "metadata": {"name": name}}
+        line.api.create(made | {"status": status})
+
+    assert line.bound("p", 1) == ["c"]
+    wait_for(lambda: not line.api.get("NodeDelay", "forgotten"), "the readings that nobody needs to go")
+    assert line.api.get("NodeDelay", "gone")
+    line.delete("Deployment", "p")
+    wait_for(lambda: not line.api.get("NodeDelay", "gone"), "the last anchor's readings to go")

@@ -223,22 +223,6 @@ def test_a_half_bound_job_gives_its_nodes_back(tenant):
     tenant.bound("w", 2)
 
 
-def test_killing_the_extender_mid_job_breaks_no_rule(tenant):
-    # A planner that forgot the first pods would put the rest in "small", which they fit exactly.
-    tenant.cluster.add_nodes(racks(gpus=10, big=12, **{f"small{n}": n for n in range(1, 12)}))
-    (extender,) = tenant.cluster.containers("extender")
-    tenant.create(indexed_job("w", 120, job="w", gpus=1, within="rack"))
-    for event in tenant.api.watch(tenant.api.path("Pod", None, tenant.namespace)):
-        if event["object"]["spec"].get("nodeName"):
-            extender.kill()
-            break
-
-    assert len(tenant.nodes_of("w")) < 120
-    assert rack_of(tenant.bound("w", 120, timeout=60)) == ["big"]
-    assert tenant.cluster.containers("extender")[0].pid != extender.pid
-    assert tenant.overcommitted() == []
-
-
 def test_a_stream_of_jobs_never_breaks_within_or_overcommits(tenant):
     rng = random.Random(7)
     tenant.cluster.add_nodes(racks(gpus=2, r1=2, r2=3, r3=4))

@@ -1,7 +1,7 @@
 """Writes to pods. Each names the pod's UID, because a StatefulSet reuses names."""
 
 from webhook.cluster import kinds
-from webhook.cluster.client import ApiError, Client, ignoring, timestamp
+from webhook.cluster.client import MERGE, STRATEGIC, ApiError, Client, ignoring, timestamp
 from webhook.model.meta import Condition, Json
 from webhook.model.workloads import Ref
 
@@ -9,8 +9,12 @@ from webhook.model.workloads import Ref
 def patch_pod(client: Client, pod: Ref, uid: str | None, patch: Json, subresource: str = "") -> None:
     """Does nothing if that pod is gone."""
     body = patch | {"metadata": {"uid": uid, **patch.get("metadata", {})}} if uid else patch
+    # A strategic merge costs the API server more, and only lists need one.
+    merges_lists = "spec" in patch or "conditions" in patch.get("status", {})
     try:
-        client.patch(kinds.path("Pod", pod.namespace, pod.name, subresource), body)
+        client.patch(
+            kinds.path("Pod", pod.namespace, pod.name, subresource), body, STRATEGIC if merges_lists else MERGE
+        )
     except ApiError as error:
         if error.status != 404 and not any(text in str(error) for text in ("metadata.uid", "UID in")):
             raise

@@ -1,5 +1,6 @@
 """Wires the extender together: watches in, the ledger in the middle, writes out."""
 
+import logging
 import threading
 import time
 
@@ -9,10 +10,12 @@ from webhook.cluster.events import Events
 from webhook.cluster.lease import Lease
 from webhook.extender.errands import Errands
 from webhook.extender.feeds import feeds
-from webhook.extender.probe_set import ProbeSetWriter
+from webhook.extender.measuring import Measuring
 from webhook.extender.statuses import Statuses
 from webhook.scheduling.ledger import Ledger
 from webhook.scheduling.settings import Settings
+
+log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.2
 _BATCH_SECONDS = 0.01  # gathers a burst of changes into one step
@@ -27,7 +30,7 @@ class Extender:
         events = Events(client)
         self.statuses = Statuses(client, self.ledger, events)
         self.errands = Errands(client, self.ledger, events, pause_image, self._is_active)
-        self._writers = (self.errands, self.statuses, ProbeSetWriter(client, self.ledger))
+        self._writers = (self.errands, self.statuses, Measuring(client, self.ledger))
 
     def start(self) -> None:
         for informer in self.informers:
@@ -48,8 +51,14 @@ class Extender:
             self._woken.wait(_IDLE_SECONDS)
             self._woken.clear()
             if self._is_active():
-                if self.ledger.step():
-                    self._woken.set()
+                self._decide()
                 for writer in self._writers:
                     writer.collect()
             time.sleep(_BATCH_SECONDS)
+
+    def _decide(self) -> None:
+        try:
+            if self.ledger.step():
+                self._woken.set()
+        except Exception:  # the group has had its turn, so the others go on
+            log.exception("a decision failed")

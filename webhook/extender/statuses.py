@@ -1,6 +1,7 @@
 """Writes plans, waits and notices to pods. Everything goes through pods/status, so a pod's spec is out of reach."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from webhook.cluster.client import ApiError, Client
 from webhook.cluster.events import Events
@@ -8,11 +9,15 @@ from webhook.cluster.pod_writes import condition_patch, patch_pod
 from webhook.cluster.queue import WorkQueue
 from webhook.model import keys
 from webhook.model.meta import Json
+from webhook.placement.pods import PodInfo
 from webhook.scheduling.ledger import Ledger, Write
 from webhook.scheduling.upkeep import Notice
 from webhook.scheduling.waits import Reason
 
 _PASSING = (Reason.MakingRoom.name, Reason.WaitingForPods.name)
+_WRITERS = 4
+_MAX_AHEAD = 32
+_MAX_AHEAD_SECONDS = 0.25
 
 
 class Statuses:
@@ -23,9 +28,10 @@ class Statuses:
         self._notices: dict[tuple[str, str], Notice] = {}
         self.reports: WorkQueue[str] = WorkQueue("report", self._write_report)
         self._notice_queue: WorkQueue[tuple[str, str]] = WorkQueue("notice", self._write_notice)
+        self._ahead = ThreadPoolExecutor(_WRITERS)
 
     def start(self) -> None:
-        self.reports.start(workers=4)
+        self.reports.start(workers=_WRITERS)
         self._notice_queue.start(workers=1)
 
     def collect(self) -> None:
@@ -34,6 +40,11 @@ class Statuses:
         for key, notice in self._ledger.take_notices().items():
             self._notices[key] = notice
             self._notice_queue.add(key)
+
+    def nominate_siblings(self, pod: PodInfo) -> None:
+        """Gives the writes a head start. Whatever fails or is late here is left to the queue."""
+        uids = self._ledger.unwritten_beside(pod)[:_MAX_AHEAD]
+        wait([self._ahead.submit(self.reports.run_now, uid) for uid in uids], _MAX_AHEAD_SECONDS)
 
     def _write_report(self, uid: str) -> None:
         write = self._ledger.next_write(uid)
@@ -67,12 +78,12 @@ class Statuses:
 
 
 def _report_patch(write: Write) -> Json:
-    _, old, new = write
+    pod, old, new = write
     status = condition_patch(new.condition, old.condition) if new.condition and new.condition != old.condition else {}
     if new.nominated or old.nominated != new.nominated:
         status["nominatedNodeName"] = new.nominated or None
     patch: Json = {"status": status}
     # kube-scheduler does not retry a pod because our state has changed, but does when an annotation has.
-    if new.attempt != old.attempt or new.nominated != old.nominated:
+    if new.attempt != old.attempt or (new.nominated != old.nominated and pod.asked.tried):
         patch["metadata"] = {"annotations": {keys.RETRY: f"{time.time():.3f}"}}
     return patch

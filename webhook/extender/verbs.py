@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from webhook.extender.statuses import Statuses
 from webhook.model.meta import Json, Object, typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
@@ -15,6 +16,9 @@ from webhook.scheduling.ledger import Ledger
 from webhook.scheduling.verdicts import Verdict, Victims
 
 Envelope = dict[str, msgspec.Raw]
+
+# From this many nodes, kube-scheduler's pass over them costs more than waiting for the next pods' nominations.
+_COSTLY_PASS = 500
 
 
 class _NodeList(msgspec.Struct):
@@ -61,13 +65,15 @@ class Call:
             raise Refusal(f"{key}: {error}") from error
 
 
-def filter_nodes(call: Call, ledger: Ledger, record: Callable[[str], None]) -> Json:
+def filter_nodes(call: Call, ledger: Ledger, statuses: Statuses) -> Json:
     verdict = Verdict(call.candidates, {})
     if call.pod:
         _share_nodes(call, ledger)
         verdict, must_record = ledger.filter(call.pod, call.candidates)
         if must_record:
-            record(call.pod.uid)
+            statuses.reports.run_now(call.pod.uid)
+        if verdict.passed and call.pod.job and len(call.candidates) >= _COSTLY_PASS:
+            statuses.nominate_siblings(call.pod)
     by_name = call.names is not None
     return filter_failure("") | {
         "Nodes": None if by_name else {"metadata": {}, "items": [call.nodes[name] for name in verdict.passed]},

@@ -58,6 +58,7 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     node_rules: NodeRules
     rank: tuple[int, int, int, int, str]
     follows_pods: bool  # it has required pod affinity or spread, so its nodes change as other pods land
+    preempts: bool
     gated: bool
     tried: bool  # kube-scheduler has failed to place it
     nominated: str
@@ -170,6 +171,7 @@ def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
         follows_pods=bool(spec.affinity.pod_affinity.required)
         or any(term.topology_key != HOSTNAME for term in spec.affinity.pod_anti_affinity.required)
         or any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints),
+        preempts=spec.preemption_policy != "Never",
         gated=bool(spec.scheduling_gates),
         tried=scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError"),
         nominated=pod.status.nominated_node_name,

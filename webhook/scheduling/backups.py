@@ -75,6 +75,7 @@ class Backups:
     def fail_over(self, pod: PodInfo) -> None:
         if (node := self.cover.get(pod.uid)) and self._site.is_up(node):
             self._spots.keep(pod, node, backed=True)
+            self._swaps.pop(node, None)  # it counted this pod's room, and would keep the replacement out
 
     @property
     def is_busy(self) -> bool:
@@ -136,7 +137,8 @@ class Backups:
         self.cover = self._where_held(needs, kept, owed) | self._where_held(needs, target, owed)
         in_use = backup_room(needs, self.cover)
         for node in {*wanted, *owed, *self._site.placeholders, *self._swaps} - busy:
-            self._step(node, total([largest([wanted.get(node, {}), in_use.get(node, {})]), owed.get(node, {})]), now)
+            needed = total([largest([wanted.get(node, {}), in_use.get(node, {})]), owed.get(node, {})])
+            self._step(node, needed, now, may_expose=node not in owed)
         self.uncovered = sum(need.uid not in self.cover for need in needs)
         return {need.uid: self._condition(need, asked) for need in needs}
 
@@ -152,7 +154,7 @@ class Backups:
         enough = {key for key, amount in arriving.items() if fits(amount, held[key[0]])}
         return {need.uid: nodes[need.uid] for need in needs if (nodes.get(need.uid), need.home) in enough}
 
-    def _step(self, node: str, wanted: Resources, now: float) -> None:
+    def _step(self, node: str, wanted: Resources, now: float, *, may_expose: bool) -> None:
         placeholders = self._site.placeholders.get(node, {})
         if any(p.node == node for p, _ in self._coming.values()) or self._removing.intersection(placeholders):
             return
@@ -165,7 +167,7 @@ class Backups:
                 for request in requests:
                     name = f"backup-{int(now * 1000):x}-{next(self._serials)}"
                     self._coming[name] = (Placeholder(name, node, request), now + _BINDING_SECONDS)
-            case Remove(pod, exposes):
+            case Remove(pod, exposes) if may_expose or not exposes:
                 self._removing.add(pod.uid)
                 if exposes:
                     self._swaps[node] = (wanted, now + _BINDING_SECONDS)
@@ -176,9 +178,12 @@ class Backups:
 
     def _expire(self, now: float) -> None:
         for name, (placeholder, deadline) in list(self._coming.items()):
-            if now > deadline or not self._site.is_up(placeholder.node):
-                del self._coming[name]
+            overdue = now > deadline or not self._site.is_up(placeholder.node)
+            if overdue:
                 self._shunned[placeholder.node] = now + _SHUN_SECONDS
+            if overdue or not fits(placeholder.request, self._site.room.free(placeholder.node)):
+                del self._coming[name]
+                self._site.freed.add(placeholder.node)
         self._swaps = {node: swap for node, swap in self._swaps.items() if now < swap[1]}
         self._shunned = {node: until for node, until in self._shunned.items() if now < until}
         if now >= self._shrink_from:

@@ -4,13 +4,14 @@ from collections.abc import Set
 from dataclasses import replace
 
 from webhook.model.resources import add, fits
-from webhook.placement.pods import PodInfo
+from webhook.placement.pods import PodInfo, Shape
 from webhook.placement.rules.clashes import clash
-from webhook.scheduling.group import Evidence, Group
+from webhook.scheduling.group import Evidence, Group, Hold
 from webhook.scheduling.site import Site
 
 # kube-scheduler's cache can be this far behind ours, and a guard of its own may hide the room from it.
 _TAKEOVER_GRACE = 3.0
+_CACHE_LAG = 3.0
 _SAME_ATTEMPT = 1.0
 
 
@@ -36,11 +37,35 @@ def learn_from_preempt(site: Site, group: Group, pod: PodInfo, offered: Set[str]
     seen = group.evidence[shape]
     others = site.admitting(pod.asked.node_rules) - offered
     hopeless = others - _with_room(site, group, pod, others)
-    group.evidence[shape] = replace(seen, uid="", refused=seen.refused - offered, refused_even_emptied=hopeless)
+    group.evidence[shape] = replace(
+        seen, uid="", refused=seen.refused - offered, refused_even_emptied=hopeless, offered_emptied=frozenset(offered)
+    )
     begun = group.takeover is not None and not group.unchecked
     if not begun and any(hold.node in hopeless and hold.pod.asked.shape == shape for hold in group.open_holds):
         group.broken = True
     return changed or hopeless != seen.refused_even_emptied
+
+
+def vouched_for(site: Site, group: Group) -> set[Shape]:
+    """The held shapes whose nodes kube-scheduler offered last time. While they are full, it will not call again."""
+    holds = [hold for hold in group.open_holds if not hold.is_future]
+
+    def was_offered(hold: Hold) -> bool:
+        seen = group.evidence.get(hold.pod.asked.shape)
+        if seen is None or hold.node in seen.offered_emptied:
+            return seen is not None
+        return hold.node not in seen.refused and bool(_with_room(site, group, hold.pod, {hold.node}))
+
+    distinct = {(hold.pod.asked.shape, hold.node): hold for hold in holds}
+    return {shape for shape, _ in distinct} - {shape for (shape, _), hold in distinct.items() if not was_offered(hold)}
+
+
+def explain_refusal(group: Group, node: str, now: float) -> bool:
+    """A pod has landed on the node. If kube-scheduler has just refused that node, it only knew of the pod sooner."""
+    explained = [seen for seen in group.evidence.values() if node in seen.refused and now < seen.at + _CACHE_LAG]
+    for seen in explained:
+        seen.refused -= {node}
+    return bool(explained)
 
 
 def _with_room(site: Site, group: Group, pod: PodInfo, nodes: Set[str]) -> frozenset[str]:
@@ -61,7 +86,8 @@ def _with_room(site: Site, group: Group, pod: PodInfo, nodes: Set[str]) -> froze
             return False
         return all(_is_open_hold(group, other) for other in site.room.clashing(pod, node))
 
-    return frozenset(n for n in nodes if fits(pod.request, unseen.get(n) or site.room.free(n)) and is_clear(n))
+    roomy = (nodes - unseen.keys()) & site.room.slots(pod.request).keys()
+    return frozenset(filter(is_clear, roomy | {n for n in nodes & unseen.keys() if fits(pod.request, unseen[n])}))
 
 
 def _is_open_hold(group: Group, pod: PodInfo) -> bool:

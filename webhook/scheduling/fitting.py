@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
 
-from webhook.placement.packing import Demand, Host, pack, slots
+from webhook.placement.packing import Demand, Host, pack
 from webhook.placement.pods import PodInfo, Shape
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.group import Evidence
-from webhook.scheduling.peers import keep_near
+from webhook.scheduling.peers import MAX_HOSTS_TO_TIGHTEN, keep_near
 from webhook.scheduling.site import Site
 from webhook.scheduling.view import View
 
@@ -53,9 +53,12 @@ class Fitting:
 
     def slots(self, shape: Shape, view: View) -> dict[str, int]:
         """How many pods of the shape each node could take."""
-        pod, most = self.samples[shape], 1 if clash(self.samples[shape], self.samples[shape]) else None
-        room = ((node, slots(view.free(node), pod.request)) for node in self.allowed[shape])
-        return {node: most or count for node, count in room if count and view.is_clear(pod, node)}
+        pod = self.samples[shape]
+        room = view.slots(pod.request, self.allowed[shape])
+        if not self.site.room.may_clash(pod):
+            return room
+        alone = clash(pod, pod)
+        return {node: 1 if alone else count for node, count in room.items() if view.is_clear(pod, node)}
 
     def place(
         self,
@@ -63,7 +66,7 @@ class Fitting:
         view: View,
         *,
         barred: Mapping[Shape, Set[str]] | None = None,
-        cost: Callable[[str], int] = lambda node: 0,
+        cost: Callable[[str], int] | None = None,
     ) -> Nodes | None:
         """All of the pods, or None. `cost` outweighs delay among equally tight answers."""
         by_shape: dict[Shape, list[PodInfo]] = {}
@@ -76,6 +79,8 @@ class Fitting:
             return None
 
         samples = [alike[0] for alike in by_shape.values()]
+        if len(samples) == 1 and cost is None:
+            room = {shape: self._shortlisted(samples[0], len(pods), slots) for shape, slots in room.items()}
         demands = [
             Demand(
                 count=len(alike),
@@ -94,6 +99,15 @@ class Fitting:
         pairs = zip(by_shape.values(), answer, strict=True)
         return {pod.uid: node for alike, nodes in pairs for pod, node in zip(alike, nodes, strict=True)}
 
+    def _shortlisted(self, pod: PodInfo, pods: int, slots: dict[str, int]) -> dict[str, int]:
+        """On a large cluster, only the domain that will win, where room and the tree alone decide that."""
+        if len(slots) <= MAX_HOSTS_TO_TIGHTEN or self.placed or pod.asked.intent.bounds or clash(pod, pod):
+            return slots
+        best = {node: slots[node] for node in self.site.shortlist.best(slots, pods) or () if node in slots}
+        level = self._within(pod)
+        keeps_rule = level is None or len({self.site.topology.domains(level)[node] for node in best}) == 1
+        return best if best and keeps_rule else slots
+
     def _within(self, pod: PodInfo) -> str | None:
         return None if self._ignore_within else pod.asked.intent.within
 
@@ -105,13 +119,13 @@ class Fitting:
             nodes = frozenset(filter(self.site.is_cloud, nodes))
         if level := self._within(pod):
             domains, pinned = self.site.topology.domains(level), self.pinned_domain(level)
-            nodes = frozenset(node for node in nodes if node in domains and pinned in (None, domains[node]))
+            nodes = nodes.intersection(domains if pinned is None else (n for n in domains if domains[n] == pinned))
         if self.peer_limit is not None:
             near = self.site.within_bounds((frozenset([node]), self.peer_limit) for node in self._occupied)
             nodes = nodes if near is None else nodes.intersection(near)
         return nodes
 
-    def _hosts(self, demands: Sequence[Demand], view: View, cost: Callable[[str], int]) -> list[Host]:
+    def _hosts(self, demands: Sequence[Demand], view: View, cost: Callable[[str], int] | None) -> list[Host]:
         topology = self.site.topology
         domains = {demand.within: topology.domains(demand.within) for demand in demands if demand.within}
         return [
@@ -119,7 +133,7 @@ class Fitting:
                 node,
                 topology.path(node),
                 view.free(node),
-                cost(node) * 100 * _UNKNOWN_DELAY + self.penalty(node),
+                (cost(node) * 100 * _UNKNOWN_DELAY if cost else 0) + self.penalty(node),
                 {level: of_node[node] for level, of_node in domains.items() if node in of_node},
             )
             for node in frozenset().union(*(demand.allowed for demand in demands))

@@ -23,6 +23,7 @@ class Hold:
     node: str
     is_future: bool = False  # for a pod that an OrderedReady StatefulSet has yet to create
     released_at: float | None = None  # kube-scheduler has been given the node, so a binding may be on its way
+    is_inherited: bool = False  # read from the pod's status after a restart, so it may not have been given yet
 
 
 class Means(Enum):
@@ -37,6 +38,8 @@ class Takeover:
 
     means: Means
     victims: tuple[PodInfo, ...]
+    moves: tuple[tuple[PodInfo, str], ...] = ()  # where the victims' replacements go, if that is arranged
+    evict_from: float = 0.0
     cleared_at: float | None = None
 
     def has_begun(self, is_staying: Callable[[PodInfo], bool]) -> bool:
@@ -52,9 +55,10 @@ class Evidence:
     refused: frozenset[str] = frozenset()
     unforeseen: frozenset[str] = frozenset()
     refused_even_emptied: frozenset[str] = frozenset()
+    offered_emptied: frozenset[str] = frozenset()
 
     def forget(self, node: str) -> None:
-        for name in ("refused", "unforeseen", "refused_even_emptied"):
+        for name in ("refused", "unforeseen", "refused_even_emptied", "offered_emptied"):
             if node in (nodes := getattr(self, name)):
                 setattr(self, name, nodes - {node})
 
@@ -97,7 +101,6 @@ class Group:
     stale_since: float = 0.0
     stranded_since: float | None = None
     preempt_from: float = 0.0
-    preempt_until: float = 0.0
     retry_at: float | None = None
     retries: int = 0
     attempt: int = 0
@@ -158,7 +161,7 @@ class Group:
         """Nothing is left to place."""
         self.confirmed, self.evidence, self.doubted, self.giving_back = set(), {}, set(), set()
         self.takeover = self.wait = self.shown = self.stranded_since = self.retry_at = self.look_again = None
-        self.not_before = self.show_at = self.preempt_until = 0.0
+        self.not_before = self.show_at = 0.0
         self.failures = self.retries = 0
         self.broken = self.asked = False
 

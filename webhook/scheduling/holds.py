@@ -3,13 +3,13 @@
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.group import Group, Hold
 from webhook.scheduling.readiness import future_uid
-from webhook.scheduling.room import Room
+from webhook.scheduling.site import Site
 
 
 class Holds:
-    def __init__(self, room: Room) -> None:
-        self._room = room
-        self.freed: set[str] = set()
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._room = site.room
 
     def add(self, group: Group, hold: Hold) -> None:
         group.holds[hold.pod.uid] = hold
@@ -24,7 +24,7 @@ class Holds:
 
     def drop(self, group: Group, uid: str) -> None:
         if hold := self.remove(group, uid):
-            self.freed.add(hold.node)
+            self._site.freed.add(hold.node)
 
     def drop_open(self, group: Group) -> None:
         for hold in group.open_holds:

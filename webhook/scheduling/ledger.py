@@ -111,12 +111,13 @@ class Ledger:
                 view = View(self.site, Reserved())
                 refused = {node: Reason.RoomKept for node in nodes if not view.has_room(pod, node)}
                 return Verdict([node for node in nodes if node not in refused], refused), False
-            probe = list(nodes) == [pod.asked.nominated]
+            nominated = pod.asked.nominated
+            probe = len(nodes) == 1 and nodes[0] == nominated
             group, pod = self._pending(pod, now)
             if group is None:
                 return Verdict([], dict.fromkeys(nodes, Reason.PlannedElsewhere)), False
             verdict = verdicts.filter_nodes(self._waitlist, group, pod, nodes, probe, now)
-            must_record = bool(verdict.passed) and reports.needs_record(group, pod)
+            must_record = bool(verdict.passed) and verdict.passed != [nominated] and reports.needs_record(group, pod)
             if must_record:
                 group.unwritten[pod.uid] = reports.released_report(group, pod, verdict.passed[0])
             elif verdict.passed:
@@ -160,6 +161,15 @@ class Ledger:
                 group.unwritten = reports.unwritten_reports(group)
             return [uid for group in sorted(changed, key=lambda group: group.arrival) for uid in group.unwritten]
 
+    def unwritten_beside(self, pod: PodInfo) -> list[str]:
+        """The same for one pod's group, in rank order."""
+        with self._lock:
+            group = self._waitlist.groups.get(group_key(pod))
+            if group is None:
+                return []
+            group.unwritten = reports.unwritten_reports(group)
+            return list(group.unwritten)
+
     def next_write(self, uid: str) -> Write | None:
         with self._lock:
             pod = self._observer.pods.get(uid)
@@ -197,6 +207,13 @@ class Ledger:
         with self._lock:
             known = self.site.readings.reports
             return {node: known[node].address if node in known else "" for node in self._upkeep.anchor_nodes() if known}
+
+    def obsolete_readings(self) -> list[str]:
+        """The nodes that are gone, whose agents have stopped, and that no bound refers to."""
+        with self._lock:
+            now, reports = self._clock(), self.site.readings.reports
+            gone = [node for node in reports.keys() - self.site.nodes.keys() if reports[node].is_stale(now)]
+            return sorted(set(gone).difference(self._upkeep.anchor_nodes())) if gone else []
 
     def figures(self) -> Figures:
         with self._lock:
@@ -242,6 +259,7 @@ class Ledger:
             self._expire(now)
 
     def _advance_takeover(self, group: Group, now: float) -> None:
+        self._waitlist.check_moves(group, now)
         if timers.clear_takeover(group, self.site, now):
             self._waitlist.changed.add(group)
         for hold in group.open_holds if is_bound_by_us(group, now) and group.may_bind else ():
@@ -256,7 +274,7 @@ class Ledger:
         takeovers = (group.takeover for group in self._waitlist.active if group.takeover)
         moving = {victim.uid for taking in takeovers if taking.means is Means.HANDOVER for victim in taking.victims}
         self._upkeep.stale |= bool(self._spots.open)
-        self._waitlist.holds.freed.update(self._spots.expire(now, moving))
+        self._spots.expire(now, moving)
         if self.site.readings.expire(now):
             self._observer.readings_changed(now)
         for (kind, name), until in list(self._hearsay.items()):

@@ -7,6 +7,7 @@ from webhook.model.workloads import Workload
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling import timers
+from webhook.scheduling.evidence import explain_refusal
 from webhook.scheduling.group import Group, Hold, group_key
 from webhook.scheduling.reports import planned_node
 from webhook.scheduling.upkeep import Upkeep
@@ -54,7 +55,7 @@ class Observer:
 
     def budgets_changed(self, now: float) -> None:
         for group in list(self._waitlist.active):
-            if group.wait and (now < group.preempt_until or self._site.settings.moves):
+            if group.wait and (self._site.settings.moves or any(map(self._site.outranks_any, group.pending))):
                 self._waitlist.touch(group, now)
 
     def workload(self, old: Workload | None, new: Workload | None, now: float) -> None:
@@ -87,7 +88,7 @@ class Observer:
         elif known and self._site.is_ours(known, keys.PLACEHOLDER):
             self._upkeep.backups.see_placeholder(old, pod, now)
             self._upkeep.stale = True
-            self._waitlist.holds.freed.update([after.node] if after else [])  # a delay-bound pod may take it
+            self._site.freed.update([after.node] if after else [])  # a delay-bound pod may take it
         else:
             if (old and old.workload) or (pod and pod.workload):
                 self.workload(old.workload if old else None, pod.workload if pod else None, now)
@@ -105,11 +106,12 @@ class Observer:
                 waitlist.holds.drop(group, uid)
             group.rest()
             group.written.clear()
+            group.attempt += 1
             for pod in group.pending:
                 group.asked |= pod.asked.tried
                 # The last extender may have handed out this node, and the binding may still be on its way.
-                if group.is_job and (node := planned_node(pod.asked.planned)):
-                    waitlist.holds.add(group, Hold(pod, node, released_at=now))
+                if group.is_job and (node := planned_node(pod.asked.planned) or pod.asked.nominated):
+                    waitlist.holds.add(group, Hold(pod, node, released_at=now, is_inherited=True))
                     group.confirmed.add(pod.asked.shape)
             timers.note_progress(group, now)
             waitlist.touch(group, now)
@@ -158,7 +160,7 @@ class Observer:
             return
         hold = self._waitlist.holds.remove(group, pod.uid)
         if hold and hold.node != pod.node:
-            self._waitlist.holds.freed.add(hold.node)
+            self._site.freed.add(hold.node)
         group.broken |= bool(pod.node and group.open_holds) and (hold is None or hold.node != pod.node)
         self._waitlist.spots.settled(pod.uid, bound=bool(pod.node))
         timers.note_progress(group, now)
@@ -176,9 +178,12 @@ class Observer:
         if departed:
             waitlist.last_departure = now
         if departed or (old and altered):
-            waitlist.holds.freed.add(pod.node)
+            site.freed.add(pod.node)
         if new and altered:
             waitlist.check_node(pod.node, now)
+        for group in list(waitlist.active) if old is None else ():
+            if group.evidence and explain_refusal(group, pod.node, now) and group.wait:
+                waitlist.touch(group, now)
         if departed or altered:
             self.anchors_changed(pod.namespace, now)
             upkeep.stale |= upkeep.backups.uncovered > 0 or pod.node in site.placeholders

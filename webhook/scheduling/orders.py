@@ -93,7 +93,8 @@ def _take_over(
         add(guarded.setdefault((hold.node, priority_class), {}), hold.pod.request)
 
     pod = holds[0].pod
-    for victim in filter(site.is_staying, takeover.victims) if group.whole and not group.broken else ():
+    is_due = group.whole and not group.broken and now >= takeover.evict_from
+    for victim in filter(site.is_staying, takeover.victims) if is_due else ():
         if site.is_ours(victim, keys.PLACEHOLDER):
             orders.removals.append(victim)
         elif takeover.means is Means.PRIORITY:

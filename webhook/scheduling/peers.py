@@ -12,7 +12,7 @@ Solve = Callable[[Sequence[Host]], Answer | None]
 
 _ANY_KNOWN = 10**12
 _MAX_SETS = 16
-_MAX_HOSTS_TO_TIGHTEN = 256
+MAX_HOSTS_TO_TIGHTEN = 256
 _MAX_HALVINGS = 16
 
 
@@ -25,7 +25,7 @@ def keep_near(
     search = _Search(site, hosts, demands, solve)
     if limit is not None and search.worst(answer) > limit:
         answer = min(search.answers(limit, len(hosts)), key=search.cost, default=None)
-    if answer and len(hosts) <= _MAX_HOSTS_TO_TIGHTEN and not all(map(site.topology.place, chain(*answer))):
+    if answer and len(hosts) <= MAX_HOSTS_TO_TIGHTEN and not all(map(site.topology.place, chain(*answer))):
         answer = search.tightened(answer)
     return answer
 

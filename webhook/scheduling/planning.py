@@ -8,7 +8,7 @@ from webhook.model.workloads import Ref
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.fitting import Fitting, Nodes
 from webhook.scheduling.group import Group, Means, Takeover
-from webhook.scheduling.moves import Move, make_room
+from webhook.scheduling.moves import make_room
 from webhook.scheduling.preemption import displace, preempt
 from webhook.scheduling.readiness import Batch
 from webhook.scheduling.shortfall import explain
@@ -30,7 +30,6 @@ class Circumstances:
 class Decision:
     nodes: Nodes = field(default_factory=dict)
     takeover: Takeover | None = None
-    moves: tuple[Move, ...] = ()
     wait: Wait | None = None  # for the pods that have no node
     claim: dict[str, Resources] = field(default_factory=dict)
 
@@ -86,7 +85,8 @@ def _by_taking(group: Group, fitting: Fitting, pods: Sequence[PodInfo], given: C
     placeholders = [pod for on_node in site.placeholders.values() for pod in on_node.values()] if delay_bound else []
     if found := displace(fitting, pods, view, placeholders):
         return Decision(found[0], Takeover(Means.HANDOVER, found[1]))
-    if given.may_preempt and group.is_job and (found := preempt(fitting, pods, view)):
+    may_preempt = given.may_preempt and group.is_job and all(map(site.outranks_any, pods))
+    if may_preempt and (found := preempt(fitting, pods, view)):
         return Decision(found[0], Takeover(Means.PRIORITY, found[1]))
     if (
         given.may_move
@@ -95,7 +95,7 @@ def _by_taking(group: Group, fitting: Fitting, pods: Sequence[PodInfo], given: C
         and (room := make_room(fitting, pods[0], view, given.resting))
     ):
         victims = tuple(victim for victim, _ in room.moves)
-        return Decision({pods[0].uid: room.node}, Takeover(Means.HANDOVER, victims), room.moves)
+        return Decision({pods[0].uid: room.node}, Takeover(Means.HANDOVER, victims, room.moves))
     return None
 
 

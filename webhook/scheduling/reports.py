@@ -51,6 +51,10 @@ def unwritten_reports(group: Group) -> dict[str, Report]:
     return reports
 
 
+def _is_unrecorded(group: Group, pod: PodInfo, old: Report) -> bool:
+    return needs_record(group, pod) and old.nominated != group.holds[pod.uid].node
+
+
 def _for_bound(pod: PodInfo, old: Report) -> Report:
     return old if old.condition is None else old._replace(condition=planned_on(pod.node))
 
@@ -58,9 +62,13 @@ def _for_bound(pod: PodInfo, old: Report) -> Report:
 def _for_pending(group: Group, pod: PodInfo, old: Report, may_bind: bool, woken: set[Shape]) -> Report:
     """Of each shape only one pod is woken to check a plan: every such call costs a pass over all nodes."""
     hold, shape, takeover = group.holds.get(pod.uid), pod.asked.shape, group.takeover
+    if hold and hold.released_at is not None and hold.is_inherited and pod.asked.tried:
+        return Report(planned_on(hold.node), hold.node, group.attempt)
     if hold and hold.released_at is not None:
-        return released_report(group, pod, hold.node) if old.condition or needs_record(group, pod) else old
+        return released_report(group, pod, hold.node) if old.condition or _is_unrecorded(group, pod, old) else old
     if hold and group.is_firm and may_bind and shape in group.confirmed:
+        if not pod.asked.tried and old.condition is None:  # it is still in kube-scheduler's queue
+            return old._replace(nominated=hold.node)
         return Report(planned_on(hold.node), hold.node, group.attempt)
 
     condition = old.condition

@@ -1,12 +1,13 @@
 """Explains, with figures, why pods do not fit. Each check returns its Wait, or None to pass to the next."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from webhook.model import bounds, keys
 from webhook.model.bounds import milliseconds
 from webhook.model.resources import described
 from webhook.placement.pods import PodInfo
+from webhook.placement.topology import Path
 from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.site import why_not_admitted
 from webhook.scheduling.view import Reserved, View
@@ -61,7 +62,8 @@ def _out_of_bounds(fitting: Fitting, pod: PodInfo) -> Wait | None:
 def _no_labelled_node(fitting: Fitting, pod: PodInfo) -> Wait:
     intent = pod.asked.intent
     if intent.within and (pinned := fitting.pinned_domain(intent.within)):
-        return Wait(Reason.NoDomain, f"The job is in {intent.within} {pinned[-1]}, which has no node left for it.")
+        name = _named(pinned, fitting.site.topology.domains(intent.within))
+        return Wait(Reason.NoDomain, f"The job is in {intent.within} {name}, which has no node left for it.")
     if intent.within and fitting.admitting(pod).isdisjoint(fitting.site.topology.domains(intent.within)):
         return Wait(
             Reason.NoDomain, f"{keys.WITHIN} is {intent.within}, but no node that the job may use has that label."
@@ -90,9 +92,9 @@ def _no_domain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait | 
         if holds < needed:
             what = counted(needed, "pod" if len(shapes) == 1 else fitting.samples[shape].asked.intent.role)
             if pinned := fitting.pinned_domain(level):
-                text = f"The job needs {what} more in its {level}, {pinned[-1]}, which holds {holds}."
+                text = f"The job needs {what} more in its {level}, {_named(pinned, domains)}, which holds {holds}."
             else:
-                found = f"the roomiest, {domain[-1]}, holds {holds}" if room else "none has room for any"
+                found = f"the roomiest, {_named(domain, domains)}, holds {holds}" if room else "none has room for any"
                 text = f"The job needs {what} in one {level}; {found}."
             break
     else:
@@ -101,6 +103,15 @@ def _no_domain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait | 
     if Fitting(fitting.site, pods, fitting.placed, fitting.evidence, ignore_within=True).place(pods, view):
         text += f" Only {keys.WITHIN} is in the way, so the cluster autoscaler will not add nodes for it."
     return Wait(Reason.NoDomain, text)
+
+
+def _named(domain: Path, domains: Mapping[str, Path]) -> str:
+    """Its own name, or its whole path if another has that name too."""
+    return (
+        domain[-1]
+        if all(other == domain or other[-1] != domain[-1] for other in domains.values())
+        else "/".join(domain)
+    )
 
 
 def _no_room(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait:

@@ -10,6 +10,7 @@ from webhook.model.objects import DisruptionBudget
 from webhook.placement.anchors import anchor_pods
 from webhook.placement.delays import Delays, labelled_pairs
 from webhook.placement.nodes import NodeInfo
+from webhook.placement.packing import Shortlist
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import selection, taints
 from webhook.placement.topology import Topology
@@ -35,14 +36,17 @@ class Site:
         self.nodes: dict[str, NodeInfo] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self.placeholders: dict[str, dict[str, PodInfo]] = {}  # bound ones, by node
+        self.freed: set[str] = set()  # nodes on which room has come free since the waiting pods last looked
         self.leaving: dict[str, PodInfo] = {}
         # A deleted anchor still stands for its place, so its labels are kept.
         self._departed: dict[str, NodeInfo] = {}
         self._bound: dict[str, dict[str, PodInfo]] = {}  # by namespace
         self._selectors: dict[str, dict[str, Mapping[str, str]]] = {}
         self._schedulers: Counter[str] = Counter()
+        self._priorities: Counter[int] = Counter()
         self.readings = Readings(self.is_up)
         self._topology: Topology | None = None
+        self._shortlist: Shortlist | None = None
         self._delays: Delays | None = None
         self._admitting: dict[NodeRules, frozenset[str]] = {}
         self._anchors: dict[str, dict[tuple[str, str], list[PodInfo]]] = {}
@@ -60,7 +64,7 @@ class Site:
         self.room.resize(name, old.allocatable if old else {}, node.allocatable if node else {})
         self._admitting.clear()
         if not (old and node and old.labels == node.labels):
-            self._topology = self._delays = None
+            self._topology = self._shortlist = self._delays = None
             self._nearest.clear()
 
     def readings_changed(self) -> None:
@@ -79,7 +83,8 @@ class Site:
             put(self._bound, pod.namespace, pod.uid, kept)
             if self.is_ours(pod, keys.PLACEHOLDER):
                 put(self.placeholders, pod.node, pod.uid, kept)
-            self._schedulers[pod.scheduler] += 1 if kept else -1
+            _count(self._schedulers, pod.scheduler, kept is not None)
+            _count(self._priorities, pod.priority, kept is not None)
             self.leaving.pop(pod.uid, None)
             self._anchors.pop(pod.namespace, None)
         if new and new.leaving:
@@ -101,13 +106,16 @@ class Site:
     def is_staying(self, pod: PodInfo) -> bool:
         return pod.uid in self.bound_in(pod.namespace) and pod.uid not in self.leaving
 
+    def outranks_any(self, pod: PodInfo) -> bool:
+        return pod.asked.preempts and pod.priority > min(self._priorities, default=pod.priority)
+
     def bound_in(self, namespace: str) -> Mapping[str, PodInfo]:
         return self._bound.get(namespace, {})
 
     @property
     def rivals(self) -> list[str]:
         """The other schedulers that place pods here."""
-        seen = (name for name, _ in (+self._schedulers).most_common(_MAX_RIVALS))
+        seen = (name for name, _ in self._schedulers.most_common(_MAX_RIVALS))
         return sorted({"default-scheduler", *seen} - {keys.SCHEDULER})
 
     @property
@@ -115,6 +123,14 @@ class Site:
         if self._topology is None:
             self._topology = Topology(self._departed | self.nodes, self.settings.levels)
         return self._topology
+
+    @property
+    def shortlist(self) -> Shortlist:
+        """For jobs with no delay bound, which prefer the cloud."""
+        if self._shortlist is None:
+            paths = {name: self.topology.path(name) for name in self.nodes}
+            self._shortlist = Shortlist(paths, lambda node: int(not self.is_cloud(node)))
+        return self._shortlist
 
     @property
     def delays(self) -> Delays:
@@ -184,6 +200,12 @@ def put(index: dict[str, dict[str, T]], outer: str, inner: str, value: T | None)
         index.setdefault(outer, {})[inner] = value
     elif index.get(outer, {}).pop(inner, None) is not None and not index[outer]:
         del index[outer]
+
+
+def _count(counter: Counter[T], key: T, arriving: bool) -> None:
+    counter[key] += 1 if arriving else -1
+    if not counter[key]:
+        del counter[key]
 
 
 def _limit(cache: dict[Any, Any]) -> None:

@@ -51,25 +51,26 @@ class Spots:
                 if bound:
                     self._close(key)
 
+    def cancel(self, uid: str) -> None:
+        if uid in self.open:
+            self._site.freed.add(self.open.pop(uid).node)
+
     def forget(self, uid: str) -> None:
         self._closed.discard(uid)
 
-    def expire(self, now: float, being_moved: set[str]) -> list[str]:
-        """Returns the nodes on which room has come free."""
-        freed = []
+    def expire(self, now: float, being_moved: set[str]) -> None:
         for key, spot in list(self.open.items()):
             pod = self._site.bound_in(spot.pod.namespace).get(key)
             if not self._site.is_up(spot.node):
                 self._close(key)
             elif pod and not pod.leaving:
                 if self._site.is_up(pod.node) if spot.backed else key not in being_moved:
-                    freed.append(self.open.pop(key).node)
+                    self.cancel(key)
             # A StatefulSet makes no replacement while the old pod exists.
             elif pod is None or pod.owner.kind != STATEFUL_SET:
                 spot.left_at = spot.left_at or now
                 if now > spot.left_at + _KEEP_SECONDS:
-                    freed.append(self._close(key).node)
-        return freed
+                    self._site.freed.add(self._close(key).node)
 
     def in_demand(self, now: float) -> set[str]:
         """The nodes to which a replacement is on its way."""

@@ -7,6 +7,7 @@ from webhook.scheduling.site import Site
 from webhook.scheduling.waits import Reason, Wait
 
 _UNCONFIRMED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
+_LAG_SECONDS = 0.5  # a refusal that we cannot explain is often a binding that our watch has yet to show
 _HOLD_SECONDS = 60.0
 _FUTURE_SECONDS = 300.0  # the pod before has to pull its image and become ready
 _MAX_GRACE_SECONDS = 600.0
@@ -83,6 +84,8 @@ def show_wait(group: Group, now: float) -> bool:
     """Most waits for siblings are over in a moment, and figures change often, so neither is written at once."""
     wait, shown = group.wait, group.shown
     if wait == shown:
+        return False
+    if wait and any(seen.refused and now < seen.at + _LAG_SECONDS for seen in group.evidence.values()):
         return False
     if wait and shown is None and wait.reason is Reason.WaitingForPods and group.show_at == 0:
         group.show_at = now + 2

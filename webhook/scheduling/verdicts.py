@@ -11,11 +11,12 @@ from webhook.scheduling.evidence import learn_from_filter, learn_from_preempt
 from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.group import Group, Hold, Means, Takeover
 from webhook.scheduling.waitlist import Waitlist
-from webhook.scheduling.waits import Reason
+from webhook.scheduling.waits import PASSING, Reason
 
 _RELEARN_SECONDS = 1.0
 _IN_FLIGHT_SECONDS = 5.0
-_PREEMPT_SECONDS = 30.0  # how long one /preempt call shows that the job may preempt
+# Naming 5,000 nodes costs kube-scheduler more than the rest of the call. A node that is left out is refused too.
+_MAX_NAMED = 200
 
 
 class Verdict(NamedTuple):
@@ -32,17 +33,17 @@ def filter_nodes(
     waitlist: Waitlist, group: Group, pod: PodInfo, nodes: Sequence[str], probe: bool, now: float
 ) -> Verdict:
     """`probe` marks the call that offers only the pod's nominated node, which says nothing about the others."""
-    site, shape, offered = waitlist.site, pod.asked.shape, frozenset(nodes)
+    site, shape = waitlist.site, pod.asked.shape
     _asked_about(waitlist, group, pod, now)
     hold = group.holds.get(pod.uid)
-    if not (hold and group.is_firm and hold.node in offered and shape in group.confirmed):
+    if not (hold and group.is_firm and shape in group.confirmed and hold.node in nodes):
         if not group.is_firm and not waitlist.spots.for_heir(pod):
             return _filter_alone(waitlist, group, pod, nodes, probe, now)
         seen = group.evidence.get(shape)
         informative = not probe and (
             group.whole or group in waitlist.stale or not seen or now > seen.at + _RELEARN_SECONDS
         )
-        if informative and learn_from_filter(site, group, pod, offered, now):
+        if informative and learn_from_filter(site, group, pod, frozenset(nodes), now):
             waitlist.touch(group, now)
     if hold and (reach := site.reach(pod)) is not None and hold.node not in reach:
         group.broken = True
@@ -51,15 +52,16 @@ def filter_nodes(
     waitlist.decide_now(group, now)
 
     hold = group.holds.get(pod.uid)
-    if hold and not probe and _offers_all(group, pod, offered):
+    if hold and not probe and _offers_all(group, pod, nodes):
         _confirm(waitlist, group, pod, now)
     timers.clear_takeover(group, site, now)
-    if hold and hold.node in offered and shape in group.confirmed and group.may_bind:
+    if hold and shape in group.confirmed and group.may_bind and hold.node in nodes:
         hold.released_at = now
-        return Verdict([hold.node], {node: Reason.PlannedElsewhere for node in nodes if node != hold.node})
+        return Verdict([hold.node], {n: Reason.PlannedElsewhere for n in nodes[:_MAX_NAMED] if n != hold.node})
     if not group.is_job and (group.takeover is None or group.takeover.means is Means.SCHEDULER):
         return _filter_alone(waitlist, group, pod, nodes, probe, now)
-    return Verdict([], dict.fromkeys(nodes, _reason(group, hold)))
+    reason = _reason(group, hold)
+    return Verdict([], dict.fromkeys(nodes[:_MAX_NAMED] if reason in PASSING else nodes, reason))
 
 
 def score_nodes(waitlist: Waitlist, group: Group, pod: PodInfo, nodes: Sequence[str]) -> dict[str, int]:
@@ -88,9 +90,8 @@ def choose_victims(
     _asked_about(waitlist, group, pod, now)
     if not group.is_job:
         return _preempt_alone(waitlist, group, pod, offered, now)
-    if learn_from_preempt(waitlist.site, group, pod, offered.keys(), now) or now >= group.preempt_until or group.broken:
+    if learn_from_preempt(waitlist.site, group, pod, offered.keys(), now) or group.broken:
         waitlist.touch(group, now)
-    group.preempt_until = now + _PREEMPT_SECONDS
     waitlist.decide_now(group, now)
     if group.takeover and pod.uid in group.holds:
         _confirm(waitlist, group, pod, now)
@@ -99,7 +100,7 @@ def choose_victims(
 
 def _asked_about(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> None:
     if hold := group.holds.get(pod.uid):
-        hold.released_at = None  # asked again, so the last attempt failed
+        hold.released_at, hold.is_inherited = None, False  # asked again, so the last attempt failed
     wakes = group.not_before > now and (not group.doubted or pod.asked.shape in group.doubted)
     if wakes:
         group.not_before = 0.0
@@ -109,10 +110,11 @@ def _asked_about(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> 
         waitlist.touch(group, now)
 
 
-def _offers_all(group: Group, pod: PodInfo, offered: frozenset[str]) -> bool:
+def _offers_all(group: Group, pod: PodInfo, offered: Sequence[str]) -> bool:
     """A plan that needs no eviction has just been checked against this call. Any other needs /preempt's word too."""
-    alike = (hold for hold in group.open_holds if hold.pod.asked.shape == pod.asked.shape)
-    return not group.broken and (group.takeover is None or all(hold.node in offered for hold in alike))
+    if group.broken or group.takeover is None:
+        return not group.broken
+    return {hold.node for hold in group.open_holds if hold.pod.asked.shape == pod.asked.shape}.issubset(offered)
 
 
 def _confirm(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> None:
@@ -139,13 +141,21 @@ def _filter_alone(
         return Verdict([], dict.fromkeys(nodes, Reason.Invalid))
     waitlist.settle(now, before=group)
     view = waitlist.view(group).without((), ((hold.pod, hold.node) for hold in group.holds.values()))
-    permitted = Fitting(waitlist.site, [pod]).permitted(pod, frozenset(nodes))
+    fitting = Fitting(waitlist.site, [pod])
+    permitted = fitting.permitted(pod, frozenset(nodes))
     broken_rule = Reason.OutOfBounds if pod.asked.intent.bounds else Reason.NoNode
     refused = {node: broken_rule for node in nodes if node not in permitted}
     refused |= {node: Reason.RoomKept for node in view.contested & permitted if not view.has_room(pod, node)}
     passed = [node for node in nodes if node not in refused]
     if passed:
         waitlist.holds.drop_open(group)
+        # Where room is kept for others, the next pod must see this one, so the choice cannot be left open.
+        if contested := view.contested.intersection(passed):
+            best = min(passed, key=lambda node: (fitting.penalty(node), node in contested, node))
+            if best in contested:
+                waitlist.holds.add(group, Hold(pod, best, released_at=now))
+            refused |= dict.fromkeys(set(passed) - {best} if best in contested else contested, Reason.PlannedElsewhere)
+            passed = [node for node in passed if node not in refused]
         group.wait, group.doubted, group.not_before = None, set(), now + _IN_FLIGHT_SECONDS
         waitlist.touch(group, now)
     elif not probe and group.takeover is None:

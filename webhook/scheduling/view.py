@@ -1,9 +1,10 @@
 """The room that one waiting group may use, perhaps supposing that some pods were gone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 
 from webhook.model.resources import Resources, add, fits, lacking, total
+from webhook.placement.packing import slots
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.site import Site
 
@@ -36,6 +37,16 @@ class View:
 
     def free(self, node: str) -> Resources:
         return self._adjusted.get(node) or self.site.room.free(node)
+
+    def slots(self, request: Resources, nodes: Set[str]) -> dict[str, int]:
+        """How many such pods each of the nodes has room for, where that is any."""
+        counts = self.site.room.slots(request)
+        found = {node: counts[node] for node in nodes if node in counts}
+        for node in nodes & self._adjusted.keys():
+            found[node] = slots(self._adjusted[node], request)
+            if not found[node]:
+                del found[node]
+        return found
 
     def is_clear(self, pod: PodInfo, node: str) -> bool:
         return all(other.uid in self._gone for other in self.site.room.clashing(pod, node))

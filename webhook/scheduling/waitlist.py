@@ -7,7 +7,8 @@ from itertools import count
 from webhook.model.resources import Resources, add, fits
 from webhook.model.workloads import Ref
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.group import Group, GroupKey, Hold, Means
+from webhook.scheduling.evidence import vouched_for
+from webhook.scheduling.group import Group, GroupKey, Hold, Means, Takeover
 from webhook.scheduling.holds import Holds
 from webhook.scheduling.planning import Circumstances, Decision, decide
 from webhook.scheduling.readiness import Batch, batch_of
@@ -22,6 +23,7 @@ MAX_FUTURES_HELD = 64  # no quota has admitted them yet
 # A finished job's pods go one by one. Without a pause a small job would always get in ahead of an earlier, larger one.
 _QUIET_SECONDS = 1.0
 _MAX_PAUSE_SECONDS = 5.0
+_MOVE_NOTICE = 1.0  # for the guards to take effect, and for bindings that were on their way to show
 _MOVE_INTERVAL = 10.0  # between moves in one namespace
 _MOVE_REST = 600.0  # before a workload that took part in a move is moved again
 
@@ -30,7 +32,7 @@ class Waitlist:
     def __init__(self, site: Site, spots: Spots, reserve: Callable[[str], Reserved]) -> None:
         self.site = site
         self.spots = spots
-        self.holds = Holds(site.room)
+        self.holds = Holds(site)
         self.groups: dict[GroupKey, Group] = {}
         self.active: set[Group] = set()  # those with an unbound pod or a hold
         self.stale: set[Group] = set()  # their last decision may no longer be right
@@ -83,7 +85,7 @@ class Waitlist:
                     return True
                 done.add(group)
                 self._attempt(group, now)
-                if self.holds.freed:
+                if self.site.freed:
                     break
             else:
                 return False
@@ -101,8 +103,7 @@ class Waitlist:
         view = View(self.site, Reserved()).without(v for v in doomed if v.uid in self.site.bound_in(v.namespace))
         for pod in list(self.site.room.held(node)):
             group = self.groups[pod.job or pod.uid]
-            intact = fits(dict.fromkeys(pod.request, 0), view.free(node)) and view.is_clear(pod, node)
-            if group.holds[pod.uid].released_at is None and (changed or not intact):
+            if group.holds[pod.uid].released_at is None and (changed or not _is_intact(view, pod, node)):
                 group.broken = True
                 self.touch(group, now)
 
@@ -115,8 +116,8 @@ class Waitlist:
         )
 
     def _wake_for_freed_room(self, now: float) -> None:
-        freed, self.holds.freed = self.holds.freed, set()
-        for group in self.active if freed else ():
+        freed, self.site.freed = self.site.freed, set()
+        for group in list(self.active) if freed else ():
             if group.wait and group.wait.reason is not Reason.WaitingForPods and group not in self.stale:
                 rules = {pod.asked.node_rules for pod in group.pending}
                 if any(not self.site.admitting(rule).isdisjoint(freed) for rule in rules) or group.evidence:
@@ -148,6 +149,7 @@ class Waitlist:
         before = {hold.pod.uid: hold.node for hold in group.open_holds}
         for uid in before:
             self.holds.remove(group, uid)
+        self._call_off_moves(group.takeover)
         pods = [*batch.required, *batch.optional, *batch.futures[:MAX_FUTURES_HELD]]
         decision = decide(group, batch, self._circumstances(group, pods[0], now)) if pods else Decision()
 
@@ -156,7 +158,7 @@ class Waitlist:
             if pod.uid in decision.nodes:
                 self.holds.add(group, Hold(pod, decision.nodes[pod.uid], is_future=pod.uid in futures))
         after = {hold.pod.uid: hold.node for hold in group.open_holds}
-        self.holds.freed.update(Counter(before.values()) - Counter(after.values()))
+        self.site.freed.update(Counter(before.values()) - Counter(after.values()))
         moved = {group.holds[uid].pod.asked.shape for uid in after if before.get(uid) != after[uid]}
         group.confirmed -= moved
         self._take_over(group, decision, now)
@@ -176,9 +178,27 @@ class Waitlist:
         if new and new.means is Means.HANDOVER:
             # On full nodes kube-scheduler calls nobody, so there is no confirmation to wait for.
             group.confirmed = {hold.pod.asked.shape for hold in group.open_holds}
-        for pod, node in decision.moves:
-            self.spots.keep(pod, node, backed=False)
-            self._moved_at[pod.owner] = now
+        elif new and new is not old:
+            group.confirmed |= vouched_for(self.site, group)
+        if new and new is not old and new.moves:
+            new.evict_from = now + _MOVE_NOTICE
+            for pod, node in new.moves:
+                self.spots.keep(pod, node, backed=False)
+                self._moved_at[pod.owner] = now
+
+    def _call_off_moves(self, takeover: Takeover | None) -> None:
+        for pod, _ in takeover.moves if takeover and not takeover.has_begun(self.site.is_staying) else ():
+            self.spots.cancel(pod.uid)
+            self._moved_at.pop(pod.owner, None)
+
+    def check_moves(self, group: Group, now: float) -> None:
+        """Until the first pod is evicted: is there still room where each is to go?"""
+        takeover = group.takeover
+        if takeover and takeover.moves and not takeover.has_begun(self.site.is_staying):
+            view = View(self.site, self._reserve(""))
+            if not all(self.site.is_up(node) and _is_intact(view, pod, node) for pod, node in takeover.moves):
+                group.broken = True
+                self.touch(group, now)
 
     def _circumstances(self, group: Group, pod: PodInfo, now: float) -> Circumstances:
         spot = None if group.is_job else self.spots.for_heir(pod)
@@ -190,7 +210,7 @@ class Waitlist:
         return Circumstances(
             view=self.view(group),
             spot=spot.node if spot else None,
-            may_preempt=group.preempt_from <= now < group.preempt_until,
+            may_preempt=now >= group.preempt_from,
             # A pod that was itself moved moves nobody, so there is no cascade.
             may_move=self.site.settings.moves and now >= move_at and pod.owner not in self._moved_at,
             resting=self._moved_at.keys(),
@@ -208,9 +228,14 @@ class Waitlist:
 
     def _set_claim(self, group: Group, claim: dict[str, Resources]) -> None:
         if claim != group.claim:
-            self.holds.freed.update(group.claim)
+            self.site.freed.update(group.claim)
             group.claim = claim
         (self._claimants.add if claim else self._claimants.discard)(group)
+
+
+def _is_intact(view: View, pod: PodInfo, node: str) -> bool:
+    """For a pod whose room the view already counts as taken."""
+    return fits(dict.fromkeys(pod.request, 0), view.free(node)) and view.is_clear(pod, node)
 
 
 def _lacks_room(group: Group) -> bool:

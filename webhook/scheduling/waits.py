@@ -23,6 +23,7 @@ class Reason(Enum):
     Invalid = "closeknit: a label or annotation is not valid"
 
 
+PASSING = (Reason.WaitingForPods, Reason.MakingRoom, Reason.Unconfirmed, Reason.PlannedElsewhere)
 LACK_OF_ROOM = (Reason.NoRoom, Reason.NoDomain, Reason.RoomKept)
 
 

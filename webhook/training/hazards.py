@@ -14,7 +14,7 @@ from webhook.training.variables import NAMES, receivers
 def hazards(workload: Workload, member: Member, job: TaskCluster | Unsettled) -> list[str]:
     found = [
         _unsettled(job),
-        *(check(workload) for check in (_ordered_start, _staged_start, _low_parallelism, _rolling_update)),
+        *(check(workload) for check in (_ordered_start, _staged_start, _low_parallelism, _rolling_update, _host_dns)),
     ]
     return [warning for warning in found if warning] + list(_kept_variables(workload, member))
 
@@ -53,6 +53,13 @@ def _low_parallelism(workload: Workload) -> str | None:
 def _rolling_update(workload: Workload) -> str | None:
     if workload.rolling:
         return "a rolling update runs two pods as the same task, with one address: set strategy.type: Recreate"
+    return None
+
+
+def _host_dns(workload: Workload) -> str | None:
+    spec = workload.template.spec
+    if spec.dns_policy == "Default" or (spec.host_network and spec.dns_policy == "ClusterFirst"):
+        return "the pods use their node's DNS, which lacks the tasks' names: set dnsPolicy: ClusterFirstWithHostNet"
     return None
 
 

@@ -2,5 +2,6 @@
 
 from webhook.placement.packing.inputs import Demand, Host, slots
 from webhook.placement.packing.planner import pack
+from webhook.placement.packing.shortlist import Shortlist
 
-__all__ = ["Demand", "Host", "pack", "slots"]
+__all__ = ["Demand", "Host", "Shortlist", "pack", "slots"]

@@ -1,4 +1,4 @@
-"""Tells the agents which nodes the bounds refer to. On a large cluster those are all that they probe."""
+"""The extender's part in measuring: it tells the agents which nodes matter, and clears up after those that are gone."""
 
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, Client
@@ -9,12 +9,12 @@ from webhook.scheduling.ledger import Ledger
 _INTERVAL = 2.0
 
 
-class ProbeSetWriter:
+class Measuring:
     def __init__(self, client: Client, ledger: Ledger) -> None:
         self._client = client
         self._ledger = ledger
         self._written: dict[str, str] = {}
-        self._queue: WorkQueue[str] = WorkQueue("probe set", self._write)
+        self._queue: WorkQueue[str] = WorkQueue("measuring", self._run)
 
     def start(self) -> None:
         self._queue.start(workers=1)
@@ -22,7 +22,12 @@ class ProbeSetWriter:
     def collect(self) -> None:
         self._queue.add(PROBE_SET_NAME, _INTERVAL)
 
-    def _write(self, name: str) -> None:
+    def _run(self, name: str) -> None:
+        self._name_anchors(name)
+        for node in self._ledger.obsolete_readings():
+            self._client.delete(kinds.path("NodeDelay", name=node))
+
+    def _name_anchors(self, name: str) -> None:
         addresses = self._ledger.anchor_addresses()
         if addresses == self._written:
             return

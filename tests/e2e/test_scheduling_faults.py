@@ -1,0 +1,113 @@
+"""Faults in the middle of placement. A watch checks every binding, so no broken rule can pass unseen."""
+
+import os
+import signal
+
+import pytest
+
+from sandbox.cluster import Cluster
+from sandbox.waiting import wait_for
+from tests.builders import deployment, indexed_job, racks, sites, stateful_set
+from tests.e2e.conftest import VALUES
+from tests.e2e.tenant import Tenant
+from tests.e2e.test_backups import NEAR, covered, crowd, fail
+
+SIZE = 120
+
+
+def tempting_racks():
+    """A planner that forgot the first pods would put the rest in a small rack, which they fit exactly."""
+    return racks(gpus=10, big=12, **{f"small{n}": n for n in range(1, 12)})
+
+
+def until(tenant, happens):
+    events = tenant.api.watch(tenant.api.path("Pod", None, tenant.namespace), timeoutSeconds="60")
+    return next(event["object"] for event in events if happens(event["object"]))
+
+
+def assert_whole_in_one_rack(tenant, rack):
+    assert {node.split("-")[0] for node in tenant.bound("w", SIZE, timeout=90)} == {rack}
+    assert not tenant.events("GaveBackRoom")
+    assert tenant.overcommitted() == []
+
+
+def start_job(tenant):
+    """Returns as its first pod is bound."""
+    tenant.cluster.add_nodes(tempting_racks())
+    tenant.create(indexed_job("w", SIZE, job="w", gpus=1, within="rack"))
+    until(tenant, lambda pod: pod["spec"].get("nodeName"))
+
+
+def test_killing_the_extender_mid_job_breaks_no_rule(tenant):
+    (extender,) = tenant.cluster.containers("extender")
+    start_job(tenant)
+
+    extender.kill()
+
+    assert len(tenant.nodes_of("w")) < SIZE
+    assert_whole_in_one_rack(tenant, "big")
+    assert tenant.cluster.containers("extender")[0].pid != extender.pid
+
+
+def test_killing_the_extender_mid_failover_loses_no_backup_room(tenant):
+    tenant.cluster.add_nodes(sites({("a", "b"): 2, ("a", "far"): 50}))
+    tenant.create(deployment("p", 2, cpu=1, max_delay=NEAR))
+    assert covered(tenant, "p", 2) == [("a", "b")] * 2
+    crowd(tenant)
+    (extender,) = tenant.cluster.containers("extender")
+
+    fail(tenant, "a")
+    next(
+        e
+        for e in tenant.api.watch(tenant.api.path("Pod", None, "closeknit"), timeoutSeconds="60")
+        if e["type"] == "DELETED"
+    )
+    extender.kill()
+
+    wait_for(lambda: tenant.nodes_of("p") == ["b", "b"], "the replacements")
+    assert tenant.overcommitted() == []
+
+
+def test_a_node_deleted_between_plan_and_bind_has_the_job_planned_again(tenant):
+    tenant.cluster.add_nodes(racks(r1=3, r2=1))
+    slow = {"podManagementPolicy": "OrderedReady", "minReadySeconds": 2}
+    tenant.create(stateful_set("w", 3, job="w", gpus=1, extra=slow))
+    assert tenant.bound("w", 1) == ["r1-0"]
+
+    tenant.api.delete("Node", "r1-1")
+
+    assert sorted(tenant.bound("w", 3)) == ["r1-0", "r1-2", "r2-0"]
+
+
+@pytest.fixture(scope="module")
+def replicated():
+    with Cluster() as cluster:
+        cluster.install(VALUES | {"scheduler": {"replicas": 2}, "webhook": {"replicas": 1}})
+        yield cluster
+
+
+def leader(cluster):
+    logs = {each: each.log.read_text() for each in cluster.containers("kube-scheduler")}
+    return next((each for each, log in logs.items() if "successfully acquired lease" in log.lower()), None)
+
+
+def test_a_change_of_leader_mid_job_breaks_no_rule(replicated):
+    tenant = Tenant(replicated)
+    first = wait_for(lambda: leader(replicated), "a leading scheduler")
+    start_job(tenant)
+
+    os.kill(first.pid, signal.SIGSTOP)  # a restarted one would win its own Lease back as often as not
+
+    assert len(tenant.nodes_of("w")) < SIZE
+    assert_whole_in_one_rack(tenant, "big")
+    first.kill()
+    tenant.clear()
+
+
+def test_a_restart_of_the_api_server_mid_job_breaks_no_rule(replicated):
+    tenant = Tenant(replicated)
+    start_job(tenant)
+
+    replicated.restart_apiserver()
+
+    assert_whole_in_one_rack(tenant, "big")

@@ -1,0 +1,141 @@
+"""Promises about jobs, under seeded arrivals, departures, rivals and restarts."""
+
+import random
+
+import pytest
+
+from tests.builders import GPU, deployment, racks, stateful_set
+from tests.world import World
+
+SEEDS = range(25)
+HIGH = {"priorityClassName": "high"}
+
+
+def rack(node):
+    return node.split("-")[0]
+
+
+def random_racks(rng):
+    return racks(gpus=2, **{f"r{number}": rng.randint(1, 4) for number in range(4)})
+
+
+def room_by_rack(world):
+    room = {}
+    for node in world.nodes:
+        room[rack(node)] = room.get(rack(node), 0) + world.free(node)[GPU]
+    return room
+
+
+def keep_within(world):
+    def check(pod):
+        if pod.job and pod.ask.intent.within:
+            assert len({rack(node) for node in world.nodes_of(pod.labels["app"])}) == 1
+
+    world.on_bind = check
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_jobs_are_whole_or_hold_nothing_and_all_run_in_the_end(seed):
+    rng = random.Random(seed)
+    world = World(random_racks(rng), seed)
+    keep_within(world)
+    largest, sizes = max(room_by_rack(world).values()), {}
+    for number in range(8):
+        name = f"j{number}"
+        sizes[name] = rng.randint(1, largest)
+        world.create(stateful_set(name, sizes[name], job=name, gpus=1, **rng.choice([{}, {"within": "rack"}])))
+        world.run(rng.choice([0, 0.2, 1]))
+        if rng.random() < 0.2:
+            world.restart()
+
+    while sizes:
+        world.run(8)
+        running = [name for name in sizes if world.nodes_of(name)]
+        assert running, "nothing runs, so nothing will ever make room"
+        assert {name: len(world.nodes_of(name)) for name in running} == {name: sizes[name] for name in running}
+        assert all(world.reasons(name) <= {"NoRoom", "NoDomain", "RoomKept"} for name in sizes)
+        assert all(world.reasons(name) for name in sizes if name not in running)
+        world.delete(done := rng.choice(running))
+        del sizes[done]
+    world.run(3)
+
+    assert not world.evictions
+    assert not world.ledger.site.room.nodes_with_holds
+    assert world.ledger.figures().waiting.total() == 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_job_that_loses_room_to_a_rival_is_whole_or_gives_its_nodes_back(seed):
+    rng = random.Random(seed)
+    world = World(random_racks(rng), seed, give_back_after=5)
+    keep_within(world)
+    size = max(room_by_rack(world).values())
+
+    world.create(stateful_set("w", size, job="w", gpus=1, within="rack"))
+    world.run(rng.choice([0.1, 0.2, 0.3, 0.4, 0.5]))
+    world.create(deployment("rival", rng.randint(1, 6), gpus=1))
+    world.run(30)
+
+    assert len(world.nodes_of("w")) in (0, size)
+    assert world.nodes_of("w") or max(room_by_rack(world).values()) < size
+    world.delete("rival")
+    world.run(8)
+    assert len(world.nodes_of("w")) == size
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_preemption_evicts_just_enough_and_only_once(seed):
+    rng = random.Random(seed)
+    world = World(random_racks(rng), seed)
+    keep_within(world)
+    capacity = room_by_rack(world)
+    world.create(deployment("filler", sum(capacity.values()) - rng.randint(0, 2), gpus=1))
+    world.run(3)
+    free, size = room_by_rack(world), rng.randint(1, max(capacity.values()) + 1)
+
+    world.create(stateful_set("w", size, job="w", gpus=1, within="rack", spec=HIGH))
+    world.run(20)
+
+    if size > max(capacity.values()):
+        assert (world.nodes_of("w"), world.evictions) == ([], [])
+    else:
+        nodes = world.nodes_of("w")
+        assert len(nodes) == size
+        assert {pod.node for pod in world.evictions} <= set(nodes)
+        assert max(0, size - free[rack(nodes[0])]) <= len(world.evictions) <= size
+    assert not world.guards
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_stream_of_small_jobs_does_not_starve_a_large_one(seed):
+    rng = random.Random(seed)
+    world = World(racks(r1=4), seed)
+    small = []
+    for number in range(16):
+        if number == 3:
+            world.create(stateful_set("large", 4, job="large", gpus=1))
+        small.append(f"s{number}")
+        world.create(stateful_set(small[-1], 1, job=small[-1], gpus=1))
+        world.run(rng.uniform(1, 3))
+        running = [name for name in small if world.nodes_of(name)]
+        if number >= 2 and running:
+            world.delete(running[0])
+            small.remove(running[0])
+
+    assert len(world.nodes_of("large")) == 4
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_job_whose_node_fails_rejoins_inside_its_rack(seed):
+    world = World(racks(r1=4, r2=5), seed)
+    world.create(stateful_set("w", 3, job="w", gpus=1, within="rack"))
+    world.run(3)
+    keep_within(world)
+    lost = world.nodes_of("w")[0]
+
+    world.set_down(lost)
+    world.run(1)
+    world.set_down(lost, down=False)
+    world.run(5)
+
+    assert [rack(node) for node in world.nodes_of("w")] == ["r1"] * 3

@@ -1,0 +1,39 @@
+from random import Random
+
+import pytest
+
+from webhook.placement.packing import Demand, Host, Shortlist, pack
+
+
+def ragged_hosts(rng):
+    levels, sameness = rng.randint(1, 4), rng.choice([[0, 1, 2, 3, 4], [2, 2, 2, 0], [1]])
+    return [
+        Host(
+            f"n{number:02}",
+            (*(f"d{rng.randrange(3)}" for _ in range(levels - 1)), f"n{number:02}"),
+            {"pods": rng.choice(sameness)},
+            rng.choice([0, 0, 0, 1]),
+        )
+        for number in range(rng.randint(1, 60))
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_packing_the_shortlist_gives_the_same_answer_as_packing_everything(seed):
+    rng, narrowed = Random(seed), 0
+    for _ in range(100):
+        hosts = {host.name: host for host in ragged_hosts(rng)}
+        demands = [Demand(rng.randint(1, 12), {"pods": 1}, frozenset(hosts))]
+        shortlist = Shortlist(
+            {name: host.path for name, host in hosts.items()}, lambda name, of=hosts: of[name].penalty
+        )
+
+        names = shortlist.best({name: host.free["pods"] for name, host in hosts.items()}, demands[0].count)
+
+        whole = pack(list(hosts.values()), demands)
+        if names is None:
+            assert whole is None or len({hosts[name].path[0] for name in whole[0]}) > 1
+        else:
+            narrowed += 1
+            assert pack([hosts[name] for name in names], demands) == whole
+    assert narrowed > 30

@@ -1,0 +1,108 @@
+"""Finds the one domain in which `pack` would put a new job of like pods, without planning over the whole cluster.
+
+A domain's cost depends only on its outline and its room. Those seldom change between two jobs, so it is remembered.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate, groupby, repeat
+from typing import NamedTuple
+
+from webhook.placement.packing.inputs import Demand, Host, Path
+from webhook.placement.packing.like import pack_like
+
+# For each host: its path below the domain, as positions and not names, and its penalty.
+Outline = tuple[tuple[Path, int], ...]
+
+
+class _Shape:
+    """An outline that hashes by identity, as equal ones are shared."""
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    shape: _Shape
+
+
+class Shortlist:
+    def __init__(self, paths: Mapping[str, Path], penalty: Callable[[str], int]) -> None:
+        self._names = sorted(paths, key=paths.__getitem__)
+        ordered = [paths[name] for name in self._names]
+        penalties = [penalty(name) for name in self._names]
+        shared = lru_cache(maxsize=None)(_Shape)
+        self._levels: list[list[_Span]] = []
+        for depth in range(1, len(ordered[0]) + 1 if ordered else 0):
+            ends = list(accumulate(len(list(run)) for _, run in groupby(path[:depth] for path in ordered)))
+            self._levels.append(
+                [
+                    _Span(
+                        start,
+                        end,
+                        shared(tuple(zip(_positions(ordered[start:end], depth), penalties[start:end], strict=True))),
+                    )
+                    for start, end in zip([0, *ends], ends, strict=False)
+                ]
+            )
+        self._widest = [max(span.end - span.start for span in spans) for spans in self._levels]
+
+    def best(self, slots: Mapping[str, int], pods: int) -> list[str] | None:
+        """The hosts of that domain, given how many pods each could take. None if no one domain holds them all."""
+        room = tuple(map(slots.get, self._names, repeat(0)))
+        before, roomiest = [0, *accumulate(room)], max(room, default=0)
+        for depth in reversed(range(len(self._levels))):
+            spans = self._levels[depth] if roomiest * self._widest[depth] >= pods else ()
+            if holders := [span for span in spans if before[span.end] - before[span.start] >= pods]:
+                break
+        else:
+            return None
+        for cost in (_fewest_children, _cost):
+            holders = _lowest(holders, [cost(span.shape, room[span.start : span.end], pods) for span in holders])
+        for spans in reversed(self._levels[:depth]):
+            starts = [span.start for span in spans]
+            around = (spans[bisect_right(starts, holder.start) - 1] for holder in holders)
+            holders = _lowest(holders, [(before[span.end] - before[span.start],) for span in around])
+        return self._names[holders[0].start : holders[0].end]
+
+
+@lru_cache(maxsize=8192)
+def _fewest_children(shape: _Shape, room: tuple[int, ...], pods: int) -> tuple[int, ...]:
+    """The first term of `_cost`, which is far cheaper and rules out most domains."""
+    children = groupby(zip(shape.outline, room, strict=True), lambda host: host[0][0][:2])
+    sizes = sorted((sum(slots for _, slots in hosts) for _, hosts in children), reverse=True)
+    return (sum(held < pods for held in accumulate(sizes)),)
+
+
+@lru_cache(maxsize=8192)
+def _cost(shape: _Shape, room: tuple[int, ...], pods: int) -> tuple[int, ...]:
+    """The terms of `pack`'s objective that lie inside the domain."""
+    hosts = [
+        Host(str(position), path, {"pods": slots}, penalty)
+        for position, ((path, penalty), slots) in enumerate(zip(shape.outline, room, strict=True))
+    ]
+    placed = pack_like(hosts, Demand(pods, {"pods": 1}, {host.name for host in hosts}), False, frozenset()) or {}
+    used = [host for host in hosts if host.name in placed]
+    entered = [{host.path[:depth] for host in used} for depth in range(1, len(hosts[0].path) + 1)]
+    rooms = (
+        sum(host.free["pods"] for host in hosts if host.path[:depth] in domains)
+        for depth, domains in enumerate(entered, 1)
+    )
+    return (*map(len, entered), sum(host.penalty for host in used), *rooms)
+
+
+def _positions(paths: Sequence[Path], depth: int) -> list[Path]:
+    """The paths from that depth down, with each name replaced by the position of the first host under it."""
+    first: dict[Path, str] = {}
+    return [
+        tuple(first.setdefault(path[:end], f"{position:05}") for end in range(depth, len(path) + 1))
+        for position, path in enumerate(paths)
+    ]
+
+
+def _lowest(spans: list[_Span], costs: list[tuple[int, ...]]) -> list[_Span]:
+    lowest = min(costs)
+    return [span for span, cost in zip(spans, costs, strict=True) if cost == lowest]
