@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test test-agent test-tensorflow lint clean
+.PHONY: demo sandbox test test-agent test-tensorflow test-release image-test lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -10,7 +10,7 @@ sandbox: .venv/.sandbox ## Keep that control plane up until Ctrl-C
 	@$(BIN)/python -m sandbox up
 
 test: .venv/.dev ## Unit and end-to-end tests
-	$(BIN)/pytest --ignore=tests/netns --ignore=tests/tensorflow
+	$(BIN)/pytest --ignore=tests/netns --ignore=tests/release --ignore=tests/image --ignore=tests/tensorflow
 
 test-agent: .venv/.dev ## The agent against ping, in network namespaces with injected delay
 	@test "$$(id -u)" = 0 && command -v ping >/dev/null || { echo "This needs root, iproute2 and ping." >&2; exit 1; }
@@ -19,6 +19,14 @@ test-agent: .venv/.dev ## The agent against ping, in network namespaces with inj
 test-tensorflow: .venv/.dev .venv-tensorflow/.installed ## Real TensorFlow with the variables of admitted pods
 	@test "$$(id -u)" = 0 && command -v ip >/dev/null || { echo "This needs root and iproute2." >&2; exit 1; }
 	NO_GCE_CHECK=true $(BIN)/pytest tests/tensorflow
+
+test-release: .venv/.dev ## Upgrade, rollback and uninstall; the alerts; installs from a wheel and a git URL
+	@command -v promtool >/dev/null || { echo "This needs promtool, which comes with Prometheus." >&2; exit 1; }
+	$(BIN)/pytest tests/release
+
+image-test: .venv/.dev ## Build the Dockerfile with buildah and run it. BASE_IMAGE= skips making a base with mmdebstrap
+	@test "$$(id -u)" = 0 && command -v buildah >/dev/null || { echo "This needs root, buildah and mmdebstrap." >&2; exit 1; }
+	$(BIN)/pytest tests/image
 
 lint: .venv/.dev ## ruff, strict mypy and the layer contracts
 	$(BIN)/ruff check .

@@ -1,7 +1,10 @@
 """What any installed copy of closeknit has to do, however it is packaged."""
 
 import json
+import os
+import signal
 import subprocess
+from pathlib import Path
 
 from sandbox import probes
 from sandbox.ports import LOCALHOST, free_port
@@ -30,7 +33,7 @@ def check_plan(output):
     assert all(pod["node"] for pod in pods)
 
 
-def check_server(cluster, command, server, env=None):
+def check_server(cluster, command, server):
     """It gets ready, which takes every cache, and a certificate for the webhook. Then SIGTERM ends it."""
     port = free_port()
 
@@ -38,10 +41,17 @@ def check_server(cluster, command, server, env=None):
         return probes.answers(LOCALHOST, port, path, tls=server == "webhook")
 
     argv = [*command, server, f"--listen={LOCALHOST}:{port}", *SERVERS[server]]
-    process = cluster.spawn(f"{server}-{port}", argv, env)
+    process = cluster.spawn(f"{server}-{port}", argv)
     process.wait_until(lambda: answers("/readyz"))
     assert answers("/metrics")
-    process.terminate()
+    os.kill(_below_buildah(process.pid), signal.SIGTERM)
     assert process.wait() == 0, process.log_tail()
     assert not answers("/healthz")
     assert "Traceback" not in process.log.read_text()
+
+
+def _below_buildah(pid):
+    """A kubelet signals the container's own first process. buildah would answer SIGTERM by killing it."""
+    while Path(f"/proc/{pid}/cmdline").read_text().startswith("buildah"):
+        [pid] = (child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split())
+    return int(pid)
