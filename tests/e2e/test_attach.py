@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+import urllib3
 import yaml
 from click.testing import CliRunner
 
@@ -58,6 +59,10 @@ def label_control_plane(cluster, value):
     cluster.api.patch("Node", "system", {"metadata": {"labels": {CONTROL_PLANE: value}}})
 
 
+def is_active(extender):
+    return b"\ncloseknit_active 1" in urllib3.request("GET", f"http://{extender.address}:8080/metrics").data
+
+
 def run(cluster, server, mode, on):
     if server == "extender" and mode == "default":
         label_control_plane(cluster, "" if on else None)
@@ -86,6 +91,7 @@ def test_of_two_replicas_one_acts_until_it_leaves(cluster, mode, tenant):
     cluster.add_nodes(sites({("a", "b"): 4}))
     replicas = {container.pod for container in cluster.containers("extender")}
     place("warm-up")  # the extender that is called takes over from one that only started first
+    wait_for(lambda: sum(map(is_active, cluster.containers("extender"))) == 1, "the other to stand down")
 
     [leader] = writers_for("before")
     cluster.api.delete("Pod", leader, NAMESPACE)

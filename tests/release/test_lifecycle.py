@@ -15,7 +15,7 @@ from sandbox.kubelet import LINGER
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, pod, sites, stateful_set
-from tests.chart_support import alerts, define_foreign_kinds
+from tests.chart_support import VARIANTS, alerts, define_foreign_kinds
 from tests.e2e.tenant import Tenant
 from webhook.model import keys
 
@@ -142,7 +142,7 @@ def test_upgrade_and_rollback_keep_the_certificates_and_the_backup_room(cluster,
     assert kept() == before
     assert not servers() & first_servers
 
-    helm(cluster, "rollback")
+    helm(cluster, "rollback", "--wait")
     cluster.wait_until_working()
     tenant.create(stateful_set("chief", 1, job="j", role="chief", roles="chief,worker"))
     tenant.bound("worker", 1, timeout=90)
@@ -173,6 +173,21 @@ def test_with_cert_manager_the_webhook_serves_what_it_is_issued(cluster, tenant)
     assert tenant.pods()[0]["spec"]["schedulerName"] == keys.SCHEDULER
     assert api.get("Secret", "closeknit-webhook-tls", NAMESPACE) is None
     api.delete("Secret", asked["secretName"], namespace)
+
+
+def test_the_edge_values_place_a_pod_by_what_the_agents_measure(cluster, tenant):
+    cluster.add_nodes([node("cloud", {"kubernetes.io/role": "cloud"}), node("edge-1"), node("edge-2")])
+    cluster.install(VARIANTS["edge"])
+    aliased = {"schedulerName": "custom-scheduler"}
+    on_edge_2 = aliased | {"nodeSelector": {"kubernetes.io/hostname": "edge-2"}}
+
+    tenant.create(
+        deployment("near", labels={"delay_edge-1": "900"}, spec=on_edge_2), deployment("free", 3, spec=aliased)
+    )
+
+    assert tenant.bound("near", 1, timeout=180) == ["edge-2"]
+    assert tenant.bound("free", 3) == ["cloud"] * 3
+    assert not any("forbidden" in agent.log.read_text() for agent in cluster.containers("agent"))
 
 
 def test_uninstall_strands_no_pod_and_leaves_running_ones_alone(cluster, tenant):
