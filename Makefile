@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test test-agent test-tensorflow test-release image-test lint clean
+.PHONY: demo sandbox test test-agent test-tensorflow test-release image-test bench bench-placement bench-edge lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -27,6 +27,15 @@ test-release: .venv/.dev ## Upgrade, rollback and uninstall; the alerts; install
 image-test: .venv/.dev ## Build the Dockerfile with buildah and run it. BASE_IMAGE= skips making a base with mmdebstrap
 	@test "$$(id -u)" = 0 && command -v buildah >/dev/null || { echo "This needs root, buildah and mmdebstrap." >&2; exit 1; }
 	$(BIN)/pytest tests/image
+
+bench: .venv/.dev ## Speed and memory, each beside its baseline. PARTS= picks some
+	$(BIN)/python -m benchmarks $(PARTS)
+
+bench-placement: .venv/.dev ## How tightly jobs are placed, beside the stock scheduler
+	$(BIN)/python -m benchmarks.placement
+
+bench-edge: .venv/.dev ## Delay bounds and backup room. DELAYS= names a matrix
+	$(BIN)/python -m benchmarks.edge $(if $(DELAYS),--delays '$(DELAYS)')
 
 lint: .venv/.dev ## ruff, strict mypy and the layer contracts
 	$(BIN)/ruff check .

@@ -4,14 +4,15 @@ import base64
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+import urllib3
 import yaml
 
 from sandbox import probes
-from sandbox.api import Object
+from sandbox.api import ApiError, Object
 from sandbox.cluster import Cluster
 from sandbox.paths import CHART, SCRIPTS
 from sandbox.ports import LOCALHOST, free_port
@@ -84,8 +85,10 @@ class Rig:
         probe = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "probe"}, "spec": spec}
 
         def is_mutated() -> bool:
-            made = self.api.request("POST", self.api.path("Pod", None, "default") + "?dryRun=All", probe)
-            return bool(made["spec"]["containers"][0]["resources"])
+            with suppress(ApiError):  # it still calls the last one
+                made = self.api.request("POST", self.api.path("Pod", None, "default") + "?dryRun=All", probe)
+                return bool(made["spec"]["containers"][0]["resources"])
+            return not expected
 
         wait_for(lambda: is_mutated() == expected, "the API server to take up the webhook")
 
@@ -96,6 +99,11 @@ class Rig:
         return self.cluster.start_scheduler(
             ours if placer == "closeknit" else {"clientConnection": ours["clientConnection"]}
         )
+
+    def metric(self, name: str) -> float:
+        """One of the extender's."""
+        lines = urllib3.request("GET", f"http://{LOCALHOST}:{self.extender_port}/metrics").data.decode().splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(name))
 
     def await_bindings(self, namespace: str, pods: int, timeout: int = 300) -> float:
         """Returns the moment at which the last was seen."""

@@ -138,6 +138,7 @@ def depending_on(name):
 WARNED = [
     ([job_set("s", ENTRIES, startupPolicy={"startupPolicyOrder": "InOrder"})], "JobSet entry c cannot start until"),
     ([depending_on("c")], "remove dependsOn"),
+    ([workers(spec={"hostNetwork": True})], "set dnsPolicy: ClusterFirstWithHostNet"),
     ([workers(container={"readinessProbe": {}}, **ORDERED)], "set podManagementPolicy: Parallel"),
     ([indexed_job("w", 4, job="j", extra={"parallelism": 2})], "parallelism (2) is below completions (4)"),
     ([deployment("c", role="chief", **PAIR)], "set strategy.type: Recreate"),

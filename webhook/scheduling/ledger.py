@@ -199,7 +199,7 @@ class Ledger:
             orders = plan_orders(self.site, groups, backups.exposed(doomed), self._clock())
             orders.removals += backups.removals
             orders.additions = backups.additions
-            orders.guards_seen = set(self._observer.guards.values())
+            orders.guards_seen = self._observer.removable_guards(self._clock())
             return orders
 
     def anchor_addresses(self) -> dict[str, str]:

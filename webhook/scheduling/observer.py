@@ -14,6 +14,8 @@ from webhook.scheduling.upkeep import Upkeep
 from webhook.scheduling.waitlist import Waitlist
 
 _MAX_TOMBSTONES = 4096
+_INHERITED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
+_ARRIVAL_SECONDS = 3.0  # for a controller to create a replacement
 
 
 class Observer:
@@ -22,7 +24,9 @@ class Observer:
         self._site = waitlist.site
         self._upkeep = upkeep
         self.pods: dict[str, PodInfo] = {}
-        self.guards: dict[str, str] = {}  # UID to name
+        self._guards: dict[str, str] = {}  # UID to name
+        self._inherited_guards: set[str] = set()
+        self._resumed_at = 0.0
         self.deleted: OrderedDict[str, None] = OrderedDict()  # kube-scheduler may still ask about one of these
         self._anchored: set[Group] = set()  # those that may be waiting for another pod
 
@@ -83,8 +87,8 @@ class Observer:
         self._site.move_pod(before, after)
         known = pod or old
         if known and self._site.is_ours(known, keys.GUARD):
-            self.guards.pop(uid, None)
-            self.guards |= {uid: pod.name} if pod else {}
+            self._guards.pop(uid, None)
+            self._guards |= {uid: pod.name} if pod else {}
         elif known and self._site.is_ours(known, keys.PLACEHOLDER):
             self._upkeep.backups.see_placeholder(old, pod, now)
             self._upkeep.stale = True
@@ -101,6 +105,7 @@ class Observer:
         """Forgets all plans, and takes up those that the pods' status records."""
         waitlist = self._waitlist
         self._upkeep.resume(now)
+        self._inherited_guards, self._resumed_at = set(self._guards.values()), now
         for group in list(waitlist.groups.values()):
             for uid in list(group.holds):
                 waitlist.holds.drop(group, uid)
@@ -115,6 +120,12 @@ class Observer:
                     group.confirmed.add(pod.asked.shape)
             timers.note_progress(group, now)
             waitlist.touch(group, now)
+
+    def removable_guards(self, now: float) -> set[str]:
+        """Nobody knows whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
+        if now > self._resumed_at + (_INHERITED_SECONDS if self._waitlist.active else _ARRIVAL_SECONDS):
+            self._inherited_guards.clear()
+        return set(self._guards.values()) - self._inherited_guards
 
     def _regroup(self, old: PodInfo | None, new: PodInfo | None, now: float) -> None:
         old, new = (pod if pod and pod.ask else None for pod in (old, new))
