@@ -10,7 +10,7 @@ sandbox: .venv/.sandbox ## Keep that control plane up until Ctrl-C
 	@$(BIN)/python -m sandbox up
 
 test: .venv/.dev ## Unit and end-to-end tests
-	$(BIN)/pytest --ignore=tests/netns --ignore=tests/release --ignore=tests/image --ignore=tests/tensorflow
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/unit tests/e2e
 
 test-agent: .venv/.dev ## The agent against ping, in network namespaces with injected delay
 	@test "$$(id -u)" = 0 && command -v ping >/dev/null || { echo "This needs root, iproute2 and ping." >&2; exit 1; }

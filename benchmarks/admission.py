@@ -1,8 +1,13 @@
-"""Pod creation through the API server, beside a Flask webhook that does nothing."""
+"""Pod creation through the API server, beside a Flask webhook that does nothing, and one that only replays a patch.
+
+The second shows what the API server itself spends on a pod that has its variables.
+"""
 
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+
+import urllib3
 
 from benchmarks import manifests
 from benchmarks.report import percentile, ratios, row, spread, title
@@ -15,46 +20,56 @@ from sandbox.ports import LOCALHOST, free_port
 PODS = 1000
 CLIENTS = 8
 
+Times = list[float]
+
 
 def run(rounds: int) -> None:
     title(f"Milliseconds to create a pod, {PODS:,} pods from {CLIENTS} clients")
-    row("", "closeknit", "do-nothing webhook", "ratio")
+    row("", "closeknit", "do-nothing", "ratio", "ratio to replay")
     with rig() as bench:
         idle = _start_idle_webhook(bench)
+        _round(bench, 100, idle)  # warms the API server up
         for size in (20, 100, PODS):
-            runs = [(_with_closeknit(bench, size), _burst(bench, size, idle, False)) for _ in range(rounds)]
+            runs = [_round(bench, size, idle) for _ in range(rounds)]
             for label, share in (("p50", 0.5), ("p99", 0.99)):
-                ours, baseline = ([percentile(times, share) for times in side] for side in zip(*runs, strict=True))
-                row(f"jobs of {size:,}, {label}", spread(ours, 1), spread(baseline, 1), ratios(ours, baseline))
+                ours, nothing, replay = ([percentile(t, share) for t in side] for side in zip(*runs, strict=True))
+                figures = spread(ours, 1), spread(nothing, 1), ratios(ours, nothing), ratios(ours, replay)
+                row(f"jobs of {size:,}, {label}", *figures)
+
+
+def _round(bench: Rig, size: int, idle: int) -> tuple[Times, Times, Times]:
+    """closeknit runs only for its own turn, as it would otherwise watch the baselines' pods."""
+    webhook, port = bench.start_webhook()
+    bench.admit_through(port)
+    bench.wait_for_mutation(True)
+    pods = _tasks(bench, size)
+    review = {"apiVersion": "admission.k8s.io/v1", "request": {"uid": "sample", "object": pods[0]}}
+    answer = _send(bench, "POST", port, "/mutate", review).json()["response"]
+    times = [_burst(bench, pods)]
+    webhook.kill()
+    bench.admit_through(idle)
+    bench.wait_for_mutation(False)
+    for patch in ({}, {"patchType": answer["patchType"], "patch": answer["patch"]}):
+        _send(bench, "PUT", idle, "/patch", patch)
+        times.append(_burst(bench, _tasks(bench, size)))
+    return times[0], times[1], times[2]
 
 
 def _start_idle_webhook(bench: Rig) -> int:
     port, (certificate, key) = free_port(), bench.tls_files
-    flags = [
-        "--threads=16",
-        "--keep-alive=120",
-        f"--certfile={certificate}",
-        f"--keyfile={key}",
-        f"--chdir={REPOSITORY}",
-    ]
-    argv = [sys.executable, "-m", "gunicorn", f"--bind={LOCALHOST}:{port}", *flags, "benchmarks.idle_webhook:app"]
+    flags = [f"--bind={LOCALHOST}:{port}", f"--certfile={certificate}", f"--keyfile={key}", f"--chdir={REPOSITORY}"]
+    argv = [sys.executable, "-m", "gunicorn", "--threads=16", "--keep-alive=120", *flags, "benchmarks.idle_webhook:app"]
     bench.cluster.spawn("idle-webhook", argv).wait_until(lambda: probes.answers(LOCALHOST, port, "/readyz", tls=True))
     return port
 
 
-def _with_closeknit(bench: Rig, size: int) -> list[float]:
-    """It runs only for its own turn, as it would otherwise watch the baseline's pods."""
-    webhook, port = bench.start_webhook()
-    try:
-        return _burst(bench, size, port, True)
-    finally:
-        webhook.kill()
+def _send(bench: Rig, method: str, port: int, path: str, body: Object) -> urllib3.BaseHTTPResponse:
+    with urllib3.HTTPSConnectionPool(LOCALHOST, port, ca_certs=str(bench.ca)) as pool:
+        return pool.request(method, path, json=body)
 
 
-def _burst(bench: Rig, size: int, port: int, mutates: bool) -> list[float]:
-    """Stands in for the Job controller, so that each call can be timed."""
-    bench.admit_through(port)
-    bench.wait_for_mutation(mutates)
+def _tasks(bench: Rig, size: int) -> list[Object]:
+    """The benchmark stands in for the Job controller, so that it can time each call."""
     namespace, pods = bench.namespace(), []
     for number in range(PODS // size):
         job = manifests.job(f"job-{number}", size, "closeknit")
@@ -62,7 +77,10 @@ def _burst(bench: Rig, size: int, port: int, mutates: bool) -> list[float]:
         job["metadata"]["namespace"] = namespace
         made = bench.api.create(job)
         pods += [_task(made, index) for index in range(size)]
+    return pods
 
+
+def _burst(bench: Rig, pods: list[Object]) -> Times:
     def timed(pod: Object) -> float:
         start = time.perf_counter()
         bench.api.create(pod)
@@ -71,7 +89,7 @@ def _burst(bench: Rig, size: int, port: int, mutates: bool) -> list[float]:
     bench.await_rest()
     with ThreadPoolExecutor(CLIENTS) as pool:
         times = list(pool.map(timed, pods))
-    bench.clear(namespace)
+    bench.clear(pods[0]["metadata"]["namespace"])
     return times
 
 

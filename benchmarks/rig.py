@@ -29,8 +29,8 @@ class Rig:
         self.api = cluster.api
         self.extender_port = free_port()
         self._serials = count()
-        self._pki = cluster.directory / "pki"
-        self.tls_files = (self._pki / "apiserver.crt", self._pki / "apiserver.key")
+        pki = cluster.directory / "pki"  # the API server's certificate is good for any server on loopback
+        self.ca, self.tls_files = pki / "ca.crt", (pki / "apiserver.crt", pki / "apiserver.key")
         rendered = cluster.helm("template", "closeknit", CHART, "-n", NAMESPACE, "--include-crds").stdout
         self._chart = [made for made in yaml.safe_load_all(rendered) if made]
         self.namespace(NAMESPACE)
@@ -72,7 +72,7 @@ class Rig:
     def admit_through(self, port: int) -> None:
         """Registers the chart's mutating webhook, at that port."""
         (configuration,) = (made for made in self._chart if made["kind"] == "MutatingWebhookConfiguration")
-        ca = base64.b64encode((self._pki / "ca.crt").read_bytes()).decode()
+        ca = base64.b64encode(self.ca.read_bytes()).decode()
         client = {"url": f"https://{LOCALHOST}:{port}/mutate", "caBundle": ca}
         hooks = [hook | {"clientConfig": client} for hook in configuration["webhooks"]]
         if self.api.get(configuration["kind"], "closeknit"):

@@ -107,6 +107,7 @@ def _link_commands() -> Path:
         binaries.find("helm"),
         SCRIPTS / "closeknit",
         SCRIPTS / "kubectl-closeknit",
+        SCRIPTS / "kubectl_complete-closeknit",
     ):
         link = directory / target.name
         link.unlink(missing_ok=True)

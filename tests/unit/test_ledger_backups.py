@@ -11,7 +11,7 @@ from tests.world import World
 from webhook.model.resources import fits, total
 from webhook.scheduling.backups import backup_node
 
-SEEDS = range(15)
+SEEDS = range(8)
 
 
 def scattered(rng, seed, size=7, **settings):

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from webhook.model.resources import Resources, fits, lacking, less, total
 from webhook.placement.pods import PodInfo
 
+SPARE_SLOTS = 2  # each placeholder takes a pod's slot, so more than this beyond those wanted are merged into one
+
 
 @dataclass(frozen=True)
 class Add:
@@ -35,4 +37,5 @@ def next_step(wanted: Resources, present: Collection[PodInfo], free: Resources) 
     for pod, part in needed:
         if (smaller := part | {"pods": 1}) != pod.request:
             return Add((smaller,)) if fits(smaller, free) else Remove(pod, exposes=True)
-    return None
+    merged = {**wanted, "pods": 1}
+    return Add((merged,)) if len(present) > wanted.get("pods", 0) + SPARE_SLOTS and fits(merged, free) else None

@@ -8,16 +8,22 @@ from webhook.placement.nodes import NodeInfo
 
 Path = tuple[str, ...]
 
+_NONE: Mapping[str, Place] = {}
+
+
+def place_of(node: NodeInfo, keys: Sequence[str]) -> Place:
+    return configured_place(node.labels, keys) if keys else detected_place(node.labels)
+
 
 class Topology:
     """A domain is its whole path: two blocks may each have a rack called r1."""
 
-    def __init__(self, nodes: Mapping[str, NodeInfo], keys: Sequence[str] = ()) -> None:
+    def __init__(
+        self, nodes: Mapping[str, NodeInfo], keys: Sequence[str] = (), known: Mapping[str, Place] = _NONE
+    ) -> None:
+        """`known` are places that have been read already."""
         self._nodes = dict(nodes)
-        self._places = {
-            name: configured_place(node.labels, keys) if keys else detected_place(node.labels)
-            for name, node in nodes.items()
-        }
+        self._places = {name: known[name] if name in known else place_of(node, keys) for name, node in nodes.items()}
         names = {step.height: step.level for place in self._places.values() for step in place}
         self._heights = sorted(names, reverse=True)
         self.levels = (*(names[height] for height in self._heights), "node")
@@ -31,11 +37,6 @@ class Topology:
     def path(self, node: str) -> Path:
         """One value for each of `levels`."""
         return self._paths.get(node) or self._path(node, ())
-
-    def distance(self, one: str, other: str) -> int:
-        """How many levels up the two nodes meet."""
-        pairs = zip(self.path(one), self.path(other), strict=True)
-        return len(self.levels) - next((depth for depth, (a, b) in enumerate(pairs) if a != b), len(self.levels))
 
     def domains(self, level: str) -> Mapping[str, Path]:
         """Each node's domain at a level, given by name or by label key. A node without that label has none."""

@@ -9,11 +9,12 @@ from webhook.model.bounds import Bound
 from webhook.model.objects import DisruptionBudget
 from webhook.placement.anchors import anchor_pods
 from webhook.placement.delays import Delays, labelled_pairs
+from webhook.placement.levels import Place
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.packing import Shortlist
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import selection, taints
-from webhook.placement.topology import Topology
+from webhook.placement.topology import Topology, place_of
 from webhook.scheduling.readings import Readings
 from webhook.scheduling.room import Room
 from webhook.scheduling.settings import Settings
@@ -45,6 +46,7 @@ class Site:
         self._schedulers: Counter[str] = Counter()
         self._priorities: Counter[int] = Counter()
         self.readings = Readings(self.is_up)
+        self._places: dict[str, Place] = {}
         self._topology: Topology | None = None
         self._shortlist: Shortlist | None = None
         self._delays: Delays | None = None
@@ -57,7 +59,9 @@ class Site:
         self._departed.pop(name, None)
         if node:
             self.nodes[name] = node
+            self._places[name] = place_of(node, self.settings.levels)
         elif old:
+            del self._places[name]
             self._departed[name] = old
             if len(self._departed) > _MAX_DEPARTED:
                 del self._departed[next(iter(self._departed))]
@@ -121,7 +125,7 @@ class Site:
     @property
     def topology(self) -> Topology:
         if self._topology is None:
-            self._topology = Topology(self._departed | self.nodes, self.settings.levels)
+            self._topology = Topology(self._departed | self.nodes, self.settings.levels, self._places)
         return self._topology
 
     @property

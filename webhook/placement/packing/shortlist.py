@@ -5,8 +5,8 @@ A domain's cost depends only on its outline and its room. Those seldom change be
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from itertools import accumulate, groupby, repeat
+from functools import cache, lru_cache
+from itertools import accumulate, groupby, pairwise, repeat, starmap
 from typing import NamedTuple
 
 from webhook.placement.packing.inputs import Demand, Host, Path
@@ -24,30 +24,23 @@ class _Shape:
 
 
 class _Span(NamedTuple):
+    """A domain's hosts, as positions in tree order."""
+
     start: int
     end: int
-    shape: _Shape
 
 
 class Shortlist:
     def __init__(self, paths: Mapping[str, Path], penalty: Callable[[str], int]) -> None:
         self._names = sorted(paths, key=paths.__getitem__)
-        ordered = [paths[name] for name in self._names]
-        penalties = [penalty(name) for name in self._names]
-        shared = lru_cache(maxsize=None)(_Shape)
+        self._paths = [paths[name] for name in self._names]
+        self._penalty = penalty
+        self._shapes: dict[tuple[int, _Span], _Shape] = {}
+        self._shared = cache(_Shape)
         self._levels: list[list[_Span]] = []
-        for depth in range(1, len(ordered[0]) + 1 if ordered else 0):
-            ends = list(accumulate(len(list(run)) for _, run in groupby(path[:depth] for path in ordered)))
-            self._levels.append(
-                [
-                    _Span(
-                        start,
-                        end,
-                        shared(tuple(zip(_positions(ordered[start:end], depth), penalties[start:end], strict=True))),
-                    )
-                    for start, end in zip([0, *ends], ends, strict=False)
-                ]
-            )
+        for depth in range(len(self._paths[0]) if paths else 0):
+            runs = groupby(path[: depth + 1] for path in self._paths)
+            self._levels.append(list(starmap(_Span, pairwise([0, *accumulate(len(list(run)) for _, run in runs)]))))
         self._widest = [max(span.end - span.start for span in spans) for spans in self._levels]
 
     def best(self, slots: Mapping[str, int], pods: int) -> list[str] | None:
@@ -61,12 +54,21 @@ class Shortlist:
         else:
             return None
         for cost in (_fewest_children, _cost):
-            holders = _lowest(holders, [cost(span.shape, room[span.start : span.end], pods) for span in holders])
+            if len(holders) > 1:
+                costs = [cost(self._shape(depth, span), room[span.start : span.end], pods) for span in holders]
+                holders = _lowest(holders, costs)
         for spans in reversed(self._levels[:depth]):
             starts = [span.start for span in spans]
             around = (spans[bisect_right(starts, holder.start) - 1] for holder in holders)
             holders = _lowest(holders, [(before[span.end] - before[span.start],) for span in around])
         return self._names[holders[0].start : holders[0].end]
+
+    def _shape(self, depth: int, span: _Span) -> _Shape:
+        if (depth, span) not in self._shapes:
+            below = _positions(self._paths[span.start : span.end], depth + 1)
+            penalties = map(self._penalty, self._names[span.start : span.end])
+            self._shapes[depth, span] = self._shared(tuple(zip(below, penalties, strict=True)))
+        return self._shapes[depth, span]
 
 
 @lru_cache(maxsize=8192)

@@ -1,0 +1,91 @@
+import pytest
+
+from webhook.model.measurements import STALE_SECONDS, Reading, Report
+from webhook.placement.delays import Delays, labelled_pairs
+from webhook.placement.nodes import NodeInfo
+from webhook.placement.scoring import scores
+from webhook.placement.topology import Topology
+from webhook.scheduling.readings import Readings
+
+PLACES = {"a": ("b1", "r1"), "b": ("b1", "r2"), "c": ("b1", "r1"), "d": ("b2", "r1")}
+TOPOLOGY = Topology(
+    {
+        name: NodeInfo(name, {"topology.gke.io/cluster": block, "topology.gke.io/rack": rack}, (), {})
+        for name, (block, rack) in PLACES.items()
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("measured", "labelled", "declared", "expected"),
+    [
+        ({}, {}, {}, None),
+        ({"a": {"b": 9}}, {("a", "b"): 2}, {("a", "b"): 1}, (9, "measured")),
+        ({"a": {"b": 3}, "b": {"a": 5}}, {}, {}, (5, "measured")),
+        ({"a": {"b": 3}, "b": {"a": None}}, {("a", "b"): 2}, {}, None),
+        ({"a": {"c": 3}}, {("b", "a"): 7, ("a", "b"): 2}, {("a", "b"): 1}, (7, "label")),
+        ({}, {}, {("a", "b"): 9, ("r1", "r2"): 2}, (9, "table")),
+        ({}, {}, {("b1", "b1"): 9, ("r2", "r1"): 2}, (2, "table")),
+        ({}, {}, {("b1/r1", "b1/r2"): 1, ("r2", "r1"): 2}, (1, "table")),
+        ({}, {}, {("b1", "b1"): 4}, (4, "table")),
+        ({}, {}, {("a", "c"): 1, ("c", "b"): 1}, None),
+    ],
+)
+def test_the_first_source_that_has_the_pair_counts_either_way(measured, labelled, declared, expected):
+    delays = Delays(TOPOLOGY, measured, labelled, declared)
+
+    assert delays.sourced("a", "b") == delays.sourced("b", "a") == expected
+
+
+def test_a_diagonal_cell_is_not_the_delay_between_two_racks_of_one_name():
+    delays = Delays(TOPOLOGY, {}, {}, {("r1", "r1"): 100})
+
+    assert [delays.between("a", other) for other in "acd"] == [0, 100, None]
+
+
+@pytest.mark.parametrize(
+    ("labels", "pairs"),
+    [
+        ({"rtt-12": "a_b"}, {("a", "b"): 12_000}),
+        ({"rtt-0.0004": "a_b"}, {("a", "b"): 1}),
+        ({"rtt-3": "a_b", "rtt-5": "a_b"}, {("a", "b"): 5000}),
+        ({"my-rtt-3": "a_b", "rtt-fast": "a_b", "rtt-4": "a", "rtt-5": "a_b_c"}, {}),
+    ],
+)
+def test_rtt_labels(labels, pairs):
+    assert labelled_pairs([NodeInfo("a", labels, (), {})]) == pairs
+
+
+@pytest.mark.parametrize(
+    ("state", "age", "down", "expected"),
+    [
+        ("live", 0, "", {"a": {"b": 700}}),
+        ("silent", 0, "", {"a": {"b": None}}),
+        ("remembered", 0, "", {}),
+        ("live", STALE_SECONDS + 1, "", {}),
+        ("live", -STALE_SECONDS - 1, "", {}),
+        ("silent", 0, "b", {"a": {"b": 700}}),
+        ("live", 10 * STALE_SECONDS, "a", {"a": {"b": 700}}),
+    ],
+)
+def test_only_fresh_readings_count_unless_an_end_is_down(state, age, down, expected):
+    readings = Readings(lambda node: node != down)
+
+    readings.see("a", Report("a", "", 5000, {"b": Reading("b", state, 700)}), 5000 + age)
+
+    assert readings.measured == expected
+
+
+def test_a_reading_goes_stale_with_no_event():
+    readings = Readings(lambda node: True)
+    readings.see("a", Report("a", "", 0, {"b": Reading("b", "live", 700)}), 0)
+
+    assert [readings.expire(STALE_SECONDS + late) for late in (0, 1, 2)] == [False, True, False]
+    assert readings.measured == {}
+
+
+@pytest.mark.parametrize(
+    ("costs", "expected"), [([], []), ([5, 5], [10, 10]), ([1, 900, 2], [10, 0, 5]), (range(40), [10, 9, 9, 9])]
+)
+def test_only_the_cheapest_nodes_get_the_top_score(costs, expected):
+    assert list(scores({str(node): (cost,) for node, cost in enumerate(costs)}).values())[:4] == expected
