@@ -1,10 +1,12 @@
 """Speed and memory on the real control plane, each beside its baseline. Run it on an idle machine."""
 
+from collections.abc import Callable
+
 import click
 
 from benchmarks import admission, calls, memory, throughput
 
-_PARTS = {
+_PARTS: dict[str, Callable[[int], None]] = {
     "throughput": lambda rounds: throughput.run((1000, 5000), rounds),
     "admission": admission.run,
     "planning": calls.planning,
