@@ -117,6 +117,7 @@ FAULTS = [
     (JOB.replace("- name", "  name"), "line 20: spec.template.spec.containers: expected a list, got a mapping"),
     (JOB.replace("containers", "container"), "line 17: spec.template.spec.containers is missing or empty"),
     (JOB.replace("kind: Job", "kind: job"), "line 2: there is no kind 'job': did you mean Job?"),
+    (JOB.replace("kind: Job", "kind: Job."), "line 2: there is no kind 'Job.': did you mean Job?"),
     (JOB.replace("batch/v1", "v1"), "line 1: a Job is in the API group batch, not in 'v1'"),
     (JOB.replace("name: w", "name: My_Job"), "line 4: 'My_Job' is not a valid name"),
     (JOB.replace("name: w", "nome: w"), "line 1: this Job has no metadata.name"),
@@ -165,6 +166,32 @@ def test_files_are_named_as_for_kubectl(tmp_path):
     ):
         result = run("-f", name)
         assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("text", ["replicas: 2\n", "apiVersion: v2\nname: chart\n", '[{"op": "remove"}]', "7"])
+def test_a_file_that_is_no_manifest_is_skipped_only_if_its_folder_was_named(tmp_path, text):
+    (tmp_path / "job.yaml").write_text(CLEAN)
+    (other := tmp_path / "other.yaml").write_text(text)
+
+    result = run("-o", "json", "-f", tmp_path)
+
+    assert (result.exit_code, result.stdout) == (0, plan(CLEAN).stdout)
+    assert f"Warning: {other} is skipped" in result.stderr
+    assert run("-f", other).exit_code == run("-f", f"{tmp_path},{other}").exit_code == 2
+
+
+@pytest.mark.parametrize("text", ["apiVersion: v1\nmetadata: {name: a}\n", NODE + "---\nreplicas: 2\n", "a: [\n"])
+def test_a_damaged_manifest_in_a_folder_is_not_skipped(tmp_path, text):
+    (tmp_path / "job.yaml").write_text(CLEAN)
+    (tmp_path / "other.yaml").write_text(text)
+
+    result = run("-f", tmp_path)
+
+    assert (result.exit_code, "other.yaml: line " in result.stderr) == (2, True)
+
+
+def test_the_folder_of_examples_is_planned_whole():
+    assert run("-f", REPOSITORY / "examples").exit_code == run("-Rf", REPOSITORY / "examples").exit_code == 0
 
 
 def test_a_faulty_table_of_delays_is_named(tmp_path):

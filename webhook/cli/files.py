@@ -46,25 +46,32 @@ def read_delays(path: Path | None) -> DelayTable:
 
 def read_documents(names: Sequence[str], warnings: list[str], *, recursive: bool = False) -> list["Document"]:
     """Takes what kubectl's -f takes, URLs aside: files, folders, `-`, and several of them joined by commas."""
-    from webhook.model.documents import parse_documents
+    from webhook.model.documents import NotAManifest, parse_documents
 
     documents = []
-    for name, text in _texts(names, recursive):
+    for name, text, is_named in _texts(names, recursive):
         if not text.strip():
             warnings.append(f"{name} is empty")
-        documents += parse_documents(text, name)
+        try:
+            documents += parse_documents(text, name)
+        except NotAManifest:
+            if is_named:
+                raise
+            warnings.append(f"{name} is skipped: there is no Kubernetes object in it")
     if not documents:
         listed = ", ".join("standard input" if name == _STANDARD_INPUT else name for name in names)
         raise Refusal(f"{listed}: there is no Kubernetes object in it")
     return documents
 
 
-def _texts(names: Sequence[str], recursive: bool) -> Iterator[tuple[str, str]]:
+def _texts(names: Sequence[str], recursive: bool) -> Iterator[tuple[str, str, bool]]:
+    """Each file's name and text, and whether the user named it, and not only its folder."""
     for name in names:
         if name == _STANDARD_INPUT:
-            yield "standard input", text_of(sys.stdin.buffer.read(), "standard input")
+            yield "standard input", text_of(sys.stdin.buffer.read(), "standard input"), True
         else:
-            yield from ((str(path), read_text(path)) for path in _manifest_files(name, recursive))
+            named = {Path(part) for part in (name, *name.split(","))}
+            yield from ((str(path), read_text(path), path in named) for path in _manifest_files(name, recursive))
 
 
 def _manifest_files(name: str, recursive: bool) -> Iterator[Path]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|\S+/\S+")
 
 
 def option(flag: str, *more: str, **settings: Any) -> Callable[[F], F]:
@@ -84,10 +85,13 @@ def _amounts(_context: click.Context, _parameter: click.Parameter, text: str) ->
     amounts = {}
     for part in filter(str.strip, text.split(",")):
         resource, _, quantity = (word.strip() for word in part.partition("="))
+        fault = f"{part!r} is not resource=quantity, such as cpu=8, memory=32Gi or nvidia.com/gpu=2"
         try:
             amounts[resource] = scheduler_units(resource, nanos(quantity))
         except Refusal as refusal:
-            raise click.BadParameter(f"{part!r} is not resource=quantity, such as cpu=8") from refusal
+            raise click.BadParameter(fault) from refusal
+        if amounts[resource] < 0 or not _RESOURCE.fullmatch(resource):
+            raise click.BadParameter(fault)
     return amounts
 
 

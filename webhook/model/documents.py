@@ -31,12 +31,28 @@ class Document:
         return Refusal(f"{self.where(*field)}: {cause}")
 
 
+class NotAManifest(Refusal):
+    """Sound YAML or JSON with no trace of a Kubernetes object, such as Helm values."""
+
+
 def parse_documents(text: str, name: str) -> list[Document]:
     """Lists are opened, and empty documents dropped. Raises Refusal with the file's name and the line."""
+    values = []
     try:
-        return [found for value, source, path in _values(text, name) for found in _objects(value, source, path)]
+        values = _values(text, name)
+        return [found for value, source, path in values for found in _objects(value, source, path)]
+    except Refusal as refusal:
+        if values and not any(_resembles_an_object(value) for value, _, _ in values):
+            raise NotAManifest(str(refusal)) from None
+        raise
     except RecursionError:
         raise Refusal(f"{name}: it is nested too deeply") from None
+
+
+def _resembles_an_object(value: Any) -> bool:
+    """An apiVersion alone does not count: Chart.yaml has one."""
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, dict) and item.keys() & {"kind", "metadata", "spec"} for item in items)
 
 
 def _values(text: str, name: str) -> list[tuple[Any, YamlText, Path]]:

@@ -104,7 +104,8 @@ def is_relevant(document: Document) -> bool:
             expected = f"the API group {_KINDS[kind][0]}" if _KINDS[kind][0] else "v1"
             raise document.refusal(f"a {kind} is in {expected}, not in {quoted(version)}", "apiVersion")
         known = {name.lower(): name for name in _KINDS}
-        if guesses := get_close_matches(unicodedata.normalize("NFKC", kind).lower(), known, n=1, cutoff=0.88):
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind).lower()))
+        if guesses := get_close_matches(letters, known, n=1, cutoff=0.88):
             raise document.refusal(f"there is no kind {quoted(kind)}: did you mean {known[guesses[0]]}?", "kind")
     return False
 

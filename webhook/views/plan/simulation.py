@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +11,8 @@ from webhook.model import keys
 from webhook.model.meta import Condition, Meta
 from webhook.model.pods import Container, Pod, PodSpec, PodStatus, Requirements
 from webhook.model.quantity import written
+from webhook.model.refusal import Refusal
+from webhook.model.routing import routed
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.ledger import Ledger
@@ -127,6 +130,8 @@ class Simulation:
         entry.is_listed &= entry.raw is not None
         entry.pod = replace(pod, metadata=replace(pod.metadata, uid=uid + "+"), spec=replace(pod.spec, node_name=""))
         if is_replaced:
+            with suppress(Refusal):  # the new pod passes through the webhook, even if the old one never did
+                entry.pod = routed(entry.pod, ())
             self._create(entry)
         else:
             entry.obstacle = cause
