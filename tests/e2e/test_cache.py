@@ -11,7 +11,7 @@ from sandbox.cluster import Cluster
 from sandbox.waiting import wait_for
 from tests.builders import pod
 from tests.e2e.api_proxy import ApiProxy
-from webhook.cluster import kinds, threads
+from webhook.cluster import kinds, lease, threads
 from webhook.cluster.client import MERGE, ApiError, Client
 from webhook.cluster.informer import Informer
 from webhook.cluster.lease import Lease
@@ -268,7 +268,9 @@ def test_an_error_does_not_repeat_the_pod_that_the_api_server_quotes(cluster, cl
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down(client):
+def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down_before_its_next_renewal(client, monkeypatch):
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", 600)
+    monkeypatch.setattr(lease, "_DURATION_SECONDS", 6000)
     taken = []
     one, other = (Lease(client, "acting", name, lambda name=name: taken.append(name)) for name in ("one", "other"))
     may_act = [True]
@@ -281,6 +283,11 @@ def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down(client):
 
         wait_for(lambda: not one.held, "the first to stand down")
         assert other.held
-        assert taken == ["one", "other"]
+
+        one.take()
+
+        wait_for(lambda: not other.held, "the second to stand down")
+        assert one.held
+        assert taken == ["one", "other", "one"]
     finally:
         may_act.clear()

@@ -61,6 +61,7 @@ def test_a_second_release_is_refused(installed):
         ("webhook", "patch mutatingwebhookconfiguration/closeknit", "yes"),
         ("webhook", "patch mutatingwebhookconfiguration/other", "no"),
         ("scheduler", "patch lease/closeknit-extender -n ops", "yes"),
+        ("scheduler", "watch lease/closeknit-extender -n ops", "yes"),
         ("scheduler", "update lease/closeknit-scheduler -n ops", "yes"),
         ("scheduler", "patch lease/other -n ops", "no"),
         ("scheduler", "delete nodedelays", "yes"),

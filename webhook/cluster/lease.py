@@ -2,6 +2,7 @@
 
 It has to be the one that the leading kube-scheduler calls, so a call takes the Lease from whoever has it. Without
 calls, a Lease that is no longer renewed passes to another replica, which keeps up the background work.
+The taker does not wait for the holder, so between renewals the holder watches the Lease.
 """
 
 import logging
@@ -10,8 +11,11 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+import msgspec
+
 from webhook.cluster import kinds, threads
 from webhook.cluster.client import MERGE, ApiError, Client
+from webhook.cluster.decoding import decode
 from webhook.model.meta import Object, Wire
 
 log = logging.getLogger(__name__)
@@ -28,6 +32,10 @@ class _Lease(Object, frozen=True):
     spec: _Spec = _Spec()
 
 
+class _Change(Wire, frozen=True):
+    object: _Lease
+
+
 class Lease:
     def __init__(self, client: Client, name: str, identity: str, on_taken: Callable[[], None]) -> None:
         self._client = client
@@ -36,6 +44,7 @@ class Lease:
         self._identity = identity
         self._on_taken = on_taken
         self._lock = threading.Lock()
+        self._taken = threading.Event()  # by a call, so the watch has to begin
         self._ours = False
         self._renewed = 0.0
         self._last_change = ("", 0.0)
@@ -53,18 +62,30 @@ class Lease:
         with self._lock:
             if not self.held:
                 self._write(self._client.find(self._path, _Lease), only_if_unchanged=False)
+                self._taken.set()
 
     def _run(self, may_act: Callable[[], bool]) -> None:
         while True:
             if not may_act():
                 time.sleep(0.1)
                 continue
+            due = time.monotonic() + _RENEW_SECONDS
             try:
                 with self._lock:
                     self._renew_or_inherit()
-            except ApiError as error:
+                if self._ours and self._seems_taken():
+                    with self._lock:
+                        self._renew_or_inherit()
+            except (ApiError, msgspec.DecodeError) as error:
                 log.warning("lease %s: %s", self._name, error)
-            time.sleep(_RENEW_SECONDS)
+            self._taken.wait(due - time.monotonic())
+            self._taken.clear()
+
+    def _seems_taken(self) -> bool:
+        """Watches until the next renewal is due, or until the Lease names someone else."""
+        query = {"watch": "true", "fieldSelector": f"metadata.name={self._name}", "timeoutSeconds": str(_RENEW_SECONDS)}
+        changes = self._client.lines(kinds.path("Lease", self._client.namespace), query, silence=2 * _RENEW_SECONDS)
+        return any(decode(change, _Change).object.spec.holder_identity != self._identity for change in changes)
 
     def _renew_or_inherit(self) -> None:
         lease = self._client.find(self._path, _Lease)

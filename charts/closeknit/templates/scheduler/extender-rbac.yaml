@@ -29,7 +29,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [closeknit-extender]
-    verbs: [get, patch]
+    verbs: [get, watch, patch]
 ---
 {{ include "closeknit.binding" (dict "root" . "component" "scheduler" "role" "closeknit-extender" "namespace" .Release.Namespace) }}
 {{- end }}
