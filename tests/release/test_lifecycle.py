@@ -101,7 +101,7 @@ def test_the_monitor_scrapes_every_server_and_finds_what_the_alerts_name(cluster
     assert pages.keys() == {"webhook", "extender", "agent"}
     assert named
     assert named - exported == set()
-    for label in ("route", "outcome", "reason", "kind", "task"):
+    for label in ("route", "outcome", "reason", "kind", "task", "queue"):
         assert label in str(rules)
         assert re.search(rf'^closeknit_.*[{{,]{label}="', "".join(pages.values()), re.MULTILINE)
 
@@ -148,6 +148,19 @@ def test_upgrade_and_rollback_keep_the_certificates_and_the_backup_room(cluster,
     tenant.bound("worker", 1, timeout=90)
 
     assert kept() == before
+
+
+def test_after_its_secret_was_deleted_an_upgrade_works_and_takes_the_new_one_over(cluster, tenant):
+    def secret():
+        return cluster.api.get("Secret", "closeknit-webhook-tls", NAMESPACE)
+
+    cluster.api.delete("Secret", "closeknit-webhook-tls", NAMESPACE)
+    healed = wait_for(secret, "the webhook to replace its Secret")
+
+    cluster.install(VALUES)
+
+    assert secret()["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "Helm"
+    assert secret()["data"]["ca.key"] == healed["data"]["ca.key"]
 
 
 def test_with_cert_manager_the_webhook_serves_what_it_is_issued(cluster, tenant):

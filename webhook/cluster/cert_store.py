@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 from certs.store import Stored
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, ApiError, Client
-from webhook.model import keys
 from webhook.model.meta import Meta, Object, Wire
 
 _KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
@@ -59,8 +58,9 @@ class SecretStore:
         encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
         try:
             if version is None:
-                meta = {"name": self._secret, "labels": {keys.MANAGED_BY: keys.MANAGER}}
-                self._client.create(kinds.path("Secret", self._client.namespace), {"metadata": meta, "data": encoded})
+                # No labels: they are Helm's, and its next upgrade would conflict with ours.
+                secret = {"metadata": {"name": self._secret}, "data": encoded}
+                self._client.create(kinds.path("Secret", self._client.namespace), secret)
             else:
                 body = {"metadata": {"resourceVersion": version}, "data": dict.fromkeys(self._loaded_keys) | encoded}
                 self._client.patch(self._path, body, MERGE)
