@@ -18,6 +18,7 @@ from tests.chart_support import (
     PROMETHEUS,
     TUNED,
     VARIANTS,
+    alerts,
     containers,
     helm,
     render,
@@ -139,6 +140,13 @@ def test_the_manual_lists_every_value():
     assert set(paths(yaml.safe_load((CHART / "values.yaml").read_text()))) - listed == set()
 
 
+def test_the_manual_lists_every_alert():
+    rules = alerts(render({"monitoring": {"enabled": True}, "agent": {"enabled": True}}))
+    listed = re.findall(r"^\| `(Closeknit\w+)`", (REPOSITORY / "docs" / "operations.md").read_text(), re.MULTILINE)
+
+    assert sorted(listed) == sorted(rule["alert"] for rule in rules)
+
+
 def test_an_agent_with_no_provider_needs_nothing_of_the_host_or_its_node():
     objects = render({"agent": {"enabled": True}})
     pod = templates(objects)["closeknit-agent"]["spec"]
@@ -200,6 +208,7 @@ def test_the_scheduler_follows_the_clusters_version(cluster_version, override, t
         ({"webhok": {}}, "webhok"),
         ({"webhook": {"replicas": 0}}, "replicas"),
         ({"scheduler": {"mode": "third"}}, "mode"),
+        ({"scheduler": {"port": 8080}}, "scheduler.port"),
         ({"levels": ["zone,rack"]}, "levels"),
         ({"delays": "delays.csv"}, "delays"),
         ({"schedulerAliases": ["default-scheduler"]}, "scheduler.mode=default"),

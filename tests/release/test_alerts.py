@@ -11,7 +11,6 @@ MINUTES = 90
 HEALTHY = {
     'up{component="webhook",pod="a"}': "1+0",
     'up{component="webhook",pod="b"}': "0+0",
-    'up{component="scheduler"}': "1+0",
     'closeknit_certificate_expiry_timestamp_seconds{component="webhook"}': f"{10 * 86400}+0",
     'closeknit_certificate_expiry_timestamp_seconds{component="scheduler"}': "0+0",
     "closeknit_active{}": "1+0",
@@ -22,6 +21,8 @@ HEALTHY = {
     "closeknit_uncovered_pods{}": "0+0",
     'closeknit_agent_failing{task="label"}': "0+0",
     'closeknit_cache_age_seconds{kind="Pod"}': "60+0",
+    'closeknit_cache_age_seconds{component="agent",kind="ProbeSet"}': "300+0",
+    'closeknit_work_failures_total{queue="report"}': "7+0",
     'closeknit_request_seconds_count{route="/mutate",outcome="denied"}': "0+100",
     'closeknit_request_seconds_count{route="/mutate",outcome="error"}': "0+1",
     'closeknit_request_seconds_bucket{route="/mutate",le="1.0"}': "0+100",
@@ -30,13 +31,14 @@ HEALTHY = {
 }
 FAULTS = {
     "CloseknitWebhookDown": {'up{component="webhook",pod="a"}': "0+0"},
-    "CloseknitExtenderDown": {'up{component="scheduler"}': "0+0"},
+    "CloseknitExtenderDown": {"closeknit_active{}": "0+0"},
     "CloseknitCertificateExpiring": {'closeknit_certificate_expiry_timestamp_seconds{component="webhook"}': "86400+0"},
     "CloseknitWaiting": {'closeknit_waiting{reason="NoRoom"}': "1+0"},
     "CloseknitBoundBroken": {"closeknit_broken_bounds{}": "1+0"},
     "CloseknitPodsUncovered": {"closeknit_uncovered_pods{}": "1+0"},
     "CloseknitAgentFailing": {'closeknit_agent_failing{task="label"}': "1+0"},
-    "CloseknitCacheStale": {'closeknit_cache_age_seconds{kind="Pod"}': "0+60"},
+    "CloseknitCacheStale": {'closeknit_cache_age_seconds{kind="Pod"}': "100+0"},
+    "CloseknitWritesFailing": {'closeknit_work_failures_total{queue="report"}': "0+4"},
     "CloseknitRequestsFailing": {'closeknit_request_seconds_count{route="/mutate",outcome="error"}': "0+20"},
     "CloseknitRequestsSlow": {'closeknit_request_seconds_bucket{route="/mutate",le="1.0"}': "0+90"},
 }

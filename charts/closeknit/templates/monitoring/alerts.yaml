@@ -22,10 +22,10 @@ spec:
         {{- end }}
         {{- if .Values.scheduler.enabled }}
         - alert: CloseknitExtenderDown
-          expr: absent(up{ {{- $ours }}, component="scheduler"} == 1)
+          expr: absent(closeknit_active{ {{- $ours -}} } == 1)
           for: 5m
           labels: {severity: critical}
-          annotations: {summary: "No extender answers, so opted-in pods are not scheduled."}
+          annotations: {summary: "No extender is active, so opted-in pods are not scheduled."}
         - alert: CloseknitWaiting
           expr: max by (namespace, reason) (closeknit_waiting{ {{- $ours -}} } {{ $active }}) > 0
           for: 1h
@@ -50,10 +50,18 @@ spec:
           annotations: {summary: "{{`{{ $labels.pod }} keeps failing at its task {{ $labels.task }}`}}. Its log says why."}
         {{- end }}
         - alert: CloseknitCacheStale
-          expr: closeknit_cache_age_seconds{ {{- $ours -}} } > 300
+          # The ages at which a server turns unready.
+          expr: |-
+            closeknit_cache_age_seconds{ {{- $ours }}, component!="agent"} > 90
+            or closeknit_cache_age_seconds{ {{- $ours }}, component="agent"} > 900
           for: 5m
           labels: {severity: warning}
           annotations: {summary: "{{`{{ $labels.pod }} has lost its watch of {{ $labels.kind }}`}} objects."}
+        - alert: CloseknitWritesFailing
+          expr: sum by (namespace, queue) (rate(closeknit_work_failures_total{ {{- $ours -}} }[5m])) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations: {summary: "Background work in the queue {{`{{ $labels.queue }}`}} keeps failing, so pods may stay Pending. The log says why."}
         - alert: CloseknitRequestsFailing
           expr: |-
             sum by (namespace, route) (rate(closeknit_request_seconds_count{ {{- $ours }}, outcome="error"}[5m]))

@@ -1,4 +1,7 @@
 {{- if and .Values.scheduler.enabled (eq .Values.scheduler.mode "second") }}
+{{- if eq (int .Values.scheduler.port) 8080 }}
+{{- fail "scheduler.port cannot be 8080, which the extender's probes and metrics use" }}
+{{- end }}
 {{- $clusterVersion := include "closeknit.kubernetesVersion" . }}
 {{- $tag := .Values.scheduler.image.tag | default $clusterVersion }}
 {{- $schedulerVersion := regexFind "^v?1\\.[0-9]+" $tag | default $clusterVersion }}

@@ -13,8 +13,6 @@ spec:
       serviceAccountName: closeknit-webhook
       {{- include "closeknit.pod" (list . .Values) | nindent 6 }}
       {{- include "closeknit.spreadOverNodes" (list . "webhook") | nindent 6 }}
-      # The preStop sleep, then up to 30 s for requests in flight.
-      terminationGracePeriodSeconds: 40
       containers:
         - name: webhook
           {{- include "closeknit.image" . | nindent 10 }}
