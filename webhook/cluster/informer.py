@@ -8,7 +8,7 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import msgspec
@@ -17,8 +17,11 @@ from prometheus_client import Counter
 from webhook.cluster import kinds, threads
 from webhook.cluster.client import ApiError, Client
 from webhook.cluster.decoding import decode
+from webhook.cluster.listing import PAGE_SIZE, pages
 from webhook.model.meta import Meta, Object, Wire
 from webhook.model.refusal import Refusal
+
+__all__ = ["Informer", "pages"]
 
 Source = TypeVar("Source", bound=Object)
 Item = TypeVar("Item")
@@ -26,22 +29,11 @@ _Key = tuple[str, str]  # namespace and name
 
 log = logging.getLogger(__name__)
 
-PAGE_SIZE = 500
 WATCH_SECONDS = 30
 _GONE = 410
 _MAX_BACKOFF = 3.0
 
 _IGNORED = Counter("closeknit_cache_ignored_objects", "Versions of objects that could not be taken in.", ["kind"])
-
-
-class _ListMeta(Wire, frozen=True):
-    resource_version: str = ""
-    next_page: str = msgspec.field(default="", name="continue")
-
-
-class _Page(Wire, frozen=True):
-    metadata: _ListMeta
-    items: list[msgspec.Raw] | None = None
 
 
 class _Event(Wire, frozen=True):
@@ -65,17 +57,6 @@ class _Named(Wire, frozen=True):
 class _Failure(Wire, frozen=True):
     code: int = 0
     message: str = ""
-
-
-def pages(client: Client, path: str, query: Mapping[str, str], size: int = PAGE_SIZE) -> Iterator[_Page]:
-    token = ""
-    while True:
-        page = client.get(path, _Page, {**query, "limit": str(size), "continue": token})
-        token = page.metadata.next_page
-        yield page
-        if not token:
-            return
-        del page  # before the next one arrives
 
 
 class Informer(Generic[Source, Item]):

@@ -3,11 +3,8 @@
 from collections.abc import Collection
 from typing import TypeVar
 
-import msgspec
-
-from webhook.cluster import kinds
+from webhook.cluster import kinds, listing
 from webhook.cluster.client import ApiError, Client
-from webhook.cluster.informer import pages
 from webhook.model.meta import Object
 
 T = TypeVar("T", bound=Object)
@@ -39,9 +36,7 @@ class Reader:
     def need(self, kind: str, source: type[T], namespace: str = "", label: str = "") -> list[T]:
         """Raises ApiError if it is forbidden. With no namespace, all are read."""
         query = {"labelSelector": label} if label else {}
-        decode = msgspec.json.Decoder(source).decode
-        listed = pages(self.client, kinds.path(kind, namespace), query)
-        return [decode(raw) for page in listed for raw in page.items or ()]
+        return list(listing.objects(self.client, kinds.path(kind, namespace), query, source))
 
     def peek(self, kind: str, source: type[T], namespace: str = "", label: str = "") -> list[T] | None:
         """None if it is forbidden. A custom kind that is not installed has no objects."""

@@ -3,11 +3,8 @@
 They cannot be repaired: a pod's scheduler is fixed, and without its gate a task would start with an empty TF_CONFIG.
 """
 
-import msgspec
-
-from webhook.cluster import kinds
+from webhook.cluster import kinds, listing
 from webhook.cluster.client import Client
-from webhook.cluster.informer import pages
 from webhook.cluster.pod_writes import evict, patch_pod
 from webhook.model import installation, keys
 from webhook.model.meta import Object
@@ -24,8 +21,7 @@ _FAILED = {
 def find(client: Client) -> list[Pod]:
     no_webhook = _is_gone(client, "MutatingWebhookConfiguration", installation.NAME)
     no_scheduler = _is_gone(client, "PriorityClass", keys.PLACEHOLDER_CLASS)
-    listed = pages(client, kinds.path(POD), {"fieldSelector": "spec.nodeName=,status.phase=Pending"})
-    waiting = (msgspec.json.decode(raw, type=Pod) for page in listed for raw in page.items or ())
+    waiting = listing.objects(client, kinds.path(POD), {"fieldSelector": "spec.nodeName=,status.phase=Pending"}, Pod)
     return [
         pod
         for pod in waiting
