@@ -4,10 +4,16 @@ import json
 import socket
 import ssl
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import NamedTuple
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 from prometheus_client.parser import text_string_to_metric_families
+
+from certs import issuing
+from certs.pair import as_pem
 
 JSON = {"Content-Type": "application/json"}
 
@@ -72,6 +78,16 @@ def trusting(bundle):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=bundle.decode())
     return context
+
+
+def client_pem(authority):
+    """A client's certificate from that CA, and its key."""
+    now, day, name = datetime.now(UTC), timedelta(days=1), x509.Name.from_rfc4514_string("CN=kube-scheduler")
+    leaf = issuing.new_leaf(authority, ["unused"], now, day)
+    for_clients = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.CLIENT_AUTH])
+    builder = x509.CertificateBuilder(authority.parsed.subject, name, leaf.parsed.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(for_clients, False).sign(issuing.signing_key(authority), hashes.SHA256())
+    return as_pem([certificate]) + leaf.key
 
 
 def unverified():

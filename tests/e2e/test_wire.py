@@ -9,18 +9,15 @@ from http.client import HTTPException
 from itertools import count
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 
 from certs import issuing
-from certs.pair import as_pem
 from sandbox.cluster import Cluster
 from sandbox.paths import CHART, SCRIPTS
 from sandbox.ports import free_port
 from sandbox.waiting import wait_for
 from tests.builders import pod, racks, sites, stateful_set
 from tests.e2e.api_proxy import ApiProxy
-from tests.server_support import JSON, Server, log_entries, review, trusting, unverified
+from tests.server_support import JSON, Server, client_pem, log_entries, review, trusting, unverified
 
 NOW, DAY = datetime.now(UTC), timedelta(days=1)
 CA = issuing.new_authority(NOW, DAY)
@@ -304,11 +301,7 @@ def test_both_servers_carry_on_after_the_api_server_restarts(cluster, webhook, e
 
 
 def client_context(folder, authority):
-    leaf, name = issuing.new_leaf(authority, ["unused"], NOW, DAY), x509.Name.from_rfc4514_string("CN=kube-scheduler")
-    for_clients = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.CLIENT_AUTH])
-    builder = x509.CertificateBuilder(authority.parsed.subject, name, leaf.parsed.public_key(), 1, NOW - DAY, NOW + DAY)
-    certificate = builder.add_extension(for_clients, False).sign(issuing.signing_key(authority), hashes.SHA256())
-    (folder / "client.pem").write_bytes(as_pem([certificate]) + leaf.key)
+    (folder / "client.pem").write_bytes(client_pem(authority))
     context = trusting(CA.certificate)
     context.load_cert_chain(folder / "client.pem")
     return context
