@@ -1,7 +1,6 @@
 """A metadata server on loopback, and agents as real processes."""
 
 import threading
-import urllib.request
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -57,14 +56,3 @@ def readings(cluster, node):
 
 def states(cluster, node):
     return {peer: reading["state"] for peer, reading in readings(cluster, node).items()}
-
-
-def metric(address, series):
-    """0 until the agent is up and has counted one."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(f"http://{address}/metrics", timeout=30) as response:
-            lines = response.read().decode().splitlines()
-    except OSError:
-        return 0
-    return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"closeknit_agent_{series}"))

@@ -13,7 +13,8 @@ from sandbox.paths import CHART
 from sandbox.ports import free_port
 from sandbox.processes import Process
 from sandbox.waiting import wait_for
-from tests.agent_support import agent_command, install_crds, metadata_server, metric, readings, states
+from tests.agent_support import agent_command, install_crds, metadata_server, readings, states
+from tests.server_support import Server
 from webhook.agent import reports
 from webhook.agent.labels import BLOCK, MACHINE, RACK
 from webhook.model.measurements import MESH_SIZE, probe_set
@@ -23,7 +24,14 @@ ZONE = "topology.kubernetes.io/zone"
 
 class Agent(NamedTuple):
     process: Process
-    address: str
+    port: int
+
+    @property
+    def address(self):
+        return f"127.0.0.1:{self.port}"
+
+    def metric(self, name, **labels):
+        return Server(self.port).metric(f"closeknit_agent_{name}", **labels)
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +52,9 @@ def start(cluster, metadata):
     started = []
 
     def start(name, *flags):
-        address = f"127.0.0.1:{free_port()}"
-        started.append(cluster.spawn(name, agent_command(name, metadata, f"--listen={address}", *flags)))
-        return Agent(started[-1], address)
+        port = free_port()
+        started.append(cluster.spawn(name, agent_command(name, metadata, f"--listen=127.0.0.1:{port}", *flags)))
+        return Agent(started[-1], port)
 
     yield start
     for process in started:
@@ -80,7 +88,7 @@ def test_gce_labels_are_written_once_and_outlast_an_outage(cluster, metadata, st
 
     assert place(cluster, "vm") == {BLOCK: "b1", RACK: "r7", MACHINE: "m3"}
     assert node_patches() == before + 1
-    assert metric(agent.address, 'failing{task="label"}') == 1
+    assert agent.metric("failing", task="label") == 1
 
     metadata.attributes = {"physical_host_topology": '{"block": null, "subBlock": null, "host": "m4"}'}
     wait_for(lambda: place(cluster, "vm") == {MACHINE: "m4"}, "the new place")
@@ -112,10 +120,10 @@ def test_the_last_good_delay_outlives_a_node_and_a_restart(cluster, metadata, st
     cluster.api.delete("Node", "b")
     wait_for(lambda: states(cluster, "a") == {"b": "silent"}, "b to fall silent")
     last_good = readings(cluster, "a")["b"]["microseconds"]
-    writes, probes = metric(a.address, "writes_total"), metric(a.address, "probes_total")
-    wait_for(lambda: metric(a.address, "probes_total") > probes + 15, "more rounds")
+    writes, probes = a.metric("writes_total"), a.metric("probes_total")
+    wait_for(lambda: a.metric("probes_total") > probes + 15, "more rounds")
 
-    assert metric(a.address, "writes_total") == writes
+    assert a.metric("writes_total") == writes
     assert "ownerReferences" not in cluster.api.get("NodeDelay", "b")["metadata"]
 
     a.process.kill()
