@@ -1,7 +1,5 @@
 """Real agents, each in a network namespace of its own, measure real delay as ping does."""
 
-import os
-import shutil
 from contextlib import closing, suppress
 from statistics import median
 from urllib.parse import urlsplit
@@ -15,8 +13,6 @@ from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from tests.agent_support import agent_command, install_crds, metadata_server, readings, states
 from tests.netns.network import Network
-
-pytestmark = pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ping"), reason="see `make test-agent`")
 
 ROUND_TRIPS = {("a", "b"): 0.4, ("a", "c"): 2.5, ("a", "d"): 10, ("b", "c"): 25, ("b", "d"): 80, ("c", "d"): 150}
 NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", "--no-new-privs"]
