@@ -32,6 +32,8 @@ def test_a_waiting_job_gets_figures_the_nearest_miss_and_a_change_that_works(ten
     assert "State: Waiting (NoDomain) Why: The job needs 3 pods in one rack; the roomiest, r1, holds 2." in text
     assert f"Node r1-0 has nvidia.com/gpu 0 free of the 1 needed; pod {tenant.namespace}/squatter takes 1." in text
     assert "- Set closeknit.io/within to block" in text
+    assert explained(tenant, "job/w")["name"] == "w-0"
+    assert f"{tenant.namespace}/w-0" in run(tenant, "statefulset", "w", "-A").stdout
     tenant.delete("StatefulSet", "w")
     wait_for(lambda: not tenant.pods("w"), "the job to go")
     tenant.create(stateful_set("v", 3, job="v", gpus=1, within="block"))

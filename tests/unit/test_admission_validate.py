@@ -53,6 +53,9 @@ REFUSED = [
     ([workers(all_or_nothing="no")], """closeknit.io/all-or-nothing: 'no' is not valid: expected "true" or "false\""""),
     ([workers(max_delay="peers=5")], "closeknit.io/max-delay: 'peers=5' is not valid: expected <anchor>=<delay>"),
     ([workers(labels={"delay_a": "5ms"}, spec={"schedulerName": "closeknit"})], "delay_a: '5ms' is not valid"),
+    ([workers(role="ps")], "StatefulSet w has the role ps, so the job's other tasks are unknown"),
+    ([plain_job("one", job="j")], "Job one may be only some of the job's workers"),
+    ([deployment("d", max_delay="node/a=2,5ms")], "'node/a=2,5ms' is not valid: expected a decimal point"),
     ([workers(role="ps")], 'an annotation such as closeknit.io/roles: "ps,worker"'),
     ([deployment("d", 3, job="j", roles="worker=3")], "Deployment d runs 3 pods that have no index"),
     ([plain_job("d", job="j", roles="worker=2", extra={"parallelism": 2})], "Job d runs 2 pods that have no index"),
@@ -137,6 +140,9 @@ def depending_on(name):
 
 WARNED = [
     ([job_set("s", ENTRIES, startupPolicy={"startupPolicyOrder": "InOrder"})], "JobSet entry c cannot start until"),
+    ([workers(within="rak")], "'rak' is taken for a node label key: did you mean rack?"),
+    ([workers(within="host")], "did you mean node?"),
+    ([workers(labels={"delay_a": "5"})], "the label delay_a is ignored: set schedulerName: closeknit"),
     ([depending_on("c")], "remove dependsOn"),
     ([workers(spec={"hostNetwork": True})], "set dnsPolicy: ClusterFirstWithHostNet"),
     ([workers(container={"readinessProbe": {}}, **ORDERED)], "set podManagementPolicy: Parallel"),
@@ -163,6 +169,10 @@ def test_what_only_may_hang_gets_one_warning(manifests, message):
     [
         [workers(**ORDERED)],
         [depending_on("other")],
+        [workers(within="pool")],
+        [workers(within="example.com/rak")],
+        [workers(labels={"delay_a": "5"}, spec={"schedulerName": "closeknit"})],
+        [deployment("d", labels={"delay_a": "5"})],
         [workers(**PAIR), chief(container=setting("POD_TASK", "chief"))],
         [workers(container=setting("POD_COUNT", "2"), **PAIR)],
         [chief(container=setting("POD_INDEX", "0"))],

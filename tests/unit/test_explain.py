@@ -9,6 +9,7 @@ from webhook.model.meta import typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
 from webhook.model.workloads import Controller, from_stateful_set
+from webhook.views.explain.choosing import kind_and_name, most_telling, names_of
 from webhook.views.explain.explaining import explain
 
 LINE = sites({("a", "b"): 4, ("a", "c"): 18})
@@ -125,3 +126,33 @@ def test_a_placed_pod_is_told_of_a_broken_bound_and_a_stale_config():
     assert broken.changes[0] == "Delete the pod: node a is within its bounds and has room."
     assert task.why.startswith("Its job has 2 pods in rack r1, across 2 nodes")
     assert (task.tf_config, task.domains) == ("OutOfDate", {"block": "b1", "rack": "r1"})
+
+
+def test_a_misspelt_level_and_unknown_delays_between_tasks_are_named():
+    assert job(racks(r1=2), 2, within="rak").changes == [
+        "Set closeknit.io/within to rack: the job fits in one rack now.",
+        "Give the nodes a rak label.",
+    ]
+    assert job(racks(r1=2), 2, gpus=1, max_delay="peers=1ms").changes[0].startswith("Make the delays between")
+
+
+def test_a_missing_service_and_an_ignored_label_are_named():
+    (fault,) = job(LINE, 2, extra={"serviceName": "hosts"}).changes
+    (remark,) = explained(LINE, made("p", "c", labels={"delay_a": "5"}, spec={"schedulerName": ""})).changes
+
+    assert fault.startswith("StatefulSet w: Service hosts does not exist")
+    assert remark.startswith("The label delay_a is ignored")
+
+
+@pytest.mark.parametrize(
+    ("text", "chosen"),
+    [("w-0", "w-0"), ("po/w-10", "w-10"), ("sts/w", "w-2"), ("statefulset.apps/v", "v-0"), ("Job/j", "w-2")],
+)
+def test_a_workloads_name_stands_for_its_first_waiting_pod(text, chosen):
+    pods = [
+        made(name, on, owner=name[0], job="j") for name, on in {"v-0": "a", "w-0": "a", "w-10": "", "w-2": ""}.items()
+    ]
+
+    kind, name = kind_and_name(text)
+
+    assert most_telling(pod for pod in pods if name in names_of(pod, kind)).metadata.name == chosen

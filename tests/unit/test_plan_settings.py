@@ -1,8 +1,8 @@
-"""`closeknit plan` with the extender's flags for moves and backup room."""
+"""`closeknit plan` with the extender's flags for levels, moves and backup room."""
 
 import pytest
 
-from tests.builders import deployment, sites
+from tests.builders import RACK, deployment, racks, sites
 from tests.plan_support import Planned, listed, run
 from tests.unit.test_plan import running, stored
 
@@ -53,3 +53,16 @@ def test_a_cap_that_would_limit_nothing_is_refused(cap):
     result = run("-f", "-", "--backup-cap", cap, stdin=listed(NODES))
 
     assert (result.exit_code, f"{cap!r} is not resource=quantity" in result.stderr) == (2, True)
+
+
+def test_a_level_that_no_node_has_is_noted():
+    notes = Planned(*racks(r1=1), deployment("p"), flags=["--levels", f"zone,{RACK}"]).stderr
+
+    assert notes.count("no node has the label") == 1
+    assert "no node has the label zone: --levels takes label keys" in notes
+
+
+def test_a_delay_label_that_nothing_reads_is_noted():
+    assert (
+        "Deployment p: the label delay_a is ignored" in Planned(*NODES, deployment("p", labels={"delay_a": "5"})).stderr
+    )

@@ -71,11 +71,22 @@ def test_flags_may_be_written_as_for_kubectl(words, unreachable):
     assert "cannot reach" in run(*words.split(), "--kubeconfig", unreachable, status=2).stderr
 
 
+@pytest.mark.parametrize("words", [*VIEWS, "explain p", "explain pod p", "explain job.batch/j"])
+def test_every_view_takes_all_namespaces(words, unreachable):
+    assert "cannot reach" in run(*words.split(), "-A", "--kubeconfig", unreachable, status=2).stderr
+
+
+@pytest.mark.parametrize(("words", "meant"), [("job", "jobs"), ("get jobs -A", "jobs"), ("version", "--version")])
+def test_a_near_miss_of_a_command_names_it(words, meant):
+    assert run(*words.split(), status=2).stderr.endswith(f"did you mean {meant}?\n")
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         (["jobs", "-n", ".."], "is not a namespace's name"),
         (["jobs", "--context", "absent"], "absent"),
+        (["explain", "ml/trainer-0"], "a namespace goes after -n"),
         (["serving", "--type", "torch"], "expected tf, trt"),
     ],
 )

@@ -136,3 +136,11 @@ def test_an_edited_task_annotation_does_no_harm():
 def test_jobs_of_one_name_in_two_namespaces_stay_apart():
     found = jobs(snapshot(stored(WORKERS, namespace="b"), stored(WORKERS, namespace="a")))
     assert [(job.namespace, job.desired) for job in found] == [("a", 2), ("b", 2)]
+
+
+def test_a_running_job_whose_names_do_not_resolve_says_so():
+    workers = stateful_set("w", 2, job="train", extra={"serviceName": "hosts"})
+    running = [workers, *(placed(made, "r1-0") for made in pods_of(workers))]
+
+    assert only(*running).reason.startswith("StatefulSet w: Service hosts does not exist")
+    assert only(*running, unread=frozenset({"Service"})).reason is None

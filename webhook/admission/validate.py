@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from webhook.admission.mutate import JobSource, Settings
 from webhook.admission.review import Answer, Request
+from webhook.model import keys
 from webhook.model.intent import check_irreplaceable, intent_of
 from webhook.model.manifests import Applied, workloads_in
 from webhook.model.meta import Json, Object, typed
-from webhook.model.refusal import Refusal
-from webhook.model.routing import routed
-from webhook.model.spelling import check_keys, check_template, check_wrapper, closeknit_keys
+from webhook.model.refusal import Refusal, quoted
+from webhook.model.routing import has_opted_in, routed, unread_edge_labels
+from webhook.model.spelling import check_keys, check_template, check_wrapper, closeknit_keys, meant_level
 from webhook.model.workloads import POD, JobKey, Workload
 from webhook.training.assembly import Conflict, assemble
 from webhook.training.hazards import hazards
@@ -61,7 +62,12 @@ def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remembe
         (check_keys if kind == POD else check_template)(workload.template.metadata)
         for wrapper in wrappers:
             warnings += check_wrapper(wrapper, workload.template.metadata)
-        intent_of(routed(workload.template, settings.aliases))
+        template = routed(workload.template, settings.aliases)
+        within = intent_of(template).within
+        if within and (level := meant_level(within)):
+            warnings.append(f"{keys.WITHIN}: {quoted(within)} is taken for a node label key: did you mean {level}?")
+        if has_opted_in(template, settings.aliases):
+            warnings += [f"the label {remark}" for remark in unread_edge_labels(template)]
         if kind == "DaemonSet":
             check_irreplaceable(workload.template)
         # A pod's job was checked when it was mutated.

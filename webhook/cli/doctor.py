@@ -10,6 +10,7 @@ _COLOURS = {"ok": GOOD, "warning": WARN, "fault": BAD}
 
 @click.command("doctor")
 @output.formats()
+@output.whole_cluster
 @output.cluster
 def command(form: str | None, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
     """Check the installation, and say how to mend each fault.

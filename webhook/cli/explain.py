@@ -1,5 +1,6 @@
 """`closeknit explain`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,18 +12,19 @@ from webhook.cli.output import Styled
 from webhook.model.refusal import Refusal, quoted
 
 if TYPE_CHECKING:
+    from webhook.model.pods import Pod
     from webhook.views.explain.report import Explanation
-
-_PREFIXES = ("", "po", "pod", "pods")
 
 
 @click.command("explain", short_help="Say why a pod is where it is, or what it waits for.")
-@click.argument("name", metavar="POD", shell_complete=completion.pod_names)
+@click.argument("words", nargs=-1, required=True, metavar="POD", shell_complete=completion.pod_names)
+@output.all_namespaces
 @output.formats()
 @options.network
 @output.cluster
 def command(
-    name: str,
+    words: tuple[str, ...],
+    all_namespaces: bool,
     form: str | None,
     levels: tuple[str, ...],
     delays: Path | None,
@@ -32,32 +34,56 @@ def command(
 ) -> None:
     """Say why a pod is where it is, or what it waits for: the figures, the nearest miss and what to change.
 
+    For job/NAME, deployment/NAME or statefulset/NAME it takes one of the pods, and prefers one that waits.
+
     \b
     Examples:
       closeknit explain trainer-0
+      closeknit explain job/mnist
       closeknit explain -n ml pod/trainer-0 -o json
     """
     from webhook.cluster.reader import Reader
     from webhook.cluster.snapshot import read_snapshot
+    from webhook.views.explain.choosing import kind_and_name
     from webhook.views.explain.explaining import explain, read_events
 
-    kind, _, name = name.rpartition("/")
-    if kind.lower() not in _PREFIXES:
-        raise Refusal(f"explain takes a pod, not a {quoted(kind)}: closeknit jobs NAME lists a job's pods")
+    try:
+        kind, name = kind_and_name("/".join(words))
+    except Refusal:
+        if len(words) > 1:
+            raise click.UsageError("explain takes one pod") from None
+        raise
     table = read_delays(delays)
     with output.connected(kubeconfig, context, namespace) as client:
         snapshot = read_snapshot(client, levels=levels, delays=table, needs=["Pod"], skips=["PodDisruptionBudget"])
-        pods = {pod.metadata.name: pod for pod in snapshot.pods if pod.metadata.namespace == client.namespace}
-        if name not in pods:
-            begun = sorted(other for other in pods if name and other.startswith(name))
-            hint = f": did you mean {begun[0]}?" if begun else ""
-            raise click.ClickException(f"there is no pod {quoted(name)} in namespace {quoted(client.namespace)}{hint}")
+        pod = _find(snapshot.pods, kind, name, "" if all_namespaces else client.namespace)
         reader = Reader(client)
-        events = read_events(reader, pods[name])
-    said = explain(snapshot, pods[name], events)
+        events = read_events(reader, pod)
+    said = explain(snapshot, pod, events)
     if not output.document(form, said):
         _show(said, snapshot.now)
     output.notes([*snapshot.notes, *reader.notes])
+
+
+def _find(pods: Sequence["Pod"], kind: str, name: str, scope: str) -> "Pod":
+    from webhook.model.workloads import POD
+    from webhook.views.explain.choosing import most_telling, names_of
+    from webhook.views.words import some
+
+    in_scope = [pod for pod in pods if scope in ("", pod.metadata.namespace)]
+    found = [pod for pod in in_scope if name in names_of(pod, kind)]
+    if len(namespaces := sorted({pod.metadata.namespace for pod in found})) > 1:
+        raise Refusal(f"{quoted(name)} is in the namespaces {some(namespaces, 5)}: choose one with -n in place of -A")
+    if found:
+        return most_telling(found)
+    present = {other for pod in in_scope for other in names_of(pod, kind)}
+    begun = min((other for other in present if name and other.startswith(name)), default=None)
+    what = "pod" if kind == POD else f"pod of a {kind.lower()}"
+    if begun:
+        raise click.ClickException(
+            f"there is no {what} {quoted(name)} in {output.scope_text(scope)}: did you mean {begun}?"
+        )
+    raise output.not_found(what, name, scope, present)
 
 
 def _show(said: "Explanation", now: float) -> None:

@@ -47,7 +47,7 @@ def command(
     table = files.read_delays(delays)
     with output.connected(kubeconfig, context, namespace) as client:
         scope = "" if all_namespaces else client.namespace
-        skips = ("Service", "PodDisruptionBudget")
+        skips = ["PodDisruptionBudget"]
         snapshot = read_snapshot(
             client, namespace=scope, needs=["Pod"], skips=skips, pod_label=keys.JOB, levels=levels, delays=table
         )
@@ -64,6 +64,9 @@ def command(
         _describe(found[0], snapshot.now)
     else:
         _list(found, snapshot.now, form == "wide", all_namespaces)
+        for job in found:
+            if job.state == "Running" and job.reason and form != "wide":
+                output.aside(f"Warning: job {job.namespace}/{job.name}: {job.reason}")
         if name is not None:
             output.aside(f"{len(found)} jobs are named {name}: choose one with --namespace in place of -A.")
 

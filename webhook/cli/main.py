@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import click
 
 from webhook import __version__
-from webhook.model.refusal import Refusal
+from webhook.model.refusal import Refusal, quoted
 
 _COMMANDS = (
     "plan",
@@ -45,6 +46,14 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"webhook.cli.{cmd_name.replace('-', '_')}").command
         return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            # `get jobs` and `describe job` are kubectl's words for it.
+            guesses = (guess for word in args[1::-1] for guess in get_close_matches(word.lower(), _COMMANDS, 1, 0.75))
+            hint = "--version" if args[0] == "version" else next(guesses, None)
+            ctx.fail(f"there is no command {quoted(args[0])}" + (f": did you mean {hint}?" if hint else ""))
+        return super().resolve_command(ctx, args)
 
     def main(self, args: Sequence[str] | None = None, prog_name: str | None = None, *more: Any, **named: Any) -> Any:
         is_plugin = Path(sys.argv[0]).stem == "kubectl-closeknit"

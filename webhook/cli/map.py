@@ -18,6 +18,7 @@ from webhook.model.refusal import Refusal
     metavar="FILE",
     help="The page to write, or json or yaml to print its data. Default: map.html, or a pipe if there is one.",
 )
+@output.whole_cluster
 @output.cluster
 @options.network
 def command(
@@ -39,12 +40,12 @@ def command(
     from webhook.views.delays import bound_pods, pairs
     from webhook.views.jobs import jobs
     from webhook.views.map import page
-    from webhook.views.topology import tree
+    from webhook.views.topology import tree, unused_levels
 
     table = files.read_delays(delays)
     with output.connected(kubeconfig, context, namespace) as client:
         snapshot = read_snapshot(client, levels=levels, delays=table, needs=["Node"], skips=["PodDisruptionBudget"])
-    output.notes(snapshot.notes)
+    output.notes([*snapshot.notes, *unused_levels(snapshot.site)])
     target = target or ("map.html" if sys.stdout.isatty() else "-")
     if target in ("json", "yaml"):
         delay_data = {"pairs": pairs(snapshot), "pods": bound_pods(snapshot)}

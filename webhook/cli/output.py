@@ -63,6 +63,11 @@ def all_namespaces(command: F) -> F:
     return click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")(command)
 
 
+def whole_cluster(command: F) -> F:
+    """For a view that always spans the cluster. It takes -A out of habit, as `kubectl get nodes` does."""
+    return click.option("-A", "--all-namespaces", is_flag=True, hidden=True, expose_value=False)(command)
+
+
 def formats(*more: str) -> Callable[[F], F]:
     """Adds `form`, which is None for the ordinary table."""
     choice = click.Choice(["wide", "json", "yaml", *more], case_sensitive=False)

@@ -16,6 +16,7 @@ _MOST_NODES = 64  # beyond this, only -o wide lists the nodes of a domain
 
 @click.command("topology")
 @output.formats()
+@output.whole_cluster
 @output.cluster
 @options.levels
 def command(
@@ -32,12 +33,12 @@ def command(
     """
     from webhook.cluster.snapshot import read_snapshot
     from webhook.model.workloads import CONTROLLERS
-    from webhook.views.topology import tree
+    from webhook.views.topology import tree, unused_levels
 
     with output.connected(kubeconfig, context, namespace) as client:
         skips = (*CONTROLLERS, "Service", "PodDisruptionBudget", "NodeDelay")
         snapshot = read_snapshot(client, levels=levels, needs=["Node"], skips=skips)
-    output.notes(snapshot.notes)
+    output.notes([*snapshot.notes, *unused_levels(snapshot.site)])
     if "Pod" in snapshot.unread:
         output.notes(["there may be less free room than is shown"])
     root = tree(snapshot.site)
@@ -49,7 +50,7 @@ def command(
     flat = len(snapshot.site.topology.levels) == 1
     wide = form == "wide"
     output.records(_rows(root, root, "", wide or flat or root.nodes <= _MOST_NODES, wide))
-    if flat:
+    if flat and not snapshot.settings.levels:
         output.notes(["no node has a topology label, so jobs are packed by node only: see `closeknit doctor`"])
 
 

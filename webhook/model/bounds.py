@@ -42,6 +42,8 @@ def from_annotation(text: str) -> tuple[Bound, ...]:
     parts = [part.strip() for part in text.split(",") if part.strip()]
     if not parts:
         raise bad_value(keys.MAX_DELAY, text, _FORM)
+    if re.search(r"=\s*[0-9]+,[0-9]", text):
+        raise bad_value(keys.MAX_DELAY, text, "a decimal point, as in 2.5ms: a comma separates bounds")
     if len(parts) > MAX_BOUNDS:
         raise Refusal(f"{keys.MAX_DELAY}: {len(parts)} bounds are more than the limit of {MAX_BOUNDS}")
     return tuple(_bound(part) for part in parts)

@@ -37,6 +37,17 @@ def routed(pod: Pod, aliases: Collection[str]) -> Pod:
     return replace(pod, metadata=meta, spec=replace(pod.spec, scheduler_name=keys.SCHEDULER))
 
 
+def unread_edge_labels(pod: Pod) -> list[str]:
+    """A remark for each `delay_` label that a routed pod's author may believe to be a bound."""
+    is_read = pod.spec.scheduler_name == keys.SCHEDULER and keys.ROUTED not in pod.metadata.annotations
+    is_others = pod.spec.scheduler_name not in ("", "default-scheduler", keys.SCHEDULER)
+    return [
+        f"{key} is ignored: set schedulerName: {keys.SCHEDULER}, or use the annotation {keys.MAX_DELAY}"
+        for key in _edge_labels(pod)
+        if not is_read and not is_others
+    ]
+
+
 def _names_us(pod: Pod, aliases: Collection[str]) -> bool:
     return pod.spec.scheduler_name == keys.SCHEDULER or pod.spec.scheduler_name in aliases
 

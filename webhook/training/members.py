@@ -125,10 +125,12 @@ def _check_roles(workload: Workload, intent: Intent) -> None:
     needs_count = role not in roles.SINGLE_ROLES and (not numbered or intent.first_index > 0)
     if intent.roles is None:
         if role != roles.WORKER or needs_count:
-            example = "worker=2" if role == roles.WORKER else f"{role}{'=2' if needs_count else ''},worker"
+            own = f"{role}=2" if needs_count else role  # with 1, a task whose author copied it would train alone
+            example = own if role == roles.WORKER else f"{own},worker"
+            why = "may be only some of the job's workers" if role == roles.WORKER else f"has the role {role}"
             raise Refusal(
-                f"{workload.ref} is not a StatefulSet or Indexed Job that holds all the job's workers: list the job's "
-                f'roles on each of its pod templates, with an annotation such as {keys.ROLES}: "{example}"'
+                f"{workload.ref} {why}, so the job's other tasks are unknown: list all its roles on each of its "
+                f'pod templates, with an annotation such as {keys.ROLES}: "{example}"'
             )
         return
     counts, text = dict(intent.roles), roles.written(intent.roles)

@@ -18,6 +18,7 @@ from webhook.model.workloads import CONTROLLERS, JobKey, Ref, Workload
 from webhook.placement.nearness import diameter
 from webhook.training.assembly import Conflict, Unsettled, assemble
 from webhook.training.members import Member, member_of
+from webhook.training.reachability import service_faults
 from webhook.training.runs import current_run
 from webhook.training.tasks import Task, due, stranded, task_of
 from webhook.training.tf_config import TaskCluster
@@ -74,6 +75,14 @@ def jobs(snapshot: Snapshot) -> list[JobView]:
             workloads[task.job] += [task.workload] if task.workload else []
     order = sorted(workloads, key=lambda key: (key.namespace, natural(key.name)))
     return [_Job(snapshot, key, workloads[key], pods[key]).view() for key in order]
+
+
+def name_faults(snapshot: Snapshot, run: Sequence[Workload]) -> list[str]:
+    """Why a job's tasks cannot reach each other. They look healthy all the while."""
+    if sum(workload.size for workload in run) < 2:
+        return []
+    services = {(service.metadata.namespace, service.metadata.name): service for service in snapshot.services}
+    return [f"{fault}." for fault in service_faults(run, services, has_all="Service" not in snapshot.unread)]
 
 
 class _Job:
@@ -176,7 +185,7 @@ class _Job:
         unready = [task for task in tasks if not task.ready and not (task.pod and task.pod.status == "Completed")]
         if unready:
             return _unready(max(unready, key=lambda task: bool(task.pod and task.pod.is_failing)))
-        return "Running", None
+        return "Running", next(iter(name_faults(self._snapshot, self._run)), None)
 
     def _ending(self) -> tuple[str, str | None] | None:
         if not self._run and self._job is not None:

@@ -93,3 +93,13 @@ def _node(site: Site, name: str) -> Domain:
 
 def _most_first(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
     return dict(sorted(counts, key=lambda item: (-item[1], item[0])))
+
+
+def unused_levels(site: Site) -> list[str]:
+    """Notes for configured levels that do nothing, as when a level's name is given for its label key."""
+    present = {key for node in site.nodes.values() for key in node.labels}
+    return [
+        f"no node has the label {key}: --levels takes label keys, such as topology.kubernetes.io/zone"
+        for key in site.settings.levels
+        if site.nodes and key not in present
+    ]

@@ -13,11 +13,14 @@ from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.quantity import written
 from webhook.model.resources import effective_request
-from webhook.model.workloads import POD, owner_of
+from webhook.model.routing import unread_edge_labels
+from webhook.model.workloads import POD, JobKey, owner_of
 from webhook.placement.pods import pod_info
+from webhook.training.runs import current_run
 from webhook.views.explain.placed import explain_placed
 from webhook.views.explain.report import Event, Explanation, Said
 from webhook.views.explain.waiting import explain_waiting
+from webhook.views.jobs import name_faults
 
 
 def read_events(reader: Reader, pod: Pod) -> list[Event]:
@@ -50,6 +53,11 @@ def explain(snapshot: Snapshot, pod: Pod, events: Iterable[Event]) -> Explanatio
         explain_placed(said, snapshot.site, pod, pod_info(pod))
     else:
         explain_waiting(said, snapshot, pod, pod_info(pod))
+    if said.job and not pod.finished:
+        key = JobKey(meta.namespace, said.job)
+        bare = [other.workload for other in snapshot.pod_infos if other.workload]
+        said.changes += name_faults(snapshot, current_run([w for w in (*snapshot.workloads, *bare) if w.job == key]))
+    said.changes += [f"The label {remark}." for remark in unread_edge_labels(pod)]
     if (notice := pod.condition(keys.TF_CONFIG_CONDITION)) and notice.message != said.why:
         said.tf_config = notice.message
     in_order = sorted(events, key=lambda event: event.at.timestamp() if event.at else 0)

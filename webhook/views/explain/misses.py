@@ -15,6 +15,7 @@ from webhook.model.intent import NAMED_LEVELS, Intent
 from webhook.model.pods import Toleration
 from webhook.model.quantity import written
 from webhook.model.resources import described, lacking
+from webhook.model.spelling import meant_level
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
 from webhook.scheduling.fitting import Fitting
@@ -66,7 +67,7 @@ class Misses:
         return self._shortest(full) if full else None
 
     def changes(self) -> list[str]:
-        tried = (self._wider_domain, self._longer_delay, self._other_nodes, self._less, self._fewer)
+        tried = (self._wider_domain, self._known_delays, self._longer_delay, self._other_nodes, self._less, self._fewer)
         return [text for changes in tried for text in changes()]
 
     def _cause(self, node: str) -> str:
@@ -123,12 +124,24 @@ class Misses:
         level = self._pod.asked.intent.within
         if level is None:
             return
+        if (meant := meant_level(level)) and self.fits(_asking(within=meant)):
+            yield f"Set {keys.WITHIN} to {meant}: the job fits in one {meant} now."
+            return
         for wider in reversed(NAMED_LEVELS[: NAMED_LEVELS.index(level)] if level in NAMED_LEVELS else ()):
             if self.fits(_asking(within=wider)):
                 yield f"Set {keys.WITHIN} to {wider}: the job fits in one {wider} now."
                 return
         if self.fits(_asking(within=None)):
             yield f"Remove {keys.WITHIN}: the job fits now, and is still packed as tightly as it can be."
+
+    def _known_delays(self) -> Iterator[str]:
+        """No bound is long enough where the delay is unknown."""
+        for bound in self._pod.asked.intent.bounds:
+            if bound.kind == bounds.PEERS and not self.fits(_with_limit(bound, _HOUR)) and self.fits(_without(bound)):
+                yield (
+                    "Make the delays between the nodes that have room known: run the agent on them, or declare them "
+                    "in a table. An unknown delay is never within a bound."
+                )
 
     def _longer_delay(self) -> Iterator[str]:
         for bound in self._pod.asked.intent.bounds:
@@ -207,6 +220,14 @@ def _with_limit(bound: Bound, limit: int) -> Change:
     def change(pod: PodInfo) -> PodInfo:
         raised = tuple(other._replace(limit=limit) if other == bound else other for other in pod.asked.intent.bounds)
         return _with_intent(pod, dataclasses.replace(pod.asked.intent, bounds=raised))
+
+    return change
+
+
+def _without(bound: Bound) -> Change:
+    def change(pod: PodInfo) -> PodInfo:
+        kept = tuple(other for other in pod.asked.intent.bounds if other != bound)
+        return _with_intent(pod, dataclasses.replace(pod.asked.intent, bounds=kept))
 
     return change
 

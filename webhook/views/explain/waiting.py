@@ -76,7 +76,9 @@ def _look_for_room(said: Explanation, snapshot: Snapshot, pod: PodInfo) -> None:
         said.nearest_miss = f"Counting only the pods that have a node, it would fit on node {node}."
     else:
         said.nearest_miss = misses.nearest()
-        said.changes += [*misses.changes(), _more_room(pod)]
+        level = pod.asked.intent.within
+        is_unlabelled = level is not None and not site.topology.domains(level)
+        said.changes += [*misses.changes(), f"Give the nodes a {level} label." if is_unlabelled else _more_room(pod)]
 
 
 def _group(snapshot: Snapshot, pod: PodInfo) -> Group:
@@ -105,4 +107,5 @@ def _more_room(pod: PodInfo) -> str:
     intent = pod.asked.intent
     near = " and ".join(map(str, intent.anchored))
     where = f" within {near}" if near else f" in one {intent.within}" if intent.within else ""
-    return f"Free or add nodes that it may use{where}. Each such pod needs {described(pod.request) or 'a slot'}."
+    needs = f" Each such pod needs {amounts}." if (amounts := described(pod.request)) else ""
+    return f"Free or add nodes that it may use{where}.{needs}"

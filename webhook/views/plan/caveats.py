@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from webhook.model import keys
+from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import owner_of
 from webhook.placement.pods import HOSTNAME
 from webhook.scheduling.site import Site
 from webhook.views.plan.applying import Entry
 from webhook.views.plan.simulation import footprint
+from webhook.views.topology import unused_levels
 
 NOT_MODELLED = (
     "pod affinity, anti-affinity wider than a node, topology spread, preferred rules, volumes, device claims, "
@@ -23,7 +25,8 @@ def caveats(site: Site, entries: Sequence[Entry]) -> list[str]:
     for entry in entries:
         for caveat in _caveats(entry, tainted) if entry.obstacle is None else ():
             concerned[caveat][str(owner_of(entry.pod.metadata))] = None
-    return [*_unmatched_names(site), *(f"{_named(list(owners))}: {caveat}" for caveat, owners in concerned.items())]
+    of_pods = [f"{_named(list(owners))}: {caveat}" for caveat, owners in concerned.items()]
+    return [*unused_levels(site), *_unmatched_names(site), *of_pods]
 
 
 def _unmatched_names(site: Site) -> Iterator[str]:
@@ -50,6 +53,7 @@ def _caveats(entry: Entry, tainted: set[str]) -> Iterator[str]:
     if used := [rule for rule, present in unmodelled.items() if present]:
         yield f"the plan leaves out its {' and '.join(used)}, so the real nodes may differ"
     if spec.scheduler_name != keys.SCHEDULER and not given.get("nodeName"):
+        yield from (f"the label {remark}" for remark in unread_edge_labels(entry.pod))
         yield f"it is placed by {spec.scheduler_name}, not by closeknit, so its nodes are a guess"
         if spec.scheduler_name != "default-scheduler":
             yield f"if {spec.scheduler_name} is one of closeknit's aliases, pass --scheduler-alias"

@@ -12,7 +12,7 @@ from webhook.model.refusal import Refusal
 from webhook.model.workloads import JobKey, Ref, Workload
 from webhook.training.assembly import assemble
 from webhook.training.members import Member, member_of
-from webhook.training.reachability import service_fault
+from webhook.training.reachability import service_faults
 from webhook.training.runs import current_run
 from webhook.training.tasks import Start, due, task_of
 from webhook.views.plan.applying import Entry, Jobs
@@ -41,7 +41,7 @@ def start_jobs(world: World, jobs: Jobs, entries: Sequence[Entry], cluster_domai
             elif action and action.reason == "OutOfDate":
                 outdated += 1
         if any(entry.raw for entry in tasks):
-            world.warnings += _service_faults(world, run, members)
+            world.warnings += service_faults(run, world.services, has_all=world.is_live)
         if outdated and any(entry.is_listed for entry in tasks):
             world.warnings.append(
                 f"job {key.name}: the TF_CONFIG of {outdated} of its running pods would be out of date "
@@ -62,15 +62,3 @@ def _started(pod: Pod, values: dict[str, str]) -> Pod:
     gates = tuple(gate for gate in pod.spec.scheduling_gates if gate.name != keys.GATE)
     meta = replace(pod.metadata, annotations=pod.metadata.annotations | values)
     return replace(pod, metadata=meta, spec=replace(pod.spec, scheduling_gates=gates))
-
-
-def _service_faults(world: World, run: list[Workload], members: dict[Ref, Member]) -> list[str]:
-    """A Service that is not in the files may be in the cluster, and JobSet makes its own."""
-    faults = []
-    for workload in run:
-        if (member := members.get(workload.ref)) and not member.uses_our_service:
-            service = world.services.get((workload.ref.namespace, member.service or member.subdomain))
-            is_known = service is not None or (world.is_live and workload.replica is None)
-            if is_known and (fault := service_fault(workload, member, service, run)):
-                faults.append(f"{workload.ref}: {fault}")
-    return faults
