@@ -156,3 +156,12 @@ def test_a_workloads_name_stands_for_its_first_waiting_pod(text, chosen):
     kind, name = kind_and_name(text)
 
     assert most_telling(pod for pod in pods if name in names_of(pod, kind)).metadata.name == chosen
+
+
+def test_a_pod_that_kube_scheduler_turned_down_by_itself_is_not_sent_to_the_doctor():
+    raw = pod("p", spec=OURS)
+    told = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "pod has unbound claims"}
+
+    (change,) = explained(LINE, typed(raw | {"status": {"conditions": [told]}}, Pod)).changes
+
+    assert change.startswith("Mend what kube-scheduler's FailedScheduling event names")

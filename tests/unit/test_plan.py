@@ -265,3 +265,11 @@ def test_it_does_not_import_the_kubernetes_client():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "webhook.admission.mutate" in imported
     assert imported.isdisjoint({"kubernetes", "flask", "cryptography"})
+
+
+def test_a_saved_waiting_pod_without_its_workload_gets_a_note():
+    task = running("w-0", "", owner=("StatefulSet", "w"), phase="Pending", job="w", spec={"schedulerName": "closeknit"})
+    note = "belong to workloads that are not in the files"
+
+    assert note in Planned(*racks(r1=1), task).stderr
+    assert note not in Planned(*racks(r1=1), task, stored(stateful_set("w", 1, job="w"))).stderr

@@ -144,3 +144,8 @@ def test_a_running_job_whose_names_do_not_resolve_says_so():
 
     assert only(*running).reason.startswith("StatefulSet w: Service hosts does not exist")
     assert only(*running, unread=frozenset({"Service"})).reason is None
+
+
+def test_an_invalid_workload_is_named_once():
+    assert only(stateful_set("w", 2, job="train", role="ps")).reason.startswith("StatefulSet w has the role ps")
+    assert only(stateful_set("w", 2, job="train", port="x")).reason.startswith("StatefulSet w is not valid: ")

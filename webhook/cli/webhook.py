@@ -1,11 +1,16 @@
 """`closeknit webhook`."""
 
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from webhook.cli import options
+
+if TYPE_CHECKING:
+    from webhook.cluster.client import Client
 
 _DAY = 24 * 60 * 60
 _LIFETIME = click.IntRange(12, 3650 * _DAY)
@@ -64,8 +69,25 @@ def command(
     if tls_cert and tls_key:
         certificates = tls.from_files(tls_cert, tls_key)
     else:
+        client.namespace = namespace or _installed_in(client, webhook_configuration, tls_secret) or client.namespace
         names = webhook.Installation(service, tls_secret, webhook_configuration)
         lifetimes = timedelta(seconds=ca_lifetime), timedelta(seconds=cert_lifetime)
         certificates = webhook.managed_tls(client, names, address, *lifetimes)
     settings = Settings(cluster_domain, aliases, failover_after)
     runner.serve(lambda: webhook.build(client, settings), [address], certificates)
+
+
+def _installed_in(client: "Client", configuration: str, secret: str) -> str | None:
+    """Where an installed webhook keeps its CA. With a second CA, each would keep overwriting the other's caBundle."""
+    from webhook.cluster import kinds
+    from webhook.cluster.client import ApiError
+    from webhook.model.installation import WebhookConfiguration
+    from webhook.model.meta import Object
+
+    with suppress(ApiError):  # the server reports a cluster that it cannot use, and waits for it
+        found = client.find(kinds.path("MutatingWebhookConfiguration", name=configuration), WebhookConfiguration)
+        for hook in found.webhooks if found else ():
+            service = hook.client_config.service
+            if service and client.find(kinds.path("Secret", service.namespace, secret), Object):
+                return service.namespace
+    return None

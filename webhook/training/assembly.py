@@ -52,7 +52,8 @@ def _of_workloads(run: tuple[Workload, ...], cluster_domain: str) -> TaskCluster
         try:
             members.append(member_of(workload))
         except Refusal as refusal:
-            return Conflict(f"{workload.ref} is not valid: {refusal}", frozenset([workload.ref]))
+            named = "" if str(refusal).startswith(f"{workload.ref} ") else f"{workload.ref} is not valid: "
+            return Conflict(f"{named}{refusal}", frozenset([workload.ref]))
     return _of_members(members, cluster_domain)
 
 

@@ -46,7 +46,9 @@ def explain_waiting(said: Explanation, snapshot: Snapshot, pod: Pod, info: PodIn
         if snapshot.nodes and "Pod" not in snapshot.unread and said.reason != Reason.Invalid.name:
             _look_for_room(said, snapshot, info)
         if not planned:
-            said.changes.append(_DOCTOR)
+            # kube-scheduler's own rules, such as those for volumes, turn a pod down before closeknit is asked.
+            is_its_own = said.reason == "Unschedulable" and keys.SCHEDULER not in said.why
+            said.changes.append(_ADVICE[Reason.Unconfirmed.name] if is_its_own and not said.changes else _DOCTOR)
 
 
 def _gated(said: Explanation, pod: Pod) -> None:

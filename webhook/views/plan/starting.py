@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
-from webhook.model.workloads import JobKey, Ref, Workload
+from webhook.model.workloads import POD, JobKey, Ref, Workload, owner_of
 from webhook.training.assembly import assemble
 from webhook.training.members import Member, member_of
 from webhook.training.reachability import service_faults
@@ -30,6 +30,12 @@ def start_jobs(world: World, jobs: Jobs, entries: Sequence[Entry], cluster_domai
     for key, tasks in by_job.items():
         run = current_run(jobs.confirmed(key))
         job, members = assemble(run, cluster_domain), _members(run)
+        unseen = {owner_of(entry.pod.metadata) for entry in tasks if not entry.pod.spec.node_name}
+        if not world.is_live and any(ref.kind != POD and ref not in world.workloads for ref in unseen - members.keys()):
+            world.notes.append(
+                "some waiting pods belong to workloads that are not in the files: "
+                "add the output of kubectl get statefulsets,deployments,jobs -A -o yaml"
+            )
         outdated = 0
         for entry in tasks:
             task = task_of(entry.pod)
