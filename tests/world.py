@@ -26,7 +26,9 @@ from webhook.scheduling.verdicts import Victims
 TICK = 0.1
 _UNREACHABLE = (Taint("node.kubernetes.io/unreachable", "", "NoExecute"),)
 _ANYWHERE = {"nodeName": "any"}  # placement keeps no record of an ordinary pod until it has a node
-_CLASSES = {"": 0, "high": 1000, "closeknit-backup": 10**6, "closeknit-guard": 10**9}
+_CLASSES = {"": 0, "high": 1000, "closeknit-backup": 10**6, "closeknit-guard": 10**9} | {
+    f"p{n}": n for n in range(1000)
+}
 
 
 class World:
@@ -37,6 +39,7 @@ class World:
         self.nodes = {made["metadata"]["name"]: node_info(typed(made, Node)) for made in nodes}
         self.pods, self.workloads, self.guards = {}, {}, set()
         self.evictions = []
+        self.lingering, self.backing_off = set(), set()  # apps whose pods stay Terminating, or are not replaced yet
         self.on_bind = lambda pod: None
         self._serials = count()
         self._retry_at = {}
@@ -116,6 +119,8 @@ class World:
     def _control(self):
         present = Counter(pod.labels.get("app") for pod in self.pods.values() if not pod.leaving)
         for name, (made, workload) in self.workloads.items():
+            if name in self.backing_off:
+                continue
             if workload.ref.kind == "StatefulSet":
                 taken = {pod.name for pod in self.pods.values()}
                 names = [f"{name}-{n}" for n in range(workload.wanted) if f"{name}-{n}" not in taken]
@@ -137,9 +142,9 @@ class World:
 
     def _reap(self):
         for pod in list(self.pods.values()):
-            if pod.node and self.nodes[pod.node].down:
+            if pod.node and self.nodes[pod.node].down and not pod.leaving:
                 self._terminate(pod)
-            elif pod.leaving and self.rng.random() < 0.3:
+            if pod.leaving and pod.labels.get("app") not in self.lingering and self.rng.random() < 0.3:
                 self._put(pod, None)
 
     def _schedule(self):
@@ -199,7 +204,7 @@ class World:
         return verdict.passed
 
     def _preempt(self, pod, full):
-        if pod.priority_class != "high":
+        if pod.priority_class != "high" or not pod.ask.preempts:
             return ""
         lower = {node: [o for o in self.pods.values() if o.node == node and o.priority < pod.priority] for node in full}
         if any(other.leaving for other in lower.get(pod.ask.nominated, ())):
@@ -208,7 +213,7 @@ class World:
         for node, victims in self.ledger.preempt(pod, offers).items() if offers else ():
             self.guards = self.ledger.orders().guards
             for uid in victims.uids:
-                self._evict(self.pods[uid])
+                self.evict(self.pods[uid])
             return node
         return ""
 
@@ -217,7 +222,7 @@ class World:
         self._put(pod, replace(pod, node=node, bound_at=self.now))
         self.on_bind(self.pods[pod.uid])
 
-    def _evict(self, pod):
+    def evict(self, pod):
         if not pod.leaving:
             self.evictions.append(pod)
             self._terminate(pod)
@@ -240,7 +245,7 @@ class World:
         orders = self.ledger.orders()
         self.guards |= orders.guards
         for pod in filter(None, (self.pods.get(order.pod.uid) for order in orders.evictions)):
-            self._evict(pod)
+            self.evict(pod)
         for pod in filter(None, (self.pods.get(pod.uid) for pod in orders.removals)):
             self._put(pod, None)
         for order in orders.additions:
@@ -255,4 +260,5 @@ class World:
             self._write(uid)
         for notice in self.ledger.take_notices().values():
             if notice.condition and (pod := self.pods.get(notice.pod.uid)):
-                self._put(pod, replace(pod, ask=replace(pod.ask, backed_up=notice.condition)))
+                field = "backed_up" if notice.condition.type.endswith("BackedUp") else "replacement"
+                self._put(pod, replace(pod, ask=replace(pod.ask, **{field: notice.condition})))

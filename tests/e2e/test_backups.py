@@ -1,14 +1,23 @@
 """Backup room and moves, with ordinary pods queued for every scrap of room."""
 
+import os
+import signal
+
 import pytest
 from kubernetes.utils import parse_quantity
 
 from sandbox.waiting import wait_for
-from tests.builders import deployment, sites, stateful_set
+from tests.builders import deployment, plain_job, sites, stateful_set
 from tests.e2e.tenant import condition, throughout
 
 RADIUS = {("a", "b"): 2, ("a", "c"): 3, ("a", "d"): 4, ("a", "far"): 50}
 NEAR = "node/a=5ms"
+# Harmless, but a rule that only kube-scheduler can check.
+SPREAD = {
+    "topologySpreadConstraints": [
+        {"maxSkew": 9, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
+    ]
+}
 
 
 def backup_room(tenant):
@@ -153,12 +162,78 @@ def test_a_pod_is_moved_to_make_room_for_one_with_a_tighter_bound(tenant):
     assert tenant.overcommitted() == []
 
 
-def test_a_pod_that_is_not_movable_stays(tenant):
+@pytest.mark.parametrize(("workload", "keys"), [(deployment, {"movable": "false"}), (plain_job, {})])
+def test_a_pod_that_is_not_movable_stays(tenant, workload, keys):
     tenant.cluster.add_nodes(sites({("a", "b"): 2}))
-    tenant.create(deployment("loose", cpu=2, max_delay=NEAR, backup="false", movable="false"))
+    tenant.create(workload("loose", cpu=2, max_delay=NEAR, backup="false", **keys))
     tenant.bound("loose", 1)
 
     tenant.create(deployment("tight", cpu=2, max_delay="node/a=1ms"))
 
     tenant.waiting("tight", "NoRoom")
     throughout(lambda: tenant.nodes_of("loose") == ["a"], 1)
+
+
+def test_a_pod_is_moved_into_its_own_backup_room(tenant):
+    tenant.cluster.add_nodes(sites({("a", "b"): 2}))
+    tenant.create(deployment("loose", cpu=2, max_delay=NEAR))
+    assert covered(tenant, "loose", 1) == [("a", "b")]
+    crowd(tenant)
+
+    tenant.create(deployment("tight", cpu=2, max_delay="node/a=1ms"))
+
+    assert (tenant.bound("tight", 1), tenant.bound("loose", 1)) == (["a"], ["b"])
+    assert tenant.overcommitted() == []
+
+
+def test_a_pod_of_any_controller_fails_over_even_if_the_scheduler_is_slow(tenant):
+    tenant.cluster.add_nodes(sites({("a", "b"): 2}))
+    tenant.create(deployment("p", cpu=2, max_delay=NEAR, spec=SPREAD) | {"kind": "ReplicaSet"})
+    assert covered(tenant, "p", 1) == [("a", "b")]
+    crowd(tenant)
+    (scheduler,) = tenant.cluster.containers("kube-scheduler")
+
+    os.kill(scheduler.pid, signal.SIGSTOP)
+    try:
+        fail(tenant, "a")
+        wait_for(lambda: not tenant.own_pods("placeholder"), "the room to be cleared")
+        throughout(lambda: tenant.nodes_of("crowd") == [], 2)
+    finally:
+        os.kill(scheduler.pid, signal.SIGCONT)
+
+    wait_for(lambda: tenant.nodes_of("p") == ["b"], "the replacement")
+
+
+@pytest.fixture
+def in_our_namespace(tenant):
+    made = []
+
+    def create(kind, spec):
+        metadata = {"name": "admins", "namespace": "closeknit"}
+        made.append(tenant.api.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec}))
+
+    yield create
+    for each in made:
+        tenant.api.delete(each["kind"], "admins", "closeknit")
+
+
+def test_a_placeholder_that_admission_enlarges_is_left_alone(tenant, in_our_namespace):
+    in_our_namespace("LimitRange", {"limits": [{"type": "Container", "defaultRequest": {"memory": "64Mi"}}]})
+    tenant.cluster.add_nodes(sites(RADIUS))
+
+    tenant.create(deployment("p", cpu="500m", max_delay=NEAR))
+
+    covered(tenant, "p", 1)
+    (first,) = tenant.own_pods("placeholder")
+    assert first["spec"]["containers"][0]["resources"]["requests"]["memory"] == "64Mi"
+    throughout(lambda: [p["metadata"]["uid"] for p in tenant.own_pods("placeholder")] == [first["metadata"]["uid"]], 2)
+
+
+def test_the_user_is_told_when_a_placeholder_is_refused(tenant, in_our_namespace):
+    in_our_namespace("ResourceQuota", {"hard": {"requests.cpu": "1"}})
+    wait_for(lambda: tenant.api.get("ResourceQuota", "admins", "closeknit")["status"].get("used"), "the quota")
+    tenant.cluster.add_nodes(sites({("a", "shunned"): 2}))
+
+    tenant.create(deployment("p", cpu=2, max_delay=NEAR))
+
+    assert "exceeded quota" in tenant.event("NoBackup", "no placeholder could be put on node shunned")

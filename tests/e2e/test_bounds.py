@@ -137,3 +137,13 @@ def test_a_deleted_nodes_readings_are_kept_only_while_it_is_an_anchor(line):
     assert line.api.get("NodeDelay", "gone")
     line.delete("Deployment", "p")
     wait_for(lambda: not line.api.get("NodeDelay", "gone"), "the last anchor's readings to go")
+
+
+def test_a_node_that_is_down_but_not_yet_tainted_gets_no_pod(line):
+    line.api.patch("Node", "a", {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, None, "status")
+    line.create(deployment("only", max_delay="node/a=1ms", spec=on("a"), cpu=3))  # shows when closeknit knows
+    line.waiting("only", "NoNode")
+
+    line.create(deployment("p", max_delay="node/a=5ms"))
+
+    assert line.bound("p", 1) == ["b"]

@@ -2,9 +2,12 @@
 
 import random
 
+import pytest
+
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from tests.builders import RACK, deployment, indexed_job, pod, racks, stateful_set
+from tests.e2e.conftest import VALUES
 from tests.e2e.tenant import condition, throughout
 
 
@@ -239,3 +242,65 @@ def test_a_stream_of_jobs_never_breaks_within_or_overcommits(tenant):
         return not sizes
 
     wait_for(finish_whole_jobs, "every job to have run")
+
+
+def among_itself(kind, app="w"):
+    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": app}}}
+    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason", "more", "spread"),
+    [("podAffinity", "NoDomain", {"r3": 4}, 1), ("podAntiAffinity", "NoRoom", {"r3": 1, "r4": 2}, 4)],
+)
+def test_a_jobs_affinity_among_its_own_pods_is_planned_for(tenant, kind, reason, more, spread):
+    tenant.cluster.add_nodes(racks(r1=3, r2=3))
+
+    tenant.create(stateful_set("w", 4, job="w", gpus=1, spec=among_itself(kind)))
+
+    assert "needs 4 pods" in tenant.waiting("w", reason)
+    assert tenant.nodes_of("w") == []
+    tenant.cluster.add_nodes(racks(**more))
+    assert len(rack_of(tenant.bound("w", 4))) == spread
+
+
+def test_a_job_that_can_never_run_keeps_no_room_from_later_ones(tenant):
+    tenant.cluster.add_nodes(racks(r1=3))
+    missing = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]}
+    tenant.create(squatter("squatter", "r1-0"), indexed_job("typo", 3, job="typo", gpus=1, spec=missing))
+    tenant.waiting("typo", "NoRoom")
+    tenant.create(stateful_set("endless", 1, job="endless", gpus=1))
+    tenant.bound("endless", 1)
+
+    tenant.delete("Pod", "squatter")
+    tenant.create(indexed_job("next", 2, job="next", gpus=1))
+
+    tenant.bound("next", 2)
+
+
+def test_a_rolling_update_keeps_its_room_and_a_bad_one_stops_no_other_task(tenant):
+    tenant.cluster.add_nodes(racks(r1=3))
+    tenant.create(stateful_set("w", 3, job="w", gpus=1))
+    tenant.bound("w", 3)
+    tenant.create(indexed_job("young", 1, job="young", gpus=1))
+    tenant.waiting("young", "NoRoom")
+
+    tenant.patch("StatefulSet", "w", {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
+    wait_for(lambda: [p["metadata"]["labels"].get("v") for p in tenant.pods("w")] == ["2"] * 3, "the rollout")
+    tenant.bound("w", 3)
+    assert tenant.nodes_of("young") == []
+
+    tenant.patch("StatefulSet", "w", {"spec": {"template": {"spec": {"nodeSelector": {"typo": "x"}}}}})
+    tenant.waiting("w", "NoNode")
+    throughout(lambda: len(tenant.nodes_of("w")) == 2, VALUES["scheduler"]["giveBackAfter"] + 1)
+
+
+def test_a_long_ordered_set_keeps_all_of_its_rack(tenant):
+    tenant.cluster.add_nodes(racks(gpus=10, r1=7, r2=1))
+    tenant.create(stateful_set("w", 70, job="w", gpus=1, within="rack", extra={"podManagementPolicy": "OrderedReady"}))
+    wait_for(lambda: tenant.nodes_of("w"), "its first pod")
+
+    tenant.create(indexed_job("young", 2, job="young", gpus=1))
+
+    assert tenant.bound("young", 2) == ["r2-0", "r2-0"]
+    tenant.bound("w", 70, timeout=90)

@@ -5,6 +5,7 @@ import pytest
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, pod, racks, sites
 from tests.e2e.tenant import throughout
+from tests.e2e.test_placement import among_itself
 
 LINGER = {"sandbox.closeknit.test/linger": "true"}
 
@@ -89,3 +90,25 @@ def test_a_lone_pod_preempts_only_within_its_bound(tenant, urgent):
     assert tenant.bound("p", 1) == evicted(tenant, before) == ["near"]
     assert len(tenant.events("Preempted")) <= 1
     assert tenant.overcommitted() == []
+
+
+def test_a_job_whose_affinity_cannot_be_met_evicts_nobody(tenant, urgent):
+    tenant.cluster.add_nodes(racks(r1=2))
+    before = fill(tenant, 2)
+
+    tenant.create(indexed_job("w", 2, job="w", gpus=1, spec=urgent | among_itself("podAffinity", "absent")))
+
+    tenant.event("FailedScheduling", "preemption")
+    throughout(lambda: evicted(tenant, before) == [], 2)
+
+
+def test_queued_pods_of_a_middle_priority_do_not_take_the_victims_room(tenant, urgent, priority_class):
+    tenant.cluster.add_nodes(racks(r1=2))
+    fill(tenant, 2)
+    tenant.create(deployment("rival", 2, gpus=1, spec={"priorityClassName": priority_class(500, preempts=False)}))
+    tenant.event("FailedScheduling", "Insufficient")
+
+    tenant.create(indexed_job("w", 2, job="w", gpus=1, spec=urgent))
+
+    tenant.bound("w", 2)
+    assert tenant.nodes_of("rival") == []

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from sandbox.nodes import node
-from tests.builders import deployment
+from tests.builders import deployment, stateful_set
 from tests.world import World
 from webhook.model.resources import fits, total
 from webhook.scheduling.backups import backup_node
@@ -128,3 +128,66 @@ def test_moves_end_with_every_moved_pod_running_and_never_oscillate(seed):
     moved = [pod.labels["app"] for pod in world.evictions]
     assert len(moved) == len(set(moved)) <= 3
     assert not world.guards
+
+
+def pair(seed=0, **settings):
+    nodes = [node(name, cpu="2") for name in "ab"]
+    return World(nodes, seed, delays={("a", "b"): 2000}, **settings)
+
+
+@pytest.mark.parametrize("restart_after", [None, 0.2, 0.5, 1, 3])
+@pytest.mark.parametrize("backup", ["true", "false"])
+def test_a_move_keeps_both_rooms_from_queued_pods_across_a_restart(backup, restart_after):
+    world = pair(moves=True)
+    world.create(stateful_set("loose", 1, cpu=2, max_delay="node/a=5ms", backup=backup))
+    world.run(8)
+    world.lingering.add("loose")
+
+    world.create(deployment("tight", cpu=2, max_delay="node/a=1ms"))
+    if restart_after:
+        world.run(restart_after)
+        world.restart()
+    world.run(8)
+    world.create(deployment("crowd", 4, cpu=1))
+    world.run(18)
+    world.lingering.clear()
+    world.run(5)
+
+    assert [world.nodes_of(app) for app in ("tight", "loose", "crowd")] == [["a"], ["b"], []]
+    assert len(world.evictions) == 1
+
+
+def test_a_pod_that_was_replaced_and_lingers_claims_no_room_after_a_restart():
+    world = pair()
+    world.create(deployment("p", cpu=1, max_delay="node/a=5ms"), stateful_set("s", 1, cpu=1, max_delay="node/a=5ms"))
+    world.run(8)
+    world.create(deployment("crowd", 4, cpu=1))
+    world.lingering |= {"p", "s"}
+    world.set_down("a")
+    world.run(5)
+    assert [world.nodes_of(app) for app in "ps"] == [["b"], []]
+
+    world.restart()
+    world.run(10)
+    world.lingering.remove("s")
+    world.run(5)
+
+    assert [world.nodes_of(app) for app in "ps"] == [["b"], ["b"]]
+
+
+def test_an_anchor_is_backed_up_near_the_pods_that_depend_on_it():
+    milliseconds = {"ab": 1, "ac": 3, "ad": 4, "bc": 30, "bd": 2, "cd": 31}
+    world = World(
+        [node(name, cpu="1" if name == "b" else "2") for name in "abcd"],
+        delays={tuple(k): 1000 * v for k, v in milliseconds.items()},
+    )
+    for name, cpu, bound in (("db", 2, "node/a=5ms"), ("follower", 1, "deployment/db=5ms")):
+        world.create(deployment(name, cpu=cpu, max_delay=bound))
+        world.run(0.3)
+    world.run(10)
+    assert [world.nodes_of(app) for app in ("db", "follower")] == [["a"], ["b"]]
+
+    world.set_down("a")
+    world.run(5)
+
+    assert (world.nodes_of("db"), world.ledger.figures().broken_bounds) == (["d"], 0)

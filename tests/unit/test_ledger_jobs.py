@@ -139,3 +139,90 @@ def test_a_job_whose_node_fails_rejoins_inside_its_rack(seed):
     world.run(5)
 
     assert [rack(node) for node in world.nodes_of("w")] == ["r1"] * 3
+
+
+@pytest.mark.parametrize(("spec", "kept"), [({}, True), (HIGH | {"preemptionPolicy": "Never"}, False)])
+def test_a_lost_tasks_room_is_kept_for_its_replacement_except_from_a_higher_priority(spec, kept):
+    world = World(racks(r1=3))
+    world.create(stateful_set("w", 3, job="w", gpus=1))
+    world.run(3)
+    world.create(stateful_set("young", 1, job="young", gpus=1, spec=spec))
+    world.run(3)
+
+    world.backing_off.add("w")
+    world.evict(world.of("w")[0])
+    world.run(20)
+    world.backing_off.clear()
+    world.run(3)
+
+    assert (len(world.nodes_of("w")), len(world.nodes_of("young"))) == ((3, 0) if kept else (2, 1))
+
+
+def test_a_claim_lapses_if_what_is_in_its_way_never_ends():
+    world = World(racks(r1=3))
+    world.create(deployment("squatter", gpus=1))
+    for name, size in (("large", 3), ("endless", 1)):
+        world.run(3)
+        world.create(stateful_set(name, size, job=name, gpus=1))
+    world.run(3)
+    world.delete("squatter")
+    world.run(3)
+    world.create(stateful_set("next", 1, job="next", gpus=1))
+    world.run(5)
+    assert world.reasons("next") == {"RoomKept"}
+
+    world.now += 900
+    world.run(3)
+
+    assert world.nodes_of("next")
+
+
+def test_the_lowest_priorities_that_suffice_are_evicted():
+    world = World(racks(r1=2))
+    world.create(*(deployment(f"tiny{n}", cpu="100m", spec={"priorityClassName": f"p{n}"}) for n in (1, 2, 3)))
+    for priority in (900, 4):
+        world.create(deployment(f"p{priority}", gpus=1, spec={"priorityClassName": f"p{priority}"}))
+    world.run(3)
+
+    world.create(stateful_set("w", 1, job="w", gpus=1, spec=HIGH))
+    world.run(10)
+
+    assert [pod.priority for pod in world.evictions] == [4]
+
+
+def test_one_lone_pod_is_evicted_rather_than_a_whole_job():
+    world = World(racks(r1=8, r2=7, r3=1))
+    for made in (stateful_set("train", 8, job="train", gpus=1), deployment("lone", gpus=1)):
+        world.create(made)
+        world.run(5)
+
+    world.create(stateful_set("w", 8, job="w", gpus=1, spec=HIGH))
+    world.run(10)
+
+    assert ([pod.labels["app"] for pod in world.evictions], len(world.nodes_of("w"))) == (["lone"], 8)
+
+
+def test_a_pod_that_is_stuck_terminating_does_not_hold_up_preemption_for_ever():
+    world = World(racks(r1=2))
+    world.create(deployment("stuck", gpus=1), deployment("filler", gpus=1))
+    world.run(3)
+    world.lingering.add("stuck")
+    world.delete("stuck")
+    world.run(1)
+
+    world.create(stateful_set("w", 1, job="w", gpus=1, spec=HIGH))
+    world.run(30)
+    assert (world.reasons("w"), world.evictions) == ({"MakingRoom"}, [])
+    world.run(20)
+
+    assert world.nodes_of("w") == [pod.node for pod in world.evictions] != []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_job_that_may_start_in_part_takes_the_roomiest_rack(seed):
+    world = World(racks(r1=1, r2=7), seed)
+
+    world.create(stateful_set("w", 8, job="w", gpus=1, within="rack", all_or_nothing="false"))
+    world.run(8)
+
+    assert [rack(node) for node in world.nodes_of("w")] == ["r2"] * 7

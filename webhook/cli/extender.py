@@ -25,6 +25,12 @@ from webhook.cli import options
     metavar="SECONDS",
     help="How long a partly bound job may lack room before its pods give their nodes back.",
 )
+@options.option(
+    "--dedicated-scheduler",
+    "dedicated",
+    is_flag=True,
+    help="Its kube-scheduler has no other profile. Without this, that is guessed from how soon it binds.",
+)
 @options.option("--pause-image", default="registry.k8s.io/pause:3.10", help="The image of placeholder pods.")
 @options.option("--lease", default="closeknit-extender", help="The Lease that says which extender acts.")
 @options.cluster

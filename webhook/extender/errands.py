@@ -94,8 +94,13 @@ class Errands:
         self._client.delete(self._path(name))
 
     def _add(self, placeholder: Placeholder) -> None:
-        with ignoring(409):
-            self._client.create(self._path(), placeholder_pod(placeholder, self._image, self._owners()))
+        try:
+            with ignoring(409):
+                self._client.create(self._path(), placeholder_pod(placeholder, self._image, self._owners()))
+        except ApiError as error:
+            if not error.is_final:
+                raise
+            self._ledger.placeholder_refused(placeholder.name, str(error))
 
     def _bind(self, pod: PodInfo, node: str) -> None:
         binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"kind": "Node", "name": node}}

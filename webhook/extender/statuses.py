@@ -68,7 +68,9 @@ class Statuses:
         pod, condition, event = notice
         try:
             if condition:
-                status = condition_patch(condition, pod.asked.backed_up)
+                status = condition_patch(
+                    condition, pod.asked.backed_up if key[1] == "backup" else pod.asked.replacement
+                )
                 patch_pod(self._client, pod.ref, pod.uid, {"status": status}, "status")
             if event:
                 self._events.say(pod.ref, pod.uid, *event)

@@ -38,6 +38,7 @@ MARKER_RESOURCE = PREFIX + "placed"  # a zero limit, which sends the pod to the 
 TF_CONFIG_CONDITION = PREFIX + "TFConfigCurrent"
 PLACEMENT_CONDITION = PREFIX + "Planned"
 BACKUP_CONDITION = PREFIX + "BackedUp"
+REPLACEMENT_CONDITION = PREFIX + "ReplacementRoom"
 
 # On objects that closeknit makes. They avoid PREFIX, which the admission rules take for a user's key.
 MANAGED_BY = "app.kubernetes.io/managed-by"

@@ -1,6 +1,7 @@
 """What placement keeps of a pod: little for most, more for one that has opted in."""
 
 import sys
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,6 +55,9 @@ class Shape(NamedTuple):
 class Ask(msgspec.Struct, frozen=True, gc=False):
     intent: Intent
     fault: str | None  # why its keys cannot be read; the webhook would have refused it
+    family: Ref  # its workload, or a controller of any other kind
+    together: str | None  # a label key whose domain its own required affinity confines its like to
+    apart: str | None  # and one whose domains its own anti-affinity lets take one each
     shape: Shape
     node_rules: NodeRules
     rank: tuple[int, int, int, int, str]
@@ -65,10 +69,15 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     digest: str | None
     planned: Condition | None
     backed_up: Condition | None
+    replacement: Condition | None
+
+    @property
+    def within(self) -> str | None:
+        return self.intent.within or self.together
 
     @property
     def is_foreseeable(self) -> bool:
-        """Whether we know all of the rules that decide where it can run."""
+        """Whether we know all of its own rules."""
         return not self.shape.claims and not self.follows_pods
 
 
@@ -88,6 +97,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     request: Resources
     ports: tuple[HostPort, ...]
     repels: tuple[PodTerm, ...]  # required anti-affinity, per node
+    shuns: tuple[PodTerm, ...]  # and per any wider domain
     scheduler: str
     priority: int
     priority_class: str
@@ -138,6 +148,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
         request=request,
         ports=ports,
         repels=repels,
+        shuns=tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key != HOSTNAME),
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=sys.intern(spec.priority_class_name),
@@ -153,12 +164,18 @@ def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
     except Refusal as refusal:
         intent, fault = Intent(), str(refusal)
     node_rules = NodeRules(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
-    alike = (intent.role, intent.within, intent.all_or_nothing, intent.bounds, node_rules, footprint)
+    together = _key_among_itself(pod, spec.affinity.pod_affinity.required) if intent.job else None
+    apart = _key_among_itself(pod, (t for t in spec.affinity.pod_anti_affinity.required if t.topology_key != HOSTNAME))
+    controller = meta.controller if owner.kind == POD else None
+    alike = (intent.role, intent.within, together, apart, intent.all_or_nothing, intent.bounds, node_rules, footprint)
     scheduled = pod.condition("PodScheduled")
     replica = meta.labels.get(JOBSET_PREFIX + "job-index", "")
     return Ask(
         intent=intent,
         fault=fault,
+        family=Ref(controller.kind, meta.namespace, controller.name) if controller else owner,
+        together=together,
+        apart=apart,
         shape=Shape(msgspec.json.encode(alike, order="sorted"), _claims(pod)),
         node_rules=node_rules,
         rank=(
@@ -178,7 +195,21 @@ def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         planned=pod.condition(keys.PLACEMENT_CONDITION),
         backed_up=pod.condition(keys.BACKUP_CONDITION),
+        replacement=pod.condition(keys.REPLACEMENT_CONDITION),
     )
+
+
+def _key_among_itself(pod: Pod, terms: Iterable[PodTerm]) -> str | None:
+    """The key of the first term that selects the pod itself, and so its siblings."""
+    meta = pod.metadata
+    for term in terms:
+        if (
+            term.label_selector
+            and term.label_selector.matches(meta.labels)
+            and meta.namespace in (term.namespaces or (meta.namespace,))
+        ):
+            return term.topology_key
+    return None
 
 
 def _claims(pod: Pod) -> tuple[str, ...]:

@@ -1,9 +1,11 @@
 """Backup room: which node covers each delay-bound pod, and the placeholders that should exist for that."""
 
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import count
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from webhook.model import keys
 from webhook.model.meta import Condition
@@ -15,7 +17,7 @@ from webhook.scheduling.needs import needs_of
 from webhook.scheduling.orders import Placeholder
 from webhook.scheduling.site import Site
 from webhook.scheduling.spots import Spots
-from webhook.scheduling.view import Reserved, View
+from webhook.scheduling.view import Reserved
 
 _COVERED = re.compile(r"Backup room is kept on node (\S+?)\.$")
 _BINDING_SECONDS = 20.0  # a placeholder that takes longer is given up, and its node left alone for a while
@@ -46,9 +48,10 @@ class Backups:
         self._target: dict[str, str] = {}  # where they are meant to be
         self._coming: dict[str, tuple[Placeholder, float]] = {}  # by name, with a deadline
         self._unbound: dict[str, PodInfo] = {}
+        self._asked: dict[str, Resources] = {}  # by name; a LimitRange or a sidecar may have added to it
         self._removing: set[str] = set()
         self._swaps: dict[str, tuple[Resources, float]] = {}
-        self._shunned: dict[str, float] = {}
+        self._shunned: dict[str, tuple[float, str]] = {}  # nodes that get no new placeholder: until when, and why
         self._unsure: dict[str, float] = {}
         self._shrink_from = 0.0
         self._serials = count()
@@ -65,16 +68,24 @@ class Backups:
             self._unbound.pop(old.name, None)
         if old and new is None:
             self._removing.discard(old.uid)
+            self._asked.pop(old.name, None)
+        if new and new.name in self._coming:
+            self._asked[new.name] = self._coming[new.name][0].request
         if new and new.node:
             self._coming.pop(new.name, None)
-        if new and new.finished:  # the kubelet refused it
-            self._shunned[new.node] = now + _SHUN_SECONDS
+        if new and new.finished:
+            self._shunned[new.node] = (now + _SHUN_SECONDS, "its kubelet refused it")
         if new and (new.finished or not new.node):
             self._unbound[new.name] = new
 
+    def refused(self, name: str, cause: str, now: float) -> None:
+        """The API server will not create that placeholder."""
+        if name in self._coming:
+            self._shunned[self._coming[name][0].node] = (now + _SHUN_SECONDS, cause.replace(name, "backup"))
+
     def fail_over(self, pod: PodInfo) -> None:
         if (node := self.cover.get(pod.uid)) and self._site.is_up(node):
-            self._spots.keep(pod, node, backed=True)
+            self._spots.keep(pod, node)
             self._swaps.pop(node, None)  # it counted this pod's room, and would keep the replacement out
 
     @property
@@ -83,22 +94,24 @@ class Backups:
         return bool(self._coming or self._swaps or self._shunned or self._unsure or self._shrink_from)
 
     def reserved(self, asking: str = "") -> Reserved:
-        promised = {node: dict(amount) for node, amount in self._spots.room(backed=False, asking=asking).items()}
+        coming: dict[str, dict[str, int]] = {}
         for placeholder, _ in self._coming.values():
-            add(promised.setdefault(placeholder.node, {}), placeholder.request)
-        backed = self._spots.room(backed=True, asking=asking)
-        for node, (amount, _) in self._swaps.items():
-            backed[node] = largest([backed.get(node, {}), amount])
-        return Reserved({}, promised, backed)
+            add(coming.setdefault(placeholder.node, {}), placeholder.request)
+        backed = {node: lacking(amount, coming.get(node, {})) for node, amount in self._kept(asking).items()}
+        return Reserved({}, coming, backed)
 
     def exposed(self, doomed: Set[str]) -> dict[str, Resources]:
         """Kept room that no placeholder holds, or soon will not."""
-        exposed = self._spots.room(backed=False)
-        for node, amount in self.reserved().backed.items():
+        exposed: dict[str, Resources] = {}
+        for node, amount in self._kept().items():
             staying = (pod for pod in self._present(node) if pod.uid not in doomed)
             if missing := lacking(amount, total(pod.request for pod in staying)):
-                exposed[node] = total([exposed.get(node, {}), missing])
+                exposed[node] = missing
         return exposed
+
+    def _kept(self, asking: str = "") -> dict[str, Resources]:
+        kept = self._spots.room(asking)
+        return kept | {node: largest([kept.get(node, {}), amount]) for node, (amount, _) in self._swaps.items()}
 
     @property
     def additions(self) -> list[Placeholder]:
@@ -110,7 +123,7 @@ class Backups:
         given_up = [pod for name, pod in self._unbound.items() if name not in self._coming]
         return [bound[uid] for uid in sorted(self._removing) if uid in bound] + given_up
 
-    def question(self, pods: Iterable[PodInfo], now: float) -> Question:
+    def question(self, pods: Sequence[PodInfo], now: float) -> Question:
         self._expire(now)
         site = self._site
         unsure, self._unsure = self._unsure, {}
@@ -119,18 +132,17 @@ class Backups:
             self._unsure[uid] = unsure.get(uid, now)
             return now < self._unsure[uid] + _UNSURE_SECONDS
 
-        needs = needs_of(site, pods, self._target, self._shunned.keys(), trusted)
-        view = View(site, Reserved(promised=self._spots.room(backed=False)))
-        owed = self._spots.room(backed=True)
+        needs = needs_of(site, pods, self._target, trusted)
+        owed = self._spots.room()
         room: dict[str, Resources] = {}
         for node in frozenset().union(*(need.options for need in needs)):
             held = (pod.request for pod in site.placeholders.get(node, {}).values())
-            room[node] = less(total([view.free(node), *held]), owed.get(node, {}))
+            room[node] = less(total([self._free(node), *held]), owed.get(node, {}))
         return Question(needs, room)
 
     def answer(self, asked: Question, target: dict[str, str], busy: Set[str], now: float) -> dict[str, Condition]:
         """Returns what each pod's condition should say. `busy` nodes are in the middle of a handover."""
-        needs, owed = asked.needs, self._spots.room(backed=True)
+        needs, owed = asked.needs, self._spots.room()
         self._target = target
         wanted = backup_room(needs, target)
         kept = {need.uid: self.cover[need.uid] for need in needs if self.cover.get(need.uid) in need.options}
@@ -158,7 +170,7 @@ class Backups:
         placeholders = self._site.placeholders.get(node, {})
         if any(p.node == node for p, _ in self._coming.values()) or self._removing.intersection(placeholders):
             return
-        free = View(self._site, Reserved(promised=self._spots.room(backed=False))).free(node)
+        free = self._free(node)
         growing = bool(lacking(wanted, total(pod.request for pod in self._present(node))))
         if not growing:
             self._swaps.pop(node, None)
@@ -167,25 +179,28 @@ class Backups:
                 for request in requests:
                     name = f"backup-{int(now * 1000):x}-{next(self._serials)}"
                     self._coming[name] = (Placeholder(name, node, request), now + _BINDING_SECONDS)
-            case Remove(pod, exposes) if may_expose or not exposes:
+            case Remove(pod, exposes) if not exposes or (may_expose and node not in self._shunned):
                 self._removing.add(pod.uid)
                 if exposes:
                     self._swaps[node] = (wanted, now + _BINDING_SECONDS)
 
+    def _free(self, node: str) -> Resources:
+        return {} if node in self._shunned else self._site.room.free(node)
+
     def _present(self, node: str) -> list[PodInfo]:
         placeholders = self._site.placeholders.get(node, {}).values()
-        return [pod for pod in placeholders if not pod.leaving and pod.uid not in self._removing]
+        staying = (pod for pod in placeholders if not pod.leaving and pod.uid not in self._removing)
+        return [replace(pod, request=self._asked.get(pod.name, pod.request)) for pod in staying]
 
     def _expire(self, now: float) -> None:
         for name, (placeholder, deadline) in list(self._coming.items()):
-            overdue = now > deadline or not self._site.is_up(placeholder.node)
-            if overdue:
-                self._shunned[placeholder.node] = now + _SHUN_SECONDS
-            if overdue or not fits(placeholder.request, self._site.room.free(placeholder.node)):
+            if now > deadline:
+                self._shunned[placeholder.node] = (now + _SHUN_SECONDS, "it was not scheduled in time")
+            if not (self._site.is_up(placeholder.node) and fits(placeholder.request, self._free(placeholder.node))):
                 del self._coming[name]
                 self._site.freed.add(placeholder.node)
         self._swaps = {node: swap for node, swap in self._swaps.items() if now < swap[1]}
-        self._shunned = {node: until for node, until in self._shunned.items() if now < until}
+        self._shunned = {node: entry for node, entry in self._shunned.items() if now < entry[0]}
         if now >= self._shrink_from:
             self._shrink_from = 0.0
 
@@ -196,6 +211,8 @@ class Backups:
             return Condition(keys.BACKUP_CONDITION, "False", "Arranging", "Backup room is being arranged.")
         if not need.options:
             cause = "no other node that it may use is within its bounds"
+        elif node := min(self._shunned.keys() & need.options, default=None):
+            cause = f"no placeholder could be put on node {node}: {self._shunned[node][1]}"
         elif self._site.settings.backup_cap and over_cap(need, asked.needs, self._target, asked.room):
             cause = "its namespace has reached the cap on backup room"
         else:

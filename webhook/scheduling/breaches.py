@@ -9,7 +9,7 @@ from webhook.scheduling.site import Site
 
 
 def breaches(site: Site, running: Iterable[PodInfo]) -> dict[str, tuple[str, str]]:
-    """By UID: the bound that is broken, and a message."""
+    """By UID: a key that changes only with the bound or the kind of cause, and a message."""
     found = {}
     jobs: dict[object, list[PodInfo]] = {}
     for pod in running:
@@ -20,7 +20,10 @@ def breaches(site: Site, running: Iterable[PodInfo]) -> dict[str, tuple[str, str
             delay = site.nearest(anchors).get(pod.node)
             if delay is None or delay > bound.limit:
                 now = _described(delay) if anchors else "the anchor has no pod on a working node"
-                found[pod.uid] = (str(bound), f"The pod is no longer within {bound}: {now}.")
+                found[pod.uid] = (
+                    f"{bound} {bool(anchors)} {delay is None}",
+                    f"The pod is no longer within {bound}: {now}.",
+                )
     for pods in jobs.values():
         limit = min(pod.asked.intent.peers or 0 for pod in pods)
         worst = diameter(sorted({pod.node for pod in pods}), site.delays.between)

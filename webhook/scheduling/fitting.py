@@ -48,17 +48,28 @@ class Fitting:
     def pinned_domain(self, level: str) -> tuple[str, ...] | None:
         """Where the job already is. Empty if that is on nodes without the label, which nothing can join."""
         domains = self.site.topology.domains(level)
-        used = Counter(domains.get(node, ()) for pod, node in self.placed if pod.asked.intent.within == level)
+        used = Counter(domains.get(node, ()) for pod, node in self.placed if pod.asked.within == level)
         return max(used, key=lambda domain: (used[domain], domain)) if used else None
 
     def slots(self, shape: Shape, view: View) -> dict[str, int]:
         """How many pods of the shape each node could take."""
         pod = self.samples[shape]
         room = view.slots(pod.request, self.allowed[shape])
-        if not self.site.room.may_clash(pod):
-            return room
-        alone = clash(pod, pod)
-        return {node: 1 if alone else count for node, count in room.items() if view.is_clear(pod, node)}
+        if self.site.room.may_clash(pod):
+            alone = clash(pod, pod)
+            room = {node: 1 if alone else count for node, count in room.items() if view.is_clear(pod, node)}
+        return self._one_per_domain(pod.asked.apart, room) if pod.asked.apart else room
+
+    def _one_per_domain(self, key: str, room: Mapping[str, int]) -> dict[str, int]:
+        """Only the best node of each domain that has no such pod yet. One without the label is a domain of its own."""
+
+        def domain(node: str) -> object:
+            return self.site.nodes[node].labels.get(key, (node,)) if node in self.site.nodes else None
+
+        taken = {domain(node) for pod, node in self.placed if pod.asked.apart == key}
+        worst_first = sorted(room, key=lambda node: (self.penalty(node), room[node], node), reverse=True)
+        best = {domain(node): node for node in worst_first}
+        return {node: 1 for place, node in best.items() if place not in taken}
 
     def place(
         self,
@@ -109,10 +120,12 @@ class Fitting:
         return best if best and keeps_rule else slots
 
     def _within(self, pod: PodInfo) -> str | None:
-        return None if self._ignore_within else pod.asked.intent.within
+        return None if self._ignore_within else pod.asked.within
 
     def permitted(self, pod: PodInfo, nodes: frozenset[str]) -> frozenset[str]:
         """Those that keep closeknit's own hard rules."""
+        if self.site.down:  # the taint comes later, and may be tolerated
+            nodes -= self.site.down
         if (reach := self._reach[pod.asked.shape]) is not None:
             nodes = nodes.intersection(reach)
         if self.site.settings.cloud_only and not pod.asked.intent.bounds:

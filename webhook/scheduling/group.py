@@ -1,13 +1,12 @@
 """The pods that are placed together, a job's or one alone, and where their placement stands."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
 from webhook.model import keys
 from webhook.model.meta import Condition
-from webhook.model.resources import Resources
 from webhook.model.workloads import JobKey, Workload
 from webhook.placement.pods import PodInfo, Shape
 from webhook.scheduling.waits import Wait
@@ -39,7 +38,9 @@ class Takeover:
     means: Means
     victims: tuple[PodInfo, ...]
     moves: tuple[tuple[PodInfo, str], ...] = ()  # where the victims' replacements go, if that is arranged
-    evict_from: float = 0.0
+    is_secured: bool = False  # and that room is held
+    is_ours: bool = True  # otherwise the victims were leaving already
+    is_visible: bool = False  # kube-scheduler has offered the cleared room, so no guard hides it
     cleared_at: float | None = None
 
     def has_begun(self, is_staying: Callable[[PodInfo], bool]) -> bool:
@@ -90,7 +91,9 @@ class Group:
 
     wait: Wait | None = None  # for the pods that have no hold
     whole: bool = False  # all of its pods exist
-    claim: Mapping[str, Resources] = field(default_factory=dict)
+    lapsed_claims: int = 0
+    overtaken_from: float = 0.0  # pods that were bound earlier no longer count as having overtaken it
+    gave_back: bool = False
     giving_back: set[str] = field(default_factory=set)
 
     progress_at: float = 0.0
@@ -113,6 +116,10 @@ class Group:
     @property
     def is_job(self) -> bool:
         return isinstance(self.key, JobKey)
+
+    @property
+    def priority(self) -> int:
+        return -self.rank[0]
 
     @property
     def rank(self) -> Rank:
@@ -146,11 +153,12 @@ class Group:
     @property
     def unchecked(self) -> set[Shape]:
         """Held shapes that kube-scheduler must look at before anything is evicted or bound."""
-        pods = [hold.pod for hold in self.open_holds if not hold.is_future and not hold.pod.asked.follows_pods]
+        pods = [hold.pod for hold in self.open_holds if not hold.is_future]
         if self.takeover and self.takeover.cleared_at is None:
             return {pod.asked.shape for pod in pods} - self.confirmed
-        doubtful = (self.pods[pod.uid].asked for pod in pods if pod.asked.shape not in self.evidence)
-        return {ask.shape for ask in doubtful if ask.tried or ask.shape.claims} - self.confirmed
+        doubtful = (pod.asked for pod in pods if pod.asked.shape not in self.evidence)
+        # One that follows other pods may fit nowhere until its siblings have landed.
+        return {ask.shape for ask in doubtful if not ask.follows_pods} - self.confirmed
 
     @property
     def may_bind(self) -> bool:
@@ -162,7 +170,7 @@ class Group:
         self.confirmed, self.evidence, self.doubted, self.giving_back = set(), {}, set(), set()
         self.takeover = self.wait = self.shown = self.stranded_since = self.retry_at = self.look_again = None
         self.not_before = self.show_at = 0.0
-        self.failures = self.retries = 0
+        self.failures = self.retries = self.lapsed_claims = 0
         self.broken = self.asked = False
 
 

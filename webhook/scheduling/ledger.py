@@ -186,6 +186,11 @@ class Ledger:
                 group.written[write.pod.uid] = write.new
                 self._waitlist.changed.add(group)
 
+    def placeholder_refused(self, name: str, cause: str) -> None:
+        with self._change() as now:
+            self._upkeep.backups.refused(name, cause, now)
+            self._upkeep.stale = True
+
     def take_notices(self) -> dict[tuple[str, str], Notice]:
         with self._lock:
             notices, self._upkeep.notices = self._upkeep.notices, {}
@@ -259,12 +264,12 @@ class Ledger:
             self._expire(now)
 
     def _advance_takeover(self, group: Group, now: float) -> None:
-        self._waitlist.check_moves(group, now)
+        self._waitlist.check_takeover(group, now)
         if timers.clear_takeover(group, self.site, now):
             self._waitlist.changed.add(group)
-        for hold in group.open_holds if is_bound_by_us(group, now) and group.may_bind else ():
+        for hold in group.open_holds if is_bound_by_us(self.site, group, now) and group.may_bind else ():
             reach = self.site.reach(hold.pod)
-            if reach is None or hold.node in reach:
+            if self.site.is_up(hold.node) and (reach is None or hold.node in reach):
                 hold.released_at = now
             else:
                 group.broken = True
@@ -273,8 +278,12 @@ class Ledger:
     def _expire(self, now: float) -> None:
         takeovers = (group.takeover for group in self._waitlist.active if group.takeover)
         moving = {victim.uid for taking in takeovers if taking.means is Means.HANDOVER for victim in taking.victims}
-        self._upkeep.stale |= bool(self._spots.open)
+        self._upkeep.stale |= bool(self._spots.open) or self._upkeep.has_open_record
         self._spots.expire(now, moving)
+        self.site.note_stuck(now)
+        self._waitlist.vacancies.expire(now)
+        for group in self._waitlist.claims.expire(now):
+            self._waitlist.touch(group, now)
         if self.site.readings.expire(now):
             self._observer.readings_changed(now)
         for (kind, name), until in list(self._hearsay.items()):

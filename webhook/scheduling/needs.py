@@ -1,6 +1,6 @@
 """Where each delay-bound pod could go if its node failed."""
 
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from webhook.model.bounds import Bound
 from webhook.placement.cover import Need
@@ -13,27 +13,43 @@ def is_entitled(pod: PodInfo) -> bool:
 
 
 def needs_of(
-    site: Site, pods: Iterable[PodInfo], current: Mapping[str, str], shunned: Set[str], trusted: Callable[[str], bool]
+    site: Site, pods: Sequence[PodInfo], current: Mapping[str, str], trusted: Callable[[str], bool]
 ) -> list[Need]:
     """`trusted` says, by UID, whether a pod's present backup node still counts though a delay to it is unknown."""
     reachable: dict[object, frozenset[str]] = {}
-    needs = []
-    for pod in pods:
+    needs, dependants = [], _dependants(site, pods)
+    for pod in filter(is_entitled, pods):
         limits = tuple(
             (_surviving_anchors(site, pod, bound, current), bound.limit) for bound in pod.asked.intent.anchored
         )
         key = (pod.asked.node_rules, limits)
         if key not in reachable:
             near = site.admitting(pod.asked.node_rules).intersection(site.within_bounds(limits) or ())
-            reachable[key] = frozenset(filter(site.is_up, near - shunned))
+            reachable[key] = frozenset(filter(site.is_up, near))
         options = reachable[key] - {pod.node}
         present = current.get(pod.uid)
         if present and present not in options and _is_only_unknown(site, pod, present, limits) and trusted(pod.uid):
             options |= {present}
         if site.room.may_clash(pod):
             options = frozenset(node for node in options if not any(site.room.clashing(pod, node)))
+        # Where it can, an anchor comes back near the pods that have no other.
+        options = options.intersection(site.within_bounds(dependants.get(pod.uid, ())) or ()) or options
         needs.append(Need(pod.uid, pod.namespace, pod.node, pod.request, options, current.get(pod.uid)))
     return needs
+
+
+def _dependants(site: Site, pods: Iterable[PodInfo]) -> dict[str, set[tuple[frozenset[str], int]]]:
+    """By an anchor pod's UID: the nodes and limits of the pods elsewhere whose bound would fail with its node."""
+    found: dict[str, set[tuple[frozenset[str], int]]] = {}
+    for pod in pods:
+        for bound in (bound for bound in pod.asked.intent.anchored if not site.names_node(bound, pod.namespace)):
+            here = frozenset([pod.node])
+            delays = site.nearest(here)
+            anchors = (other for other in site.anchor_pods(bound, pod.namespace) if other.uid != pod.uid)
+            near = [other for other in anchors if delays.get(other.node, bound.limit + 1) <= bound.limit]
+            if len({other.node for other in near}) == 1 and near[0].node != pod.node:
+                found.setdefault(near[0].uid, set()).add((here, bound.limit))
+    return found
 
 
 def _is_only_unknown(site: Site, pod: PodInfo, node: str, limits: Iterable[tuple[frozenset[str], int]]) -> bool:

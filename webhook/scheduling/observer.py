@@ -140,6 +140,8 @@ class Observer:
             index.pop(pod.uid, None)
         group.giving_back.discard(pod.uid)
         group.known_rank = None
+        if pod.node and group.is_job:
+            self._waitlist.vacancies.note(group, pod, now)
         self._waitlist.holds.drop(group, pod.uid)
         self._waitlist.spots.settled(pod.uid, bound=False)
         self._waitlist.touch(group, now)
@@ -154,6 +156,9 @@ class Observer:
         else:
             group.unbound[pod.uid] = pod
             waitlist.holds.inherit_future(group, pod)
+            # A failed attempt clears a nomination, and in a handover that may be all that keeps the room.
+            if group.takeover and old and old.asked.nominated and not pod.asked.nominated and pod.uid in group.written:
+                group.written[pod.uid] = group.written[pod.uid]._replace(nominated="")
             group.broken |= old is not None and old.asked.shape != pod.asked.shape and pod.uid in group.holds
             if any(bound.kind != bounds.NODE for bound in pod.asked.intent.anchored):
                 self._anchored.add(group)

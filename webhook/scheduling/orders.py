@@ -12,7 +12,7 @@ from typing import NamedTuple
 from webhook.model import keys
 from webhook.model.resources import Resources, add
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.group import Group, Means
+from webhook.scheduling.group import Group, Hold, Means
 from webhook.scheduling.site import Site
 
 # If kube-scheduler has not bound a pod by now, it shares its process with the guard, which hides the room from it.
@@ -72,8 +72,8 @@ def plan_orders(site: Site, groups: Iterable[Group], exposed: Mapping[str, Resou
     return orders
 
 
-def is_bound_by_us(group: Group, now: float) -> bool:
-    return _is_overdue(group, now) and not group.is_job and all(pod.asked.is_foreseeable for pod in group.pending)
+def is_bound_by_us(site: Site, group: Group, now: float) -> bool:
+    return _is_overdue(site, group, now) and not group.is_job and all(map(site.is_foreseeable, group.pending))
 
 
 def _take_over(
@@ -81,19 +81,20 @@ def _take_over(
 ) -> None:
     takeover, holds = group.takeover, list(group.holds.values())
     assert takeover is not None
-    if is_bound_by_us(group, now):
+    if is_bound_by_us(site, group, now):
         orders.bindings += [(hold.pod, hold.node) for hold in holds if hold.released_at is not None]
-    elif _is_overdue(group, now):
-        return  # only kube-scheduler can bind these pods, so the guard has to go
+    elif _is_overdue(site, group, now) and all(_is_nominated(group, hold) for hold in holds):
+        return  # only kube-scheduler can bind these pods, so their nominations take over from the guard
 
-    # With its victims' priority, a guard stops their replacements but not the pods that it is there for.
-    highest = max(takeover.victims, key=lambda victim: victim.priority, default=None)
+    # In a shared scheduler a guard must not stop the pods that it is there for, so it has its victims' priority.
+    peers = [hold.pod for hold in holds] if site.settings.dedicated else takeover.victims
+    highest = max(peers, key=lambda pod: pod.priority, default=None)
     priority_class = highest.priority_class if highest and takeover.means is not Means.HANDOVER else keys.GUARD_CLASS
     for hold in holds:
         add(guarded.setdefault((hold.node, priority_class), {}), hold.pod.request)
 
     pod = holds[0].pod
-    is_due = group.whole and not group.broken and now >= takeover.evict_from
+    is_due = group.whole and not group.broken and (takeover.is_secured or not takeover.moves)
     for victim in filter(site.is_staying, takeover.victims) if is_due else ():
         if site.is_ours(victim, keys.PLACEHOLDER):
             orders.removals.append(victim)
@@ -105,8 +106,12 @@ def _take_over(
             orders.evictions.append(Eviction(victim, "Moved", text))
 
 
-def _is_overdue(group: Group, now: float) -> bool:
+def _is_nominated(group: Group, hold: Hold) -> bool:
+    return hold.is_future or group.pods[hold.pod.uid].asked.nominated == hold.node
+
+
+def _is_overdue(site: Site, group: Group, now: float) -> bool:
     takeover = group.takeover
     if takeover is None or takeover.means is not Means.HANDOVER or takeover.cleared_at is None:
         return False
-    return now >= takeover.cleared_at + HANDOVER_SECONDS
+    return not site.settings.dedicated and not takeover.is_visible and now >= takeover.cleared_at + HANDOVER_SECONDS

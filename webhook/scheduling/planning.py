@@ -22,6 +22,7 @@ class Circumstances:
     spot: str | None = None  # the node that is kept for this pod
     may_preempt: bool = False
     may_move: bool = False
+    being_moved: Collection[str] = ()
     resting: Collection[Ref] = ()
     overtakers: Callable[[], Iterable[tuple[PodInfo, str]]] = tuple  # pods that got room while this group waited
 
@@ -42,20 +43,26 @@ def decide(group: Group, batch: Batch, given: Circumstances) -> Decision:
 
     if decision := _resumed(group, fitting, everyone, view) or _at_spot(fitting, everyone, given):
         return decision
-    for pods in ([*everyone, *batch.expected], everyone) if batch.expected else (everyone,):
-        if nodes := fitting.place(pods, view):
-            return Decision({pod.uid: nodes[pod.uid] for pod in everyone})
-    if batch.optional and (nodes := _as_many_as_fit(fitting, required, batch.optional, view)):
-        return Decision(nodes, wait=explain(fitting, everyone, view))
+    if nodes := fitting.place([*everyone, *batch.expected], view):
+        return Decision({pod.uid: nodes[pod.uid] for pod in everyone})
+    # The pods to come count too, or the first would settle the job in the smallest domain that holds it.
+    if batch.optional and (nodes := _as_many_as_fit(fitting, required, [*batch.optional, *batch.expected], view)):
+        placed = {pod.uid: nodes[pod.uid] for pod in everyone if pod.uid in nodes}
+        return Decision(placed, wait=explain(fitting, everyone, view) if len(placed) < len(everyone) else None)
 
     needed = required or batch.optional
     leaving = [pod for pod in view.site.leaving.values() if view.site.is_up(pod.node)]
+    leaving = [pod for pod in leaving if pod.uid not in view.site.stuck]
     soon = fitting.place(needed, view.without(leaving)) if leaving else None
-    if soon is None and (decision := _by_taking(group, fitting, needed, given)):
+    decision = _awaited(group, fitting, needed, leaving, given) if soon else _by_taking(group, fitting, needed, given)
+    if decision:
         return decision
+    # kube-scheduler never asks about a pod whose volume is missing, say. That must not idle the cluster.
+    if not all(pod.asked.is_foreseeable or pod.asked.shape in group.evidence for pod in batch.required):
+        return Decision(wait=explain(fitting, needed, view))
     if soon is None and (overtakers := list(given.overtakers())):
         soon = fitting.place(needed, view.without(leaving, overtakers))
-    return Decision(wait=explain(fitting, needed, view), claim=_summed(needed, soon or {}))
+    return Decision(wait=explain(fitting, needed, view), claim=summed(needed, soon or {}))
 
 
 def _resumed(group: Group, fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Decision | None:
@@ -64,7 +71,8 @@ def _resumed(group: Group, fitting: Fitting, pods: Sequence[PodInfo], view: View
     if takeover is None:
         return None
     present = [victim for victim in takeover.victims if victim.uid in view.site.bound_in(victim.namespace)]
-    nodes = fitting.place(pods, view.without(present)) if takeover.has_begun(view.site.is_staying) else None
+    goes_on = takeover.has_begun(view.site.is_staying) and view.site.stuck.isdisjoint(pod.uid for pod in present)
+    nodes = fitting.place(pods, view.without(present)) if goes_on else None
     return Decision(nodes, takeover) if nodes else None
 
 
@@ -77,6 +85,21 @@ def _at_spot(fitting: Fitting, pods: Sequence[PodInfo], given: Circumstances) ->
     placeholders = list(fitting.site.placeholders.get(given.spot, {}).values())
     found = displace(fitting, pods, given.view, placeholders, barred)
     return Decision(found[0], Takeover(Means.HANDOVER, found[1])) if found else None
+
+
+def _awaited(
+    group: Group, fitting: Fitting, pods: Sequence[PodInfo], leaving: Sequence[PodInfo], given: Circumstances
+) -> Decision | None:
+    """Room that is being left is guarded if we could have had it cleared, as an earlier extender may have."""
+    if group.is_job:
+        priority = min(pod.priority for pod in pods)
+        may_preempt = given.may_preempt and all(pod.asked.preempts for pod in pods)
+        means, victims = Means.PRIORITY, [pod for pod in leaving if may_preempt and pod.priority < priority]
+    else:
+        moved = (pod for pod in leaving if pod.uid in given.being_moved and pods[0].asked.intent.bounds)
+        means, victims = Means.HANDOVER, [pod for pod in moved if pod.namespace == pods[0].namespace]
+    found = displace(fitting, pods, given.view, victims)
+    return Decision(found[0], Takeover(means, found[1], is_ours=False)) if found else None
 
 
 def _by_taking(group: Group, fitting: Fitting, pods: Sequence[PodInfo], given: Circumstances) -> Decision | None:
@@ -94,7 +117,7 @@ def _by_taking(group: Group, fitting: Fitting, pods: Sequence[PodInfo], given: C
         and not group.is_job
         and (room := make_room(fitting, pods[0], view, given.resting))
     ):
-        victims = tuple(victim for victim, _ in room.moves)
+        victims = (*(victim for victim, _ in room.moves), *room.placeholders)
         return Decision({pods[0].uid: room.node}, Takeover(Means.HANDOVER, victims, room.moves))
     return None
 
@@ -115,8 +138,8 @@ def _as_many_as_fit(fitting: Fitting, required: list[PodInfo], optional: list[Po
     return best
 
 
-def _summed(pods: Sequence[PodInfo], nodes: Nodes) -> dict[str, Resources]:
+def summed(pods: Sequence[PodInfo], nodes: Nodes) -> dict[str, Resources]:
     by_node: dict[str, dict[str, int]] = {}
-    for pod in pods if nodes else ():
+    for pod in filter(lambda pod: pod.uid in nodes, pods):
         add(by_node.setdefault(nodes[pod.uid], {}), pod.request)
     return dict(by_node)

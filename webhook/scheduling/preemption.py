@@ -1,7 +1,9 @@
 """Chooses which pods must leave so that a whole group fits."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from webhook.model.objects import DisruptionBudget
 from webhook.model.resources import Resources, add, less, total
@@ -14,7 +16,6 @@ from webhook.scheduling.view import View
 
 Displacement = tuple[Nodes, tuple[PodInfo, ...]]
 
-_MAX_TIERS = 4
 _MAX_BUDGET_ROUNDS = 8
 
 
@@ -32,18 +33,25 @@ def preempt(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Displaceme
         for shape, seen in fitting.evidence.items()
         if shape in fitting.samples
     }
-    tiers = sorted({other.priority for other in lower})
-    for highest in (*tiers[: _MAX_TIERS - 1], *tiers[_MAX_TIERS - 1 :][-1:]):
-        candidates = [other for other in lower if other.priority <= highest or other.leaving]
+
+    @cache
+    def up_to(highest: int, tasks: bool = True) -> Displacement | None:
+        candidates = [o for o in lower if o.leaving or (o.priority <= highest and (tasks or o.job is None))]
         for _ in range(_MAX_BUDGET_ROUNDS):
             found = displace(fitting, pods, view, candidates, barred)
-            if found is None:
-                break
-            protected = _past_budget(site, found[1], candidates)
+            protected = _past_budget(site, found[1], candidates) if found else None
             if not protected:
                 return found
             candidates = [other for other in candidates if other.uid not in protected]
-    return None
+        return None
+
+    tiers = sorted({other.priority for other in lower})
+    if not tiers or up_to(tiers[-1]) is None:
+        return None
+    highest = tiers[bisect_left(tiers[:-1], True, key=lambda tier: up_to(tier) is not None)]
+    found = up_to(highest)
+    # Evicting one task stops a whole job, which is worse than a looser fit for this one.
+    return (up_to(highest, tasks=False) or found) if found and any(victim.job for victim in found[1]) else found
 
 
 def displace(
@@ -78,8 +86,10 @@ def displace(
 
 def is_evictable(site: Site, pod: PodInfo) -> bool:
     budgets = _budgets_of(site, pod)
+    if pod.leaving:
+        return pod.uid not in site.stuck
     # The Eviction API refuses a pod that has two budgets.
-    return pod.leaving or not budgets or (len(budgets) == 1 and budgets[0].status.disruptions_allowed > 0)
+    return not budgets or (len(budgets) == 1 and budgets[0].status.disruptions_allowed > 0)
 
 
 def exceeds_budget(site: Site, victims: Sequence[PodInfo]) -> bool:

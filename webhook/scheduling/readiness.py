@@ -65,9 +65,13 @@ def is_stranded(group: Group) -> bool:
     running = {pod.asked.digest for pod in bound}
     wanted = {workload.ref: workload.wanted for workload in group.workloads.values()}
     counts = Counter(pod.owner for pod in bound)
+    # A rollout of a template that no node can run: the others' replacements would be as stuck.
+    hopeless = group.wait is not None and group.wait.reason in (Reason.NoNode, Reason.Invalid)
+    shapes = {pod.asked.shape.rules for pod in bound}
     return any(
         pod.asked.intent.all_or_nothing and pod.asked.digest in running and counts[pod.owner] < wanted.get(pod.owner, 0)
         for pod in group.pending
+        if not (hopeless and counts[pod.owner] and pod.asked.shape.rules not in shapes)
     )
 
 

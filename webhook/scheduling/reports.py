@@ -29,7 +29,7 @@ def last_written(group: Group, pod: PodInfo) -> Report:
 def needs_record(group: Group, pod: PodInfo) -> bool:
     """Whether a binding must wait for the write: after a restart, the job's other pods would depend on this node."""
     hold, intent = group.holds.get(pod.uid), pod.asked.intent
-    tied = group.is_job and (intent.within is not None or intent.peers is not None)
+    tied = group.is_job and (pod.asked.within is not None or intent.peers is not None)
     return tied and hold is not None and planned_node(last_written(group, pod).condition) != hold.node
 
 
@@ -77,8 +77,8 @@ def _for_pending(group: Group, pod: PodInfo, old: Report, may_bind: bool, woken:
         condition = _waiting(Reason.MakingRoom, text)
     elif group.shown and (hold is None or not group.whole):
         condition = _waiting(*group.shown)
-    elif planned_node(condition):
-        condition = _waiting(Reason.Unconfirmed, "Being planned again.")
+    elif planned_node(condition) or (condition and condition.reason == Reason.MakingRoom.name):
+        condition = _waiting(Reason.Unconfirmed, "Waiting for kube-scheduler to accept a plan.")
     wake = shape not in woken and (shape not in group.confirmed if hold else group.retries > 0)
     if wake:
         woken.add(shape)

@@ -15,3 +15,4 @@ class Settings:
     cloud_only: bool = False
     backup_cap: Resources = field(default_factory=dict)
     moves: bool = False
+    dedicated: bool = False  # our scheduler has no other profile, so no guard can hide room from it

@@ -1,12 +1,12 @@
 """Explains, with figures, why pods do not fit. Each check returns its Wait, or None to pass to the next."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from webhook.model import bounds, keys
 from webhook.model.bounds import milliseconds
 from webhook.model.resources import described
-from webhook.placement.pods import PodInfo
+from webhook.placement.pods import PodInfo, Shape
 from webhook.placement.topology import Path
 from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.site import why_not_admitted
@@ -61,6 +61,8 @@ def _out_of_bounds(fitting: Fitting, pod: PodInfo) -> Wait | None:
 
 def _no_labelled_node(fitting: Fitting, pod: PodInfo) -> Wait:
     intent = pod.asked.intent
+    if fitting.admitting(pod) <= fitting.site.down:
+        return Wait(Reason.NoNode, f"Every node that pod {pod.name} may use is down.")
     if intent.within and (pinned := fitting.pinned_domain(intent.within)):
         name = _named(pinned, fitting.site.topology.domains(intent.within))
         return Wait(Reason.NoDomain, f"The job is in {intent.within} {name}, which has no node left for it.")
@@ -78,11 +80,11 @@ def _no_labelled_node(fitting: Fitting, pod: PodInfo) -> Wait:
 
 
 def _no_domain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait | None:
-    level = next((pod.asked.intent.within for pod in pods if pod.asked.intent.within), None)
+    level = next((pod.asked.within for pod in pods if pod.asked.within), None)
     if level is None:
         return None
     domains = fitting.site.topology.domains(level)
-    shapes = Counter(pod.asked.shape for pod in pods if pod.asked.intent.within == level)
+    shapes = _kinds(pod for pod in pods if pod.asked.within == level)
     text = f"The job needs {counted(shapes.total(), 'pod')} of {len(shapes)} kinds in one {level}; none holds all."
     for shape, needed in shapes.most_common():
         room: Counter[tuple[str, ...]] = Counter()
@@ -100,9 +102,16 @@ def _no_domain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait | 
     else:
         if len(shapes) == 1:
             return None
-    if Fitting(fitting.site, pods, fitting.placed, fitting.evidence, ignore_within=True).place(pods, view):
+    relaxed = Fitting(fitting.site, pods, fitting.placed, fitting.evidence, ignore_within=True)
+    if not any(pod.asked.together for pod in pods) and relaxed.place(pods, view):
         text += f" Only {keys.WITHIN} is in the way, so the cluster autoscaler will not add nodes for it."
     return Wait(Reason.NoDomain, text)
+
+
+def _kinds(pods: Iterable[PodInfo]) -> Counter[Shape]:
+    """Pods that differ only in their volumes count as one kind."""
+    first: dict[bytes, Shape] = {}
+    return Counter(first.setdefault(pod.asked.shape.rules, pod.asked.shape) for pod in pods)
 
 
 def _named(domain: Path, domains: Mapping[str, Path]) -> str:
@@ -115,7 +124,7 @@ def _named(domain: Path, domains: Mapping[str, Path]) -> str:
 
 
 def _no_room(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait:
-    shapes = Counter(pod.asked.shape for pod in pods)
+    shapes = _kinds(pods)
     for shape, needed in shapes.most_common():
         holds, pod = sum(fitting.slots(shape, view).values()), fitting.samples[shape]
         if holds >= needed:

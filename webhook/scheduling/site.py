@@ -14,6 +14,7 @@ from webhook.placement.nodes import NodeInfo
 from webhook.placement.packing import Shortlist
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import selection, taints
+from webhook.placement.rules.clashes import may_shun
 from webhook.placement.topology import Topology, place_of
 from webhook.scheduling.readings import Readings
 from webhook.scheduling.room import Room
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _MAX_DEPARTED = 512
 _MAX_CACHED = 512
 _MAX_RIVALS = 3
+_LATE_SECONDS = 10.0
 
 
 def why_not_admitted(rules: NodeRules, node: NodeInfo) -> str | None:
@@ -39,6 +41,10 @@ class Site:
         self.placeholders: dict[str, dict[str, PodInfo]] = {}  # bound ones, by node
         self.freed: set[str] = set()  # nodes on which room has come free since the waiting pods last looked
         self.leaving: dict[str, PodInfo] = {}
+        self.stuck: set[str] = set()  # the leaving pods that are overdue
+        self.down: set[str] = set()
+        self._due: dict[str, float] = {}
+        self._shunning: dict[str, PodInfo] = {}  # bound pods with anti-affinity beyond their node
         # A deleted anchor still stands for its place, so its labels are kept.
         self._departed: dict[str, NodeInfo] = {}
         self._bound: dict[str, dict[str, PodInfo]] = {}  # by namespace
@@ -66,6 +72,7 @@ class Site:
             if len(self._departed) > _MAX_DEPARTED:
                 del self._departed[next(iter(self._departed))]
         self.room.resize(name, old.allocatable if old else {}, node.allocatable if node else {})
+        (self.down.add if node and node.down else self.down.discard)(name)
         self._admitting.clear()
         if not (old and node and old.labels == node.labels):
             self._topology = self._shortlist = self._delays = None
@@ -90,9 +97,22 @@ class Site:
             _count(self._schedulers, pod.scheduler, kept is not None)
             _count(self._priorities, pod.priority, kept is not None)
             self.leaving.pop(pod.uid, None)
+            self._shunning.pop(pod.uid, None)
             self._anchors.pop(pod.namespace, None)
         if new and new.leaving:
             self.leaving[new.uid] = new
+        if new and new.shuns:
+            self._shunning[new.uid] = new
+
+    def note_stuck(self, now: float) -> None:
+        self._due = {uid: self._due.get(uid, now + pod.grace + _LATE_SECONDS) for uid, pod in self.leaving.items()}
+        stuck = {uid for uid, due in self._due.items() if now > due}
+        self.freed.update(self.leaving[uid].node for uid in stuck - self.stuck)  # who waited for it must think again
+        self.stuck = stuck
+
+    def is_foreseeable(self, pod: PodInfo) -> bool:
+        """Whether we know all of the rules, its own and other pods', that decide where it can run."""
+        return pod.asked.is_foreseeable and not any(may_shun(other, pod) for other in self._shunning.values())
 
     def is_ours(self, pod: PodInfo, component: str) -> bool:
         return (

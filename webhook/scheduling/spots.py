@@ -1,8 +1,15 @@
-"""Places that are kept for the replacement of a pod whose node has failed, or that is being moved."""
+"""Backup room that is spoken for: by the replacement of a pod whose node has failed, or that is being moved.
 
+The old pod's condition records it, so that it outlasts a restart.
+"""
+
+import re
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from webhook.model.resources import Resources, add
+from webhook.model import keys
+from webhook.model.meta import Condition
+from webhook.model.resources import Resources, add, fits, total
 from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.site import Site
@@ -10,15 +17,22 @@ from webhook.scheduling.site import Site
 # How long a controller gets to create the replacement.
 _KEEP_SECONDS = 120.0
 _ARRIVAL_SECONDS = 3.0
+_KEPT = re.compile(r"Room for its replacement is kept on node (\S+?)\.$")
+_MOVING, _REPLACED = "Moving", "Replaced"
 
 
 @dataclass
 class Spot:
     pod: PodInfo
     node: str
-    backed: bool  # it is backup room; otherwise it is free room, for a move
+    moving: bool  # we are moving the pod; otherwise its node has failed or is being drained
     left_at: float | None = None
     heir: str | None = None
+
+    @property
+    def condition(self) -> Condition:
+        text = f"Room for its replacement is kept on node {self.node}."
+        return Condition(keys.REPLACEMENT_CONDITION, "True", _MOVING if self.moving else "NodeLost", text)
 
 
 class Spots:
@@ -27,9 +41,34 @@ class Spots:
         self.open: dict[str, Spot] = {}  # by the UID of the pod to be replaced
         self._closed: set[str] = set()  # a pod on a dead node lingers long after it has been replaced
 
-    def keep(self, pod: PodInfo, node: str, *, backed: bool) -> None:
+    def resume(self, pods: Iterable[PodInfo]) -> None:
+        for pod in pods:
+            said = pod.asked.replacement
+            if said and said.reason == _REPLACED:
+                self._closed.add(pod.uid)
+            elif said and (match := _KEPT.match(said.message)):
+                self.keep(pod, match[1], moving=said.reason == _MOVING)
+
+    def condition(self, pod: PodInfo) -> Condition | None:
+        """What the pod's status should say, if anything."""
+        if pod.uid in self.open:
+            return self.open[pod.uid].condition
+        if pod.uid in self._closed:
+            return Condition(keys.REPLACEMENT_CONDITION, "False", _REPLACED, "No room is kept any longer.")
+        return pod.asked.replacement and Condition(keys.REPLACEMENT_CONDITION, "False", "Staying", "The pod stays.")
+
+    def keep(self, pod: PodInfo, node: str, *, moving: bool = False) -> None:
         if pod.uid not in self.open and pod.uid not in self._closed:
-            self.open[pod.uid] = Spot(pod, node, backed)
+            self.open[pod.uid] = Spot(pod, node, moving)
+
+    def is_secured(self, uid: str) -> bool:
+        """Whether the room is recorded and held by placeholders, so that the pod can safely go."""
+        spot = self.open.get(uid)
+        pod = spot and self._site.bound_in(spot.pod.namespace).get(uid)
+        if not (spot and pod and spot.condition.says_same_as(pod.asked.replacement)):
+            return False
+        held = total(each.request for each in self._site.placeholders.get(spot.node, {}).values() if not each.leaving)
+        return fits(self.room().get(spot.node, {}), held)
 
     def for_heir(self, pod: PodInfo) -> Spot | None:
         """A pod inherits only from one that is leaving: a second replica or a rollout replaces nobody."""
@@ -37,8 +76,9 @@ class Spots:
             if spot.heir == pod.uid:
                 return spot
         for spot in self.open.values():
-            same = spot.pod.owner == pod.owner and (pod.owner.kind != STATEFUL_SET or spot.pod.name == pod.name)
-            if same and spot.heir is None and not self._site.is_staying(spot.pod):
+            same_slot = pod.owner.kind != STATEFUL_SET or spot.pod.name == pod.name
+            is_heir = spot.pod.asked.family == pod.asked.family and same_slot
+            if is_heir and spot.heir is None and not self._site.is_staying(spot.pod):
                 spot.heir = pod.uid
                 return spot
         return None
@@ -58,14 +98,15 @@ class Spots:
     def forget(self, uid: str) -> None:
         self._closed.discard(uid)
 
-    def expire(self, now: float, being_moved: set[str]) -> None:
+    def expire(self, now: float, being_moved: Set[str]) -> None:
         for key, spot in list(self.open.items()):
             pod = self._site.bound_in(spot.pod.namespace).get(key)
-            if not self._site.is_up(spot.node):
-                self._close(key)
-            elif pod and not pod.leaving:
-                if self._site.is_up(pod.node) if spot.backed else key not in being_moved:
+            if pod and not pod.leaving:
+                stays = key not in being_moved if spot.moving else self._site.is_up(pod.node)
+                if stays or not self._site.is_up(spot.node):
                     self.cancel(key)
+            elif not self._site.is_up(spot.node):
+                self._close(key)
             # A StatefulSet makes no replacement while the old pod exists.
             elif pod is None or pod.owner.kind != STATEFUL_SET:
                 spot.left_at = spot.left_at or now
@@ -76,12 +117,12 @@ class Spots:
         """The nodes to which a replacement is on its way."""
         return {s.node for s in self.open.values() if s.heir or (s.left_at and now < s.left_at + _ARRIVAL_SECONDS)}
 
-    def room(self, *, backed: bool, asking: str = "") -> dict[str, Resources]:
+    def room(self, asking: str = "") -> dict[str, Resources]:
         """What is kept on each node, but for the asking pod's own spot and those that their heirs already hold."""
         by_node: dict[str, dict[str, int]] = {}
         for spot in self.open.values():
             held = any(pod.uid == spot.heir for pod in self._site.room.held(spot.node))
-            if spot.backed == backed and spot.heir != asking and not held:
+            if spot.heir != asking and not held:
                 add(by_node.setdefault(spot.node, {}), spot.pod.request)
         return dict(by_node)
 

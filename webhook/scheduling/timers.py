@@ -77,6 +77,7 @@ def give_back(group: Group, after: float, now: float) -> bool:
         group.stranded_since = None
         if is_stranded(group):
             group.giving_back = {pod.uid for pod, _ in group.placed if pod.node and pod.is_replaceable}
+            group.gave_back = True
     return bool(group.giving_back)
 
 

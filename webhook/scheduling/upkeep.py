@@ -9,7 +9,6 @@ from webhook.model.names import is_dns_name
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.backups import Backups, Question
 from webhook.scheduling.breaches import breaches
-from webhook.scheduling.needs import is_entitled
 from webhook.scheduling.site import Site
 from webhook.scheduling.spots import Spots
 
@@ -26,6 +25,7 @@ class Notice(NamedTuple):
 class Upkeep:
     def __init__(self, site: Site, spots: Spots) -> None:
         self._site = site
+        self._spots = spots
         self.backups = Backups(site, spots)
         self.pods: dict[str, PodInfo] = {}  # every delay-bound pod, placed or not
         self.notices: dict[tuple[str, str], Notice] = {}
@@ -33,6 +33,7 @@ class Upkeep:
         self.stale = True
         self._namespaces: set[str] = set()
         self._said: dict[str, Condition] = {}
+        self._said_of_spots: dict[str, Condition] = {}
         self._last = float("-inf")
 
     def see(self, uid: str, pod: PodInfo | None) -> None:
@@ -46,11 +47,17 @@ class Upkeep:
 
     def resume(self, now: float) -> None:
         self.backups.resume(self.pods.values(), now)
+        self._spots.resume(self.pods.values())
         for pod in self.pods.values():
-            if pod.node and not self._site.is_up(pod.node):
+            if pod.node and (not self._site.is_up(pod.node) or (pod.leaving and self._site.nodes[pod.node].cordoned)):
                 self.backups.fail_over(pod)
         self._said.clear()
+        self._said_of_spots.clear()
         self.stale = True
+
+    @property
+    def has_open_record(self) -> bool:
+        return any(said.status == "True" for said in self._said_of_spots.values())
 
     def watches(self, namespace: str) -> bool:
         """Whether some bound there may refer to pods."""
@@ -77,7 +84,16 @@ class Upkeep:
             if self.broken.get(uid) != bound:
                 self.notices[uid, "bound"] = Notice(self.pods[uid], None, ("DelayBoundBroken", message))
         self.broken = {uid: bound for uid, (bound, _) in found.items()}
-        return self.backups.question(filter(is_entitled, running), now)
+        self._record_spots()
+        return self.backups.question([pod for pod in running if pod.uid not in self._spots.open], now)
+
+    def _record_spots(self) -> None:
+        before, self._said_of_spots = self._said_of_spots, {}
+        for uid, pod in self.pods.items():
+            if condition := self._spots.condition(pod):
+                self._said_of_spots[uid] = condition
+                if not condition.says_same_as(before.get(uid, pod.asked.replacement)):
+                    self.notices[uid, "spot"] = Notice(pod, condition, None)
 
     def answer(self, asked: Question, target: dict[str, str], busy: set[str], now: float) -> None:
         conditions = self.backups.answer(asked, target, busy, now)

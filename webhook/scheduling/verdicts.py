@@ -57,6 +57,8 @@ def filter_nodes(
     timers.clear_takeover(group, site, now)
     if hold and shape in group.confirmed and group.may_bind and hold.node in nodes:
         hold.released_at = now
+        if group.takeover:
+            group.takeover.is_visible = True
         return Verdict([hold.node], {n: Reason.PlannedElsewhere for n in nodes[:_MAX_NAMED] if n != hold.node})
     if not group.is_job and (group.takeover is None or group.takeover.means is Means.SCHEDULER):
         return _filter_alone(waitlist, group, pod, nodes, probe, now)

@@ -14,7 +14,7 @@ class Reserved:
     """Room, by node, that is free but spoken for."""
 
     claimed: Mapping[str, Resources] = field(default_factory=dict)  # by jobs that have waited longer
-    promised: Mapping[str, Resources] = field(default_factory=dict)  # to pods being moved
+    promised: Mapping[str, Resources] = field(default_factory=dict)  # to placeholders on their way, and replaced tasks
     backed: Mapping[str, Resources] = field(default_factory=dict)  # to replacements, as far as placeholders lack it
 
 

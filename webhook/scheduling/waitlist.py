@@ -1,20 +1,22 @@
 """Gives waiting groups their turn, in order of priority then age, and records what is decided for each."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import count
 
-from webhook.model.resources import Resources, add, fits
+from webhook.model.resources import add, fits
 from webhook.model.workloads import Ref
 from webhook.placement.pods import PodInfo
+from webhook.scheduling.claims import Claims, overtakers
 from webhook.scheduling.evidence import vouched_for
 from webhook.scheduling.group import Group, GroupKey, Hold, Means, Takeover
 from webhook.scheduling.holds import Holds
-from webhook.scheduling.planning import Circumstances, Decision, decide
+from webhook.scheduling.planning import Circumstances, Decision, decide, summed
 from webhook.scheduling.readiness import Batch, batch_of
 from webhook.scheduling.site import Site
 from webhook.scheduling.spots import Spots
 from webhook.scheduling.timers import note_progress
+from webhook.scheduling.vacancies import Vacancies
 from webhook.scheduling.view import Reserved, View
 from webhook.scheduling.waits import LACK_OF_ROOM, Reason, Wait
 
@@ -23,7 +25,6 @@ MAX_FUTURES_HELD = 64  # no quota has admitted them yet
 # A finished job's pods go one by one. Without a pause a small job would always get in ahead of an earlier, larger one.
 _QUIET_SECONDS = 1.0
 _MAX_PAUSE_SECONDS = 5.0
-_MOVE_NOTICE = 1.0  # for the guards to take effect, and for bindings that were on their way to show
 _MOVE_INTERVAL = 10.0  # between moves in one namespace
 _MOVE_REST = 600.0  # before a workload that took part in a move is moved again
 
@@ -33,13 +34,14 @@ class Waitlist:
         self.site = site
         self.spots = spots
         self.holds = Holds(site)
+        self.claims = Claims(site)
+        self.vacancies = Vacancies(site)
         self.groups: dict[GroupKey, Group] = {}
         self.active: set[Group] = set()  # those with an unbound pod or a hold
         self.stale: set[Group] = set()  # their last decision may no longer be right
         self.changed: set[Group] = set()  # their reports may be out of date
         self.last_departure = float("-inf")
         self._reserve = reserve
-        self._claimants: set[Group] = set()
         self._arrivals = count()
         self._moved_at: dict[Ref, float] = {}
 
@@ -57,7 +59,7 @@ class Waitlist:
                 self.stale.add(group)
                 group.stale_since = now
             return
-        self._set_claim(group, {})
+        self.claims.set(group, {}, now)
         self.active.discard(group)
         self.stale.discard(group)
         group.rest()
@@ -65,13 +67,11 @@ class Waitlist:
             self.groups.pop(group.key, None)
 
     def view(self, group: Group) -> View:
-        claimed: dict[str, dict[str, int]] = {}
-        # Part of a job that is left waiting holds room for nothing, so no claim keeps it from finishing.
-        for other in self._claimants if self._claimants and not group.placed else ():
-            for node, amount in other.claim.items() if other.rank < group.rank else ():
-                add(claimed.setdefault(node, {}), amount)
         reserved = self._reserve("" if group.is_job else str(group.key))
-        return View(self.site, Reserved(claimed, reserved.promised, reserved.backed))
+        promised = self.vacancies.kept_from(group)
+        for node, amount in reserved.promised.items():
+            add(promised.setdefault(node, {}), amount)
+        return View(self.site, Reserved(self.claims.ahead_of(group), promised, reserved.backed))
 
     def settle(self, now: float, before: Group | None = None, most: int | None = None) -> bool:
         """Decides the stale groups that are due, or those ahead of one. Returns whether `most` cut that short."""
@@ -132,7 +132,7 @@ class Waitlist:
             if not group.placed or any(workload.suspended for workload in group.workloads.values()):
                 self.holds.drop_open(group)
             group.wait = batch
-            self._set_claim(group, {})
+            self.claims.set(group, {}, now)
         elif self._needs_plan(group, batch):
             self._plan(group, batch, now)
         elif all(pod.uid in group.holds for pod in group.pending):
@@ -142,6 +142,8 @@ class Waitlist:
         pods = {pod.uid for pod in (*batch.required, *batch.optional)}
         held = {hold.pod.uid for hold in group.open_holds}
         if group.broken or held - pods - {pod.uid for pod in batch.futures}:
+            return True
+        if held and any(pod.uid not in held for pod in batch.futures[: MAX_FUTURES_HELD // 2]):
             return True
         return not pods <= held and not (group.takeover and all(pod.uid in held for pod in batch.required))
 
@@ -163,15 +165,18 @@ class Waitlist:
         group.confirmed -= moved
         self._take_over(group, decision, now)
         group.wait, group.broken = decision.wait, False
-        self._set_claim(group, decision.claim)
+        self.claims.set(group, decision.claim or summed(batch.futures[MAX_FUTURES_HELD:], decision.nodes), now)
+        self.vacancies.close(group)
         if moved:
             group.giving_back.clear()
+            group.gave_back = False
             group.attempt += 1
             note_progress(group, now)
 
     def _take_over(self, group: Group, decision: Decision, now: float) -> None:
         old, new = group.takeover, decision.takeover
-        if old and old is not new and old.means is Means.PRIORITY and old.has_begun(self.site.is_staying):
+        evicted = old and old.means is Means.PRIORITY and old.is_ours and old.has_begun(self.site.is_staying)
+        if evicted and old is not new:
             group.preempt_from = now + 30 * 2 ** min(group.failures, 5)  # its victims' room was lost to someone else
             group.failures += 1
         group.takeover = new
@@ -181,24 +186,27 @@ class Waitlist:
         elif new and new is not old:
             group.confirmed |= vouched_for(self.site, group)
         if new and new is not old and new.moves:
-            new.evict_from = now + _MOVE_NOTICE
             for pod, node in new.moves:
-                self.spots.keep(pod, node, backed=False)
-                self._moved_at[pod.owner] = now
+                self.spots.keep(pod, node, moving=True)
+                self._moved_at[pod.asked.family] = now
 
     def _call_off_moves(self, takeover: Takeover | None) -> None:
         for pod, _ in takeover.moves if takeover and not takeover.has_begun(self.site.is_staying) else ():
             self.spots.cancel(pod.uid)
-            self._moved_at.pop(pod.owner, None)
+            self._moved_at.pop(pod.asked.family, None)
 
-    def check_moves(self, group: Group, now: float) -> None:
-        """Until the first pod is evicted: is there still room where each is to go?"""
+    def check_takeover(self, group: Group, now: float) -> None:
+        """A victim may be stuck. And until the first is evicted, the room where each is to go may be lost."""
         takeover = group.takeover
-        if takeover and takeover.moves and not takeover.has_begun(self.site.is_staying):
+        assert takeover is not None
+        lost = takeover.means is Means.PRIORITY and any(victim.uid in self.site.stuck for victim in takeover.victims)
+        if takeover.moves and not takeover.has_begun(self.site.is_staying):
             view = View(self.site, self._reserve(""))
-            if not all(self.site.is_up(node) and _is_intact(view, pod, node) for pod, node in takeover.moves):
-                group.broken = True
-                self.touch(group, now)
+            lost = not all(self.site.is_up(node) and _is_intact(view, pod, node) for pod, node in takeover.moves)
+            takeover.is_secured = all(self.spots.is_secured(pod.uid) for pod, _ in takeover.moves)
+        if lost:
+            group.broken = True
+            self.touch(group, now)
 
     def _circumstances(self, group: Group, pod: PodInfo, now: float) -> Circumstances:
         spot = None if group.is_job else self.spots.for_heir(pod)
@@ -212,25 +220,11 @@ class Waitlist:
             spot=spot.node if spot else None,
             may_preempt=now >= group.preempt_from,
             # A pod that was itself moved moves nobody, so there is no cascade.
-            may_move=self.site.settings.moves and now >= move_at and pod.owner not in self._moved_at,
+            may_move=self.site.settings.moves and now >= move_at and pod.asked.family not in self._moved_at,
+            being_moved={uid for uid, spot in self.spots.open.items() if spot.moving},
             resting=self._moved_at.keys(),
-            overtakers=lambda: self._overtakers(group),
+            overtakers=lambda: overtakers(group, self.groups.values()),
         )
-
-    def _overtakers(self, group: Group) -> Iterator[tuple[PodInfo, str]]:
-        """Later groups' pods that got room while this one waited. Were it not for them it might fit by now."""
-        since = min((pod.created for pod in group.pending), default=float("inf"))
-        for other in self.groups.values() if group.is_job else ():
-            if other.rank > group.rank:
-                yield from ((hold.pod, hold.node) for hold in other.holds.values())
-                ours = (pod for pod in other.pods.values() if pod.node and pod.scheduler in other.schedulers)
-                yield from ((pod, pod.node) for pod in ours if pod.bound_at >= since)
-
-    def _set_claim(self, group: Group, claim: dict[str, Resources]) -> None:
-        if claim != group.claim:
-            self.site.freed.update(group.claim)
-            group.claim = claim
-        (self._claimants.add if claim else self._claimants.discard)(group)
 
 
 def _is_intact(view: View, pod: PodInfo, node: str) -> bool:

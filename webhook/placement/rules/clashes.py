@@ -14,6 +14,11 @@ def clash(one: PodInfo, other: PodInfo) -> bool:
     )
 
 
+def may_shun(one: PodInfo, other: PodInfo) -> bool:
+    """Whether anti-affinity that is wider than a node could keep `other` away. Namespaces are not looked at."""
+    return any(term.label_selector and term.label_selector.matches(other.labels) for term in one.shuns)
+
+
 def _same_port(one: HostPort, other: HostPort) -> bool:
     return one[:2] == other[:2] and (one.address == other.address or "0.0.0.0" in (one.address, other.address))
 

@@ -24,6 +24,9 @@
     {{- if $root.Values.scheduler.allowMoves }}
     - --allow-moves
     {{- end }}
+    {{- if eq $root.Values.scheduler.mode "second" }}
+    - --dedicated-scheduler
+    {{- end }}
     - --pause-image={{ $root.Values.backup.pauseImage }}
     - --give-back-after={{ int $root.Values.scheduler.giveBackAfter }}
   env: {{- include "closeknit.env" $root | nindent 4 }}

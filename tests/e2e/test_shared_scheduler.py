@@ -1,0 +1,63 @@
+"""Handovers in the cluster's own scheduler, where a guard hides the room from closeknit's pods too."""
+
+import pytest
+
+from sandbox.cluster import Cluster
+from sandbox.paths import SCRIPTS
+from sandbox.ports import free_port
+from sandbox.waiting import wait_for
+from tests.builders import RACK, deployment, indexed_job, racks, sites
+from tests.e2e.tenant import throughout
+from tests.e2e.test_backups import NEAR, SPREAD, covered, crowd, fail
+from tests.e2e.test_placement import among_itself
+from tests.e2e.test_preemption import evicted, fill
+from webhook.extender.config import default_scheduler
+
+
+@pytest.fixture(scope="module")
+def installed():
+    """The chart's webhook and PriorityClasses, and an extender started by hand."""
+    with Cluster() as cluster:
+        cluster.install({"scheduler": {"mode": "default"}, "backup": {"failoverAfter": 1}, "webhook": {"replicas": 1}})
+        address = f"127.0.0.1:{free_port()}"
+        cluster.spawn("extender", [SCRIPTS / "closeknit", "extender", "--listen", address, "-n", "closeknit"])
+        cluster.start_scheduler(default_scheduler(f"http://{address}", None, ""))
+        yield cluster
+
+
+@pytest.mark.parametrize("spec", [{}, SPREAD], ids=["bound by the extender", "bound by the scheduler"])
+def test_a_replacement_gets_its_backup_room_ahead_of_queued_pods(tenant, spec):
+    tenant.cluster.add_nodes(sites({("a", "b"): 2}))
+    tenant.create(deployment("p", cpu=2, max_delay=NEAR, spec=spec))
+    assert covered(tenant, "p", 1) == [("a", "b")]
+    crowd(tenant)
+
+    fail(tenant, "a")
+
+    wait_for(lambda: tenant.nodes_of("p") == ["b"], "the replacement", 30)
+    assert tenant.overcommitted() == []
+
+
+def test_the_extender_binds_no_pod_against_anothers_anti_affinity(tenant):
+    nodes = sites({("a", "b"): 2})
+    for made in nodes:
+        made["metadata"]["labels"][RACK] = made["metadata"]["name"]
+    tenant.cluster.add_nodes(nodes)
+    tenant.create(deployment("shy", spec={"nodeSelector": {RACK: "b"}} | among_itself("podAntiAffinity", "q")))
+    tenant.bound("shy", 1)
+    tenant.create(deployment("p", cpu=2, max_delay=NEAR))
+    assert covered(tenant, "p", 1) == [("a", "b")]
+
+    tenant.create(deployment("q", cpu=2, max_delay=NEAR))
+
+    tenant.event("FailedScheduling")
+    throughout(lambda: tenant.nodes_of("q") == [], 3)
+
+
+def test_a_job_evicts_once(tenant, priority_class):
+    tenant.cluster.add_nodes(racks(r1=2, r2=3))
+    before = fill(tenant, 5)
+
+    tenant.create(indexed_job("w", 3, job="w", gpus=1, within="rack", spec={"priorityClassName": priority_class(1000)}))
+
+    assert sorted(tenant.bound("w", 3)) == evicted(tenant, before) == ["r2-0", "r2-1", "r2-2"]

@@ -1,0 +1,60 @@
+"""Room that a running job's task has left, kept until its replacement is planned.
+
+A controller takes seconds to minutes to make one. A waiting job that got in first would cost the whole job its nodes.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from webhook.model.resources import add
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.group import Group
+from webhook.scheduling.site import Site
+from webhook.training.runs import current_run
+
+_KEEP_SECONDS = 400.0  # a Job's longest backoff is 360
+
+
+class _Vacancy(NamedTuple):
+    pod: PodInfo
+    until: float
+
+
+class Vacancies:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._open: dict[Group, list[_Vacancy]] = {}
+
+    def note(self, group: Group, pod: PodInfo, now: float) -> None:
+        if pod.is_replaceable and pod.asked.intent.all_or_nothing and not group.gave_back:
+            self._open.setdefault(group, []).append(_Vacancy(pod, now + _KEEP_SECONDS))
+
+    def close(self, group: Group) -> None:
+        self._keep(group, [])
+
+    def expire(self, now: float) -> None:
+        for group, vacancies in list(self._open.items()):
+            lacking = Counter({w.ref: w.wanted for w in current_run(group.workloads.values()) if not w.suspended})
+            lacking.subtract(pod.owner for pod, _ in group.placed)
+            kept = []
+            for vacancy in reversed(vacancies):
+                lacking[vacancy.pod.owner] -= 1
+                if lacking[vacancy.pod.owner] >= 0 and now < vacancy.until:
+                    kept.append(vacancy)
+            self._keep(group, kept[::-1])
+
+    def kept_from(self, group: Group) -> dict[str, dict[str, int]]:
+        """By node. A higher priority may take the room, as it might have evicted the task."""
+        room: dict[str, dict[str, int]] = {}
+        for other, vacancies in self._open.items():
+            for pod, _ in vacancies if other is not group else ():
+                if pod.priority >= group.priority:
+                    add(room.setdefault(pod.node, {}), pod.request)
+        return room
+
+    def _keep(self, group: Group, kept: list[_Vacancy]) -> None:
+        before = self._open.pop(group, [])
+        if len(before) > len(kept):
+            self._site.freed.update(vacancy.pod.node for vacancy in before)
+        if kept:
+            self._open[group] = kept
