@@ -62,8 +62,8 @@ class World:
             name = made["metadata"]["name"]
             source = typed(made | {"metadata": {"name": name, "namespace": "ns", "uid": self._uid()}}, Controller)
             workload = dataclasses.replace(CONTROLLERS[made["kind"]](source), created=self.now)
+            self.ledger.see_workload(self.workloads.get(name, (None, None))[1], workload)
             self.workloads[name] = (made, workload)
-            self.ledger.see_workload(None, workload)
 
     def delete(self, name):
         self.ledger.see_workload(self.workloads.pop(name)[1], None)

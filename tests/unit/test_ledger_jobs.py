@@ -226,3 +226,13 @@ def test_a_job_that_may_start_in_part_takes_the_roomiest_rack(seed):
     world.run(8)
 
     assert [rack(node) for node in world.nodes_of("w")] == ["r2"] * 7
+
+
+def test_a_job_that_only_fails_to_grow_keeps_its_nodes():
+    world = World(racks(r1=2), give_back_after=2)
+
+    for size in (2, 3):
+        world.create(stateful_set("w", size, job="w", gpus=1))
+        world.run(8)
+
+    assert (len(world.nodes_of("w")), world.reasons("w"), world.evictions) == (2, {"NoRoom"}, [])

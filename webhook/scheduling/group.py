@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from webhook.model import keys
 from webhook.model.meta import Condition
-from webhook.model.workloads import JobKey, Workload
+from webhook.model.workloads import JobKey, Ref, Workload
 from webhook.placement.pods import PodInfo, Shape
 from webhook.scheduling.waits import Wait
 from webhook.training.runs import current_run
@@ -93,6 +93,7 @@ class Group:
     whole: bool = False  # all of its pods exist
     lapsed_claims: int = 0
     overtaken_from: float = 0.0  # pods that were bound earlier no longer count as having overtaken it
+    grew_from: dict[Ref, int] = field(default_factory=dict)  # sizes at which it ran, until the added pods are bound
     gave_back: bool = False
     giving_back: set[str] = field(default_factory=set)
 

@@ -116,6 +116,9 @@ class Ledger:
             group, pod = self._pending(pod, now)
             if group is None:
                 return Verdict([], dict.fromkeys(nodes, Reason.PlannedElsewhere)), False
+            # Our watch is behind, and may be about to show that this pod replaces another.
+            if ("Pod", pod.uid) in self._hearsay and self._spots.awaits_heir(pod):
+                return Verdict([], dict.fromkeys(nodes, Reason.RoomKept)), False
             verdict = verdicts.filter_nodes(self._waitlist, group, pod, nodes, probe, now)
             must_record = bool(verdict.passed) and verdict.passed != [nominated] and reports.needs_record(group, pod)
             if must_record:

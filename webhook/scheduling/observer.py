@@ -71,6 +71,8 @@ class Observer:
                 else:
                     group.workloads.pop(workload.uid or str(workload.ref), None)
                 group.known_rank = None
+                if kept and old and old.wanted < workload.wanted and not group.unbound:
+                    group.grew_from[old.ref] = old.wanted
                 if kept or not new or new.job != workload.job:
                     self._waitlist.touch(group, now)
 
@@ -174,6 +176,8 @@ class Observer:
             group.giving_back.discard(pod.uid)
         if group.unbound.pop(pod.uid, None) is None:
             return
+        if pod.node:
+            group.grew_from.pop(pod.owner, None)
         hold = self._waitlist.holds.remove(group, pod.uid)
         if hold and hold.node != pod.node:
             self._site.freed.add(hold.node)

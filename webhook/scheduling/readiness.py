@@ -64,6 +64,8 @@ def is_stranded(group: Group) -> bool:
     bound = [pod for pod in group.pods.values() if pod.node and not pod.leaving and pod.asked.intent.all_or_nothing]
     running = {pod.asked.digest for pod in bound}
     wanted = {workload.ref: workload.wanted for workload in group.workloads.values()}
+    if running == {None}:  # no webhook has noted which cluster they were given
+        wanted = {ref: min(size, group.grew_from.get(ref, size)) for ref, size in wanted.items()}
     counts = Counter(pod.owner for pod in bound)
     # A rollout of a template that no node can run: the others' replacements would be as stuck.
     hopeless = group.wait is not None and group.wait.reason in (Reason.NoNode, Reason.Invalid)

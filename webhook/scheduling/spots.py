@@ -83,6 +83,9 @@ class Spots:
                 return spot
         return None
 
+    def awaits_heir(self, pod: PodInfo) -> bool:
+        return any(spot.heir is None and spot.pod.asked.family == pod.asked.family for spot in self.open.values())
+
     def settled(self, uid: str, *, bound: bool) -> None:
         """A pending pod has been bound, or deleted."""
         for key, spot in list(self.open.items()):
