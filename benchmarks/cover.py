@@ -11,6 +11,7 @@ import click
 
 from benchmarks.cover_cases import Edge, even_load, fed_back, generated_delays
 from benchmarks.cover_optimum import cost, least_room
+from benchmarks.report import narrow_row
 from webhook.model.delay_table import DelayTable, parse_delay_table
 from webhook.model.resources import Resources
 from webhook.placement.cover import Need, assign, backup_room
@@ -66,7 +67,7 @@ def compare(rng: Random, edge: Edge, pods: int, effort: float) -> Comparison:
 def quality(delays: DelayTable | None, seeds: int, effort: float) -> None:
     click.echo("Room over CP-SAT's lower bound, which is the optimum where proved: mean, and worst incremental.")
     click.echo("Share: of the covered pods' requests. Moves: covers changed for each arrival or departure.\n")
-    _row("nodes", "pods", "radius", "scratch", "incremental", "worst", "proved", "share", "moves")
+    narrow_row("nodes", "pods", "radius", "scratch", "incremental", "worst", "proved", "share", "moves")
     for nodes, pods, reach in SHAPES:
         results = []
         for seed in range(seeds):
@@ -75,12 +76,12 @@ def quality(delays: DelayTable | None, seeds: int, effort: float) -> None:
         scratch, incremental, proved, shares, moves = zip(*results, strict=True)
         ratios = (f"{ratio:.3f}" for ratio in (fmean(scratch), fmean(incremental), max(incremental)))
         rest = f"{sum(proved)}/{seeds}", f"{fmean(shares):.1%}", f"{fmean(moves):.1f}"
-        _row(nodes, pods, f"{reach[0]}-{reach[1]}", *ratios, *rest)
+        narrow_row(nodes, pods, f"{reach[0]}-{reach[1]}", *ratios, *rest)
 
 
 def evenly_loaded(seeds: int) -> None:
     click.echo("\nShare of the requests, worst seed, with the same pods on each node of one radius.\n")
-    _row("nodes", "pods each", "sizes", "scratch", "incremental")
+    narrow_row("nodes", "pods each", "sizes", "scratch", "incremental")
     for nodes, each, mixed in [(20, 2, False), (20, 4, False), (20, 4, True), (40, 2, True)]:
         scratch, incremental = [], []
         for seed in range(seeds):
@@ -90,12 +91,12 @@ def evenly_loaded(seeds: int) -> None:
                 answer = assign(fed_back(needs[:count], answer), room)
             scratch.append(share(needs, assign(needs, room)))
             incremental.append(share(needs, answer))
-        _row(nodes, each, "mixed" if mixed else "alike", f"{max(scratch):.1%}", f"{max(incremental):.1%}")
+        narrow_row(nodes, each, "mixed" if mixed else "alike", f"{max(scratch):.1%}", f"{max(incremental):.1%}")
 
 
 def speed() -> None:
     click.echo("\nCPU milliseconds for 1,000 pods on 200 nodes: from scratch, then over 40 arrivals and departures.\n")
-    _row("radius", "CPU cap", "covered", "scratch", "mean", "worst")
+    narrow_row("radius", "CPU cap", "covered", "scratch", "mean", "worst")
     for reach, cpus in [((3, 12), 0), ((20, 60), 0), ((200, 200), 0), ((20, 60), 8)]:
         rng = Random(0)
         edge = Edge(rng, generated_delays(rng, 200), 200, reach)
@@ -110,11 +111,7 @@ def speed() -> None:
             times.append(1000 * (process_time() - start))
             event()
         figures = (round(figure) for figure in (times[0], fmean(times[1:]), max(times[1:])))
-        _row(f"{reach[0]}-{reach[1]}", cpus or "none", len(answer), *figures)
-
-
-def _row(*cells: object) -> None:
-    click.echo("".join(f"{cell!s:>12}" for cell in cells))
+        narrow_row(f"{reach[0]}-{reach[1]}", cpus or "none", len(answer), *figures)
 
 
 @click.command(help=__doc__)

@@ -20,7 +20,7 @@ from webhook.cli.files import read_delays
 from webhook.model.delay_table import DelayTable
 from webhook.model.meta import typed
 from webhook.model.pods import Pod
-from webhook.model.resources import Resources, counted, effective_request, fits, less, total
+from webhook.model.resources import Resources, amounts_of, effective_request, fits, less, total
 from webhook.placement.cover import Need
 
 _NODE = {"cpu": "16", "memory": "64Gi", "pods": "110"}
@@ -120,7 +120,7 @@ def _run(bench: Rig, table: DelayTable, apps: list[App]) -> Result:
     covered = [need for need in needs if need.current]
     held = {site: total(_request(pod) for pod in placeholders if pod["spec"].get("nodeName") == site) for site in sites}
     _check_cover(covered, held)
-    room = {site: less(counted(_NODE), total(need.request for need in needs if need.home == site)) for site in sites}
+    room = {site: less(amounts_of(_NODE), total(need.request for need in needs if need.home == site)) for site in sites}
     best = least_room(covered, room, hint={need.uid: need.current or "" for need in covered})
     kept = cost(covered, held.values())
     broken = (

@@ -10,6 +10,7 @@ import click
 
 from benchmarks.planner_cases import FAMILIES, cluster, planted, request, roles
 from benchmarks.planner_oracles import Case, UndecidedError, hosts_used, solver_spread, spread, violations
+from benchmarks.report import narrow_row
 from webhook.placement.packing import Demand, Host, pack, slots
 
 
@@ -37,20 +38,20 @@ def quality(sizes: tuple[int, ...], cases: int, effort: float) -> None:
     columns = ["optimal", "more nodes", "more racks", "unproved", "refused", "no fit", "undecided"]
     click.echo("Unlike pods against CP-SAT. More racks: or blocks, or zones. Unproved: placed, optimum unknown.")
     click.echo("Refused: although it fits. Undecided: refused, and the solver could not tell.\n")
-    _row("family", "nodes", *columns)
+    narrow_row("family", "nodes", *columns)
     for name, make in FAMILIES.items():
         for nodes in sizes:
             seen = Counter(verdict(make(Random(f"{name} {nodes} {seed}"), nodes), effort) for seed in range(cases))
-            _row(name, nodes, *(seen[column] for column in columns))
+            narrow_row(name, nodes, *(seen[column] for column in columns))
 
 
 def refusals(sizes: tuple[int, ...], cases: int) -> None:
     kinds = (2, 3, 6)
     click.echo(f"\nRefusals in {cases} jobs that fit by construction and leave no room for one more pod.\n")
-    _row("nodes", *(f"{count} sizes" for count in kinds))
+    narrow_row("nodes", *(f"{count} sizes" for count in kinds))
     for nodes in sizes:
         jobs = ([planted(Random(f"{nodes} {count} {seed}"), nodes, count) for seed in range(cases)] for count in kinds)
-        _row(nodes, *(sum(pack(*case) is None for case in group) for group in jobs))
+        narrow_row(nodes, *(sum(pack(*case) is None for case in group) for group in jobs))
 
 
 def timed_jobs(hosts: list[Host], pods: int) -> Iterator[tuple[str, list[Demand]]]:
@@ -69,11 +70,11 @@ def timed_jobs(hosts: list[Host], pods: int) -> Iterator[tuple[str, list[Demand]
 
 def speed() -> None:
     click.echo("\nCPU milliseconds to plan, best of 3. *: the job does not fit.\n")
-    _row("nodes", "pods", *(name for name, _ in timed_jobs(cluster(Random(0), 100), 16)))
+    narrow_row("nodes", "pods", *(name for name, _ in timed_jobs(cluster(Random(0), 100), 16)))
     for nodes in (100, 1000, 5000):
         hosts = cluster(Random(nodes), nodes)
         for pods in (16, 128, 1024):
-            _row(nodes, pods, *(_time(hosts, demands) for _, demands in timed_jobs(hosts, pods)))
+            narrow_row(nodes, pods, *(_time(hosts, demands) for _, demands in timed_jobs(hosts, pods)))
 
 
 def _time(hosts: list[Host], demands: list[Demand]) -> str:
@@ -83,10 +84,6 @@ def _time(hosts: list[Host], demands: list[Demand]) -> str:
         answer = pack(hosts, demands)
         times.append(process_time() - start)
     return f"{1000 * min(times):.0f}{'*' if answer is None else ''}"
-
-
-def _row(*cells: object) -> None:
-    click.echo("".join(f"{cell!s:>12}" for cell in cells))
 
 
 @click.command(help=__doc__)

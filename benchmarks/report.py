@@ -14,6 +14,10 @@ def row(label: object, *cells: object) -> None:
     click.echo(f"{label!s:<34}" + "".join(f"{cell!s:>22}" for cell in cells))
 
 
+def narrow_row(*cells: object) -> None:
+    click.echo("".join(f"{cell!s:>14}" for cell in cells))
+
+
 def spread(values: Sequence[float], digits: int = 0) -> str:
     """The median, with the least and the greatest."""
     return f"{median(values):.{digits}f} ({min(values):.{digits}f}-{max(values):.{digits}f})"

@@ -11,7 +11,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from webhook.extender.own_pods import placeholder_pod
+from webhook.extender.own_pods import guard_pod, placeholder_pod
 from webhook.model.meta import typed
 from webhook.model.objects import Node, Taint
 from webhook.model.pods import Pod
@@ -37,7 +37,7 @@ class World:
         self.now = 1000.0
         self.settings = Settings(namespace="closeknit", **settings)
         self.nodes = {made["metadata"]["name"]: node_info(typed(made, Node)) for made in nodes}
-        self.pods, self.workloads, self.guards = {}, {}, set()
+        self.pods, self.workloads, self.guards = {}, {}, {}
         self.evictions = []
         self.lingering, self.backing_off = set(), set()  # apps whose pods stay Terminating, or are not replaced yet
         self.on_bind = lambda pod: None
@@ -53,7 +53,8 @@ class World:
             self.ledger.see_node(None, node)
         for _, workload in self.workloads.values():
             self.ledger.see_workload(None, workload)
-        for pod in self.pods.values():
+        self._own_guards = set()
+        for pod in (*self.pods.values(), *self.guards.values()):
             self.ledger.see_pod(None, pod)
         self.ledger.resume()
 
@@ -211,7 +212,7 @@ class World:
             return pod.ask.nominated
         offers = {n: Victims(tuple(o.uid for o in v), 0) for n, v in lower.items() if v and self._has_room(pod, n, v)}
         for node, victims in self.ledger.preempt(pod, offers).items() if offers else ():
-            self.guards = self.ledger.orders().guards
+            self._guard(self.ledger.orders().guards)
             for uid in victims.uids:
                 self.evict(self.pods[uid])
             return node
@@ -240,10 +241,18 @@ class World:
             self._put(pod, replace(pod, ask=ask))
             self.ledger.wrote(write)
 
+    def _guard(self, guards):
+        self._own_guards |= guards
+        for guard in sorted(guards - self.guards.keys()):
+            made = guard_pod(guard, "pause", [])
+            made["metadata"] |= {"namespace": "closeknit", "uid": self._uid()}
+            self.guards[guard] = pod_info(typed(made, Pod))
+            self._watch.append((None, self.guards[guard]))
+
     def _extend(self):
         self.ledger.step()
         orders = self.ledger.orders()
-        self.guards |= orders.guards
+        self._guard(orders.guards)
         for pod in filter(None, (self.pods.get(order.pod.uid) for order in orders.evictions)):
             self.evict(pod)
         for pod in filter(None, (self.pods.get(pod.uid) for pod in orders.removals)):
@@ -255,7 +264,9 @@ class World:
         for pod, node in orders.bindings:
             if pod.uid in self.pods and not self.pods[pod.uid].node:
                 self._bind(self.pods[pod.uid], node)
-        self.guards = orders.guards
+        for guard in self.guards.keys() - orders.guards:
+            if guard in self._own_guards or guard.name in orders.guards_seen:
+                self._watch.append((self.guards.pop(guard), None))
         for uid in self.ledger.take_unwritten():
             self._write(uid)
         for notice in self.ledger.take_notices().values():

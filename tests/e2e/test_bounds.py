@@ -70,7 +70,7 @@ def test_peers_bounds_every_pair_of_a_job(line):
     assert sorted(line.bound("tight", 2)) == ["c", "d"]
 
     line.create(indexed_job("none", 2, job="none", cpu=2, max_delay="peers=3ms"))
-    assert "No nodes within 3 ms of each other" in line.waiting("none", "OutOfBounds")
+    assert "No nodes known to be within 3 ms of each other" in line.waiting("none", "OutOfBounds")
 
 
 def test_a_job_on_nodes_with_no_topology_labels_is_packed_by_delay(line):

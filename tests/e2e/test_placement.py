@@ -142,7 +142,7 @@ def test_replaced_and_added_pods_rejoin_their_job(tenant):
     assert rack_of(tenant.bound("w", 3)) == ["r1"]
 
     tenant.patch("StatefulSet", "w", {"spec": {"replicas": 4}})
-    assert "r1, which holds 0" in tenant.waiting("w", "NoDomain")
+    assert "r1, which has room for 0 of the 1 pod" in tenant.waiting("w", "NoDomain")
 
 
 def test_a_job_that_may_start_in_part_does(tenant):

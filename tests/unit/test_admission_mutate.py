@@ -146,6 +146,14 @@ def test_a_pod_that_another_places_gets_its_variables_only(options):
     assert not made["spec"]["containers"][0]["resources"]["limits"]
 
 
+def test_without_the_scheduler_a_job_gets_its_variables_only_and_no_hard_rule():
+    made = first_pod(indexed_job("w", 2, job="j"), has_scheduler=False)
+
+    assert (list(env(made)), made["spec"].get("schedulerName")) == (NAMES, None)
+    with pytest.raises(DeniedError, match="within cannot be enforced, because closeknit is installed without"):
+        Namespace(has_scheduler=False).apply(indexed_job("w", 2, job="j", within="rack"))
+
+
 @pytest.mark.parametrize(
     ("made", "request_"),
     [

@@ -31,7 +31,7 @@ def scattered(rng, seed, size=7, **settings):
 
 def churn(world, rng, steps, **options):
     for number in range(steps):
-        if world.workloads and rng.random() < 0.3:
+        if len(world.workloads) > 2 and rng.random() < 0.3:
             world.delete(rng.choice(sorted(world.workloads)))
         else:
             bound = f"node/{rng.choice(sorted(world.nodes))}={rng.randint(3, 9)}ms"
@@ -62,7 +62,7 @@ def assert_any_one_node_may_fail(world):
         assert fits(arriving, total(held.request for held in placeholders(world, backup)))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, 26])
 def test_failing_each_node_in_turn_leaves_every_covered_pod_room_within_its_bounds(seed):
     rng = random.Random(seed)
     world = scattered(rng, seed)
@@ -104,7 +104,7 @@ def test_backup_room_comes_to_rest_at_what_is_needed_and_goes_with_the_pods(seed
     for name in list(world.workloads):
         world.delete(name)
     world.run(8)
-    assert (world.pods, world.guards) == ({}, set())
+    assert (world.pods, world.guards) == ({}, {})
 
 
 @pytest.mark.parametrize("seed", SEEDS)

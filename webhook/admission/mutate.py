@@ -50,6 +50,7 @@ class Settings:
     cluster_domain: str = ""
     aliases: Collection[str] = ()
     failover_after: int = 20
+    has_scheduler: bool = True
 
 
 class _Place(NamedTuple):
@@ -72,7 +73,7 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
     if not pod.spec.containers:
         raise Refusal("spec.containers: a pod needs at least one")
     check_keys(pod.metadata)
-    pod = routed(pod, settings.aliases)
+    pod = routed(pod, settings.aliases, settings.has_scheduler)
     intent = intent_of(pod)
     replaceable = is_replaceable(pod.metadata)
     if not replaceable:

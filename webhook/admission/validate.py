@@ -62,7 +62,7 @@ def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remembe
         (check_keys if kind == POD else check_template)(workload.template.metadata)
         for wrapper in wrappers:
             warnings += check_wrapper(wrapper, workload.template.metadata)
-        template = routed(workload.template, settings.aliases)
+        template = routed(workload.template, settings.aliases, settings.has_scheduler)
         within = intent_of(template).within
         if within and (level := meant_level(within)):
             warnings.append(f"{keys.WITHIN}: {quoted(within)} is taken for a node label key: did you mean {level}?")

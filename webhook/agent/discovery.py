@@ -38,7 +38,9 @@ class Discovery:
     def peers(self) -> Addresses:
         if time.monotonic() >= self._next_list:
             self._list()
-        return {node: address for node, address in (self._anchors | self._mesh).items() if node != self._node}
+        # The ProbeSet is watched, so it is the first to have a restarted agent's new address.
+        known = self._anchors | self._mesh | {node: address for node, address in self._anchors.items() if address}
+        return {node: address for node, address in known.items() if node != self._node}
 
     def _list(self) -> None:
         query = {"labelSelector": reports.recent(time.time()), "limit": str(MESH_SIZE + 1)}

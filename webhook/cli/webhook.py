@@ -29,6 +29,7 @@ _LIFETIME = click.IntRange(12, 3650 * _DAY)
     metavar="SECONDS",
     help="How long a backed-up pod stays on a node that is marked down.",
 )
+@options.option("--no-scheduler", is_flag=True, help="Route only the pods that name closeknit's scheduler.")
 @options.option("--service", default="closeknit-webhook", help="The Service that its own certificate names.")
 @options.option("--tls-secret", default="closeknit-webhook-tls", help="The Secret that holds its own certificates.")
 @options.option("--webhook-configuration", default="closeknit", help="The configurations whose caBundle it sets.")
@@ -42,6 +43,7 @@ def command(
     cluster_domain: str,
     aliases: tuple[str, ...],
     failover_after: int,
+    no_scheduler: bool,
     service: str,
     tls_secret: str,
     webhook_configuration: str,
@@ -73,7 +75,7 @@ def command(
         names = webhook.Installation(service, tls_secret, webhook_configuration)
         lifetimes = timedelta(seconds=ca_lifetime), timedelta(seconds=cert_lifetime)
         certificates = webhook.managed_tls(client, names, address, *lifetimes)
-    settings = Settings(cluster_domain, aliases, failover_after)
+    settings = Settings(cluster_domain, aliases, failover_after, has_scheduler=not no_scheduler)
     runner.serve(lambda: webhook.build(client, settings), [address], certificates)
 
 

@@ -21,8 +21,6 @@ from webhook.cluster.listing import PAGE_SIZE, pages
 from webhook.model.meta import Meta, Object, Wire
 from webhook.model.refusal import Refusal
 
-__all__ = ["Informer", "pages"]
-
 Source = TypeVar("Source", bound=Object)
 Item = TypeVar("Item")
 _Key = tuple[str, str]  # namespace and name

@@ -5,7 +5,7 @@ from webhook.model import installation
 from webhook.model.delay_table import DelayTable, parse_delay_table
 from webhook.model.installation import ConfigMap, Installation, OwnPod, WebhookConfiguration
 from webhook.model.refusal import Refusal
-from webhook.model.resources import counted
+from webhook.model.resources import amounts_of
 from webhook.scheduling.settings import Settings
 
 
@@ -36,7 +36,7 @@ def read_settings(reader: Reader, installed: Installation, levels: tuple[str, ..
         levels=levels or tuple(dict.fromkeys(extender.value("--levels").replace(",", " ").split())),
         delays=delays or (_declared_delays(reader, installed.namespace) if extender.value("--delays") else {}),
         cloud_only=extender.is_on("--cloud-only"),
-        backup_cap=counted({resource.strip(): amount for resource, _, amount in caps}),
+        backup_cap=amounts_of({resource.strip(): amount for resource, _, amount in caps}),
         moves=extender.is_on("--allow-moves"),
     )
 

@@ -63,6 +63,9 @@ class Errands:
         self._done &= errands.keys()
         failure = None
         for name in (name for name in errands if name not in self._done):
+            if not self._may_act():
+                self._queued = Orders()
+                return
             try:
                 errands[name]()
                 self._done.add(name)

@@ -18,7 +18,7 @@ from webhook.scheduling.settings import Settings
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.2
-_BATCH_SECONDS = 0.01  # gathers a burst of changes into one step
+_BATCH_SECONDS = 0.025  # gathers a burst of changes into one step
 
 
 class Extender:
@@ -28,7 +28,7 @@ class Extender:
         self.informers = feeds(client, self.ledger)
         self.lease = Lease(client, lease, identity, self.ledger.resume)
         events = Events(client)
-        self.statuses = Statuses(client, self.ledger, events)
+        self.statuses = Statuses(client, self.ledger, events, lambda: self.lease.held)
         self.errands = Errands(client, self.ledger, events, pause_image, self._is_active)
         self._writers = (self.errands, self.statuses, Measuring(client, self.ledger))
 

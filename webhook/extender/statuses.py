@@ -1,6 +1,7 @@
 """Writes plans, waits and notices to pods. Everything goes through pods/status, so a pod's spec is out of reach."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from webhook.cluster.client import ApiError, Client
@@ -21,34 +22,41 @@ _MAX_AHEAD_SECONDS = 0.25
 
 
 class Statuses:
-    def __init__(self, client: Client, ledger: Ledger, events: Events) -> None:
+    def __init__(self, client: Client, ledger: Ledger, events: Events, may_act: Callable[[], bool]) -> None:
+        self._may_act = may_act
         self._client = client
         self._ledger = ledger
         self._events = events
         self._notices: dict[tuple[str, str], Notice] = {}
-        self.reports: WorkQueue[str] = WorkQueue("report", self._write_report)
+        self._reports: WorkQueue[str] = WorkQueue("report", self._write_report)
         self._notice_queue: WorkQueue[tuple[str, str]] = WorkQueue("notice", self._write_notice)
         self._ahead = ThreadPoolExecutor(_WRITERS)
 
     def start(self) -> None:
-        self.reports.start(workers=_WRITERS)
+        self._reports.start(workers=_WRITERS)
         self._notice_queue.start(workers=1)
 
     def collect(self) -> None:
         for uid in self._ledger.take_unwritten():
-            self.reports.add(uid)
+            self._reports.add(uid)
         for key, notice in self._ledger.take_notices().items():
             self._notices[key] = notice
             self._notice_queue.add(key)
 
+    def record(self, uid: str) -> None:
+        """For a report that a binding depends on. Raises ApiError unless it is written."""
+        self._reports.run_now(uid)
+        if not self._may_act():
+            raise ApiError(0, "another extender has taken over")
+
     def nominate_siblings(self, pod: PodInfo) -> None:
         """Gives the writes a head start. Whatever fails or is late here is left to the queue."""
         uids = self._ledger.unwritten_beside(pod)[:_MAX_AHEAD]
-        wait([self._ahead.submit(self.reports.run_now, uid) for uid in uids], _MAX_AHEAD_SECONDS)
+        wait([self._ahead.submit(self._reports.run_now, uid) for uid in uids], _MAX_AHEAD_SECONDS)
 
     def _write_report(self, uid: str) -> None:
         write = self._ledger.next_write(uid)
-        if write is None:
+        if write is None or not self._may_act():  # if it acts again, it starts from what the pods say
             return
         pod, old, new = write
         try:
@@ -63,7 +71,7 @@ class Statuses:
 
     def _write_notice(self, key: tuple[str, str]) -> None:
         notice = self._notices.pop(key, None)
-        if notice is None:
+        if notice is None or not self._may_act():
             return
         pod, condition, event = notice
         try:

@@ -71,7 +71,7 @@ def filter_nodes(call: Call, ledger: Ledger, statuses: Statuses) -> Json:
         _share_nodes(call, ledger)
         verdict, must_record = ledger.filter(call.pod, call.candidates)
         if must_record:
-            statuses.reports.run_now(call.pod.uid)
+            statuses.record(call.pod.uid)
         if verdict.passed and call.pod.job and len(call.candidates) >= _COSTLY_PASS:
             statuses.nominate_siblings(call.pod)
     by_name = call.names is not None

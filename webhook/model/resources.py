@@ -51,7 +51,7 @@ def fits(request: Resources, free: Resources) -> bool:
     return all(units <= free.get(resource, 0) for resource, units in request.items())
 
 
-def counted(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+def amounts_of(quantities: Mapping[str, Quantity]) -> dict[str, int]:
     return _in_units(_exact(quantities))
 
 

@@ -18,11 +18,12 @@ def has_opted_in(pod: Pod, aliases: Collection[str] = ()) -> bool:
     return keys.JOB in pod.metadata.labels or keys.MAX_DELAY in pod.metadata.annotations or _names_us(pod, aliases)
 
 
-def routed(pod: Pod, aliases: Collection[str]) -> Pod:
+def routed(pod: Pod, aliases: Collection[str], has_scheduler: bool = True) -> Pod:
     """A new pod or a template as it will reach its scheduler. Raises Refusal for a rule that nobody would enforce."""
     if not has_opted_in(pod, aliases):
         return pod
-    if reason := _placed_by_another(pod, aliases):
+    unserved = None if has_scheduler or _names_us(pod, aliases) else "closeknit is installed without its scheduler"
+    if reason := _placed_by_another(pod, aliases) or unserved:
         rules = [key for key in (keys.WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
         if pod.metadata.annotations.get(keys.ALL_OR_NOTHING, "").strip().lower() == "true":
             rules.append(keys.ALL_OR_NOTHING)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from webhook.model.objects import Node, Taint
-from webhook.model.resources import Resources, counted
+from webhook.model.resources import Resources, amounts_of
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _DOWN_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", "node.kubernetes.io/out-of-service")
@@ -35,6 +35,6 @@ def node_info(node: Node) -> NodeInfo:
         name=node.metadata.name,
         labels=node.metadata.labels,
         taints=tuple(taints),
-        allocatable=counted(node.status.allocatable or node.status.capacity),
+        allocatable=amounts_of(node.status.allocatable or node.status.capacity),
         down=unready or any(taint.key in _DOWN_TAINTS for taint in taints),
     )

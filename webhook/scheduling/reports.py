@@ -20,6 +20,12 @@ def planned_node(condition: Condition | None) -> str | None:
     return match[1] if match else None
 
 
+def awaited_node(condition: Condition | None) -> str | None:
+    """The planned node, whether or not it has room yet."""
+    match = _PLANNED.search(condition.message) if condition else None
+    return match[1] if match else None
+
+
 def last_written(group: Group, pod: PodInfo) -> Report:
     seen = pod.asked.planned
     plain = seen and Condition(seen.type, seen.status, seen.reason, seen.message)
@@ -72,8 +78,8 @@ def _for_pending(group: Group, pod: PodInfo, old: Report, may_bind: bool, woken:
         return Report(planned_on(hold.node), hold.node, group.attempt)
 
     condition = old.condition
-    if hold and takeover and takeover.cleared_at is None and not group.unchecked:
-        text = f"Waiting for {counted(len(takeover.victims), 'pod')} to leave the room that is planned."
+    if hold and takeover and takeover.victims and takeover.cleared_at is None and not group.unchecked:
+        text = f"Waiting for {counted(len(takeover.victims), 'pod')} to leave. Planned on node {hold.node}."
         condition = _waiting(Reason.MakingRoom, text)
     elif group.shown and (hold is None or not group.whole):
         condition = _waiting(*group.shown)

@@ -1,7 +1,7 @@
 """Explains, with figures, why pods do not fit. Each check returns its Wait, or None to pass to the next."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from webhook.model import bounds, keys
 from webhook.model.bounds import milliseconds
@@ -64,7 +64,7 @@ def _no_labelled_node(fitting: Fitting, pod: PodInfo) -> Wait:
     if fitting.admitting(pod) <= fitting.site.down:
         return Wait(Reason.NoNode, f"Every node that pod {pod.name} may use is down.")
     if intent.within and (pinned := fitting.pinned_domain(intent.within)):
-        name = _named(pinned, fitting.site.topology.domains(intent.within))
+        name = _named(fitting, intent.within, pinned)
         return Wait(Reason.NoDomain, f"The job is in {intent.within} {name}, which has no node left for it.")
     if intent.within and fitting.admitting(pod).isdisjoint(fitting.site.topology.domains(intent.within)):
         return Wait(
@@ -94,9 +94,14 @@ def _no_domain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait | 
         if holds < needed:
             what = counted(needed, "pod" if len(shapes) == 1 else fitting.samples[shape].asked.intent.role)
             if pinned := fitting.pinned_domain(level):
-                text = f"The job needs {what} more in its {level}, {_named(pinned, domains)}, which holds {holds}."
+                name = _named(fitting, level, pinned)
+                text = f"The job is in {level} {name}, which has room for {holds} of the {what} to come."
             else:
-                found = f"the roomiest, {_named(domain, domains)}, holds {holds}" if room else "none has room for any"
+                found = (
+                    f"the roomiest, {_named(fitting, level, domain)}, holds {holds}"
+                    if room
+                    else "none has room for any"
+                )
                 text = f"The job needs {what} in one {level}; {found}."
             break
     else:
@@ -114,13 +119,10 @@ def _kinds(pods: Iterable[PodInfo]) -> Counter[Shape]:
     return Counter(first.setdefault(pod.asked.shape.rules, pod.asked.shape) for pod in pods)
 
 
-def _named(domain: Path, domains: Mapping[str, Path]) -> str:
+def _named(fitting: Fitting, level: str, domain: Path) -> str:
     """Its own name, or its whole path if another has that name too."""
-    return (
-        domain[-1]
-        if all(other == domain or other[-1] != domain[-1] for other in domains.values())
-        else "/".join(domain)
-    )
+    others = {path for node, path in fitting.site.topology.domains(level).items() if node in fitting.site.nodes}
+    return "/".join(domain) if any(other != domain and other[-1] == domain[-1] for other in others) else domain[-1]
 
 
 def _no_room(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait:
@@ -139,6 +141,7 @@ def _no_room(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait:
     if fitting.peer_limit is not None:
         limit = milliseconds(fitting.peer_limit)
         return Wait(
-            Reason.OutOfBounds, f"No nodes within {limit} of each other have room for {counted(len(pods), 'pod')}."
+            Reason.OutOfBounds,
+            f"No nodes known to be within {limit} of each other have room for {counted(len(pods), 'pod')}.",
         )
     return Wait(Reason.NoRoom, f"There is room for each kind of the job's {len(pods)} pods, but not for all together.")

@@ -12,6 +12,7 @@ from webhook.model.meta import Condition
 from webhook.model.resources import Resources, add, fits, total
 from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.pods import PodInfo
+from webhook.scheduling.reports import awaited_node
 from webhook.scheduling.site import Site
 
 # How long a controller gets to create the replacement.
@@ -48,6 +49,12 @@ class Spots:
                 self._closed.add(pod.uid)
             elif said and (match := _KEPT.match(said.message)):
                 self.keep(pod, match[1], moving=said.reason == _MOVING)
+
+    def resume_heirs(self, pods: Iterable[PodInfo]) -> None:
+        """The pods that they replace may be gone, and their records with them."""
+        for pod in pods:
+            if not pod.node and not pod.job and (node := awaited_node(pod.asked.planned)) and not self.for_heir(pod):
+                self.open[f"before {pod.uid}"] = Spot(pod, node, moving=False, heir=pod.uid)
 
     def condition(self, pod: PodInfo) -> Condition | None:
         """What the pod's status should say, if anything."""

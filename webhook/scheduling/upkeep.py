@@ -51,6 +51,7 @@ class Upkeep:
         for pod in self.pods.values():
             if pod.node and (not self._site.is_up(pod.node) or (pod.leaving and self._site.nodes[pod.node].cordoned)):
                 self.backups.fail_over(pod)
+        self._spots.resume_heirs(self.pods.values())
         self._said.clear()
         self._said_of_spots.clear()
         self.stale = True

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
-import msgspec
-
 from webhook.cluster import kinds
 from webhook.cluster.client import ApiError
-from webhook.cluster.informer import pages
+from webhook.cluster.listing import objects
 from webhook.cluster.reader import FORBIDDEN, Reader
 from webhook.cluster.snapshot import Snapshot
 from webhook.model import keys
@@ -29,8 +27,7 @@ def read_events(reader: Reader, pod: Pod) -> list[Event]:
         {"fieldSelector": f"involvedObject.uid={pod.metadata.uid}"},
     )
     try:
-        listed = pages(reader.client, path, query)
-        return [msgspec.json.decode(raw, type=Event) for page in listed for raw in page.items or ()]
+        return list(objects(reader.client, path, query, Event))
     except ApiError as error:
         if error.status != FORBIDDEN:
             raise

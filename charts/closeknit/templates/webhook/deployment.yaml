@@ -34,6 +34,9 @@ spec:
             {{- range .Values.schedulerAliases }}
             - --scheduler-alias={{ . }}
             {{- end }}
+            {{- if not .Values.scheduler.enabled }}
+            - --no-scheduler
+            {{- end }}
             - --failover-after={{ int .Values.backup.failoverAfter }}
           env: {{- include "closeknit.env" . | nindent 12 }}
           ports:
