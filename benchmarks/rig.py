@@ -108,10 +108,12 @@ class Rig:
     def await_bindings(self, namespace: str, pods: int, timeout: int = 300) -> float:
         """Returns the moment at which the last was seen."""
         path, bound = self.api.path("Pod", None, namespace), set()
-        for event in self.api.watch(path, fieldSelector="spec.nodeName!=", timeoutSeconds=str(timeout)):
-            bound.add(event["object"]["metadata"]["uid"])
-            if len(bound) == pods:
-                return time.perf_counter()
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:  # the API server ends a watch that falls behind
+            for event in self.api.watch(path, fieldSelector="spec.nodeName!=", timeoutSeconds=str(timeout)):
+                bound.add(event["object"]["metadata"]["uid"])
+                if len(bound) == pods:
+                    return time.perf_counter()
         raise TimeoutError(f"only {len(bound)} of {pods} pods were bound in {timeout} s")
 
     def await_rest(self) -> None:
