@@ -4,9 +4,11 @@ import json
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from itertools import count
+from multiprocessing import get_context
 from random import Random
 
 from benchmarks import manifests
@@ -101,13 +103,20 @@ def _repeated(bench: Rig, names: list[str], bound: str | None, *, rest: bool = T
     spec = {"schedulerName": "closeknit", "containers": [manifests.container("500m", "1Gi")]}
     annotations = {"closeknit.io/max-delay": bound} if bound else {}
     body = _body(bench.api.create(manifests.pod("asking", spec, namespace=namespace, annotations=annotations)), names)
-    connection, times = HTTPConnection(LOCALHOST, bench.extender_port), []
     if rest:
         bench.await_rest()
+    # In a process of its own, so that it does not wait for the threads that make the updates.
+    with ProcessPoolExecutor(1, get_context("spawn")) as caller:
+        times = caller.submit(_paced, bench.extender_port, body).result()
+    bench.clear(namespace)
+    return times
+
+
+def _paced(port: int, body: bytes) -> list[float]:
+    connection, times = HTTPConnection(LOCALHOST, port), []
     for _ in range(_CALLS):
         times.append(_call(connection, body))
         time.sleep(_PAUSE)
-    bench.clear(namespace)
     return times
 
 

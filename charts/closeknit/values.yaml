@@ -34,7 +34,7 @@ webhook:
   enabled: true
   replicas: 2
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 128Mi}
   # Take the certificate from cert-manager. Otherwise the webhook makes and renews its own.
   certManager:
     enabled: false
@@ -52,7 +52,7 @@ scheduler:
   # Move delay-bound pods to make room for another that has none within its bounds.
   allowMoves: false
   extenderResources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 200m, memory: 384Mi}
 
   # Mode second only.
   replicas: 1
@@ -77,7 +77,7 @@ agent:
   topologyFile: "" # file only; a path on each node
   nodeSelector: {}
   resources:
-    requests: {cpu: 10m, memory: 128Mi}
+    requests: {cpu: 10m, memory: 80Mi}
 
 # ValidatingAdmissionPolicies that hold closeknit's ServiceAccounts to its own fields, and each agent to its own node.
 admissionPolicies:

@@ -52,7 +52,8 @@ class Statuses:
     def nominate_siblings(self, pod: PodInfo) -> None:
         """Gives the writes a head start. Whatever fails or is late here is left to the queue."""
         uids = self._ledger.unwritten_beside(pod)[:_MAX_AHEAD]
-        wait([self._ahead.submit(self._reports.run_now, uid) for uid in uids], _MAX_AHEAD_SECONDS)
+        writes = [self._ahead.submit(self._reports.run_now, uid) for uid in uids]
+        wait(writes[: max(_WRITERS, len(writes) - _WRITERS)], _MAX_AHEAD_SECONDS)  # the last few will be in time
 
     def _write_report(self, uid: str) -> None:
         write = self._ledger.next_write(uid)

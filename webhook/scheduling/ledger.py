@@ -93,6 +93,7 @@ class Ledger:
     def resume(self) -> None:
         with self._change() as now:
             self._observer.resume(now)
+            self.site.prepare()
 
     # What kube-scheduler asks.
 

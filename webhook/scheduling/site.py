@@ -78,6 +78,10 @@ class Site:
             self._topology = self._shortlist = self._delays = None
             self._nearest.clear()
 
+    def prepare(self) -> Shortlist:
+        """Builds the tree ahead of the first job, which would otherwise wait for it."""
+        return self.shortlist
+
     def readings_changed(self) -> None:
         self._nearest.clear()
 

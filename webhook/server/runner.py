@@ -74,6 +74,7 @@ def serve(build: Callable[[], Flask], addresses: Sequence[Address], tls: Tls | N
         threading.Thread(target=_exit_with_parent, args=(orphaned,), daemon=True).start()
         # During a relist, a request waits this long for the interpreter after each read and write. The default is 5 ms.
         sys.setswitchinterval(0.001)
+        gc.set_threshold(20_000)  # the caches hold no cycles, and each full collection walks them
         if tls:
             tls.start()
         return build()
