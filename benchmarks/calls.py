@@ -154,7 +154,7 @@ def _updating(bench: Rig, pods: list[str]) -> Iterator[None]:
                 "Pod", pods[serial % len(pods)], {"status": {"message": f"{start} {serial}"}}, None, "status"
             )
 
-    threads = [threading.Thread(target=update) for _ in range(4)]
+    threads = [threading.Thread(target=update) for _ in range(12)]
     for thread in threads:
         thread.start()
     try:
