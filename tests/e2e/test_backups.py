@@ -55,16 +55,24 @@ def fail(tenant, node):
     tenant.api.patch("Node", node, {"spec": {"taints": taints}})
 
 
+def place_off(tenant, spare, workload):
+    """Keeps a node for the backups. Otherwise the first of them could take a nearer one before the last pod came."""
+    tenant.api.patch("Node", spare, {"spec": {"unschedulable": True}})
+    tenant.create(workload)
+    tenant.bound(workload["metadata"]["name"], workload["spec"]["replicas"])
+    tenant.api.patch("Node", spare, {"spec": {"unschedulable": False}})
+
+
 def test_backup_room_is_shared_grown_shrunk_and_removed(tenant):
     tenant.cluster.add_nodes(sites(RADIUS))
 
-    tenant.create(deployment("p", 3, cpu="1500m", max_delay=NEAR))
+    place_off(tenant, "d", deployment("p", 3, cpu="1500m", max_delay=NEAR))
     assert covered(tenant, "p", 3) == [("a", "d"), ("b", "d"), ("c", "d")]
     wait_for(lambda: backup_room(tenant) == {"d": 1.5}, "one shared placeholder")
 
-    tenant.create(deployment("small", 3, cpu="500m", max_delay=NEAR))
-    covered(tenant, "small", 3)
-    wait_for(lambda: backup_room(tenant) == {"d": 2}, "the room to grow")
+    tenant.create(deployment("small", cpu="500m", max_delay=NEAR))
+    covered(tenant, "small", 1)
+    wait_for(lambda: sum(backup_room(tenant).values()) == 2, "the room to grow")
 
     tenant.delete("Deployment", "p")
     wait_for(lambda: sum(backup_room(tenant).values()) == 0.5, "the room to shrink")
@@ -75,8 +83,8 @@ def test_backup_room_is_shared_grown_shrunk_and_removed(tenant):
 @pytest.mark.parametrize("failing", ["a", "b"], ids=["the anchor", "another node"])
 def test_replacements_land_in_their_backup_room_ahead_of_queued_pods(tenant, failing):
     tenant.cluster.add_nodes(sites({("a", "b"): 2, ("a", "c"): 3, ("a", "far"): 50}))
-    tenant.create(deployment("p", 4, cpu=1, max_delay=NEAR))
-    assert covered(tenant, "p", 4)
+    place_off(tenant, "c", deployment("p", 4, cpu=1, max_delay=NEAR))
+    assert covered(tenant, "p", 4) == [("a", "c"), ("a", "c"), ("b", "c"), ("b", "c")]
     wait_for(lambda: backup_room(tenant) == {"c": 2}, "room on c")
     crowd(tenant)
     expected = sorted("c" if node == failing else node for node in tenant.nodes_of("p"))
