@@ -19,7 +19,7 @@ _PARTS: dict[str, Callable[[int], None]] = {
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
 @click.option(
-    "--rounds", default=3, show_default=True, help="Each figure is their median, with the least and greatest."
+    "--rounds", default=5, show_default=True, help="Each figure is their median, with the least and greatest."
 )
 def main(parts: tuple[str, ...], rounds: int) -> None:
     for part in parts or _PARTS:

@@ -1,6 +1,7 @@
 """How long /filter takes, called over HTTP as kube-scheduler calls it."""
 
 import json
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from random import Random
 from benchmarks import manifests
 from benchmarks.report import percentile, ratios, row, spread, title
 from benchmarks.rig import Rig, rig
+from benchmarks.usage import pinned
 from sandbox.api import Object
 from sandbox.nodes import node
 from sandbox.ports import LOCALHOST
@@ -65,19 +67,31 @@ def churn(rounds: int) -> None:
     names = [each["metadata"]["name"] for each in made]
     with rig(made) as bench:
         bench.create(_squatter(name, 1) for name in names)
-        bench.start_extender()
-        busy, quiet = [], []
-        for _ in range(rounds):
-            quiet.append(_repeated(bench, names, None))
-            with _updating(bench, [f"on-{name}" for name in names]):
-                busy.append(_repeated(bench, names, None, rest=False))
-        _compare(busy, quiet)
+        extender, pods = bench.start_extender(), [f"on-{name}" for name in names]
+        own, *rest = sorted(os.sched_getaffinity(0))
+        others = [process.pid for process in bench.cluster.processes() if process is not extender]
+        _compare(*_busy_and_quiet(bench, names, pods, rounds), "sharing all cores, ")
+        if rest:  # as on a real cluster, where the API server makes the updates on another machine
+            with pinned([extender.pid], {own}), pinned(others, set(rest)):
+                _compare(*_busy_and_quiet(bench, names, pods, rounds, {own}), "on its own core, ")
 
 
-def _compare(ours: list[list[float]], baseline: list[list[float]]) -> None:
+def _busy_and_quiet(
+    bench: Rig, names: list[str], pods: list[str], rounds: int, cores: set[int] | None = None
+) -> tuple[list[list[float]], list[list[float]]]:
+    """`cores` are for the caller, which stands for kube-scheduler and so sits beside the extender."""
+    busy, quiet = [], []
+    for _ in range(rounds):
+        quiet.append(_repeated(bench, names, None, cores=cores))
+        with _updating(bench, pods, os.sched_getaffinity(0) - (cores or set())):
+            busy.append(_repeated(bench, names, None, rest=False, cores=cores))
+    return busy, quiet
+
+
+def _compare(ours: list[list[float]], baseline: list[list[float]], case: str = "") -> None:
     for label, share in (("p50", 0.5), ("p99", 0.99)):
         one, other = ([percentile(times, share) for times in side] for side in (ours, baseline))
-        row(label, spread(one, 2), spread(other, 2), ratios(one, other))
+        row(case + label, spread(one, 2), spread(other, 2), ratios(one, other))
 
 
 def _squatter(name: str, gpus: int) -> Object:
@@ -98,7 +112,9 @@ def _plan(bench: Rig, names: list[str], size: int) -> float:
     return milliseconds
 
 
-def _repeated(bench: Rig, names: list[str], bound: str | None, *, rest: bool = True) -> list[float]:
+def _repeated(
+    bench: Rig, names: list[str], bound: str | None, *, rest: bool = True, cores: set[int] | None = None
+) -> list[float]:
     namespace = bench.namespace()
     spec = {"schedulerName": "closeknit", "containers": [manifests.container("500m", "1Gi")]}
     annotations = {"closeknit.io/max-delay": bound} if bound else {}
@@ -107,12 +123,14 @@ def _repeated(bench: Rig, names: list[str], bound: str | None, *, rest: bool = T
         bench.await_rest()
     # In a process of its own, so that it does not wait for the threads that make the updates.
     with ProcessPoolExecutor(1, get_context("spawn")) as caller:
-        times = caller.submit(_paced, bench.extender_port, body).result()
+        times = caller.submit(_paced, bench.extender_port, body, cores).result()
     bench.clear(namespace)
     return times
 
 
-def _paced(port: int, body: bytes) -> list[float]:
+def _paced(port: int, body: bytes, cores: set[int] | None) -> list[float]:
+    if cores:
+        os.sched_setaffinity(0, cores)
     connection, times = HTTPConnection(LOCALHOST, port), []
     for _ in range(_CALLS):
         times.append(_call(connection, body))
@@ -145,10 +163,11 @@ def _await_cover(bench: Rig, namespace: str, pods: int) -> None:
 
 
 @contextmanager
-def _updating(bench: Rig, pods: list[str]) -> Iterator[None]:
+def _updating(bench: Rig, pods: list[str], cores: set[int]) -> Iterator[None]:
     stop, start, serials = threading.Event(), time.monotonic(), count()
 
     def update() -> None:
+        os.sched_setaffinity(0, cores)  # of this thread
         while not stop.wait(max(0, start + (serial := next(serials)) / UPDATES - time.monotonic())):
             bench.api.patch(
                 "Pod", pods[serial % len(pods)], {"status": {"message": f"{start} {serial}"}}, None, "status"

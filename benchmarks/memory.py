@@ -1,14 +1,13 @@
 """The servers' memory on a cluster of the largest size that Kubernetes supports."""
 
-import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 from benchmarks import manifests
 from benchmarks.report import row, title
 from benchmarks.rig import Rig, rig
+from benchmarks.usage import megabytes
 from sandbox.api import Object
 from sandbox.ports import free_port
 from sandbox.processes import Process
@@ -27,7 +26,7 @@ def run(nodes: int, pods: int) -> None:
             "webhook": bench.start_webhook()[0],
             "agent": bench.serve("agent", free_port(), ["--node-name", "n0000"], tls=False),
         }
-        synced = {name: _megabytes(server) for name, server in servers.items()}
+        synced = {name: megabytes(server) for name, server in servers.items()}
         with _peaks(servers) as peaks:
             _relist(bench, servers["extender"])
         row("", "in step", "peak in a relist")
@@ -72,7 +71,7 @@ def _peaks(servers: dict[str, Process]) -> Iterator[dict[str, int]]:
 
     def sample() -> None:
         while not stop.wait(0.2):
-            peaks.update({name: max(peaks[name], _megabytes(server)) for name, server in servers.items()})
+            peaks.update({name: max(peaks[name], megabytes(server)) for name, server in servers.items()})
 
     sampler = threading.Thread(target=sample)
     sampler.start()
@@ -81,13 +80,3 @@ def _peaks(servers: dict[str, Process]) -> Iterator[dict[str, int]]:
     finally:
         stop.set()
         sampler.join()
-
-
-def _megabytes(server: Process) -> int:
-    """gunicorn's master and its worker."""
-    kilobytes = 0
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if int((entry / "stat").read_text().rpartition(")")[2].split()[2]) == server.pid:
-                kilobytes += sum(map(int, re.findall(r"^Pss: +(\d+)", (entry / "smaps_rollup").read_text(), re.M)))
-    return round(kilobytes * 1024 / 1e6)

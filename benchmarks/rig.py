@@ -1,4 +1,7 @@
-"""A real control plane with closeknit's servers beside it. No kubelet runs, so that only the work under test does."""
+"""A real control plane with closeknit's servers beside it, under the chart's accounts.
+
+No kubelet runs, so that only the work under test does.
+"""
 
 import base64
 import time
@@ -11,6 +14,8 @@ from pathlib import Path
 import urllib3
 import yaml
 
+from benchmarks import manifests
+from benchmarks.usage import IDLE, cpu_seconds
 from sandbox import probes
 from sandbox.api import ApiError, Object
 from sandbox.cluster import Cluster
@@ -21,6 +26,8 @@ from sandbox.waiting import wait_for
 from webhook.extender.config import second_scheduler
 
 NAMESPACE = "closeknit"
+_ACCOUNTS = {"extender": "scheduler", "webhook": "webhook", "agent": "agent"}
+_GROUNDWORK = ("PriorityClass", "CustomResourceDefinition", "ServiceAccount", "Role", "RoleBinding")
 
 
 class Rig:
@@ -34,7 +41,9 @@ class Rig:
         rendered = cluster.helm("template", "closeknit", CHART, "-n", NAMESPACE, "--include-crds").stdout
         self._chart = [made for made in yaml.safe_load_all(rendered) if made]
         self.namespace(NAMESPACE)
-        self.create(made for made in self._chart if made["kind"] in ("PriorityClass", "CustomResourceDefinition"))
+        for made in self._chart:
+            if made["kind"].removeprefix("Cluster") in _GROUNDWORK:
+                self.api.create(made)
 
     def namespace(self, name: str = "") -> str:
         name = name or f"bench-{next(self._serials)}"
@@ -57,28 +66,38 @@ class Rig:
         wait_for(lambda: not self.api.request("DELETE", collection("Pod"))["items"], "the pods to go", 600)
 
     def start_extender(self, *flags: str | Path) -> Process:
-        return self.serve("extender", self.extender_port, ["--namespace", NAMESPACE, *flags], tls=False)
+        return self.serve("extender", self.extender_port, flags, tls=False)
 
     def start_webhook(self) -> tuple[Process, int]:
         port, (certificate, key) = free_port(), self.tls_files
         return self.serve("webhook", port, ["--tls-cert", certificate, "--tls-key", key], tls=True), port
 
     def serve(self, command: str, port: int, flags: Sequence[str | Path], *, tls: bool) -> Process:
-        argv = [SCRIPTS / "closeknit", command, "--listen", f"{LOCALHOST}:{port}", *flags]
-        process = self.cluster.spawn(command, argv)
+        argv = [SCRIPTS / "closeknit", command, "--listen", f"{LOCALHOST}:{port}", "--namespace", NAMESPACE, *flags]
+        process = self.cluster.spawn(command, argv, {"KUBECONFIG": str(self._kubeconfig(_ACCOUNTS[command]))})
         process.wait_until(lambda: probes.answers(LOCALHOST, port, "/readyz", tls=tls), 600)
         return process
 
     def admit_through(self, port: int) -> None:
         """Registers the chart's mutating webhook, at that port."""
-        (configuration,) = (made for made in self._chart if made["kind"] == "MutatingWebhookConfiguration")
-        ca = base64.b64encode(self.ca.read_bytes()).decode()
-        client = {"url": f"https://{LOCALHOST}:{port}/mutate", "caBundle": ca}
-        hooks = [hook | {"clientConfig": client} for hook in configuration["webhooks"]]
+        configuration = self._hooks("MutatingWebhookConfiguration", port)
         if self.api.get(configuration["kind"], "closeknit"):
-            self.api.patch(configuration["kind"], "closeknit", {"webhooks": hooks})
+            self.api.patch(configuration["kind"], "closeknit", {"webhooks": configuration["webhooks"]})
         else:
-            self.api.create(configuration | {"webhooks": hooks})
+            self.api.create(configuration)
+
+    @contextmanager
+    def checking(self, port: int) -> Iterator[None]:
+        """With the chart's validating webhook, at that port, and the policies that confine closeknit's accounts."""
+        checks = [self._hooks("ValidatingWebhookConfiguration", port)]
+        checks += [made for made in self._chart if made["kind"].startswith("ValidatingAdmissionPolicy")]
+        for made in checks:
+            self.api.create(made)
+        wait_for(self._is_confined, "the API server to take up the policies")
+        yield
+        for made in checks:
+            self.api.delete(made["kind"], made["metadata"]["name"])
+        wait_for(lambda: not self._is_confined(), "the API server to drop the policies")
 
     def wait_for_mutation(self, expected: bool) -> None:
         spec = {"schedulerName": "closeknit", "containers": [{"name": "main", "image": "pause"}]}
@@ -96,9 +115,9 @@ class Rig:
         """closeknit's configuration, or the stock one. Both get the same allowance of API calls."""
         ours = second_scheduler(f"http://{LOCALHOST}:{self.extender_port}", None, NAMESPACE)
         del ours["leaderElection"]
-        return self.cluster.start_scheduler(
-            ours if placer == "closeknit" else {"clientConnection": ours["clientConnection"]}
-        )
+        if placer == "closeknit":
+            return self.cluster.start_scheduler(ours, self._kubeconfig("scheduler"))
+        return self.cluster.start_scheduler({"clientConnection": ours["clientConnection"]})
 
     def metric(self, name: str) -> float:
         """One of the extender's."""
@@ -120,13 +139,34 @@ class Rig:
         """Until the machine is nearly idle, so that one run's clean-up is not counted in the next."""
 
         def is_idle() -> bool:
-            before = _idle_and_total_ticks()
-            time.sleep(0.5)
-            idle, total = (after - earlier for earlier, after in zip(before, _idle_and_total_ticks(), strict=True))
-            return idle > 0.8 * total
+            with cpu_seconds([]) as used:
+                time.sleep(0.5)
+            return used[IDLE] > 0.8 * sum(used.values())
 
         deadline = time.monotonic() + 20
         wait_for(lambda: is_idle() or time.monotonic() > deadline, "the machine to rest")
+
+    def _hooks(self, kind: str, port: int) -> Object:
+        (configuration,) = (made for made in self._chart if made["kind"] == kind)
+        (hook,) = configuration["webhooks"]
+        url = f"https://{LOCALHOST}:{port}{hook['clientConfig']['service']['path']}"
+        client = {"url": url, "caBundle": base64.b64encode(self.ca.read_bytes()).decode()}
+        return {**configuration, "webhooks": [hook | {"clientConfig": client}]}
+
+    def _token(self, component: str) -> str:
+        return self.api.token(f"closeknit-{component}", NAMESPACE)
+
+    def _kubeconfig(self, component: str) -> Path:
+        return self.cluster.kubeconfig_as(self._token(component), component)
+
+    def _is_confined(self) -> bool:
+        spec = {"containers": [manifests.container()], "volumes": [{"name": "any", "secret": {"secretName": "any"}}]}
+        path = self.api.path("Pod", None, NAMESPACE) + "?dryRun=All"
+        try:
+            self.cluster.api_as(self._token("scheduler")).request("POST", path, manifests.pod("probe", spec))
+        except ApiError as error:
+            return "ValidatingAdmissionPolicy" in str(error)
+        return False
 
 
 @contextmanager
@@ -134,8 +174,3 @@ def rig(nodes: Iterable[Object] = ()) -> Iterator[Rig]:
     with Cluster(kubelet=False, scheduler=False) as cluster:
         cluster.add_nodes(nodes)
         yield Rig(cluster)
-
-
-def _idle_and_total_ticks() -> tuple[int, int]:
-    ticks = [int(field) for field in Path("/proc/stat").read_text().split()[1:9]]
-    return ticks[3] + ticks[4], sum(ticks)

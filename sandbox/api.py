@@ -75,6 +75,12 @@ class Api:
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace}
         self.request("DELETE", self.path(kind, name, namespace), options)
 
+    def token(self, account: str, namespace: str, bound_to: Object | None = None) -> str:
+        """A ServiceAccount's, good for a day."""
+        wanted = {"spec": {"boundObjectRef": bound_to, "expirationSeconds": 24 * 3600}}
+        granted = self.request("POST", self.path("ServiceAccount", account, namespace) + "/token", wanted)
+        return str(granted["status"]["token"])
+
     def request(self, method: str, path: str, body: object = None, content_type: str | None = None) -> Any:
         """The decoded reply, or its text if it is not JSON."""
         response = self._send(method, path, body, content_type)

@@ -77,6 +77,9 @@ class Cluster:
         """Starts a process that logs to `<name>.log` and ends with the cluster. `env` adds to `environment`."""
         return self._supervisor.spawn(name, argv, {**self.environment, **(env or {})})
 
+    def processes(self) -> list[Process]:
+        return self._supervisor.running()
+
     def add_nodes(self, nodes: Iterable[Object]) -> None:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.api.create, nodes))
@@ -111,6 +114,9 @@ class Cluster:
         self._cleanup.callback(api.close)
         return api
 
+    def kubeconfig_as(self, token: str, name: str) -> Path:
+        return self._control_plane.credentials.write_kubeconfig(self.directory / f"{name}.kubeconfig", token)
+
     def writes(self) -> list[Object]:
         """With `audit`: the API server's audit event for each write by the chart's pods, oldest first."""
         *whole, _ = self._control_plane.audit_log.read_text().split("\n")
@@ -121,9 +127,9 @@ class Cluster:
             raise ApiError(404, f"no pod {name} in namespace {namespace}")
         pod_status.write(self.api, pod, pod_status.finished(pod, phase))
 
-    def start_scheduler(self, config: Object | str | None = None) -> Process:
+    def start_scheduler(self, config: Object | str | None = None, kubeconfig: Path | None = None) -> Process:
         """Starts or restarts the cluster's own scheduler, with a KubeSchedulerConfiguration as a dict or as YAML."""
-        return self._control_plane.start_scheduler(config)
+        return self._control_plane.start_scheduler(config, kubeconfig)
 
     def stop_scheduler(self) -> None:
         self._control_plane.stop("kube-scheduler")

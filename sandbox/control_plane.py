@@ -84,14 +84,14 @@ class ControlPlane:
             flags |= {"audit-policy-file": policy, "audit-log-path": self.audit_log}
         self._launch("kube-apiserver", flags).wait_until(self._apiserver_ready)
 
-    def start_scheduler(self, config: Object | str | None = None) -> Process:
+    def start_scheduler(self, config: Object | str | None = None, kubeconfig: Path | None = None) -> Process:
         settings: Object = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             **(yaml.safe_load(config) if isinstance(config, str) else config or {}),
         }
-        kubeconfig = str(self._kubeconfig(SCHEDULER, "kube-scheduler"))
-        connection = {"qps": QPS, "burst": QPS, **settings.get("clientConnection", {}), "kubeconfig": kubeconfig}
+        kubeconfig = kubeconfig or self._kubeconfig(SCHEDULER, "kube-scheduler")
+        connection = {"qps": QPS, "burst": QPS, **settings.get("clientConnection", {}), "kubeconfig": str(kubeconfig)}
         path = self._directory / "kube-scheduler.json"
         path.write_text(json.dumps(settings | {"clientConnection": connection}))
         port = free_port()

@@ -107,11 +107,14 @@ class Supervisor:
             self._running.add(process)
         return process
 
+    def running(self) -> list[Process]:
+        with self._lock:
+            return list(self._running)
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            running = list(self._running)
-        for process in running:
+        for process in self.running():
             process.kill()
         os.close(self._to_reaper)
         os.close(self._from_owner)

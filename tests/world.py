@@ -35,12 +35,14 @@ class World:
     def __init__(self, nodes, seed=0, **settings):
         self.rng = random.Random(seed)
         self.now = 1000.0
-        self.settings = Settings(namespace="closeknit", **settings)
+        # On odd seeds, jobs are planned ahead as they are on a large cluster.
+        self.settings = Settings(**{"namespace": "closeknit", "costly_pass": 1 if seed % 2 else 500} | settings)
         self.nodes = {made["metadata"]["name"]: node_info(typed(made, Node)) for made in nodes}
         self.pods, self.workloads, self.guards = {}, {}, {}
         self.evictions = []
         self.lingering, self.backing_off = set(), set()  # apps whose pods stay Terminating, or are not replaced yet
         self.on_bind = lambda pod: None
+        self.is_scheduling = True
         self._serials = count()
         self._retry_at = {}
         self._deaf = set()  # a new annotation does not requeue a pod that only kube-scheduler's own rules refused
@@ -149,6 +151,8 @@ class World:
                 self._put(pod, None)
 
     def _schedule(self):
+        if not self.is_scheduling:
+            return
         queued = [pod for pod in self.pods.values() if not pod.node and self._retry_at.get(pod.uid, 0) <= self.now]
         queued = [pod for pod in queued if pod.scheduler == "closeknit"] + self._few_rivals(queued)
         for pod in sorted(queued, key=lambda pod: (-pod.priority, self.rng.random())):

@@ -1,6 +1,8 @@
 """Whole jobs, through the real kube-scheduler."""
 
+import os
 import random
+import signal
 
 import pytest
 
@@ -9,6 +11,7 @@ from sandbox.waiting import wait_for
 from tests.builders import RACK, deployment, indexed_job, pod, racks, stateful_set
 from tests.e2e.conftest import VALUES
 from tests.e2e.tenant import condition, throughout
+from webhook.scheduling.settings import Settings
 
 
 def rack_of(nodes):
@@ -242,6 +245,26 @@ def test_a_stream_of_jobs_never_breaks_within_or_overcommits(tenant):
         return not sizes
 
     wait_for(finish_whole_jobs, "every job to have run")
+
+
+def test_on_a_large_cluster_queued_jobs_are_planned_ahead_and_as_tightly(tenant):
+    tenant.cluster.add_nodes(racks(**{f"r{number}": 4 for number in range(Settings.costly_pass // 4)}))
+    names = [f"j{number}" for number in range(12)]
+    (scheduler,) = tenant.cluster.containers("kube-scheduler")
+    os.kill(scheduler.pid, signal.SIGSTOP)
+    try:
+        tenant.create(*(indexed_job(name, 4, job=name, gpus=1) for name in names))
+        wait_for(lambda: len(tenant.pods()) == 4 * len(names), "the jobs' pods")
+    finally:
+        os.kill(scheduler.pid, signal.SIGCONT)
+
+    assert [len(rack_of(tenant.bound(name, 4))) for name in names] == [1] * len(names)
+    assert tenant.overcommitted() == []
+    # A job that kube-scheduler had to ask about has one pod that was bound without a nomination or a refusal.
+    assert any(
+        all(made["status"].get("nominatedNodeName") and not condition(made, "Planned") for made in tenant.pods(name))
+        for name in names
+    )
 
 
 def among_itself(kind, app="w"):

@@ -31,9 +31,7 @@ class Writer:
     """Makes dry runs, which pass through admission and change nothing. Each returns its refusal, or None."""
 
     def __init__(self, cluster, component, bound_to=None):
-        path = cluster.api.path("ServiceAccount", f"closeknit-{component}", NAMESPACE) + "/token"
-        token = cluster.api.request("POST", path, {"spec": {"boundObjectRef": bound_to}})["status"]["token"]
-        self._api = cluster.api_as(token)
+        self._api = cluster.api_as(cluster.api.token(f"closeknit-{component}", NAMESPACE, bound_to))
         self._path = cluster.api.path
 
     def patch(self, kind, name, patch, subresource=""):

@@ -39,9 +39,8 @@ def user_who_may(tenant, tmp_path):
             {"apiVersion": f"{rbac}/v1", "kind": "Role", "rules": rules} | meta,
             {"apiVersion": f"{rbac}/v1", "kind": "RoleBinding"} | binding | meta,
         )
-        token = tenant.api.request("POST", tenant.api.path("ServiceAccount", name, tenant.namespace) + "/token", {})
         config = json.loads(tenant.cluster.kubeconfig.read_text())
-        config["users"][0]["user"] = {"token": token["status"]["token"]}
+        config["users"][0]["user"] = {"token": tenant.api.token(name, tenant.namespace)}
         config["contexts"][0]["context"]["namespace"] = tenant.namespace
         (tmp_path / name).write_text(json.dumps(config))
         for resource in resources[:1]:

@@ -87,6 +87,20 @@ def test_a_stuck_key_holds_up_no_other():
     freed.set()
 
 
+def test_hurried_keys_go_first_and_are_waited_for():
+    handled = []
+    queue = WorkQueue("test", handled.append)
+    for key, after in (("a", 0), ("b", 0), ("c", HOUR)):
+        queue.add(key, after)
+
+    queue.hurry(["c", "b"], timeout=0)
+    queue.start(workers=1)
+    queue.hurry(["d", "e"], timeout=HOUR)
+
+    assert "d" in handled
+    assert [key for key in drained(queue, handled) if key in "abc"] == ["c", "b", "a"]
+
+
 def test_the_caller_of_run_now_gets_the_error_and_the_key_is_free_again():
     queue = WorkQueue("test", lambda key: 1 / key)
     for _ in range(2):

@@ -1,16 +1,20 @@
-"""Raw calls to the API server. The client library's generated models are too slow and too large to cache.
+"""Raw calls to the API server, with the client library's credentials and connections.
 
-The library takes a quarter of a second to import, so only commands that connect do that.
+Its generated models are too large to cache, and its request layers double the cost of a write.
+It takes a quarter of a second to import, so only commands that connect do that.
 """
 
+import json
 import os
 import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import msgspec
 import urllib3
@@ -29,6 +33,7 @@ _READ_TIMEOUT = 10  # one object, which a pod's creation may be waiting for
 _SLOW_TIMEOUT = 65  # the API server gives up on a list or a write after 60 s, with a better message
 _BRIEF_PAUSES = 2  # of a second each, which fit in kube-scheduler's wait for the extender
 _MAX_RETRY_AFTER = 60
+_HEADERS = {"Accept": "application/json", "User-Agent": f"closeknit/{__version__}"}
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -54,9 +59,9 @@ class Client:
         configuration.connection_pool_maxsize = 32
         # One more try covers a pooled connection that the server has closed. Callers do the rest, with backoff.
         configuration.retries = urllib3.Retry(total=1, status=0, respect_retry_after_header=False)
-        self._api = client.ApiClient(configuration)
-        self._api.user_agent = f"closeknit/{__version__}"
-        self._transport_errors = (urllib3.exceptions.HTTPError, client.ApiException, OSError)
+        self._configuration = configuration
+        self._pool: urllib3.PoolManager = client.ApiClient(configuration).rest_client.pool_manager
+        self._login = lru_cache(maxsize=1)(self._fresh_login)
         self.namespace = namespace
 
     @classmethod
@@ -144,15 +149,15 @@ class Client:
         content_type: str = "application/json",
         read_timeout: float = _SLOW_TIMEOUT,
     ) -> Iterator[Any]:
-        _, url, headers, _, _ = self._api.param_serialize(
-            method,
-            path,
-            query_params=list((query or {}).items()),
-            header_params={"Accept": "application/json", "Content-Type": content_type},
-            auth_settings=["BearerToken"],
-        )
         try:
-            response = self._api.call_api(method, url, headers, body, None, (_CONNECT_TIMEOUT, read_timeout)).response
+            response = self._pool.urlopen(
+                method,
+                self._configuration.host + path + (f"?{urlencode(query)}" if query else ""),
+                body=None if body is None else json.dumps(body).encode(),
+                headers={**_HEADERS, "Content-Type": content_type, **self._login(int(time.monotonic()))},
+                timeout=urllib3.Timeout(connect=_CONNECT_TIMEOUT, read=read_timeout),
+                preload_content=False,
+            )
             try:
                 if response.status >= 300:
                     raise ApiError(response.status, _message(response.data), _retry_after(response.headers))
@@ -162,11 +167,16 @@ class Client:
                 raise
             finally:
                 response.release_conn()
-        except self._transport_errors as error:
+        except (urllib3.exceptions.HTTPError, OSError) as error:
             # The idle connections have probably died too, and each would cost another timeout.
-            self._api.rest_client.pool_manager.clear()
+            self._pool.clear()
             cause = " ".join(str(getattr(error, "reason", None) or error).split())
-            raise ApiError(0, f"cannot reach {self._api.configuration.host}: {cause}") from error
+            raise ApiError(0, f"cannot reach {self._configuration.host}: {cause}") from error
+
+    def _fresh_login(self, _second: int) -> dict[str, str]:
+        """The library renews a token minutes before it expires, but only when it is asked for one."""
+        token = self._configuration.get_api_key_with_prefix("BearerToken")
+        return {"Authorization": token} if token else {}
 
 
 @contextmanager

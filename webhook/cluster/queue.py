@@ -5,7 +5,7 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
 from prometheus_client import Counter
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF = 0.05
 _MAX_BACKOFF = 15.0
+_FIRST = float("-inf")
 
 _FAILURES = Counter("closeknit_work_failures", "Background work that failed, and will be tried again.", ["queue"])
 
@@ -45,11 +46,15 @@ class WorkQueue(Generic[Key]):
 
     def add(self, key: Key, after: float = 0.0) -> None:
         """Of several times for one key, the earliest counts."""
-        due = time.monotonic() + after
         with self._work:
-            if due < self._due.get(key, float("inf")):
-                self._due[key] = due
-                self._push(key)
+            self._advance(key, time.monotonic() + after)
+
+    def hurry(self, keys: Sequence[Key], timeout: float) -> None:
+        """Puts them ahead of all others, and waits that long at most for the last to be taken up."""
+        with self._finished:
+            for key in keys:
+                self._advance(key, _FIRST)
+            self._finished.wait_for(lambda: not keys or self._due.get(keys[-1]) != _FIRST, timeout)
 
     def run_now(self, key: Key) -> None:
         """Handles the key on the caller's thread, which gets any error."""
@@ -99,6 +104,11 @@ class WorkQueue(Generic[Key]):
             self._finished.notify_all()
             if key in self._due:
                 self._push(key)
+
+    def _advance(self, key: Key, due: float) -> None:
+        if due < self._due.get(key, float("inf")):
+            self._due[key] = due
+            self._push(key)
 
     def _push(self, key: Key) -> None:
         heapq.heappush(self._heap, (self._due[key], next(self._order), key))

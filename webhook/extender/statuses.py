@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 
 from webhook.cluster.client import ApiError, Client
 from webhook.cluster.events import Events
@@ -10,15 +9,14 @@ from webhook.cluster.pod_writes import condition_patch, patch_pod
 from webhook.cluster.queue import WorkQueue
 from webhook.model import keys
 from webhook.model.meta import Json
-from webhook.placement.pods import PodInfo
 from webhook.scheduling.ledger import Ledger, Write
 from webhook.scheduling.upkeep import Notice
 from webhook.scheduling.waits import Reason
 
-_PASSING = (Reason.MakingRoom.name, Reason.WaitingForPods.name)
+_HARMLESS = (Reason.MakingRoom.name, Reason.WaitingForPods.name)
 _WRITERS = 4
-_MAX_AHEAD = 32
-_MAX_AHEAD_SECONDS = 0.25
+_HEAD_START_PODS = 32  # of each job
+_HEAD_START_SECONDS = 0.25
 
 
 class Statuses:
@@ -30,15 +28,13 @@ class Statuses:
         self._notices: dict[tuple[str, str], Notice] = {}
         self._reports: WorkQueue[str] = WorkQueue("report", self._write_report)
         self._notice_queue: WorkQueue[tuple[str, str]] = WorkQueue("notice", self._write_notice)
-        self._ahead = ThreadPoolExecutor(_WRITERS)
 
     def start(self) -> None:
         self._reports.start(workers=_WRITERS)
         self._notice_queue.start(workers=1)
 
     def collect(self) -> None:
-        for uid in self._ledger.take_unwritten():
-            self._reports.add(uid)
+        self._collect_reports()
         for key, notice in self._ledger.take_notices().items():
             self._notices[key] = notice
             self._notice_queue.add(key)
@@ -49,11 +45,14 @@ class Statuses:
         if not self._may_act():
             raise ApiError(0, "another extender has taken over")
 
-    def nominate_siblings(self, pod: PodInfo) -> None:
-        """Gives the writes a head start. Whatever fails or is late here is left to the queue."""
-        uids = self._ledger.unwritten_beside(pod)[:_MAX_AHEAD]
-        writes = [self._ahead.submit(self._reports.run_now, uid) for uid in uids]
-        wait(writes[: max(_WRITERS, len(writes) - _WRITERS)], _MAX_AHEAD_SECONDS)  # the last few will be in time
+    def give_head_start(self) -> None:
+        """Waits a moment for the next pods' nominations, or kube-scheduler would overtake the writes."""
+        self._collect_reports()
+        self._reports.hurry(self._ledger.unwritten_nominations(_HEAD_START_PODS), _HEAD_START_SECONDS)
+
+    def _collect_reports(self) -> None:
+        for uid in self._ledger.take_unwritten():
+            self._reports.add(uid)
 
     def _write_report(self, uid: str) -> None:
         write = self._ledger.next_write(uid)
@@ -67,20 +66,17 @@ class Statuses:
                 raise
         if new.condition and new.condition != old.condition and new.condition.status == "False":
             reason = new.condition.reason
-            self._events.say(pod.ref, pod.uid, reason, new.condition.message, warning=reason not in _PASSING)
+            self._events.say(pod.ref, pod.uid, reason, new.condition.message, warning=reason not in _HARMLESS)
         self._ledger.wrote(write)
 
     def _write_notice(self, key: tuple[str, str]) -> None:
         notice = self._notices.pop(key, None)
         if notice is None or not self._may_act():
             return
-        pod, condition, event = notice
+        pod, condition, replaces, event = notice
         try:
             if condition:
-                status = condition_patch(
-                    condition, pod.asked.backed_up if key[1] == "backup" else pod.asked.replacement
-                )
-                patch_pod(self._client, pod.ref, pod.uid, {"status": status}, "status")
+                patch_pod(self._client, pod.ref, pod.uid, {"status": condition_patch(condition, replaces)}, "status")
             if event:
                 self._events.say(pod.ref, pod.uid, *event)
         except ApiError:

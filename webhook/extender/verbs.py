@@ -1,7 +1,8 @@
 """kube-scheduler's wire contract. Envelope keys are Go's field names, which Go itself reads in any case."""
 
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import msgspec
 
@@ -16,9 +17,6 @@ from webhook.scheduling.ledger import Ledger
 from webhook.scheduling.verdicts import Verdict, Victims
 
 Envelope = dict[str, msgspec.Raw]
-
-# From this many nodes, kube-scheduler's pass over them costs more than waiting for the next pods' nominations.
-_COSTLY_PASS = 500
 
 
 class _NodeList(msgspec.Struct):
@@ -35,10 +33,7 @@ class Call:
 
     def __init__(self, envelope: Envelope) -> None:
         self._fields = {key.lower(): value for key, value in envelope.items()}
-        raw = self._read("Pod", Json)
-        if raw is None:
-            raise Refusal("the request has no Pod")
-        info = pod_info(typed(raw, Pod))
+        info = pod_info(self._pod())
         self.pod: PodInfo | None = info if info and info.ask and not info.node else None
         self.names: list[str] | None = self._read("NodeNames", list[str])
         listed: _NodeList | None = None if self.names is not None else self._read("Nodes", _NodeList)
@@ -58,6 +53,15 @@ class Call:
             if offer and offer.pods
         }
 
+    def _pod(self) -> Pod:
+        with suppress(Refusal):  # a pod that Go has written has no nulls to drop, and this is quicker
+            if pod := self._read("Pod", Pod):
+                return cast(Pod, pod)
+        raw = self._read("Pod", Json)
+        if raw is None:
+            raise Refusal("the request has no Pod")
+        return typed(raw, Pod)
+
     def _read(self, key: str, kind: Any) -> Any:
         try:
             return msgspec.json.decode(self._fields.get(key.lower(), b"null"), type=kind | None)
@@ -72,8 +76,8 @@ def filter_nodes(call: Call, ledger: Ledger, statuses: Statuses) -> Json:
         verdict, must_record = ledger.filter(call.pod, call.candidates)
         if must_record:
             statuses.record(call.pod.uid)
-        if verdict.passed and call.pod.job and len(call.candidates) >= _COSTLY_PASS:
-            statuses.nominate_siblings(call.pod)
+        if verdict.passed and call.pod.job and len(call.candidates) >= ledger.site.settings.costly_pass:
+            statuses.give_head_start()
     by_name = call.names is not None
     return filter_failure("") | {
         "Nodes": None if by_name else {"metadata": {}, "items": [call.nodes[name] for name in verdict.passed]},

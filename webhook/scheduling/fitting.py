@@ -43,7 +43,7 @@ class Fitting:
         """By kube-scheduler's rules: as we foresee them, corrected by what it has offered."""
         nodes = self.site.admitting(pod.asked.node_rules)
         seen = self.evidence.get(pod.asked.shape)
-        return (nodes | seen.unforeseen) - seen.refused if seen and (seen.unforeseen or seen.refused) else nodes
+        return (nodes | seen.unforeseen) - seen.refused if seen and not seen.is_as_foreseen else nodes
 
     def pinned_domain(self, level: str) -> tuple[str, ...] | None:
         """Where the job already is. Empty if that is on nodes without the label, which nothing can join."""

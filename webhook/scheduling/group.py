@@ -58,6 +58,10 @@ class Evidence:
     refused_even_emptied: frozenset[str] = frozenset()
     offered_emptied: frozenset[str] = frozenset()
 
+    @property
+    def is_as_foreseen(self) -> bool:
+        return not self.refused and not self.unforeseen
+
     def forget(self, node: str) -> None:
         for name in ("refused", "unforeseen", "refused_even_emptied", "offered_emptied"):
             if node in (nodes := getattr(self, name)):

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import NamedTuple
 
 from webhook.model import keys, measurements
@@ -13,6 +14,7 @@ from webhook.placement.cover import assign
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling import reports, timers, verdicts
+from webhook.scheduling.foresight import Foresight
 from webhook.scheduling.group import Group, Means, Report, group_key
 from webhook.scheduling.observer import Observer
 from webhook.scheduling.orders import Orders, is_bound_by_us, plan_orders
@@ -52,6 +54,7 @@ class Ledger:
         self._upkeep = Upkeep(self.site, self._spots)
         self._waitlist = Waitlist(self.site, self._spots, self._upkeep.backups.reserved)
         self._observer = Observer(self._waitlist, self._upkeep)
+        self._foresight = Foresight(self._waitlist)
         self._hearsay: dict[tuple[str, str], float] = {}
         self._timers_at = float("-inf")
 
@@ -93,7 +96,8 @@ class Ledger:
     def resume(self) -> None:
         with self._change() as now:
             self._observer.resume(now)
-            self.site.prepare()
+            self._foresight.forget()
+            _ = self.site.shortlist  # built now, or the first job would wait for it
 
     # What kube-scheduler asks.
 
@@ -121,7 +125,10 @@ class Ledger:
             if ("Pod", pod.uid) in self._hearsay and self._spots.awaits_heir(pod):
                 return Verdict([], dict.fromkeys(nodes, Reason.RoomKept)), False
             verdict = verdicts.filter_nodes(self._waitlist, group, pod, nodes, probe, now)
-            must_record = bool(verdict.passed) and verdict.passed != [nominated] and reports.needs_record(group, pod)
+            if group.is_job and len(self.site.nodes) >= self.site.settings.costly_pass and not probe:
+                self._foresight.learn(group, pod, now)
+                self._foresight.plan_ahead(now)
+            must_record = bool(verdict.passed) and reports.needs_record(group, pod, nominated)
             if must_record:
                 group.unwritten[pod.uid] = reports.released_report(group, pod, verdict.passed[0])
             elif verdict.passed:
@@ -147,6 +154,7 @@ class Ledger:
             self._run_timers(now)
             if self._waitlist.settle(now, most=_DECISIONS_PER_STEP):
                 return True
+            self._foresight.plan_ahead(now)
             question = self._upkeep.question(now)
         if question:
             target = assign(question.needs, question.room, self.site.settings.backup_cap)
@@ -165,14 +173,12 @@ class Ledger:
                 group.unwritten = reports.unwritten_reports(group)
             return [uid for group in sorted(changed, key=lambda group: group.arrival) for uid in group.unwritten]
 
-    def unwritten_beside(self, pod: PodInfo) -> list[str]:
-        """The same for one pod's group, in rank order."""
+    def unwritten_nominations(self, per_group: int) -> list[str]:
+        """Of those, the pods that would cost kube-scheduler a pass over all nodes, as far as we know in its order."""
         with self._lock:
-            group = self._waitlist.groups.get(group_key(pod))
-            if group is None:
-                return []
-            group.unwritten = reports.unwritten_reports(group)
-            return list(group.unwritten)
+            groups = sorted((group for group in self._waitlist.active if group.holds), key=lambda group: group.rank)
+            nominees = ((uid for uid, report in group.unwritten.items() if report.nominated) for group in groups)
+            return [uid for uids in nominees for uid in islice(uids, per_group)]
 
     def next_write(self, uid: str) -> Write | None:
         with self._lock:

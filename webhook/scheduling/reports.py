@@ -32,11 +32,11 @@ def last_written(group: Group, pod: PodInfo) -> Report:
     return group.written.get(pod.uid) or Report(plain, pod.asked.nominated, 0)
 
 
-def needs_record(group: Group, pod: PodInfo) -> bool:
+def needs_record(group: Group, pod: PodInfo, nominated: str) -> bool:
     """Whether a binding must wait for the write: after a restart, the job's other pods would depend on this node."""
     hold, intent = group.holds.get(pod.uid), pod.asked.intent
     tied = group.is_job and (pod.asked.within is not None or intent.peers is not None)
-    return tied and hold is not None and planned_node(last_written(group, pod).condition) != hold.node
+    return tied and hold is not None and hold.node not in (nominated, planned_node(last_written(group, pod).condition))
 
 
 def released_report(group: Group, pod: PodInfo, node: str) -> Report:
@@ -57,10 +57,6 @@ def unwritten_reports(group: Group) -> dict[str, Report]:
     return reports
 
 
-def _is_unrecorded(group: Group, pod: PodInfo, old: Report) -> bool:
-    return needs_record(group, pod) and old.nominated != group.holds[pod.uid].node
-
-
 def _for_bound(pod: PodInfo, old: Report) -> Report:
     return old if old.condition is None else old._replace(condition=planned_on(pod.node))
 
@@ -71,7 +67,8 @@ def _for_pending(group: Group, pod: PodInfo, old: Report, may_bind: bool, woken:
     if hold and hold.released_at is not None and hold.is_inherited and pod.asked.tried:
         return Report(planned_on(hold.node), hold.node, group.attempt)
     if hold and hold.released_at is not None:
-        return released_report(group, pod, hold.node) if old.condition or _is_unrecorded(group, pod, old) else old
+        is_due = old.condition or needs_record(group, pod, old.nominated)
+        return released_report(group, pod, hold.node) if is_due else old
     if hold and group.is_firm and may_bind and shape in group.confirmed:
         if not pod.asked.tried and old.condition is None:  # it is still in kube-scheduler's queue
             return old._replace(nominated=hold.node)

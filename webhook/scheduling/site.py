@@ -42,7 +42,7 @@ class Site:
         self.freed: set[str] = set()  # nodes on which room has come free since the waiting pods last looked
         self.leaving: dict[str, PodInfo] = {}
         self.stuck: set[str] = set()  # the leaving pods that are overdue
-        self.down: set[str] = set()
+        self.down: set[str] = set()  # an index of the nodes
         self._due: dict[str, float] = {}
         self._shunning: dict[str, PodInfo] = {}  # bound pods with anti-affinity beyond their node
         # A deleted anchor still stands for its place, so its labels are kept.
@@ -77,10 +77,6 @@ class Site:
         if not (old and node and old.labels == node.labels):
             self._topology = self._shortlist = self._delays = None
             self._nearest.clear()
-
-    def prepare(self) -> Shortlist:
-        """Builds the tree ahead of the first job, which would otherwise wait for it."""
-        return self.shortlist
 
     def readings_changed(self) -> None:
         self._nearest.clear()

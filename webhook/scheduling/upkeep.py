@@ -18,8 +18,9 @@ _BUSY_INTERVAL = 1.0
 
 class Notice(NamedTuple):
     pod: PodInfo
-    condition: Condition | None
-    event: tuple[str, str] | None  # reason and message
+    condition: Condition | None = None
+    replaces: Condition | None = None
+    event: tuple[str, str] | None = None  # reason and message
 
 
 class Upkeep:
@@ -32,7 +33,7 @@ class Upkeep:
         self.broken: dict[str, str] = {}
         self.stale = True
         self._namespaces: set[str] = set()
-        self._said: dict[str, Condition] = {}
+        self._said_of_backups: dict[str, Condition] = {}
         self._said_of_spots: dict[str, Condition] = {}
         self._last = float("-inf")
 
@@ -52,7 +53,7 @@ class Upkeep:
             if pod.node and (not self._site.is_up(pod.node) or (pod.leaving and self._site.nodes[pod.node].cordoned)):
                 self.backups.fail_over(pod)
         self._spots.resume_heirs(self.pods.values())
-        self._said.clear()
+        self._said_of_backups.clear()
         self._said_of_spots.clear()
         self.stale = True
 
@@ -83,26 +84,29 @@ class Upkeep:
         found = breaches(self._site, running)
         for uid, (bound, message) in found.items():
             if self.broken.get(uid) != bound:
-                self.notices[uid, "bound"] = Notice(self.pods[uid], None, ("DelayBoundBroken", message))
+                self.notices[uid, "bound"] = Notice(self.pods[uid], event=("DelayBoundBroken", message))
         self.broken = {uid: bound for uid, (bound, _) in found.items()}
         self._record_spots()
         return self.backups.question([pod for pod in running if pod.uid not in self._spots.open], now)
 
-    def _record_spots(self) -> None:
-        before, self._said_of_spots = self._said_of_spots, {}
-        for uid, pod in self.pods.items():
-            if condition := self._spots.condition(pod):
-                self._said_of_spots[uid] = condition
-                if not condition.says_same_as(before.get(uid, pod.asked.replacement)):
-                    self.notices[uid, "spot"] = Notice(pod, condition, None)
-
     def answer(self, asked: Question, target: dict[str, str], busy: set[str], now: float) -> None:
         conditions = self.backups.answer(asked, target, busy, now)
-        self._said = {uid: said for uid, said in self._said.items() if uid in conditions}
+        self._said_of_backups = {uid: said for uid, said in self._said_of_backups.items() if uid in conditions}
         for uid, condition in conditions.items():
             pod = self.pods.get(uid)
-            old = self._said.get(uid, pod.asked.backed_up) if pod else None
-            if pod and not condition.says_same_as(old) and (old or condition.reason != "Arranging"):
+            if pod and (condition.reason != "Arranging" or uid in self._said_of_backups or pod.asked.backed_up):
                 event = (condition.reason, condition.message) if condition.reason == "NoBackup" else None
-                self.notices[uid, "backup"] = Notice(pod, condition, event)
-                self._said[uid] = condition
+                self._say(self._said_of_backups, Notice(pod, condition, pod.asked.backed_up, event))
+
+    def _record_spots(self) -> None:
+        conditions = {uid: condition for uid, pod in self.pods.items() if (condition := self._spots.condition(pod))}
+        self._said_of_spots = {uid: said for uid, said in self._said_of_spots.items() if uid in conditions}
+        for uid, condition in conditions.items():
+            self._say(self._said_of_spots, Notice(self.pods[uid], condition, self.pods[uid].asked.replacement))
+
+    def _say(self, said: dict[str, Condition], notice: Notice) -> None:
+        """Only on a change. Our own last word counts before the pod's, as the watch may be behind."""
+        uid, condition = notice.pod.uid, notice.condition
+        if condition and not condition.says_same_as(said.get(uid, notice.replaces)):
+            self.notices[uid, condition.type] = notice
+            said[uid] = condition

@@ -53,7 +53,7 @@ def filter_nodes(
 
     hold = group.holds.get(pod.uid)
     if hold and not probe and _offers_all(group, pod, nodes):
-        _confirm(waitlist, group, pod, now)
+        waitlist.confirm(group, pod.asked.shape, now)
     timers.clear_takeover(group, site, now)
     if hold and shape in group.confirmed and group.may_bind and hold.node in nodes:
         hold.released_at = now
@@ -96,7 +96,7 @@ def choose_victims(
         waitlist.touch(group, now)
     waitlist.decide_now(group, now)
     if group.takeover and pod.uid in group.holds:
-        _confirm(waitlist, group, pod, now)
+        waitlist.confirm(group, pod.asked.shape, now)
     return {}
 
 
@@ -117,13 +117,6 @@ def _offers_all(group: Group, pod: PodInfo, offered: Sequence[str]) -> bool:
     if group.broken or group.takeover is None:
         return not group.broken
     return {hold.node for hold in group.open_holds if hold.pod.asked.shape == pod.asked.shape}.issubset(offered)
-
-
-def _confirm(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> None:
-    if pod.asked.shape not in group.confirmed and not group.broken:
-        group.confirmed.add(pod.asked.shape)
-        timers.note_progress(group, now)
-        waitlist.changed.add(group)
 
 
 def _reason(group: Group, hold: Hold | None) -> Reason:
@@ -190,7 +183,7 @@ def _preempt_alone(
     waitlist.holds.drop_open(group)
     waitlist.holds.add(group, Hold(pod, node))
     group.takeover, group.wait = Takeover(Means.SCHEDULER, victims), None
-    _confirm(waitlist, group, pod, now)
+    waitlist.confirm(group, pod.asked.shape, now)
     return {node: offered[node]}
 
 

@@ -41,7 +41,12 @@ class View:
     def slots(self, request: Resources, nodes: Set[str]) -> dict[str, int]:
         """How many such pods each of the nodes has room for, where that is any."""
         counts = self.site.room.slots(request)
-        found = {node: counts[node] for node in nodes if node in counts}
+        if 2 * len(nodes) > len(counts):  # copying is far quicker than picking
+            found = dict(counts)
+            for node in counts.keys() - nodes:
+                del found[node]
+        else:
+            found = {node: counts[node] for node in nodes if node in counts}
         for node in nodes & self._adjusted.keys():
             found[node] = slots(self._adjusted[node], request)
             if not found[node]:

@@ -6,7 +6,7 @@ from itertools import count
 
 from webhook.model.resources import add, fits
 from webhook.model.workloads import Ref
-from webhook.placement.pods import PodInfo
+from webhook.placement.pods import PodInfo, Shape
 from webhook.scheduling.claims import Claims, overtakers
 from webhook.scheduling.evidence import vouched_for
 from webhook.scheduling.group import Group, GroupKey, Hold, Means, Takeover
@@ -94,6 +94,13 @@ class Waitlist:
         self.settle(now, before=group)
         if group in self.stale and self._is_due(group, now):
             self._attempt(group, now)
+
+    def confirm(self, group: Group, shape: Shape, now: float) -> None:
+        """kube-scheduler accepts the nodes that are held for that shape."""
+        if shape not in group.confirmed and not group.broken:
+            group.confirmed.add(shape)
+            note_progress(group, now)
+            self.changed.add(group)
 
     def check_node(self, node: str, now: float, *, changed: bool = False) -> None:
         """After a pod has landed on the node, or the node has changed: is the room that is held there still good?"""

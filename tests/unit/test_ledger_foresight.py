@@ -1,0 +1,99 @@
+"""Which jobs are planned, and nominated, on the strength of a call about another job."""
+
+import pytest
+
+from tests.builders import deployment, racks, stateful_set
+from tests.world import World
+from webhook.scheduling.foresight import MAX_PODS_AHEAD
+
+CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+SPREAD = {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}
+
+
+def job(name, size=2, **options):
+    return stateful_set(name, size, job=name, **{"gpus": 1} | options)
+
+
+def queued(*workloads, nodes=8, costly_pass=1):
+    """Their pods all exist, and kube-scheduler has yet to look at any."""
+    world = World(racks(r1=nodes), costly_pass=costly_pass)
+    world.is_scheduling = False
+    for made in workloads:
+        world.create(made)
+        world.run(1)
+    return world
+
+
+def nominated_after_call(world, app="first", hidden=()):
+    world.ledger.filter(world.of(app)[0], [node for node in world.nodes if node not in hidden])
+    world.run(1)
+    return {pod.labels["app"] for pod in world.pods.values() if pod.ask and pod.ask.nominated}
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        pytest.param([job("a"), job("b", 3)], {"a", "b"}, id="the same rules"),
+        pytest.param([job("a", cpu="1")], set(), id="another request"),
+        pytest.param([job("a", spec={"nodeSelector": {"kubernetes.io/os": "linux"}})], set(), id="another selector"),
+        pytest.param([job("a", spec={"priorityClassName": "p1"})], set(), id="another priority"),
+        pytest.param([job("a", spec=CLAIM)], set(), id="a volume"),
+        pytest.param([job("a", spec=SPREAD)], set(), id="hard spread"),
+        pytest.param([job("a"), job("b", cpu="1"), job("c")], {"a"}, id="not past an older job"),
+        pytest.param([deployment("a", gpus=1, max_delay="node/r1-0=1ms"), job("b")], set(), id="nor an older pod"),
+        pytest.param([job("a", 7), job("b")], set(), id="nor one that lacks room"),
+        pytest.param([job("a", roles="chief,worker"), job("b")], {"b"}, id="but past an incomplete one"),
+        pytest.param([job("a", spec={"schedulingGates": [{"name": "queue"}]}), job("b")], {"b"}, id="or a gated one"),
+    ],
+)
+def test_a_call_answers_for_the_jobs_next_in_turn_that_follow_its_rules(others, expected):
+    assert nominated_after_call(queued(job("first"), *others)) - {"first"} == expected
+
+
+def test_not_if_kube_scheduler_refused_a_node_for_a_cause_of_its_own():
+    assert nominated_after_call(queued(job("first"), job("a")), hidden={"r1-7"}) == {"first"}
+
+
+def test_not_on_a_small_cluster():
+    assert nominated_after_call(queued(job("first"), job("a"), costly_pass=9)) == {"first"}
+
+
+@pytest.mark.parametrize(("later", "expected"), [(0, True), (10, False)])
+def test_a_call_answers_for_a_job_that_comes_soon_after_it(later, expected):
+    world = queued(job("first"))
+    nominated_after_call(world)
+    world.run(later)
+
+    world.create(job("a"))
+    world.run(1)
+
+    assert all(pod.ask.nominated for pod in world.of("a")) == expected
+
+
+def test_nobody_is_evicted_for_a_job_that_kube_scheduler_has_not_asked_about():
+    high = {"priorityClassName": "high"}
+    world = World(racks(r1=4), costly_pass=1)
+    world.create(deployment("filler", 2, gpus=1))
+    world.run(3)
+    world.is_scheduling = False
+    for name in ("first", "a"):
+        world.create(job(name, spec=high))
+        world.run(1)
+
+    assert nominated_after_call(world, hidden=world.nodes_of("filler")) == {"first"}
+    assert not world.evictions
+    world.is_scheduling = True
+    world.run(10)
+    assert (len(world.nodes_of("a")), len(world.evictions)) == (2, 2)
+
+
+def test_only_so_many_pods_are_planned_ahead_and_the_rest_as_those_are_bound():
+    size, names = MAX_PODS_AHEAD // 4 + 1, ["first", *"abcde"]
+    world = queued(*(job(name, size, gpus=0) for name in names))
+    world.run(5)
+
+    assert nominated_after_call(world) == {"first", *"abc"}
+    for pod in world.of("first"):
+        world.ledger.filter(pod, [pod.ask.nominated] if pod.ask.nominated else list(world.nodes))
+    world.run(1)
+    assert [all(pod.ask.nominated for pod in world.of(name)) for name in "de"] == [True, False]

@@ -1,0 +1,89 @@
+"""Plans the jobs that are next in kube-scheduler's queue, so that they are nominated before it reaches them.
+
+A plan normally waits for a pass over all nodes to confirm it. But when such a pass has just offered exactly the nodes
+that we foresaw, it has also answered for other jobs whose pods follow the same rules.
+"""
+
+from typing import NamedTuple
+
+from webhook.placement.pods import PodInfo, Shape
+from webhook.scheduling.group import Group
+from webhook.scheduling.readiness import Batch, batch_of
+from webhook.scheduling.waitlist import Waitlist
+
+_TRUST_SECONDS = 5.0
+# Room that is held early is lost to an urgent job that arrives meanwhile, so this stays near a second's work.
+MAX_PODS_AHEAD = 160
+_MAX_JOBS_AT_ONCE = 8
+
+
+class _Kind(NamedTuple):
+    """What kube-scheduler's candidates depend on, for a pod whose rules we know."""
+
+    shape: Shape
+    scheduler: str
+    priority: int  # decides whose nominations it must respect
+
+
+class Foresight:
+    def __init__(self, waitlist: Waitlist) -> None:
+        self._waitlist = waitlist
+        self._site = waitlist.site
+        self._trusted: dict[_Kind, float] = {}
+
+    def learn(self, group: Group, pod: PodInfo, now: float) -> None:
+        """After a call about the pod."""
+        seen = group.evidence.get(pod.asked.shape)
+        if seen is None or (seen.at, seen.uid) != (now, pod.uid):
+            return  # no pass over all nodes was looked at
+        if seen.is_as_foreseen and self._site.is_foreseeable(pod):
+            self._trusted[_kind(pod)] = now + _TRUST_SECONDS
+        else:
+            self._trusted.pop(_kind(pod), None)
+
+    def forget(self) -> None:
+        self._trusted.clear()
+
+    def plan_ahead(self, now: float) -> None:
+        """Goes in turn, and stops at the first group that has to wait for its own call: none may be overtaken."""
+        self._trusted = {kind: until for kind, until in self._trusted.items() if now < until}
+        waitlist = self._waitlist
+        if not self._trusted:
+            return
+        for group in waitlist.active:
+            self._confirm(group, now)
+        ahead, planned = sum(len(group.open_holds) for group in waitlist.active), 0
+        unasked = [group for group in waitlist.active if not group.asked] if ahead < MAX_PODS_AHEAD else []
+        for group in sorted(unasked, key=lambda group: group.rank):
+            if ahead >= MAX_PODS_AHEAD or planned == _MAX_JOBS_AT_ONCE:
+                return
+            if not any(group.pending) or not isinstance(batch_of(group), Batch):
+                continue  # its own call would not give it a turn either
+            if not self._is_vouched_for(group):
+                return
+            group.asked = True
+            waitlist.touch(group, now)
+            waitlist.decide_now(group, now)
+            if not self._confirm(group, now):
+                self.forget()  # room is short, and who gets it is not a matter for haste
+                return
+            ahead, planned = ahead + len(group.holds), planned + 1
+
+    def _confirm(self, group: Group, now: float) -> bool:
+        """Only a whole plan that evicts nobody, and that kube-scheduler has given no cause to doubt."""
+        if group.confirmed or not group.holds or group.wait or group.takeover or group.broken or group.failures:
+            return False
+        if not all(seen.is_as_foreseen for seen in group.evidence.values()) or not self._is_vouched_for(group):
+            return False
+        for shape in {pod.asked.shape for pod in group.pending}:
+            self._waitlist.confirm(group, shape, now)
+        return True
+
+    def _is_vouched_for(self, group: Group) -> bool:
+        return group.is_job and all(
+            _kind(pod) in self._trusted and self._site.is_foreseeable(pod) for pod in group.pending
+        )
+
+
+def _kind(pod: PodInfo) -> _Kind:
+    return _Kind(pod.asked.shape, pod.scheduler, pod.priority)
