@@ -5,13 +5,17 @@ The second shows what the API server itself spends on a pod that has its variabl
 
 import sys
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+from typing import NamedTuple
 
 import urllib3
 
 from benchmarks import manifests
 from benchmarks.report import percentile, ratios, row, spread, title
 from benchmarks.rig import Rig, rig
+from benchmarks.usage import cpu_seconds
 from sandbox import probes
 from sandbox.api import Object
 from sandbox.paths import REPOSITORY
@@ -20,7 +24,10 @@ from sandbox.ports import LOCALHOST, free_port
 PODS = 1000
 CLIENTS = 8
 
-Times = list[float]
+
+class Burst(NamedTuple):
+    times: list[float]
+    cpu: dict[str, float]  # seconds
 
 
 def run(rounds: int) -> None:
@@ -29,15 +36,27 @@ def run(rounds: int) -> None:
     with rig() as bench:
         idle = _start_idle_webhook(bench)
         _round(bench, 100, idle)  # warms the API server up
+        sides = {}
         for size in (20, 100, PODS):
-            runs = [_round(bench, size, idle) for _ in range(rounds)]
+            sides[size] = list(zip(*(_round(bench, size, idle) for _ in range(rounds)), strict=True))
             for label, share in (("p50", 0.5), ("p99", 0.99)):
-                ours, nothing, replay = ([percentile(t, share) for t in side] for side in zip(*runs, strict=True))
+                ours, nothing, replay = ([percentile(each.times, share) for each in side] for side in sides[size])
                 figures = spread(ours, 1), spread(nothing, 1), ratios(ours, nothing), ratios(ours, replay)
                 row(f"jobs of {size:,}, {label}", *figures)
+    title("Milliseconds of CPU for each pod: the API server with etcd, and the webhook")
+    row("", "closeknit", "do-nothing", "replay")
+    for size, bursts in sides.items():
+        row(f"jobs of {size:,}", *map(_costs, bursts))
 
 
-def _round(bench: Rig, size: int, idle: int) -> tuple[Times, Times, Times]:
+def _costs(bursts: Sequence[Burst]) -> str:
+    def milliseconds(*names: str) -> float:
+        return median(sum(each.cpu.get(name, 0) for name in names) for each in bursts) * 1000 / PODS
+
+    return f"{milliseconds('kube-apiserver', 'etcd'):.1f} + {milliseconds('webhook', 'idle-webhook'):.1f}"
+
+
+def _round(bench: Rig, size: int, idle: int) -> tuple[Burst, Burst, Burst]:
     """closeknit runs only for its own turn, as it would otherwise watch the baselines' pods."""
     webhook, port = bench.start_webhook()
     bench.admit_through(port)
@@ -45,14 +64,14 @@ def _round(bench: Rig, size: int, idle: int) -> tuple[Times, Times, Times]:
     pods = _tasks(bench, size)
     review = {"apiVersion": "admission.k8s.io/v1", "request": {"uid": "sample", "object": pods[0]}}
     answer = _send(bench, "POST", port, "/mutate", review).json()["response"]
-    times = [_burst(bench, pods)]
+    bursts = [_burst(bench, pods)]
     webhook.kill()
     bench.admit_through(idle)
     bench.wait_for_mutation(False)
     for patch in ({}, {"patchType": answer["patchType"], "patch": answer["patch"]}):
         _send(bench, "PUT", idle, "/patch", patch)
-        times.append(_burst(bench, _tasks(bench, size)))
-    return times[0], times[1], times[2]
+        bursts.append(_burst(bench, _tasks(bench, size)))
+    return bursts[0], bursts[1], bursts[2]
 
 
 def _start_idle_webhook(bench: Rig) -> int:
@@ -80,17 +99,17 @@ def _tasks(bench: Rig, size: int) -> list[Object]:
     return pods
 
 
-def _burst(bench: Rig, pods: list[Object]) -> Times:
+def _burst(bench: Rig, pods: list[Object]) -> Burst:
     def timed(pod: Object) -> float:
         start = time.perf_counter()
         bench.api.create(pod)
         return 1000 * (time.perf_counter() - start)
 
     bench.await_rest()
-    with ThreadPoolExecutor(CLIENTS) as pool:
+    with cpu_seconds(bench.cluster.processes()) as used, ThreadPoolExecutor(CLIENTS) as pool:
         times = list(pool.map(timed, pods))
     bench.clear(pods[0]["metadata"]["namespace"])
-    return times
+    return Burst(times, used)
 
 
 def _task(job: Object, index: int) -> Object:

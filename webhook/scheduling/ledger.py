@@ -14,10 +14,12 @@ from webhook.placement.cover import assign
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling import reports, timers, verdicts
+from webhook.scheduling.clockwork import Clockwork
 from webhook.scheduling.foresight import Foresight
-from webhook.scheduling.group import Group, Means, Report, group_key
+from webhook.scheduling.group import Group, Report, group_key
+from webhook.scheduling.hearsay import Hearsay
 from webhook.scheduling.observer import Observer
-from webhook.scheduling.orders import Orders, is_bound_by_us, plan_orders
+from webhook.scheduling.orders import Orders, plan_orders
 from webhook.scheduling.settings import Settings
 from webhook.scheduling.site import Site, put
 from webhook.scheduling.spots import Spots
@@ -27,8 +29,6 @@ from webhook.scheduling.view import Reserved, View
 from webhook.scheduling.waitlist import Waitlist
 from webhook.scheduling.waits import Reason
 
-_HEARSAY_SECONDS = 30.0  # how long an object that only kube-scheduler has mentioned is believed in
-_TIMER_SECONDS = 0.2
 _DECISIONS_PER_STEP = 8  # then the lock is let go, so that kube-scheduler's calls get their turn
 
 
@@ -55,15 +55,15 @@ class Ledger:
         self._waitlist = Waitlist(self.site, self._spots, self._upkeep.backups.reserved)
         self._observer = Observer(self._waitlist, self._upkeep)
         self._foresight = Foresight(self._waitlist)
-        self._hearsay: dict[tuple[str, str], float] = {}
-        self._timers_at = float("-inf")
+        self._hearsay = Hearsay(self.site, self._observer)
+        self._clockwork = Clockwork(self._waitlist, self._upkeep, self._observer, self._hearsay)
 
     # What the watches report.
 
     def see_node(self, old: NodeInfo | None, new: NodeInfo | None) -> None:
         with self._change() as now:
             if new:
-                self._hearsay.pop(("Node", new.name), None)
+                self._hearsay.nodes.pop(new.name, None)
                 self._observer.node(new.name, new, now)
             elif old:
                 self._observer.node(old.name, None, now)
@@ -71,7 +71,7 @@ class Ledger:
     def see_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
         with self._change() as now:
             if pod := new or old:
-                self._hearsay.pop(("Pod", pod.uid), None)
+                self._hearsay.pods.pop(pod.uid, None)
                 self._observer.pod(pod.uid, new, now)
 
     def see_workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -102,12 +102,8 @@ class Ledger:
     # What kube-scheduler asks.
 
     def hear_of(self, nodes: Sequence[NodeInfo]) -> None:
-        """kube-scheduler's cache may be ahead of ours."""
         with self._change() as now:
-            for node in nodes:
-                if node.name not in self.site.nodes or ("Node", node.name) in self._hearsay:
-                    self._hearsay["Node", node.name] = now + _HEARSAY_SECONDS
-                    self._observer.node(node.name, node, now)
+            self._hearsay.of_nodes(nodes, now)
 
     def filter(self, pod: PodInfo, nodes: Sequence[str]) -> tuple[Verdict, bool]:
         """Also says whether the pod's report must be written before the answer is given."""
@@ -122,7 +118,7 @@ class Ledger:
             if group is None:
                 return Verdict([], dict.fromkeys(nodes, Reason.PlannedElsewhere)), False
             # Our watch is behind, and may be about to show that this pod replaces another.
-            if ("Pod", pod.uid) in self._hearsay and self._spots.awaits_heir(pod):
+            if pod.uid in self._hearsay.pods and self._spots.awaits_heir(pod):
                 return Verdict([], dict.fromkeys(nodes, Reason.RoomKept)), False
             verdict = verdicts.filter_nodes(self._waitlist, group, pod, nodes, probe, now)
             if group.is_job and len(self.site.nodes) >= self.site.settings.costly_pass and not probe:
@@ -151,7 +147,7 @@ class Ledger:
         """Runs the timers and makes the decisions that are due. Returns whether more are."""
         with self._lock:
             now = self._clock()
-            self._run_timers(now)
+            self._clockwork.run(now)
             if self._waitlist.settle(now, most=_DECISIONS_PER_STEP):
                 return True
             self._foresight.plan_ahead(now)
@@ -243,61 +239,6 @@ class Ledger:
 
     def _pending(self, pod: PodInfo, now: float) -> tuple[Group | None, PodInfo]:
         """The pod as we know it. No group if it has been bound or deleted since kube-scheduler picked it up."""
-        known = self._observer.pods.get(pod.uid)
-        if pod.uid in self._observer.deleted and known is None:
-            return None, pod
-        if known is None or ("Pod", pod.uid) in self._hearsay:
-            self._hearsay["Pod", pod.uid] = now + _HEARSAY_SECONDS
-        if known is None or known.ask is None or known.ask.gated or ("Pod", pod.uid) in self._hearsay:
-            self._observer.pod(pod.uid, pod, now)
-        pod = self._observer.pods[pod.uid]
-        group = self._waitlist.groups.get(group_key(pod))
-        return (group if group and pod.uid in group.unbound else None), pod
-
-    def _run_timers(self, now: float) -> None:
-        waitlist = self._waitlist
-        due = now >= self._timers_at + _TIMER_SECONDS
-        for group in list(waitlist.active):
-            if group.takeover:
-                self._advance_takeover(group, now)
-            if not due:
-                continue
-            looked = group.look_again is not None and now >= group.look_again
-            if timers.expire_holds(group, waitlist.holds, now) or looked:
-                group.look_again = None
-                waitlist.touch(group, now)
-            timers.give_back(group, self.site.settings.give_back_after, now)
-            if timers.retry(group, now) | timers.show_wait(group, now):
-                waitlist.changed.add(group)
-        if due:
-            self._timers_at = now
-            self._expire(now)
-
-    def _advance_takeover(self, group: Group, now: float) -> None:
-        self._waitlist.check_takeover(group, now)
-        if timers.clear_takeover(group, self.site, now):
-            self._waitlist.changed.add(group)
-        for hold in group.open_holds if is_bound_by_us(self.site, group, now) and group.may_bind else ():
-            reach = self.site.reach(hold.pod)
-            if self.site.is_up(hold.node) and (reach is None or hold.node in reach):
-                hold.released_at = now
-            else:
-                group.broken = True
-                self._waitlist.touch(group, now)
-
-    def _expire(self, now: float) -> None:
-        takeovers = (group.takeover for group in self._waitlist.active if group.takeover)
-        moving = {victim.uid for taking in takeovers if taking.means is Means.HANDOVER for victim in taking.victims}
-        self._upkeep.stale |= bool(self._spots.open) or self._upkeep.has_open_record
-        self._spots.expire(now, moving)
-        self.site.note_stuck(now)
-        self._waitlist.vacancies.expire(now)
-        for group in self._waitlist.claims.expire(now):
-            self._waitlist.touch(group, now)
-        if self.site.readings.expire(now):
-            self._observer.readings_changed(now)
-        for (kind, name), until in list(self._hearsay.items()):
-            if now > until:
-                del self._hearsay[kind, name]
-                (self._observer.node if kind == "Node" else self._observer.pod)(name, None, now)
-                self._observer.deleted.pop(name, None)
+        known = self._hearsay.of_pod(pod, now)
+        group = self._waitlist.groups.get(group_key(known)) if known else None
+        return (group if group and pod.uid in group.unbound else None), known or pod
