@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -31,10 +33,17 @@ def build():
         file.with_suffix(".arrived").touch()
         return wait_for(file.exists, "the test's signal"), "ok"
 
+    def keep_writing():
+        writers = ThreadPoolExecutor(2)
+        writers.submit(threading.Event().wait)  # a call that is never answered
+        while True:
+            writers.submit(time.sleep, 0.01).result()
+
     post(app, "/echo", lambda: (body(dict, LIMIT), "ok"))
     post(app, "/wait", wait_for_file)
     post(app, "/crash", lambda: (int(SECRET), "ok"))
     post(app, "/doom", lambda: (threads.start("doomed", lambda: {}[SECRET]), "ok"))
+    post(app, "/write", lambda: (threads.start("writing", keep_writing), "ok"))
     post(app, "/thread", lambda: (threading.get_native_id(), "ok"))
     return app
 
@@ -192,6 +201,17 @@ def test_sigterm_lets_requests_finish_and_does_not_wait_for_idle_clients(tmp_pat
 
         response = busy.getresponse()
         assert (response.status, response.read(), response.will_close) == (200, b"true", True)
+        assert server.process.wait(60) == 0
+        assert {entry["level"] for entry in log_entries(server.log)} == {"info"}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=lambda stop: stop.name)
+def test_stopping_neither_waits_for_background_work_nor_makes_it_fail(tmp_path, stop):
+    with running(tmp_path) as server:
+        server.post("/write", {})
+
+        server.process.send_signal(stop)
+
         assert server.process.wait(60) == 0
         assert {entry["level"] for entry in log_entries(server.log)} == {"info"}
 

@@ -13,7 +13,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from gunicorn import http
 from gunicorn.http import errors, wsgi
@@ -69,6 +69,11 @@ class Worker(base.Worker):  # type: ignore[misc]
                 else:
                     self._make_room()
         self._drain()
+        self.handle_quit()
+
+    def handle_quit(self, *_: object) -> NoReturn:
+        """An orderly exit would wait for the writes of thread pools, and make their next ones fail with a traceback."""
+        os._exit(0)
 
     def _keep_time(self) -> None:
         self.notify()
