@@ -9,7 +9,7 @@ from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
 from webhook.model import keys
 from webhook.model.intent import check_irreplaceable, intent_of, own_containers
-from webhook.model.meta import Meta
+from webhook.model.meta import Meta, typed
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.model.resources import effective_request
@@ -67,7 +67,7 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
         return Answer()
     if request.object is None:
         raise Refusal("the review holds no pod")
-    pod = request.parsed(request.object, Pod)
+    pod = typed(request.in_namespace(request.object), Pod)
     if not has_opted_in(pod, settings.aliases):
         return Answer()
     if not pod.spec.containers:

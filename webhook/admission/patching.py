@@ -9,15 +9,15 @@ Path = tuple[str | int, ...]
 
 
 class Patch:
-    """Records edits. It changes `document` as it goes, to know which parents exist."""
+    """Records edits. It changes the document as it goes, to know which parents exist."""
 
     def __init__(self, document: Json) -> None:
-        self.document = document
+        self._document = document
         self.operations: list[Json] = []
 
     def set(self, path: Path, value: object) -> None:
         """Makes missing parents. Records nothing if the value is there already."""
-        parent: Any = self.document
+        parent: Any = self._document
         depth = 0
         while depth < len(path) - 1 and (child := _child(parent, path[depth])) is not None:
             parent, depth = child, depth + 1
@@ -29,7 +29,7 @@ class Patch:
 
     def prepend(self, path: Path, items: list[Json]) -> None:
         """Once for each list, and not to one whose items other edits address by position."""
-        existing: Any = self.document
+        existing: Any = self._document
         for key in path:
             existing = _child(existing, key)
         if not existing and items:

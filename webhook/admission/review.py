@@ -4,15 +4,13 @@ import base64
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import msgspec
 
 from webhook.cluster.client import ApiError
-from webhook.model.meta import Json, Wire, typed
+from webhook.model.meta import Json, Wire
 from webhook.model.refusal import Refusal
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +36,9 @@ class Request(Wire, frozen=True):
     def in_namespace(self, raw: Json) -> Json:
         """Before 1.34 the object may come without its namespace."""
         meta = raw.get("metadata") or {}
-        return (
-            raw | {"metadata": meta | {"namespace": self.namespace}} if self.namespace and type(meta) is dict else raw
-        )
-
-    def parsed(self, raw: Json, kind: type[T]) -> T:
-        raw = self.in_namespace(raw)
-        try:
-            return msgspec.convert(raw, kind)  # the API server sends no nulls to drop, and this is ten times as quick
-        except msgspec.ValidationError:
-            return typed(raw, kind)
+        if not self.namespace or not isinstance(meta, dict):
+            return raw
+        return raw | {"metadata": meta | {"namespace": self.namespace}}
 
 
 class Review(Wire, frozen=True):

@@ -4,7 +4,6 @@ import random
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 from webhook.cluster.client import Client
@@ -15,10 +14,9 @@ from webhook.cluster.queue import WorkQueue
 from webhook.controllers.services import Services
 from webhook.controllers.tasks import carry_out, is_unwritten
 from webhook.model.meta import Condition
-from webhook.model.refusal import Refusal
 from webhook.model.workloads import JobKey, Workload
 from webhook.training.assembly import assemble
-from webhook.training.members import Member, member_of
+from webhook.training.members import valid_members
 from webhook.training.runs import current_run
 from webhook.training.tasks import Start, Task, due, stranded
 
@@ -56,7 +54,7 @@ class JobController:
         try:
             self._update_tasks(job, tasks, workloads)
         finally:
-            self._services.reconcile(job, _members(current_run(workloads)))
+            self._services.reconcile(job, valid_members(current_run(workloads)))
 
     def _update_tasks(self, job: JobKey, tasks: list[Task], workloads: Sequence[Workload]) -> None:
         work = self._due(job, tasks, workloads)
@@ -65,8 +63,9 @@ class JobController:
         unwritten = [entry for entry in work if is_unwritten(*entry)]
         # At random, so that the replicas share the pods instead of racing for each. Gates come before notices.
         unwritten.sort(key=lambda entry: (not isinstance(entry[1], Start), random.random()))
-        with ThreadPoolExecutor(_WRITERS) as writers:
-            list(writers.map(lambda entry: carry_out(self._client, self._events, *entry), unwritten[:_WRITES_PER_PASS]))
+        if batch := unwritten[:_WRITES_PER_PASS]:
+            with ThreadPoolExecutor(_WRITERS) as writers:
+                list(writers.map(lambda entry: carry_out(self._client, self._events, *entry), batch))
         if len(unwritten) > _WRITES_PER_PASS:
             self._queue.add(job)
             return
@@ -81,7 +80,7 @@ class JobController:
     ) -> list[tuple[Task, Start | Condition]]:
         run = current_run(workloads)
         job = assemble(run, self._cluster_domain)
-        members = {workload.ref: member for workload, member in _members(run)}
+        members = {workload.ref: member for workload, member in valid_members(run)}
         work = [(task, action) for task in tasks if (action := due(task, members.get(task.owner), job))]
         notices = [(task, notice) for task in tasks if (notice := stranded(task, members.get(task.owner), job))]
         if not notices:
@@ -92,11 +91,3 @@ class JobController:
             self._queue.add(key, wait)
             return work
         return [*work, *notices]
-
-
-def _members(run: list[Workload]) -> list[tuple[Workload, Member]]:
-    members = []
-    for workload in run:
-        with suppress(Refusal):  # assemble() reports it
-            members.append((workload, member_of(workload)))
-    return members

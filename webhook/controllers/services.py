@@ -32,7 +32,7 @@ class Services:
     def reconcile(self, job: JobKey, members: list[tuple[Workload, Member]]) -> None:
         with self._lock:
             used = self._names_used.setdefault(job.namespace, {})
-            used[job] = {member.service or member.subdomain for _, member in members}
+            used[job] = {member.reached_through for _, member in members}
             if not members:
                 del used[job]
             if not used:
@@ -42,7 +42,7 @@ class Services:
             self._provide(job, users)
         run = [workload for workload, _ in members]
         for workload, member in members:
-            name = member.service or member.subdomain
+            name = member.reached_through
             service = self._services.get((job.namespace, name))
             just_made = service is None and bool(users) and name == service_name(job.name)
             if workload.wanted and not just_made:

@@ -10,6 +10,7 @@ from webhook.model.pods import Container, Pod
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.resources import Resources
 from webhook.model.roles import Roles
+from webhook.model.routing import reads_edge_labels
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ def intent_of(pod: Pod) -> Intent:
         return parse(key, annotations[key]) if key in annotations else None
 
     limits = read(keys.MAX_DELAY, lambda _, text: bounds.from_annotation(text)) or ()
-    if pod.spec.scheduler_name == keys.SCHEDULER and keys.ROUTED not in annotations:
+    if reads_edge_labels(pod):
         limits += bounds.from_labels(labels)
     job = labels.get(keys.JOB)
     backup, movable = read(keys.BACKUP, _flag), read(keys.MOVABLE, _flag)

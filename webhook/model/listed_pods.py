@@ -45,7 +45,3 @@ class ListedPod(Pod, frozen=True):
 
     def holds(self, kind: str) -> bool:
         return (condition := self.condition(kind)) is not None and condition.status == "True"
-
-    @property
-    def is_live(self) -> bool:
-        return not self.finished and self.metadata.deletion_timestamp is None

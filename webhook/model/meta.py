@@ -64,11 +64,8 @@ class Condition(Wire, frozen=True):
     last_transition_time: datetime | None = None
 
     def says_same_as(self, other: "Condition | None") -> bool:
-        return other is not None and (self.status, self.reason, self.message) == (
-            other.status,
-            other.reason,
-            other.message,
-        )
+        said = self.status, self.reason, self.message
+        return other is not None and said == (other.status, other.reason, other.message)
 
 
 def typed(raw: object, kind: type[T]) -> T:

@@ -159,5 +159,9 @@ class Pod(Object, frozen=True):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def is_live(self) -> bool:
+        return not self.finished and self.metadata.deletion_timestamp is None
+
     def condition(self, kind: str) -> Condition | None:
         return next((condition for condition in self.status.conditions if condition.type == kind), None)

@@ -8,6 +8,7 @@ from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 
+_NO_CHOICE = ("", "default-scheduler")  # as a schedulerName
 _KUEUE_GATE = "kueue.x-k8s.io/topology"
 _KUEUE_ANNOTATIONS = tuple(
     f"kueue.x-k8s.io/podset-{mode}-topology" for mode in ("required", "preferred", "unconstrained", "slice-required")
@@ -38,14 +39,18 @@ def routed(pod: Pod, aliases: Collection[str], has_scheduler: bool = True) -> Po
     return replace(pod, metadata=meta, spec=replace(pod.spec, scheduler_name=keys.SCHEDULER))
 
 
+def reads_edge_labels(pod: Pod) -> bool:
+    """Whether a routed pod's `delay_` labels are bounds: only if it named our scheduler itself."""
+    return pod.spec.scheduler_name == keys.SCHEDULER and keys.ROUTED not in pod.metadata.annotations
+
+
 def unread_edge_labels(pod: Pod) -> list[str]:
     """A remark for each `delay_` label that a routed pod's author may believe to be a bound."""
-    is_read = pod.spec.scheduler_name == keys.SCHEDULER and keys.ROUTED not in pod.metadata.annotations
-    is_others = pod.spec.scheduler_name not in ("", "default-scheduler", keys.SCHEDULER)
+    if reads_edge_labels(pod) or pod.spec.scheduler_name not in (*_NO_CHOICE, keys.SCHEDULER):
+        return []
     return [
         f"{key} is ignored: set schedulerName: {keys.SCHEDULER}, or use the annotation {keys.MAX_DELAY}"
         for key in _edge_labels(pod)
-        if not is_read and not is_others
     ]
 
 
@@ -60,7 +65,7 @@ def _edge_labels(pod: Pod) -> list[str]:
 def _placed_by_another(pod: Pod, aliases: Collection[str]) -> str | None:
     if pod.spec.node_name:
         return "the pod names its node in spec.nodeName"
-    if pod.spec.scheduler_name not in ("", "default-scheduler") and not _names_us(pod, aliases):
+    if pod.spec.scheduler_name not in _NO_CHOICE and not _names_us(pod, aliases):
         return f"the pod names the scheduler {pod.spec.scheduler_name}"
     if pod.spec.has_gate(_KUEUE_GATE) or any(key in pod.metadata.annotations for key in _KUEUE_ANNOTATIONS):
         return "Kueue places the pod by topology"

@@ -1,5 +1,7 @@
 """One workload's part in a job: its role, its task indexes and their addresses."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -31,6 +33,11 @@ class Member:
     given_hostname: str
     subdomain: str
     uses_our_service: bool
+
+    @property
+    def reached_through(self) -> str:
+        """The Service that its tasks' addresses depend on."""
+        return self.service or self.subdomain
 
     def hostname(self, index: int) -> str:
         if self.first_ordinal is not None:
@@ -69,6 +76,14 @@ def member_of(workload: Workload) -> Member:
     if (member := _known.get(workload)) is None:
         member = _known[workload] = _derive(workload)
     return member
+
+
+def valid_members(run: Iterable[Workload]) -> list[tuple[Workload, Member]]:
+    members = []
+    for workload in run:
+        with suppress(Refusal):  # assemble() reports it
+            members.append((workload, member_of(workload)))
+    return members
 
 
 def _derive(workload: Workload) -> Member:

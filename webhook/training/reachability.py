@@ -1,30 +1,26 @@
 """Whether a Service that the user named can make a task's address work."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 
 from webhook.model import keys
 from webhook.model.objects import Service
-from webhook.model.refusal import Refusal
 from webhook.model.selectors import has_labels
-from webhook.model.workloads import Workload
-from webhook.training.members import Member, member_of
+from webhook.model.workloads import JOBSET_PREFIX, Workload
+from webhook.training.members import Member, valid_members
 
 # Controllers add these to pods, so a selector may use them though the template lacks them.
-_ADDED_LABELS = ("batch.kubernetes.io/", "statefulset.kubernetes.io/", "apps.kubernetes.io/", "jobset.sigs.k8s.io/")
+_ADDED_LABELS = ("batch.kubernetes.io/", "statefulset.kubernetes.io/", "apps.kubernetes.io/", JOBSET_PREFIX)
 _ADDED_LEGACY_LABELS = ("job-name", "controller-uid", "controller-revision-hash", "pod-template-hash")
 
 
 def service_faults(run: Sequence[Workload], services: Mapping[tuple[str, str], Service], *, has_all: bool) -> list[str]:
     """`services` go by namespace and name. An absent one is a fault only if it `has_all`, and JobSet makes its own."""
     faults = []
-    for workload in run:
-        with suppress(Refusal):  # assemble() reports it
-            member = member_of(workload)
-            service = services.get((workload.ref.namespace, member.service or member.subdomain))
-            is_known = service is not None or (has_all and workload.replica is None)
-            if is_known and not member.uses_our_service and (fault := service_fault(workload, member, service, run)):
-                faults.append(f"{workload.ref}: {fault}")
+    for workload, member in valid_members(run):
+        service = services.get((workload.ref.namespace, member.reached_through))
+        is_known = service is not None or (has_all and workload.replica is None)
+        if is_known and not member.uses_our_service and (fault := service_fault(workload, member, service, run)):
+            faults.append(f"{workload.ref}: {fault}")
     return faults
 
 
@@ -32,7 +28,7 @@ def service_fault(
     workload: Workload, member: Member, service: Service | None, run: Iterable[Workload] = ()
 ) -> str | None:
     """What is wrong and how to fix it, or None."""
-    name = member.service or member.subdomain
+    name = member.reached_through
     if service is None:
         if member.service:
             return f"Service {name} does not exist: create it with port {member.port}, selecting this workload's pod"

@@ -70,7 +70,7 @@ def task_of(pod: Pod) -> Task:
         ordinal=ordinal_of(meta, owner.kind),
         name=(pod.spec.hostname, pod.spec.subdomain),
         identity=(role, index) if slash else None,
-        live=not pod.finished and meta.deletion_timestamp is None,
+        live=pod.is_live,
         gated=pod.spec.has_gate(keys.GATE),
         mutated=keys.OWN_CONTAINERS in meta.annotations,
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
