@@ -1,0 +1,1 @@
+"""The webhook's own CA and serving certificate, and their rotation."""

@@ -14,8 +14,6 @@ from certs.pair import Pair
 from certs.renewal import Lifetimes, Step, what_is_due
 from certs.store import Store, Stored
 
-__all__ = ["Keeper", "Lifetimes"]
-
 log = logging.getLogger(__name__)
 
 # A refresh takes three steps at most; the rest is room for lost races.

@@ -8,7 +8,8 @@ from cryptography import x509
 from cryptography.x509 import verification
 
 from certs import issuing
-from certs.keeper import Keeper, Lifetimes
+from certs.keeper import Keeper
+from certs.renewal import Lifetimes
 from certs.store import Stored
 
 NAME = "webhook.ns.svc"

@@ -52,10 +52,8 @@ class Discovery:
         rounds = _ROUNDS_PER_LIST_WHEN_CROWDED if crowded else _ROUNDS_PER_LIST
         self._next_list = time.monotonic() + pacing.jittered(rounds * self._interval)
 
-    def _on_anchors(self, old: Addresses | None, new: Addresses | None) -> None:
-        # A new list reports a re-created ProbeSet before it reports that the old one is gone.
-        if new is not None or old is self._anchors:
-            self._anchors = new or {}
+    def _on_anchors(self, _old: Addresses | None, new: Addresses | None) -> None:
+        self._anchors = new or {}
 
 
 def _anchors(resource: ProbeSet) -> Addresses | None:

@@ -56,11 +56,9 @@ class Prober:
             self._record(self._waiting.pop(nonce).node, None)
 
     def _match(self, arrival: packets.Arrival | None) -> None:
-        if (
-            arrival
-            and arrival.packet.kind == packets.REPLY
-            and (probe := self._waiting.pop(arrival.packet.nonce, None))
-        ):
+        if arrival is None or arrival.packet.kind != packets.REPLY:
+            return
+        if probe := self._waiting.pop(arrival.packet.nonce, None):
             nanoseconds = arrival.time_ns - probe.sent_ns - arrival.packet.held_ns
             # The kernel stamps with the wall clock, which can be stepped while a probe is out.
             self._record(probe.node, -(-nanoseconds // 1000) if 0 < nanoseconds < TIMEOUT * 1e9 else None)

@@ -8,7 +8,8 @@ from typing import Literal
 
 from flask import Flask
 
-from certs.keeper import Keeper, Lifetimes
+from certs.keeper import Keeper
+from certs.renewal import Lifetimes
 from webhook.admission.mutate import Settings, mutate
 from webhook.admission.review import Answer, Request, Review, respond
 from webhook.admission.validate import validate
