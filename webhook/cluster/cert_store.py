@@ -2,37 +2,18 @@
 
 import base64
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from certs.store import Stored
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, ApiError, Client
-from webhook.model.meta import Meta, Object, Wire
+from webhook.model.installation import WebhookConfiguration
+from webhook.model.meta import Object
 
 _KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
 class _Secret(Object, frozen=True):
     data: dict[str, bytes] = {}
-
-
-class _ClientConfig(Wire, frozen=True):
-    ca_bundle: bytes = b""
-    service: Meta | None = None
-    url: str = ""
-
-    @property
-    def host(self) -> str | None:
-        return f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname
-
-
-class _Hook(Wire, frozen=True):
-    name: str
-    client_config: _ClientConfig
-
-
-class _Configuration(Object, frozen=True):
-    webhooks: tuple[_Hook, ...] = ()
 
 
 class SecretStore:
@@ -45,7 +26,7 @@ class SecretStore:
 
     def called_as(self) -> list[str]:
         """The names by which the API server is configured to call the webhook."""
-        found = self._client.find(kinds.path(_KINDS[0], name=self._configuration), _Configuration)
+        found = self._client.find(kinds.path(_KINDS[0], name=self._configuration), WebhookConfiguration)
         configs = [hook.client_config for hook in found.webhooks] if found else []
         return [config.host for config in configs if config.host and config.host.isascii()]
 
@@ -74,7 +55,7 @@ class SecretStore:
         """Only patches: Helm owns these objects, and one that it has removed must stay removed."""
         for kind in _KINDS:
             path = kinds.path(kind, name=self._configuration)
-            found = self._client.find(path, _Configuration)
+            found = self._client.find(path, WebhookConfiguration)
             stale = [hook for hook in found.webhooks if hook.client_config.ca_bundle != bundle] if found else []
             if stale:
                 config = {"caBundle": base64.b64encode(bundle).decode()}

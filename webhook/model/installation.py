@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from webhook.model.meta import Condition, Meta, Object, Wire
 from webhook.model.pods import EnvVar, Named
@@ -15,9 +16,14 @@ DELAYS_MAP, DELAYS_KEY = "closeknit-delays", "delays.csv"
 class ClientConfig(Wire, frozen=True):
     ca_bundle: bytes = b""
     service: Meta | None = None
+    url: str = ""
+
+    @property
+    def host(self) -> str | None:
+        return f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname
 
 
-class Hook(Wire, frozen=True):
+class Hook(Named, frozen=True):
     client_config: ClientConfig = ClientConfig()
 
 
