@@ -22,7 +22,7 @@ def authority(days_left):
 
 
 def trusting(bundle):
-    return WebhookConfiguration(webhooks=(Hook(ClientConfig(ca_bundle=bundle)),))
+    return WebhookConfiguration(webhooks=(Hook(client_config=ClientConfig(ca_bundle=bundle)),))
 
 
 def own(*containers, ready=True, on="r1-0", args=()):

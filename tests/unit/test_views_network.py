@@ -21,8 +21,8 @@ def down(made):
     return made | {"status": made["status"] | {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
 
 
-def outline(domain):
-    return [(depth, each.level, each.name) for depth, each in domain.walk()][1:]
+def outline(domain, depth=1):
+    return [row for child in domain.children for row in [(depth, child.level, child.name), *outline(child, depth + 1)]]
 
 
 def test_the_tree_has_only_the_levels_that_a_node_is_labelled_with():

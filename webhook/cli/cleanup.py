@@ -2,7 +2,8 @@
 
 import click
 
-from webhook.cli import options, output
+from webhook.cli import options
+from webhook.cli.connection import connected
 
 
 @click.command("cleanup")
@@ -17,7 +18,7 @@ def command(context: str | None, kubeconfig: str | None) -> None:
     """
     from webhook.cluster import stranded
 
-    with output.connected(kubeconfig, context, None) as client:
+    with connected(kubeconfig, context, None) as client:
         pods = stranded.find(client)
         for pod in pods:
             click.echo(f"{pod.metadata.namespace}/{pod.metadata.name} {stranded.end(client, pod)}")

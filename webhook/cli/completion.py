@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import ShellComplete, get_completion_class
 
+from webhook.cli.connection import connected
 from webhook.model.refusal import Refusal
 
 if TYPE_CHECKING:
@@ -50,8 +51,6 @@ def for_kubectl() -> None:
 
 def _from_cluster(read: Callable[["Client"], Iterable[str | None]]) -> Completer:
     def complete(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-        from webhook.cli.output import connected
-
         try:
             with connected(*map(context.params.get, ("kubeconfig", "context", "namespace"))) as client:
                 return sorted({name for name in read(client) if name and name.startswith(start)})

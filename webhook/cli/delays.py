@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli import completion, files, options, output
+from webhook.cli import completion, files, kubectl, options, output
+from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
 from webhook.model.refusal import Refusal, quoted
 
@@ -30,9 +31,9 @@ _NOTHING = "No delay is known. Enable the agent, give the chart a table of delay
 @click.command("delays")
 @click.argument("nodes", metavar="[NODE]...", nargs=-1, shell_complete=completion.node_names)
 @click.option("--by", metavar="LEVEL", default="", help="A row for each node, rack, zone... Default: what fits.")
-@output.all_namespaces
-@output.formats("csv")
-@output.cluster
+@kubectl.all_namespaces
+@kubectl.formats("csv")
+@kubectl.cluster
 @options.network
 def command(
     nodes: tuple[str, ...],
@@ -62,7 +63,7 @@ def command(
     from webhook.views.heat import heat
 
     table = files.read_delays(delays)
-    with output.connected(kubeconfig, context, namespace) as client:
+    with connected(kubeconfig, context, namespace) as client:
         scope, skips = "" if all_namespaces else client.namespace, (*CONTROLLERS, "PodDisruptionBudget")
         snapshot = read_snapshot(
             client, namespace=scope, needs=["Node"] if form == "csv" else [], skips=skips, levels=levels, delays=table
@@ -173,6 +174,7 @@ def _pods(pods: list["BoundPod"], all_namespaces: bool, wide: bool) -> None:
         broken = any(bound.holds is False for bound in pod.bounds)
         return Styled(f"{text}(broken)", BAD) if broken else text if pod.node else None
 
+    with_reasons = wide or any(pod.backup == "NoBackup" for pod in pods)
     output.records(
         {
             **({"NAMESPACE": pod.namespace} if all_namespaces else {}),
@@ -181,7 +183,7 @@ def _pods(pods: list["BoundPod"], all_namespaces: bool, wide: bool) -> None:
             "MAX-DELAY": ",".join(bound.bound for bound in pod.bounds),
             "DELAY": delay(pod),
             "BACKUP": Styled(pod.backup_node or pod.backup, GOOD if pod.backup_node else WARN) if pod.backup else None,
-            **({"REASON": pod.backup_reason} if wide or any(p.backup == "NoBackup" for p in pods) else {}),
+            **({"REASON": pod.backup_reason} if with_reasons else {}),
         }
         for pod in pods
     )

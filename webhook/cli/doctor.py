@@ -2,16 +2,17 @@
 
 import click
 
-from webhook.cli import output
+from webhook.cli import kubectl, output
+from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
 
 _COLOURS = {"ok": GOOD, "warning": WARN, "fault": BAD}
 
 
 @click.command("doctor")
-@output.formats()
-@output.whole_cluster
-@output.cluster
+@kubectl.formats()
+@kubectl.whole_cluster
+@kubectl.cluster
 def command(form: str | None, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
     """Check the installation, and say how to mend each fault.
 
@@ -29,7 +30,7 @@ def command(form: str | None, kubeconfig: str | None, context: str | None, names
     from webhook.views.doctor import examine
     from webhook.views.doctor.findings import FAULT
 
-    with output.connected(kubeconfig, context, namespace) as client:
+    with connected(kubeconfig, context, namespace) as client:
         snapshot = read_snapshot(client, skips=(*CONTROLLERS, "Service", "PodDisruptionBudget"))
         findings = examine(snapshot, read_checkup(client, snapshot.installation))
     output.notes(snapshot.notes)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli import completion, options, output
+from webhook.cli import completion, kubectl, options, output
+from webhook.cli.connection import connected
 from webhook.cli.files import read_delays
 from webhook.cli.output import Styled
 from webhook.model.refusal import Refusal, quoted
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
 
 @click.command("explain", short_help="Say why a pod is where it is, or what it waits for.")
 @click.argument("words", nargs=-1, required=True, metavar="POD", shell_complete=completion.pod_names)
-@output.all_namespaces
-@output.formats()
+@kubectl.all_namespaces
+@kubectl.formats()
 @options.network
-@output.cluster
+@kubectl.cluster
 def command(
     words: tuple[str, ...],
     all_namespaces: bool,
@@ -45,7 +46,8 @@ def command(
     from webhook.cluster.reader import Reader
     from webhook.cluster.snapshot import read_snapshot
     from webhook.views.explain.choosing import kind_and_name
-    from webhook.views.explain.explaining import explain, read_events
+    from webhook.views.explain.events import read_events
+    from webhook.views.explain.explaining import explain
 
     try:
         kind, name = kind_and_name("/".join(words))
@@ -54,7 +56,7 @@ def command(
             raise click.UsageError("explain takes one pod") from None
         raise
     table = read_delays(delays)
-    with output.connected(kubeconfig, context, namespace) as client:
+    with connected(kubeconfig, context, namespace) as client:
         snapshot = read_snapshot(client, levels=levels, delays=table, needs=["Pod"], skips=["PodDisruptionBudget"])
         pod = _find(snapshot.pods, kind, name, "" if all_namespaces else client.namespace)
         reader = Reader(client)
@@ -87,7 +89,7 @@ def _find(pods: Sequence["Pod"], kind: str, name: str, scope: str) -> "Pod":
 
 
 def _show(said: "Explanation", now: float) -> None:
-    from webhook.views.explain.bounds import ms
+    from webhook.views.words import ms
 
     colour = output.WARN if said.reason else output.GOOD
     output.fields(

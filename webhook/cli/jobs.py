@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli import completion, files, options, output
+from webhook.cli import completion, files, kubectl, options, output
+from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
 
 if TYPE_CHECKING:
@@ -18,9 +19,9 @@ _COLOURS = dict.fromkeys(("Running", "Succeeded", "Current"), GOOD) | dict.fromk
 
 @click.command("jobs")
 @click.argument("name", required=False, shell_complete=completion.job_names)
-@output.all_namespaces
-@output.formats()
-@output.cluster
+@kubectl.all_namespaces
+@kubectl.formats()
+@kubectl.cluster
 @options.network
 def command(
     name: str | None,
@@ -45,7 +46,7 @@ def command(
     from webhook.views.jobs import jobs
 
     table = files.read_delays(delays)
-    with output.connected(kubeconfig, context, namespace) as client:
+    with connected(kubeconfig, context, namespace) as client:
         scope = "" if all_namespaces else client.namespace
         skips = ["PodDisruptionBudget"]
         snapshot = read_snapshot(

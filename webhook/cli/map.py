@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from webhook.cli import files, options, output
+from webhook.cli import files, kubectl, options, output
+from webhook.cli.connection import connected
 from webhook.model.refusal import Refusal
 
 
@@ -18,8 +19,8 @@ from webhook.model.refusal import Refusal
     metavar="FILE",
     help="The page to write, or json or yaml to print its data. Default: map.html, or a pipe if there is one.",
 )
-@output.whole_cluster
-@output.cluster
+@kubectl.whole_cluster
+@kubectl.cluster
 @options.network
 def command(
     target: str | None,
@@ -43,7 +44,7 @@ def command(
     from webhook.views.topology import tree, unused_levels
 
     table = files.read_delays(delays)
-    with output.connected(kubeconfig, context, namespace) as client:
+    with connected(kubeconfig, context, namespace) as client:
         snapshot = read_snapshot(client, levels=levels, delays=table, needs=["Node"], skips=["PodDisruptionBudget"])
     output.notes([*snapshot.notes, *unused_levels(snapshot.site)])
     target = target or ("map.html" if sys.stdout.isatty() else "-")

@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""closeknit's own flags that several commands share. Each has a CLOSEKNIT_ variable."""
 
 import re
 from collections.abc import Callable

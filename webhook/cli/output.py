@@ -1,34 +1,24 @@
-"""kubectl's habits: its flags, plain tables when piped, JSON and YAML, and one line for an error."""
+"""Prints as kubectl does: plain tables when piped, JSON and YAML, and one line for an error."""
 
 import json
 import os
 import shutil
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from webhook.cli import completion
-from webhook.model import names
-from webhook.model.refusal import Refusal, quoted
+from webhook.model.refusal import quoted
 
 if TYPE_CHECKING:
-    from webhook.cluster.client import Client
     from webhook.views.pod_rows import PodRow
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 NONE, UNKNOWN = "<none>", "<unknown>"
 GOOD, WARN, BAD = "green", "yellow", "red"
 _GAP = "   "
-_HINTS = {
-    401: ": the cluster does not accept the kubeconfig's credentials",
-    404: ": does the kubeconfig name a Kubernetes API server?",
-}
 
 
 class Styled(NamedTuple):
@@ -39,57 +29,6 @@ class Styled(NamedTuple):
 
 
 Cell = str | int | Styled | None
-
-
-def cluster(command: F) -> F:
-    """Adds `kubeconfig`, `context` and `namespace`. Unlike a server's flags, these have no CLOSEKNIT_ variables."""
-    for add in (
-        click.option("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, then in-cluster."),
-        click.option("--context", metavar="NAME", help="The kubeconfig context."),
-        click.option(
-            "-n",
-            "--namespace",
-            metavar="NAME",
-            callback=_namespace,
-            shell_complete=completion.namespace_names,
-            help="Default: the context's.",
-        ),
-    ):
-        command = add(command)
-    return command
-
-
-def all_namespaces(command: F) -> F:
-    return click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")(command)
-
-
-def whole_cluster(command: F) -> F:
-    """For a view that always spans the cluster. It takes -A out of habit, as `kubectl get nodes` does."""
-    return click.option("-A", "--all-namespaces", is_flag=True, hidden=True, expose_value=False)(command)
-
-
-def formats(*more: str) -> Callable[[F], F]:
-    """Adds `form`, which is None for the ordinary table."""
-    choice = click.Choice(["wide", "json", "yaml", *more], case_sensitive=False)
-    return click.option("-o", "--output", "form", type=choice, help="The output's format.")
-
-
-@contextmanager
-def connected(kubeconfig: str | None, context: str | None, namespace: str | None) -> Iterator["Client"]:
-    """A call that fails inside it ends the command with one line, and exit status 2."""
-    import logging
-
-    import msgspec
-
-    from webhook.cluster.client import ApiError, Client
-
-    logging.getLogger("urllib3").setLevel(logging.ERROR)  # it would report each retry
-    try:
-        yield Client.connect(kubeconfig, context, namespace)
-    except ApiError as error:
-        raise Refusal(printable(" ".join(str(error).split())) + _HINTS.get(error.status, "")) from error
-    except msgspec.DecodeError as error:
-        raise Refusal(f"an object in the cluster cannot be read: {error}") from error
 
 
 def printable(text: str) -> str:
@@ -177,12 +116,6 @@ def document(form: str | None, value: object) -> bool:
         plain = msgspec.json.decode(msgspec.json.encode(value))  # tuples and shared parts would get tags and anchors
         click.echo(yaml.safe_dump(plain, sort_keys=False), nl=False)
     return form in ("json", "yaml")
-
-
-def _namespace(_context: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
-    if text and not names.is_dns_name(text):
-        raise Refusal(f"{quoted(text)} is not a namespace's name: expected lower-case letters, digits and hyphens")
-    return text
 
 
 def _aligned(rows: Sequence[Sequence[Cell]], indent: str) -> None:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from webhook.cli import options, output
+from webhook.cli import kubectl, options
+from webhook.cli.connection import connected
 from webhook.cli.files import read_delays, read_documents
-from webhook.model import keys, names
+from webhook.model import keys
 from webhook.model.installation import NAME
-from webhook.model.refusal import Refusal, quoted
 from webhook.scheduling.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,11 +27,11 @@ _MANIFESTS = click.Path(allow_dash=True, readable=False)
 @click.argument("more", nargs=-1, type=_MANIFESTS, metavar="-f FILE...")
 @click.option("-R", "--recursive", is_flag=True, help="Read the subfolders of a folder too.")
 @click.option("--live", is_flag=True, help="Plan on the cluster as it is now, with its settings. Nothing is changed.")
-@output.formats()
+@kubectl.formats()
 @options.placement
 @options.cluster_domain
 @options.aliases
-@output.cluster
+@kubectl.cluster
 def command(
     files: tuple[str, ...],
     more: tuple[str, ...],
@@ -67,8 +67,6 @@ def command(
         raise click.UsageError("name the manifests with -f FILE")
     if (kubeconfig or context) and not live:
         raise click.UsageError("--kubeconfig and --context have no effect without --live")
-    if namespace and not names.is_dns_name(namespace):
-        raise Refusal(f"{quoted(namespace)} is not the name of a namespace")
     world = World(time.time())
     documents = read_documents([*files, *more], world.warnings, recursive=recursive)
     placement["delays"] = read_delays(delays)
@@ -77,7 +75,7 @@ def command(
         from webhook.cluster.snapshot import read_snapshot
         from webhook.views.plan.live import fill
 
-        with output.connected(kubeconfig, context, namespace) as client:
+        with connected(kubeconfig, context, namespace) as client:
             objects = read_objects(documents, client.namespace, world)
             snapshot = read_snapshot(client, levels=placement["levels"], delays=given.get("delays"), needs=["Node"])
             fill(world, client, snapshot, objects)
@@ -95,7 +93,7 @@ def command(
     outcome = make_plan(world, webhook, settings, cluster_domain)
     show(outcome, form)
     if any(pod.node is None for pod in outcome.plan.pods):
-        raise SystemExit(1)
+        raise click.exceptions.Exit(1)
 
 
 def _own_namespace(world: "World") -> str:

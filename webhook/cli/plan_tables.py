@@ -5,11 +5,10 @@ from collections import defaultdict
 from webhook.cli import output
 from webhook.cli.output import Cell, Styled
 from webhook.scheduling.waits import counted
-from webhook.views.explain.bounds import ms
 from webhook.views.plan.caveats import NOT_MODELLED
 from webhook.views.plan.outcome import Outcome, PlannedPod
+from webhook.views.words import ms, some
 
-_MAX_NAMED = 3
 _MAX_WARNINGS = 20
 
 
@@ -72,9 +71,8 @@ def _reasons(pods: list[PlannedPod]) -> None:
         if reason := pod.reason or (pod.backup and pod.backup.reason):
             named[reason].append(pod.name)
     for reason, listed in named.items():
-        more = f" and {len(listed) - _MAX_NAMED} more" if len(listed) > _MAX_NAMED else ""
         output.line()
-        output.line(Styled(", ".join(listed[:_MAX_NAMED]) + more, bold=True), ":")
+        output.line(Styled(some(listed), bold=True), ":")
         output.line("  ", reason)
 
 

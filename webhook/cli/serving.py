@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli import completion, output
+from webhook.cli import completion, kubectl, output
+from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Styled
 
 if TYPE_CHECKING:
@@ -25,9 +26,9 @@ _COLOURS = {"RUNNING": GOOD, "DEGRADED": BAD, "FAILED": BAD}
     shell_complete=completion.serving_types,
     help="Only this type: tf, trt, triton, custom, kfserving, kserve or seldon.",
 )
-@output.all_namespaces
-@output.formats()
-@output.cluster
+@kubectl.all_namespaces
+@kubectl.formats()
+@kubectl.cluster
 def command(
     name: str | None,
     version: str | None,
@@ -54,7 +55,7 @@ def command(
     from webhook.views.serving import matching, narrowing_flags, servings
 
     kind = None if kind is None else type_named(kind)
-    with output.connected(kubeconfig, context, namespace) as client:
+    with connected(kubeconfig, context, namespace) as client:
         scope, own = ("", client.namespace) if all_namespaces else (client.namespace, "")
         reader = Reader(client, needs=["Deployment"])
         every = reader.want("Deployment", Deployment, scope, own, loss="those are left out")

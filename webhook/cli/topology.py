@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli import options, output
+from webhook.cli import kubectl, options, output
+from webhook.cli.connection import connected
 from webhook.cli.output import BAD, Cell, Styled
 
 if TYPE_CHECKING:
@@ -15,9 +16,9 @@ _MOST_NODES = 64  # beyond this, only -o wide lists the nodes of a domain
 
 
 @click.command("topology")
-@output.formats()
-@output.whole_cluster
-@output.cluster
+@kubectl.formats()
+@kubectl.whole_cluster
+@kubectl.cluster
 @options.levels
 def command(
     form: str | None, kubeconfig: str | None, context: str | None, namespace: str | None, levels: tuple[str, ...]
@@ -35,7 +36,7 @@ def command(
     from webhook.model.workloads import CONTROLLERS
     from webhook.views.topology import tree, unused_levels
 
-    with output.connected(kubeconfig, context, namespace) as client:
+    with connected(kubeconfig, context, namespace) as client:
         skips = (*CONTROLLERS, "Service", "PodDisruptionBudget", "NodeDelay")
         snapshot = read_snapshot(client, levels=levels, needs=["Node"], skips=skips)
     output.notes([*snapshot.notes, *unused_levels(snapshot.site)])

@@ -60,9 +60,9 @@ class Delays:
         if (labelled := _either_way(self._labelled, one, other)) is not None:
             return Delay(labelled, "label")
         matches = [
-            (-(coarse + coarser), delay)
-            for coarse, name, domain in self._names_of(one)
-            for coarser, other_name, other_domain in self._names_of(other)
+            (-(coarseness + other_coarseness), delay)
+            for coarseness, name, domain in self._names_of(one)
+            for other_coarseness, other_name, other_domain in self._names_of(other)
             # The diagonal is the delay inside one domain, not between two that share a name.
             if (name != other_name or domain == other_domain)
             and (delay := _either_way(self._declared, name, other_name)) is not None

@@ -148,7 +148,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
         request=request,
         ports=ports,
         repels=repels,
-        shuns=tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key != HOSTNAME),
+        shuns=shuns(spec),
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=sys.intern(spec.priority_class_name),
@@ -157,17 +157,27 @@ def pod_info(pod: Pod) -> PodInfo | None:
     )
 
 
+def node_rules(pod: Pod) -> NodeRules:
+    spec = pod.spec
+    return NodeRules(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
+
+
+def shuns(spec: PodSpec) -> tuple[PodTerm, ...]:
+    """Its required anti-affinity over domains wider than a node."""
+    return tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key != HOSTNAME)
+
+
 def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
     meta, spec = pod.metadata, pod.spec
     try:
         intent, fault = intent_of(pod), None
     except Refusal as refusal:
         intent, fault = Intent(), str(refusal)
-    node_rules = NodeRules(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
+    rules, wider = node_rules(pod), shuns(spec)
     together = _key_among_itself(pod, spec.affinity.pod_affinity.required) if intent.job else None
-    apart = _key_among_itself(pod, (t for t in spec.affinity.pod_anti_affinity.required if t.topology_key != HOSTNAME))
+    apart = _key_among_itself(pod, wider)
     controller = meta.controller if owner.kind == POD else None
-    alike = (intent.role, intent.within, together, apart, intent.all_or_nothing, intent.bounds, node_rules, footprint)
+    alike = (intent.role, intent.within, together, apart, intent.all_or_nothing, intent.bounds, rules, footprint)
     scheduled = pod.condition("PodScheduled")
     replica = meta.labels.get(JOBSET_PREFIX + "job-index", "")
     return Ask(
@@ -177,7 +187,7 @@ def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
         together=together,
         apart=apart,
         shape=Shape(msgspec.json.encode(alike, order="sorted"), _claims(pod)),
-        node_rules=node_rules,
+        node_rules=rules,
         rank=(
             ROLES.index(intent.role),
             intent.first_index,
@@ -185,8 +195,7 @@ def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
             ordinal_of(meta, owner.kind) or 0,
             meta.name,
         ),
-        follows_pods=bool(spec.affinity.pod_affinity.required)
-        or any(term.topology_key != HOSTNAME for term in spec.affinity.pod_anti_affinity.required)
+        follows_pods=bool(spec.affinity.pod_affinity.required or wider)
         or any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints),
         preempts=spec.preemption_policy != "Never",
         gated=bool(spec.scheduling_gates),

@@ -13,7 +13,7 @@ from webhook.placement.pods import PodInfo
 from webhook.scheduling.backups import backup_node
 from webhook.scheduling.needs import is_entitled
 from webhook.scheduling.site import Site
-from webhook.views.pod_rows import View
+from webhook.views.view import View
 from webhook.views.words import bound_text, natural
 
 MEASURED, SILENT, STALE = "measured", "silent", "stale"

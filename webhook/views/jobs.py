@@ -17,12 +17,13 @@ from webhook.model.refusal import Refusal
 from webhook.model.workloads import CONTROLLERS, JobKey, Ref, Workload
 from webhook.placement.nearness import diameter
 from webhook.training.assembly import Conflict, Unsettled, assemble
-from webhook.training.members import Member, member_of
+from webhook.training.members import valid_members
 from webhook.training.reachability import service_faults
 from webhook.training.runs import current_run
 from webhook.training.tasks import Task, due, stranded, task_of
 from webhook.training.tf_config import TaskCluster
-from webhook.views.pod_rows import PodRow, View, pod_row
+from webhook.views.pod_rows import PodRow, pod_row
+from webhook.views.view import View
 from webhook.views.words import bound_text, natural
 
 _DOMAIN = re.compile(r'\.svc\.([a-z0-9.-]+):[0-9]+"')
@@ -95,10 +96,7 @@ class _Job:
         self._pods = [(task, pod) for task, pod in pods if task.live or task.owner not in earlier]
         self._live = [pod for task, pod in pods if task.live]
         self._domain = _cluster_domain(snapshot, [pod for _, pod in pods])
-        self._members: dict[Ref, Member] = {}
-        for workload in self._run:
-            with suppress(Refusal):  # assemble() reports it
-                self._members[workload.ref] = member_of(workload)
+        self._members = {member.ref: member for _, member in valid_members(self._run)}
         job = assemble(self._run, self._domain)
         unseen = not isinstance(job, TaskCluster) and snapshot.unread & {*CONTROLLERS, "Pod"}
         # None: the part that seems to be missing may be one that the user cannot read, so only the pods tell.

@@ -2,16 +2,11 @@
 
 from datetime import datetime
 
-import msgspec
-
 from webhook.model.listed_pods import Ended, ListedContainer, ListedPod
+from webhook.views.view import View
 from webhook.views.words import age
 
 _FAILURES = ("BackOff", "Err", "OOMKilled", "Invalid", "ExitCode:", "Signal:", "CannotRun", "Evicted", "Failed")
-
-
-class View(msgspec.Struct, rename="camel", frozen=True):
-    """What a view prints as JSON. Its field names are released interface (docs/cli.md)."""
 
 
 class PodRow(View, frozen=True):

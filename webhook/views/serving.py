@@ -12,7 +12,8 @@ from webhook.model.refusal import Refusal
 from webhook.model.selectors import has_labels
 from webhook.model.serving import Deployment, Front, FrontPort, serving_name, serving_type, serving_version
 from webhook.model.workloads import DEPLOYMENT, Ref, owner_of
-from webhook.views.pod_rows import PodRow, View, pod_row
+from webhook.views.pod_rows import PodRow, pod_row
+from webhook.views.view import View
 from webhook.views.words import bound_text, natural
 
 _PROTOCOLS = {"grpc-serving": "GRPC", "http-serving": "RESTFUL"}

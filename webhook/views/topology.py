@@ -1,12 +1,12 @@
 """The tree of domains, with the room and the jobs in each."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from webhook.model import keys
 from webhook.model.resources import total
 from webhook.scheduling.site import Site
-from webhook.views.pod_rows import View
+from webhook.views.view import View
 from webhook.views.words import natural
 
 CLUSTER, NODE = "cluster", "node"
@@ -27,11 +27,6 @@ class Domain(View, frozen=True):
     free: dict[str, int]
     jobs: dict[str, int]  # namespace/name to its number of pods here
     children: list["Domain"]
-
-    def walk(self, depth: int = 0) -> Iterator[tuple[int, "Domain"]]:
-        yield depth, self
-        for child in self.children:
-            yield from child.walk(depth + 1)
 
     @property
     def devices(self) -> list[str]:

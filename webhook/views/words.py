@@ -36,6 +36,11 @@ def figure(ms: float) -> str:
     return f"{ms:.0f}" if ms >= 100 else f"{ms:.3g}"
 
 
+def ms(value: float | None) -> str:
+    """A delay in ms, to the microsecond."""
+    return "unknown" if value is None else f"{value:.3f}".rstrip("0").removesuffix(".") + " ms"
+
+
 def bound_text(bound: Bound) -> str:
     """As the annotation has it."""
     return f"{bound.anchor}={milliseconds(bound.limit).replace(' ', '')}"

@@ -11,7 +11,7 @@ from functools import partial
 
 from webhook.placement.packing.frontiers import Ask, Choice, Frontier, Split
 from webhook.placement.packing.inputs import Demand, Host, Path, slots
-from webhook.placement.packing.prices import Prices
+from webhook.placement.packing.prices import Prices, lowest
 from webhook.placement.packing.tree import Domain, Leaf, finest_holders
 
 # Joining frontiers is quadratic in their length. From about this many pods a child, a first pass that prices only
@@ -56,13 +56,13 @@ class _Search:
         """The scopes that hold the pods at the lowest cost, with the hosts to use in each."""
         if all(len(scope.leaves) > 1 for scope in scopes):
             children = [Split(Ask(scope, pods, pods)).limit for scope in scopes]
-            scopes = _lowest(scopes, children)
+            scopes = lowest(scopes, children)
         passes = self._rough[scopes[0].depth + 2 :] if pods >= NARROW_FROM else []
         for prices in passes:
             if len(scopes) > 1:
-                scopes = _lowest(scopes, [self._frontier(Ask(scope, pods, pods), prices)[0][1] for scope in scopes])
+                scopes = lowest(scopes, [self._frontier(Ask(scope, pods, pods), prices)[0][1] for scope in scopes])
         points = {scope: self._frontier(Ask(scope, pods, pods), self._exact)[0] for scope in scopes}
-        return {scope: points[scope][2] for scope in _lowest(scopes, [cost for _, cost, _ in points.values()])}
+        return {scope: points[scope][2] for scope in lowest(scopes, [cost for _, cost, _ in points.values()])}
 
     def _frontier(self, ask: Ask, prices: Prices) -> Frontier:
         domain, _, most = ask
@@ -108,13 +108,8 @@ def _in_fullest_surroundings(scopes: list[Domain], leaves: list[Leaf]) -> Domain
         finer, rooms = rooms, defaultdict(int)
         for path, room in finer.items():
             rooms[path[:depth]] += room
-        scopes = _lowest(scopes, [rooms[scope.leaves[0].path[:depth]] for scope in scopes])
+        scopes = lowest(scopes, [rooms[scope.leaves[0].path[:depth]] for scope in scopes])
     return min(scopes, key=lambda scope: scope.leaves[0].path)
-
-
-def _lowest(scopes: list[Domain], scores: list[int]) -> list[Domain]:
-    lowest = min(scores)
-    return [scope for scope, score in zip(scopes, scores, strict=True) if score == lowest]
 
 
 def _chosen_leaves(choice: Choice) -> Iterator[Leaf]:

@@ -5,7 +5,12 @@ each level, coarse to fine. Every base exceeds any total that the digit below ca
 integer order is lexicographic order.
 """
 
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Cost = TypeVar("_Cost", int, tuple[int, ...])
 
 
 class Prices:
@@ -37,3 +42,9 @@ class Prices:
     def of_lone_host(self, new_from: int, room: int, penalty: int) -> int:
         """The cost of a host, with the domains from depth `new_from` down that contain nothing else."""
         return self._domains_from[new_from] + room * self._room_from[new_from] + penalty * self.penalty
+
+
+def lowest(items: Sequence[_Item], costs: Sequence[_Cost]) -> list[_Item]:
+    """All the items that tie for the least cost."""
+    least = min(costs)
+    return [item for item, cost in zip(items, costs, strict=True) if cost == least]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from webhook.placement.packing.inputs import Demand, Host, Path
 from webhook.placement.packing.like import pack_like
+from webhook.placement.packing.prices import lowest
 
 # For each host: its path below the domain, as positions and not names, and its penalty.
 Outline = tuple[tuple[Path, int], ...]
@@ -56,11 +57,11 @@ class Shortlist:
         for cost in (_fewest_children, _cost):
             if len(holders) > 1:
                 costs = [cost(self._shape(depth, span), room[span.start : span.end], pods) for span in holders]
-                holders = _lowest(holders, costs)
+                holders = lowest(holders, costs)
         for spans in reversed(self._levels[:depth]):
             starts = [span.start for span in spans]
             around = (spans[bisect_right(starts, holder.start) - 1] for holder in holders)
-            holders = _lowest(holders, [(before[span.end] - before[span.start],) for span in around])
+            holders = lowest(holders, [before[span.end] - before[span.start] for span in around])
         return self._names[holders[0].start : holders[0].end]
 
     def _shape(self, depth: int, span: _Span) -> _Shape:
@@ -103,8 +104,3 @@ def _positions(paths: Sequence[Path], depth: int) -> list[Path]:
         tuple(first.setdefault(path[:end], f"{position:05}") for end in range(depth, len(path) + 1))
         for position, path in enumerate(paths)
     ]
-
-
-def _lowest(spans: list[_Span], costs: list[tuple[int, ...]]) -> list[_Span]:
-    lowest = min(costs)
-    return [span for span, cost in zip(spans, costs, strict=True) if cost == lowest]

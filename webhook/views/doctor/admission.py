@@ -5,7 +5,17 @@ from webhook.cluster.checkup import MUTATING, VALIDATING, Checkup
 from webhook.cluster.snapshot import Snapshot
 from webhook.model import keys
 from webhook.model.pods import Pod
-from webhook.views.doctor.findings import FAULT, INSTALL, OK, SKIPPED, WARNING, Verdict, look_at
+from webhook.views.doctor.findings import (
+    FAULT,
+    INSTALL,
+    OK,
+    SKIPPED,
+    WARNING,
+    Verdict,
+    look_at,
+    replicas_of,
+    unready_among,
+)
 from webhook.views.words import age, some
 
 _HOOK = "mutate.closeknit.io"
@@ -17,12 +27,9 @@ def webhook(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
     installed = snapshot.installation
     if checkup.mutating is None and MUTATING not in checkup.unread:
         return [Verdict(FAULT, f"There is no {MUTATING} closeknit, so no pod gets TF_CONFIG.", INSTALL)]
-    verdicts = [_reachability(snapshot, checkup)]
-    replicas = [pod for pod in installed.running("webhook") if not pod.metadata.deletion_timestamp]
-    if unready := [pod.metadata.name for pod in replicas if not pod.ready]:
-        status = FAULT if len(unready) == len(replicas) else WARNING
-        verdicts.append(Verdict(status, f"Not ready: {some(unready)}.", look_at(installed, "webhook")))
-    elif not replicas and installed.pods is not None and verdicts[0].status != OK:
+    replicas = replicas_of(installed, "webhook")
+    verdicts = [_reachability(snapshot, checkup), *unready_among(replicas, look_at(installed, "webhook"))]
+    if not replicas and installed.pods is not None and verdicts[0].status != OK:
         text = f"It has no pod in namespace {installed.namespace}."
         verdicts.append(Verdict(FAULT, text, f"See why: kubectl -n {installed.namespace} describe replicasets"))
     if checkup.validating is None and VALIDATING not in checkup.unread:

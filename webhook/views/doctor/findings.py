@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from webhook.model.installation import Installation
-from webhook.views.pod_rows import View
+from webhook.model.installation import Installation, OwnPod
+from webhook.views.view import View
+from webhook.views.words import some
 
 OK, WARNING, FAULT, SKIPPED = "ok", "warning", "fault", "skipped"
 INSTALL = "Install the chart, or restore its objects: helm upgrade --install, as in docs/install.md."
@@ -25,3 +26,14 @@ class Finding(View, frozen=True):
 def look_at(installed: Installation, component: str) -> str:
     kubectl, pods = f"kubectl -n {installed.namespace}", f"-l app.kubernetes.io/component={component}"
     return f"See why: {kubectl} describe pods {pods}; {kubectl} logs --all-containers {pods}"
+
+
+def replicas_of(installed: Installation, server: str) -> list[OwnPod]:
+    return [pod for pod in installed.running(server) if not pod.metadata.deletion_timestamp]
+
+
+def unready_among(replicas: list[OwnPod], fix: str) -> list[Verdict]:
+    """It is a fault only if none is left to serve."""
+    names = [pod.metadata.name for pod in replicas if not pod.ready]
+    status = FAULT if len(names) == len(replicas) else WARNING
+    return [Verdict(status, f"Not ready: {some(names)}.", fix)] if names else []

@@ -4,7 +4,16 @@ from webhook.cluster.checkup import Checkup
 from webhook.cluster.snapshot import Snapshot
 from webhook.model import keys
 from webhook.model.listed_pods import ListedPod
-from webhook.views.doctor.findings import FAULT, INSTALL, OK, SKIPPED, WARNING, Verdict, look_at
+from webhook.views.doctor.findings import (
+    FAULT,
+    INSTALL,
+    OK,
+    SKIPPED,
+    Verdict,
+    look_at,
+    replicas_of,
+    unready_among,
+)
 from webhook.views.words import age, some
 
 # Both leave room for the user's clock to differ from the cluster's.
@@ -15,12 +24,7 @@ _UNTRIED_SECONDS = 60
 def scheduler(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
     installed = snapshot.installation
     look = look_at(installed, "scheduler")
-    verdicts = [_extender(snapshot, checkup, look)]
-    replicas = [pod for pod in installed.running("extender") if not pod.metadata.deletion_timestamp]
-    if unready := [pod.metadata.name for pod in replicas if not pod.ready]:
-        verdicts.append(
-            Verdict(FAULT if len(unready) == len(replicas) else WARNING, f"Not ready: {some(unready)}.", look)
-        )
+    verdicts = [_extender(snapshot, checkup, look), *unready_among(replicas_of(installed, "extender"), look)]
     if untried := [pod.metadata for pod in snapshot.pods if _is_untried(pod, snapshot.now)]:
         names = some(f"{meta.namespace}/{meta.name}" for meta in untried)
         configure = (

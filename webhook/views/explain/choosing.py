@@ -36,7 +36,6 @@ def most_telling(pods: Iterable[Pod]) -> Pod:
     """One that waits, else one that runs."""
 
     def rank(pod: Pod) -> tuple[object, ...]:
-        is_over = pod.finished or pod.metadata.deletion_timestamp is not None
-        return is_over, bool(pod.spec.node_name), natural(pod.metadata.name)
+        return not pod.is_live, bool(pod.spec.node_name), natural(pod.metadata.name)
 
     return min(pods, key=rank)

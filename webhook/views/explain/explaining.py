@@ -2,10 +2,6 @@
 
 from collections.abc import Iterable
 
-from webhook.cluster import kinds
-from webhook.cluster.client import ApiError
-from webhook.cluster.listing import objects
-from webhook.cluster.reader import FORBIDDEN, Reader
 from webhook.cluster.snapshot import Snapshot
 from webhook.model import keys
 from webhook.model.pods import Pod
@@ -15,24 +11,11 @@ from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import POD, JobKey, owner_of
 from webhook.placement.pods import pod_info
 from webhook.training.runs import current_run
+from webhook.views.explain.events import Event, latest_of_each_reason
 from webhook.views.explain.placed import explain_placed
-from webhook.views.explain.report import Event, Explanation, Said
+from webhook.views.explain.report import Explanation
 from webhook.views.explain.waiting import explain_waiting
 from webhook.views.jobs import name_faults
-
-
-def read_events(reader: Reader, pod: Pod) -> list[Event]:
-    path, query = (
-        kinds.path("Event", pod.metadata.namespace),
-        {"fieldSelector": f"involvedObject.uid={pod.metadata.uid}"},
-    )
-    try:
-        return list(objects(reader.client, path, query, Event))
-    except ApiError as error:
-        if error.status != FORBIDDEN:
-            raise
-        reader.note("you may not list Events, so they are left out")
-        return []
 
 
 def explain(snapshot: Snapshot, pod: Pod, events: Iterable[Event]) -> Explanation:
@@ -57,7 +40,5 @@ def explain(snapshot: Snapshot, pod: Pod, events: Iterable[Event]) -> Explanatio
     said.changes += [f"The label {remark}." for remark in unread_edge_labels(pod)]
     if (notice := pod.condition(keys.TF_CONFIG_CONDITION)) and notice.message != said.why:
         said.tf_config = notice.message
-    in_order = sorted(events, key=lambda event: event.at.timestamp() if event.at else 0)
-    latest = {event.reason: Said(event.at, event.type, event.reason, event.message) for event in in_order}
-    said.events = sorted(latest.values(), key=lambda event: event.time.timestamp() if event.time else 0)
+    said.events = latest_of_each_reason(events)
     return said

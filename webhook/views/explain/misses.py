@@ -14,7 +14,7 @@ from webhook.model.bounds import Bound, milliseconds
 from webhook.model.intent import NAMED_LEVELS, Intent
 from webhook.model.pods import Toleration
 from webhook.model.quantity import written
-from webhook.model.resources import described, lacking
+from webhook.model.resources import described
 from webhook.model.spelling import meant_level
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
@@ -22,6 +22,7 @@ from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.site import Site, why_not_admitted
 from webhook.scheduling.view import Reserved, View
 from webhook.scheduling.waits import counted
+from webhook.views.shortage import least_short, shortage
 
 Change = Callable[[PodInfo], PodInfo]
 
@@ -87,12 +88,11 @@ class Misses:
         return "have room for this pod" if self._view.is_clear(pod, node) else "have a pod that it cannot be beside"
 
     def _lack(self, node: str) -> dict[str, int]:
-        free = self._view.free(node)
-        return lacking(self._pod.request, {name: free.get(name, 0) for name in self._pod.request})
+        return shortage(self._pod.request, self._view.free(node))
 
     def _shortest(self, nodes: Sequence[str]) -> str:
         request = self._pod.request
-        node = min(nodes, key=lambda n: (sum(units / request[name] for name, units in self._lack(n).items()), n))
+        node = least_short(request, nodes, self._view.free)
         short = self._lack(node)
         if not short:
             return f"Node {node} has room, but also a pod that this one cannot be beside."

@@ -3,12 +3,14 @@
 from webhook.model import keys
 from webhook.model.bounds import milliseconds
 from webhook.model.pods import Pod
-from webhook.model.resources import described, lacking
+from webhook.model.resources import described
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.site import Site
 from webhook.scheduling.waits import counted
-from webhook.views.explain.bounds import Distances, ms
+from webhook.views.distances import Distances
 from webhook.views.explain.report import Explanation
+from webhook.views.shortage import least_short, shortage
+from webhook.views.words import ms
 
 
 def explain_placed(said: Explanation, site: Site, pod: Pod, info: PodInfo | None) -> None:
@@ -70,7 +72,7 @@ def _usable(site: Site, pod: PodInfo) -> dict[str, int]:
 
 
 def _lack(site: Site, pod: PodInfo, node: str) -> dict[str, int]:
-    return {name: units for name, units in lacking(pod.request, site.room.free(node)).items() if name in pod.request}
+    return shortage(pod.request, site.room.free(node))
 
 
 def _backup(said: Explanation, site: Site, pod: Pod, info: PodInfo) -> None:
@@ -86,7 +88,7 @@ def _backup(said: Explanation, site: Site, pod: Pod, info: PodInfo) -> None:
         return
     others = site.admitting(info.asked.node_rules) - {info.node}
     if full := [node for node in others.intersection(site.reach(info) or ()) if _lack(site, info, node)]:
-        node = min(full, key=lambda node: (sum(u / info.request[r] for r, u in _lack(site, info, node).items()), node))
+        node = least_short(info.request, full, site.room.free)
         said.changes.append(f"For backup room, free {described(_lack(site, info, node)) or 'a slot'} on node {node}.")
     for bound in intent.anchored if len(intent.anchored) == 1 else ():
         delays = site.nearest(site.anchor_nodes(bound, info))

@@ -4,29 +4,10 @@ from datetime import datetime
 
 import msgspec
 
-from webhook.model.meta import Object, Wire
-from webhook.views.explain.bounds import Distance
+from webhook.views.distances import Distance
 
 
-class _Series(Wire, frozen=True):
-    last_observed_time: datetime | None = None
-
-
-class Event(Object, frozen=True):
-    type: str = ""
-    reason: str = ""
-    message: str = ""
-    last_timestamp: datetime | None = None
-    series: _Series | None = None
-
-    @property
-    def at(self) -> datetime | None:
-        """kube-scheduler writes the newer kind of Event, which has no lastTimestamp."""
-        repeated = self.series.last_observed_time if self.series else None
-        return repeated or self.last_timestamp or self.metadata.creation_timestamp
-
-
-class Said(msgspec.Struct):
+class EventRow(msgspec.Struct):
     time: datetime | None
     type: str
     reason: str
@@ -58,4 +39,4 @@ class Explanation(msgspec.Struct, rename="camel"):
     nodes: list[NodeCount] = []
     nearest_miss: str | None = None
     changes: list[str] = []
-    events: list[Said] = []
+    events: list[EventRow] = []

@@ -26,7 +26,7 @@ _ADVICE = {
 
 def explain_waiting(said: Explanation, snapshot: Snapshot, pod: Pod, info: PodInfo | None) -> None:
     planned, scheduled = pod.condition(keys.PLACEMENT_CONDITION), pod.condition("PodScheduled")
-    if pod.finished or pod.metadata.deletion_timestamp:
+    if not pod.is_live:
         said.state, said.why = pod.status.phase if pod.finished else "Terminating", "It never had a node."
     elif pod.spec.scheduling_gates:
         _gated(said, pod)

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from webhook.cluster.snapshot import Snapshot
+from webhook.scheduling.waits import counted
 from webhook.views import delays
 from webhook.views.heat import heat
 from webhook.views.jobs import JobView, jobs
@@ -46,4 +47,4 @@ def page(snapshot: Snapshot) -> str:
 
 def _state(job: JobView) -> str:
     racks = len(job.domains.get("rack", ()))
-    return f"{job.ready}/{job.desired} ready" + (f", {racks} rack{'s' * (racks > 1)}" if racks else "")
+    return f"{job.ready}/{job.desired} ready" + (f", {counted(racks, 'rack')}" if racks else "")

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from webhook.model import keys
 from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import owner_of
-from webhook.placement.pods import HOSTNAME
+from webhook.placement.pods import shuns
 from webhook.scheduling.site import Site
 from webhook.views.plan.applying import Entry
 from webhook.views.plan.simulation import footprint
 from webhook.views.topology import unused_levels
+from webhook.views.words import some
 
 NOT_MODELLED = (
     "pod affinity, anti-affinity wider than a node, topology spread, preferred rules, volumes, device claims, "
     "RuntimeClasses, quotas and other webhooks"
 )
-_MAX_NAMED = 3
 
 
 def caveats(site: Site, entries: Sequence[Entry]) -> list[str]:
@@ -25,7 +25,7 @@ def caveats(site: Site, entries: Sequence[Entry]) -> list[str]:
     for entry in entries:
         for caveat in _caveats(entry, tainted) if entry.obstacle is None else ():
             concerned[caveat][str(owner_of(entry.pod.metadata))] = None
-    of_pods = [f"{_named(list(owners))}: {caveat}" for caveat, owners in concerned.items()]
+    of_pods = [f"{some(owners)}: {caveat}" for caveat, owners in concerned.items()]
     return [*unused_levels(site), *_unmatched_names(site), *of_pods]
 
 
@@ -33,14 +33,14 @@ def _unmatched_names(site: Site) -> Iterator[str]:
     declared = {name for pair in site.settings.delays for name in pair}
     known = {*site.nodes, *(step.value.lower() for node in site.nodes for step in site.topology.place(node))}
     if unmatched := sorted(name for name in declared if not known.issuperset(name.split("/"))):
-        yield f"the table of delays names {_named(unmatched)}, which no node or domain is called"
+        yield f"the table of delays names {some(unmatched)}, which no node or domain is called"
 
 
 def _caveats(entry: Entry, tainted: set[str]) -> Iterator[str]:
     spec, given = entry.pod.spec, entry.raw["spec"] if entry.raw else {}
     unmodelled = {
         "pod affinity": spec.affinity.pod_affinity.required,
-        "anti-affinity": any(term.topology_key != HOSTNAME for term in spec.affinity.pod_anti_affinity.required),
+        "anti-affinity": shuns(spec),
         "topology spread": spec.topology_spread_constraints,
         "preferred affinity": any(
             isinstance(rules, dict) and rules.get("preferredDuringSchedulingIgnoredDuringExecution")
@@ -61,8 +61,3 @@ def _caveats(entry: Entry, tainted: set[str]) -> Iterator[str]:
         for resource in sorted(tainted.intersection(footprint(entry.pod).request)):
             if not any(toleration.key in ("", resource) for toleration in spec.tolerations):
                 yield f"some clusters add a toleration for the taint {resource} by themselves, and the plan does not"
-
-
-def _named(owners: list[str]) -> str:
-    more = f" and {len(owners) - _MAX_NAMED} more" if len(owners) > _MAX_NAMED else ""
-    return ", ".join(owners[:_MAX_NAMED]) + more

@@ -16,8 +16,8 @@ from webhook.model.workloads import (
     ordinal_of,
 )
 from webhook.placement.nodes import NodeInfo
+from webhook.placement.pods import node_rules
 from webhook.scheduling.site import why_not_admitted
-from webhook.views.plan.kube_scheduler import node_rules
 
 _RANDOM = "xxxxx"  # where a real name has random letters
 _TEMPLATE_HASH = "plan"

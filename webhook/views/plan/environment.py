@@ -43,6 +43,5 @@ def _field(pod: Pod, reference: object) -> str | None:
     meta, path = pod.metadata, str(reference.get("fieldPath")) if isinstance(reference, dict) else ""
     if match := _ENTRY.fullmatch(path):
         return (meta.labels if match[1] == "labels" else meta.annotations).get(match[2])
-    return {"metadata.name": meta.name, "metadata.namespace": meta.namespace, "spec.nodeName": pod.spec.node_name}.get(
-        path
-    )
+    plain = {"metadata.name": meta.name, "metadata.namespace": meta.namespace, "spec.nodeName": pod.spec.node_name}
+    return plain.get(path)

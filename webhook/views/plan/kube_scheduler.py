@@ -3,18 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from webhook.model.pods import Pod
-from webhook.model.resources import add, fits, lacking, total
+from webhook.model.resources import add, fits, total
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.room import Room
 from webhook.scheduling.site import Site, why_not_admitted
 from webhook.scheduling.verdicts import Victims
-
-
-def node_rules(pod: Pod) -> NodeRules:
-    spec = pod.spec
-    return NodeRules(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
+from webhook.views.shortage import shortage
 
 
 class KubeScheduler:
@@ -70,5 +65,5 @@ class KubeScheduler:
         return f"None of the {causes.total()} nodes can take the pod: {listed}."
 
     def _lack(self, pod: PodInfo, node: str) -> str:
-        short = [name for name in lacking(pod.request, self.room.free(node)) if name in pod.request]
+        short = shortage(pod.request, self.room.free(node))
         return f"lack {' and '.join(sorted(short))}" if short else "have a pod that it cannot share a node with"

@@ -6,13 +6,13 @@ import msgspec
 
 from webhook.model import keys
 from webhook.model.pods import Pod
+from webhook.placement.pods import node_rules
 from webhook.scheduling.backups import backup_node
 from webhook.scheduling.settings import Settings
-from webhook.views.explain.bounds import Distance, Distances
+from webhook.views.distances import Distance, Distances
 from webhook.views.plan.applying import Applier, Entry, Webhook
 from webhook.views.plan.caveats import caveats
 from webhook.views.plan.environment import environment
-from webhook.views.plan.kube_scheduler import node_rules
 from webhook.views.plan.simulation import Simulation, footprint
 from webhook.views.plan.starting import start_jobs
 from webhook.views.plan.world import World

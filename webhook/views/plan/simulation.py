@@ -14,13 +14,13 @@ from webhook.model.quantity import written
 from webhook.model.refusal import Refusal
 from webhook.model.routing import routed
 from webhook.placement.nodes import node_info
-from webhook.placement.pods import PodInfo, pod_info
+from webhook.placement.pods import PodInfo, node_rules, pod_info
 from webhook.scheduling.ledger import Ledger
 from webhook.scheduling.orders import Placeholder
 from webhook.scheduling.settings import Settings
 from webhook.views.plan.applying import Entry
 from webhook.views.plan.defaults import BUILT_IN_CLASSES
-from webhook.views.plan.kube_scheduler import KubeScheduler, node_rules
+from webhook.views.plan.kube_scheduler import KubeScheduler
 from webhook.views.plan.world import World
 
 _TICK = 0.25

@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
 from webhook.model import keys
 from webhook.model.pods import Pod
-from webhook.model.refusal import Refusal
-from webhook.model.workloads import POD, JobKey, Ref, Workload, owner_of
+from webhook.model.workloads import POD, JobKey, owner_of
 from webhook.training.assembly import assemble
-from webhook.training.members import Member, member_of
+from webhook.training.members import valid_members
 from webhook.training.reachability import service_faults
 from webhook.training.runs import current_run
 from webhook.training.tasks import Start, due, task_of
@@ -29,7 +27,7 @@ def start_jobs(world: World, jobs: Jobs, entries: Sequence[Entry], cluster_domai
     waits = {}
     for key, tasks in by_job.items():
         run = current_run(jobs.confirmed(key))
-        job, members = assemble(run, cluster_domain), _members(run)
+        job, members = assemble(run, cluster_domain), {member.ref: member for _, member in valid_members(run)}
         unseen = {owner_of(entry.pod.metadata) for entry in tasks if not entry.pod.spec.node_name}
         if not world.is_live and any(ref.kind != POD and ref not in world.workloads for ref in unseen - members.keys()):
             world.notes.append(
@@ -54,14 +52,6 @@ def start_jobs(world: World, jobs: Jobs, entries: Sequence[Entry], cluster_domai
                 "until they are restarted"
             )
     return waits
-
-
-def _members(run: list[Workload]) -> dict[Ref, Member]:
-    members = {}
-    for workload in run:
-        with suppress(Refusal):  # assemble() reports it
-            members[workload.ref] = member_of(workload)
-    return members
 
 
 def _started(pod: Pod, values: dict[str, str]) -> Pod:

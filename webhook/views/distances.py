@@ -20,10 +20,6 @@ class Distance(msgspec.Struct, rename="camel"):
         return self.delay_ms is not None and self.delay_ms <= self.limit_ms
 
 
-def ms(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:.3f}".rstrip("0").removesuffix(".") + " ms"
-
-
 class Distances:
     def __init__(self, site: Site) -> None:
         self._site = site
