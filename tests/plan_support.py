@@ -1,18 +1,28 @@
-"""Runs `closeknit plan` in this process."""
+"""Runs `closeknit plan` in this process, on manifests and on objects as a cluster prints them."""
 
 import json
 
-from click.testing import CliRunner
-
-from webhook.cli.main import main
+from tests import views_support
+from tests.builders import pod
 
 
 def run(*args, stdin=None):
-    return CliRunner().invoke(main, ["plan", *map(str, args)], input=stdin, catch_exceptions=False)
+    return views_support.run("plan", *args, stdin=stdin, status=None)
 
 
 def listed(objects):
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)})
+
+
+def stored(made, **meta):
+    stamps = {"uid": made["kind"] + made["metadata"]["name"], "creationTimestamp": "2020-01-01T00:00:00Z"}
+    return made | {"metadata": made["metadata"] | stamps | meta}
+
+
+def running(name, on, *, owner=None, phase="Running", spec=None, **options):
+    owners = [{"apiVersion": "apps/v1", "kind": owner[0], "name": owner[1], "controller": True}] if owner else []
+    made = pod(name, spec={"nodeName": on} | (spec or {}), **options)
+    return stored(made, ownerReferences=owners) | {"status": {"phase": phase}}
 
 
 class Planned:

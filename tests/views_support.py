@@ -100,8 +100,9 @@ def report(node, age, **peers):
     return Report(node, "", NOW - age, readings)
 
 
-def run(*args, status=0):
-    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+def run(*args, status=0, stdin=None):
+    """With `status` None, any exit status will do."""
+    result = CliRunner().invoke(main, list(map(str, args)), input=stdin, catch_exceptions=False)
     assert status in (None, result.exit_code), result.output
     return result
 

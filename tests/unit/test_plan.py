@@ -10,22 +10,11 @@ import yaml
 from sandbox.nodes import demo_nodes, node
 from sandbox.paths import REPOSITORY
 from tests.builders import GPU, deployment, indexed_job, plain_job, pod, racks, sites, stateful_set
-from tests.plan_support import Planned, listed, run
+from tests.plan_support import Planned, listed, run, running, stored
 
 EXAMPLES = REPOSITORY / "examples"
 LINE = {("a", "b"): 4, ("a", "c"): 18, ("b", "c"): 14}
 ORDERED = {"podManagementPolicy": "OrderedReady"}
-
-
-def stored(made, **meta):
-    stamps = {"uid": made["kind"] + made["metadata"]["name"], "creationTimestamp": "2020-01-01T00:00:00Z"}
-    return made | {"metadata": made["metadata"] | stamps | meta}
-
-
-def running(name, on, *, owner=None, phase="Running", spec=None, **options):
-    owners = [{"apiVersion": "apps/v1", "kind": owner[0], "name": owner[1], "controller": True}] if owner else []
-    made = pod(name, spec={"nodeName": on} | (spec or {}), **options)
-    return stored(made, ownerReferences=owners) | {"status": {"phase": phase}}
 
 
 def other(kind, name, version="v1", **fields):

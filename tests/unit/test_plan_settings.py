@@ -3,8 +3,7 @@
 import pytest
 
 from tests.builders import RACK, deployment, racks, sites
-from tests.plan_support import Planned, listed, run
-from tests.unit.test_plan import running, stored
+from tests.plan_support import Planned, listed, run, running, stored
 
 NODES = sites({("a", "b"): 2})
 NEAR = "node/a=10ms"
