@@ -23,6 +23,11 @@ def ended(job, how, message=""):
     return job | {"status": {"conditions": [condition]}}
 
 
+def turned_away(made, reason):
+    """By its kubelet, so that no container has a status."""
+    return placed(made, "r1-1") | {"status": {"phase": "Failed", "reason": reason}}
+
+
 @pytest.mark.parametrize(
     ("manifests", "state", "reason"),
     [
@@ -48,6 +53,16 @@ def ended(job, how, message=""):
             ],
             "Degraded",
             "Task worker 1 is not ready: CrashLoopBackOff.",
+        ),
+        (
+            [WORKERS, placed(ONE, "r1-0", waiting="ContainerCreating"), turned_away(TWO, "OutOfcpu")],
+            "Degraded",
+            "Task worker 1 is not ready: OutOfcpu.",
+        ),
+        (
+            [WORKERS, placed(ONE, "r1-0", phase="Failed"), placed(TWO, "r1-1", phase="Failed")],
+            "Degraded",
+            "Task worker 0 is not ready: Error.",
         ),
         ([indexed_job("w", 2, job="train", extra={"suspend": True})], "Suspended", None),
         ([stateful_set("w", 0, job="train")], "Stopped", "Its workloads are scaled to zero."),

@@ -178,11 +178,17 @@ class _Job:
         if not tasks:
             return "Stopped", "Its workloads are scaled to zero."
         unplaced = [pod for pod in self._live if not pod.spec.node_name]
-        if unplaced or not self._live:
-            return "Waiting", next(filter(None, map(_wait, unplaced)), None if unplaced else "It has no pod yet.")
+        if unplaced:
+            return "Waiting", next(filter(None, map(_wait, unplaced)), None)
         unready = [task for task in tasks if not task.ready and not (task.pod and task.pod.status == "Completed")]
+        # A kubelet's reasons for failing a pod, such as OutOfcpu, are too many to know by their words.
+        failed = {pod.metadata.name for _, pod in self._pods if pod.status.phase == "Failed"}
+        if failing := [task for task in unready if task.pod and (task.pod.is_failing or task.pod.name in failed)]:
+            return "Degraded", _why_unready(failing[0])
+        if not self._live:
+            return "Waiting", "It has no pod yet."
         if unready:
-            return _unready(max(unready, key=lambda task: bool(task.pod and task.pod.is_failing)))
+            return "Starting", _why_unready(unready[0])
         return "Running", next(iter(name_faults(self._snapshot, self._run)), None)
 
     def _ending(self) -> tuple[str, str | None] | None:
@@ -240,11 +246,9 @@ def _wait(pod: Pod) -> str | None:
     return next((condition.message for condition in said if condition and condition.status == "False"), None)
 
 
-def _unready(task: TaskView) -> tuple[str, str]:
+def _why_unready(task: TaskView) -> str:
     name = task.role if task.index is None else f"{task.role} {task.index}"
-    if task.pod is None:
-        return "Starting", f"Task {name} has no pod yet."
-    return "Degraded" if task.pod.is_failing else "Starting", f"Task {name} is not ready: {task.pod.status}."
+    return f"Task {name} is not ready: {task.pod.status}." if task.pod else f"Task {name} has no pod yet."
 
 
 def _sentence(text: str) -> str:
