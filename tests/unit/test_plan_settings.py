@@ -1,9 +1,14 @@
-"""`closeknit plan` with the extender's flags for levels, moves and backup room."""
+"""`closeknit plan` with the servers' settings: levels, delays, moves, backup room and a scheduler that is off."""
+
+from types import SimpleNamespace
 
 import pytest
 
-from tests.builders import RACK, deployment, racks, sites
+from tests.builders import RACK, deployment, indexed_job, racks, sites
 from tests.plan_support import Planned, listed, run, running, stored
+from tests.views_support import snapshot
+from webhook.model.installation import Installation, OwnPod
+from webhook.model.meta import typed
 
 NODES = sites({("a", "b"): 2})
 NEAR = "node/a=10ms"
@@ -65,3 +70,24 @@ def test_a_delay_label_that_nothing_reads_is_noted():
     assert (
         "Deployment p: the label delay_a is ignored" in Planned(*NODES, deployment("p", labels={"delay_a": "5"})).stderr
     )
+
+
+def test_a_path_in_the_table_of_delays_that_leads_to_no_domain_is_noted(tmp_path):
+    (tmp_path / "rtt.csv").write_text(",b1/r1,b2/r1,r2/b2\nb1/r1,1,2,3\n")
+
+    plan = Planned(*racks("b1", r1=1), *racks("b2", r2=1), deployment("p"), flags=["--delays", tmp_path / "rtt.csv"])
+
+    assert "the table of delays names b2/r1, r2/b2, which no node" in plan.stderr
+
+
+def test_live_refuses_a_hard_rule_where_the_scheduler_is_off(monkeypatch):
+    server = typed({"spec": {"containers": [{"name": "webhook", "args": ["--no-scheduler"]}]}}, OwnPod)
+    cluster = snapshot(*racks(r1=2), installation=Installation(pods=(server,)))
+    monkeypatch.setattr("webhook.cluster.client.Client.connect", lambda *_: SimpleNamespace(namespace="ml"))
+    monkeypatch.setattr("webhook.cluster.snapshot.read_snapshot", lambda *_, **__: cluster)
+    monkeypatch.setattr("webhook.cluster.reader.Reader.need", lambda *_: [])
+
+    plan = Planned(indexed_job("w", 2, job="w", within="rack"), flags=["--live"])
+
+    assert plan.of("w") == [None, None]
+    assert "installed without its scheduler" in plan.reason("w")

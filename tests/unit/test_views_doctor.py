@@ -136,6 +136,17 @@ def test_each_fault_of_the_cluster_is_named_with_a_fix(manifests, fields, expect
     assert expected in complaint
 
 
+def test_a_scheduler_that_is_turned_off_is_a_fault_only_for_a_pod_that_names_it():
+    off = {
+        "servers": (own("webhook", args=["--no-scheduler"]),),
+        "checkup": {"lease_renewed": None, "missing_classes": ("closeknit-guard", "closeknit-backup")},
+    }
+
+    assert complaints(findings(**off)) == []
+    (complaint,) = complaints(findings(placed(pod("p", spec=OURS), ""), **off))
+    assert "has looked at ml/p. Set the chart's scheduler.enabled=true" in complaint
+
+
 def test_what_may_not_be_read_is_skipped_and_never_passed_or_failed():
     hidden = frozenset({MUTATING, VALIDATING, "Lease", "Node", "NodeDelay", "Pod"})
     checkup = {"mutating": None, "validating": None, "answer": (403, "no"), "lease_renewed": None, "unread": hidden}

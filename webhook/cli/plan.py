@@ -83,13 +83,15 @@ def command(
         settings = dataclasses.replace(snapshot.settings, **given)
         cluster_domain = cluster_domain or snapshot.installation.cluster_domain
         aliases = aliases or snapshot.installation.aliases
+        has_scheduler = not snapshot.installation.server("webhook").is_on("--no-scheduler")
     else:
         world.add(read_objects(documents, namespace or "default", world))
         # Saved measurements are judged as of when they were saved.
         world.now = max((report.measured_at for report in world.reports.values()), default=0) or world.now
         settings = Settings(namespace=_own_namespace(world), **given)
+        has_scheduler = True
 
-    webhook = LocalWebhook(mutate.Settings(cluster_domain, aliases), settings.namespace)
+    webhook = LocalWebhook(mutate.Settings(cluster_domain, aliases, has_scheduler=has_scheduler), settings.namespace)
     outcome = make_plan(world, webhook, settings, cluster_domain)
     show(outcome, form)
     if any(pod.node is None for pod in outcome.plan.pods):

@@ -69,6 +69,10 @@ class Delays:
         ]
         return Delay(max(matches)[1], "table") if matches else None
 
+    def unmatched_names(self, nodes: Iterable[str]) -> set[str]:
+        """The names in the declared table that stand for none of these nodes."""
+        return self._declared_names - {name for node in nodes for _, name, _ in self._names_of(node)}
+
     def _names_of(self, node: str) -> list[tuple[int, str, Path]]:
         """What the table calls the node and its domains, each with its coarseness. A domain may be a/path/too."""
         if node not in self._names:

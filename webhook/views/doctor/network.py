@@ -35,10 +35,7 @@ def delays(snapshot: Snapshot) -> list[Verdict]:
     if "Node" in snapshot.unread:
         return [_NO_NODES]
     site, verdicts = snapshot.site, []
-    known = set(site.nodes)
-    for path in {tuple(step.value.lower() for step in site.topology.place(node)) for node in site.nodes}:
-        known |= {"/".join(path[start:end]) for end in range(len(path) + 1) for start in range(end)}
-    if strangers := sorted({name for pair in site.settings.delays for name in pair} - known, key=natural):
+    if strangers := sorted(site.delays.unmatched_names(site.nodes), key=natural):
         text = f"The table of delays names what is no node and no domain: {some(strangers)}."
         verdicts.append(
             Verdict(WARNING, text, "Correct the chart's value delays. `closeknit topology` shows the names.")

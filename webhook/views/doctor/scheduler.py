@@ -20,19 +20,20 @@ from webhook.views.words import age, some
 _LEASE_SECONDS = 60
 _UNTRIED_SECONDS = 60
 
+_CONFIGURE = (
+    "Give the cluster's kube-scheduler the closeknit profile: `closeknit scheduler-config --default-scheduler "
+    "--url URL`, as in docs/install.md. Or install the chart with scheduler.mode=second."
+)
+
 
 def scheduler(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
     installed = snapshot.installation
+    if installed.server("webhook").is_on("--no-scheduler"):
+        fix = "Set the chart's scheduler.enabled=true, or take their schedulerName out."
+        return _untried(snapshot, fix) or [Verdict(OK, "It is turned off, so jobs get their variables only.")]
     look = look_at(installed, "scheduler")
     verdicts = [_extender(snapshot, checkup, look), *unready_among(replicas_of(installed, "extender"), look)]
-    if untried := [pod.metadata for pod in snapshot.pods if _is_untried(pod, snapshot.now)]:
-        names = some(f"{meta.namespace}/{meta.name}" for meta in untried)
-        configure = (
-            "Give the cluster's kube-scheduler the closeknit profile: `closeknit scheduler-config --default-scheduler "
-            "--url URL`, as in docs/install.md. Or install the chart with scheduler.mode=second."
-        )
-        fix = look if installed.running("kube-scheduler") else configure
-        verdicts.append(Verdict(FAULT, f"No scheduler named closeknit has looked at {names}.", fix))
+    verdicts += _untried(snapshot, look if installed.running("kube-scheduler") else _CONFIGURE)
     if checkup.missing_classes:
         text = f"PriorityClasses are missing, so no room can be held: {', '.join(checkup.missing_classes)}."
         verdicts.append(Verdict(FAULT, text, INSTALL))
@@ -51,6 +52,11 @@ def _extender(snapshot: Snapshot, checkup: Checkup, look: str) -> Verdict:
     if (silence := snapshot.now - checkup.lease_renewed) > _LEASE_SECONDS:
         return Verdict(FAULT, f"The extender last renewed its Lease {age(silence)} ago.", fix)
     return Verdict(OK, "An extender is active.")
+
+
+def _untried(snapshot: Snapshot, fix: str) -> list[Verdict]:
+    names = [f"{pod.metadata.namespace}/{pod.metadata.name}" for pod in snapshot.pods if _is_untried(pod, snapshot.now)]
+    return [Verdict(FAULT, f"No scheduler named closeknit has looked at {some(names)}.", fix)] if names else []
 
 
 def _is_untried(pod: ListedPod, now: float) -> bool:

@@ -30,9 +30,7 @@ def caveats(site: Site, entries: Sequence[Entry]) -> list[str]:
 
 
 def _unmatched_names(site: Site) -> Iterator[str]:
-    declared = {name for pair in site.settings.delays for name in pair}
-    known = {*site.nodes, *(step.value.lower() for node in site.nodes for step in site.topology.place(node))}
-    if unmatched := sorted(name for name in declared if not known.issuperset(name.split("/"))):
+    if unmatched := sorted(site.delays.unmatched_names(site.nodes)):
         yield f"the table of delays names {some(unmatched)}, which no node or domain is called"
 
 
