@@ -76,8 +76,8 @@ class Api:
         self.request("DELETE", self.path(kind, name, namespace), options)
 
     def token(self, account: str, namespace: str, bound_to: Object | None = None) -> str:
-        """A ServiceAccount's, good for a day."""
-        wanted = {"spec": {"boundObjectRef": bound_to, "expirationSeconds": 24 * 3600}}
+        """A ServiceAccount's, good for 30 days, because nothing renews it."""
+        wanted = {"spec": {"boundObjectRef": bound_to, "expirationSeconds": 30 * 24 * 3600}}
         granted = self.request("POST", self.path("ServiceAccount", account, namespace) + "/token", wanted)
         return str(granted["status"]["token"])
 

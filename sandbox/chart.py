@@ -5,6 +5,7 @@ from sandbox.errors import ApiError, SandboxError, WaitTimeoutError
 from sandbox.kubelet import Kubelet
 from sandbox.nodes import node
 from sandbox.processes import log_tail
+from sandbox.running_pods import RunningPod
 from sandbox.waiting import wait_for
 
 RELEASE = NAMESPACE = "closeknit"
@@ -42,7 +43,7 @@ def _rollout_obstacle(api: Api, kubelet: Kubelet) -> str | None:
     for kind in ("Deployment", "StatefulSet", "DaemonSet"):
         for workload in api.list(kind, NAMESPACE):
             if not _rolled_out(workload):
-                _fail_on_crash_loop(kubelet)
+                _fail_on_crash_loop(pods)
                 return f"{kind} {workload['metadata']['name']} is not ready"
     staying = {
         pod["metadata"]["uid"] for pod in api.list("Pod", NAMESPACE) if "deletionTimestamp" not in pod["metadata"]
@@ -50,10 +51,10 @@ def _rollout_obstacle(api: Api, kubelet: Kubelet) -> str | None:
     return next((f"pod {pod.metadata['name']} is stopping" for pod in pods if pod.metadata["uid"] not in staying), None)
 
 
-def _fail_on_crash_loop(kubelet: Kubelet) -> None:
-    for pod in kubelet.running_pods():
+def _fail_on_crash_loop(pods: list[RunningPod]) -> None:
+    for pod in pods:
         for container in pod.containers:
-            if pod.metadata["namespace"] == NAMESPACE and container.failed_starts >= _CRASH_LOOP:
+            if container.failed_starts >= _CRASH_LOOP:
                 raise SandboxError(f"container {container.name} keeps exiting{log_tail(container.log)}")
 
 

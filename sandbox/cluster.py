@@ -48,8 +48,8 @@ class Cluster:
             self._control_plane = ControlPlane(self._supervisor, str(addresses.services), self._audit)
             self.api = self._control_plane.api
             cleanup.callback(self.api.close)
-            credentials = self._control_plane.credentials
-            self.kubeconfig = credentials.write_kubeconfig(self.directory / "kubeconfig", credentials.tokens[ADMIN])
+            self.credentials = self._control_plane.credentials
+            self.kubeconfig = self.kubeconfig_as(self.credentials.tokens[ADMIN], ADMIN)
             self._control_plane.start(self._with_scheduler)
             if self._with_kubelet:
                 self._start_node_agents(addresses, cleanup)
@@ -70,8 +70,8 @@ class Cluster:
     ) -> subprocess.CompletedProcess[str]:
         return self._run("kubectl", args, stdin, check)
 
-    def helm(self, *args: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
-        return self._run("helm", args, None, check)
+    def helm(self, *args: str | Path, stdin: str | None = None, check: bool = True) -> subprocess.CompletedProcess[str]:
+        return self._run("helm", args, stdin, check)
 
     def spawn(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Process:
         """Starts a process that logs to `<name>.log` and ends with the cluster. `env` adds to `environment`."""
@@ -85,16 +85,17 @@ class Cluster:
             list(pool.map(self.api.create, nodes))
 
     def install(self, values: Object | None = None, wait: bool = True) -> None:
-        """Installs or upgrades the chart."""
+        """Installs or upgrades the chart, with a node of its own to run on."""
         if not self.api.get("Node", chart.SYSTEM_NODE["metadata"]["name"]):
             self.api.create(chart.SYSTEM_NODE)
-        values_file = self.directory / "values.json"
-        values_file.write_text(json.dumps({**chart.PLACEMENT_VALUES, **(values or {})}))
-        self.helm(
-            "upgrade", "--install", chart.RELEASE, CHART, "-n", chart.NAMESPACE, "--create-namespace", "-f", values_file
-        )
+        self.apply_chart(chart.PLACEMENT_VALUES | (values or {}))
         if wait:
             self.wait_until_working()
+
+    def apply_chart(self, values: Object, namespace: str = chart.NAMESPACE) -> None:
+        """Only `helm upgrade --install`: the chart's pods get no node, and nothing is awaited."""
+        release = (chart.RELEASE, CHART, "-n", namespace, "--create-namespace")
+        self.helm("upgrade", "--install", *release, "-f", "-", stdin=json.dumps(values))
 
     def wait_until_working(self) -> None:
         """Returns once the chart is rolled out and its webhook is being called."""
@@ -109,13 +110,12 @@ class Cluster:
 
     def api_as(self, token: str) -> Api:
         """A client with another's credentials, such as a ServiceAccount's token."""
-        credentials = self._control_plane.credentials
-        api = Api(credentials.port, credentials.ca, token)
+        api = Api(self.credentials.port, self.credentials.ca, token)
         self._cleanup.callback(api.close)
         return api
 
-    def kubeconfig_as(self, token: str, name: str) -> Path:
-        return self._control_plane.credentials.write_kubeconfig(self.directory / f"{name}.kubeconfig", token)
+    def kubeconfig_as(self, token: str, name: str, namespace: str = "default") -> Path:
+        return self.credentials.write_kubeconfig(self.directory / f"{name}.kubeconfig", token, namespace)
 
     def writes(self) -> list[Object]:
         """With `audit`: the API server's audit event for each write by the chart's pods, oldest first."""
@@ -140,7 +140,7 @@ class Cluster:
 
     def _start_node_agents(self, addresses: LoopbackRange, cleanup: ExitStack) -> None:
         def launcher(pod: Object) -> Launcher:
-            return Launcher(pod, self.api, self._control_plane.credentials, addresses, self.directory)
+            return Launcher(pod, self.api, self.credentials, addresses, self.directory)
 
         handler = logging.StreamHandler(cleanup.enter_context((self.directory / "kubelet.log").open("a")))
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

@@ -18,6 +18,7 @@ class Credentials:
     def __init__(self, directory: Path, port: int) -> None:
         directory.mkdir()
         self.port = port
+        self.url = f"https://{LOCALHOST}:{port}"
         self.ca = directory / "ca.crt"
         self.certificate = directory / "apiserver.crt"
         self.key = directory / "apiserver.key"
@@ -43,7 +44,7 @@ class Credentials:
 
     def write_kubeconfig(self, path: Path, token: str, namespace: str = "default") -> Path:
         cluster = {
-            "server": f"https://{LOCALHOST}:{self.port}",
+            "server": self.url,
             "certificate-authority-data": base64.b64encode(self.ca.read_bytes()).decode(),
         }
         context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}

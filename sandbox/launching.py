@@ -24,7 +24,6 @@ from sandbox.ports import LOCALHOST, LoopbackRange
 ENTRYPOINTS: dict[str, list[str]] = {"closeknit": ["closeknit"], "kube-scheduler": []}
 
 _TOKEN_MOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
-_TOKEN_SECONDS = 30 * 24 * 3600  # nothing renews it
 
 
 def image_name(container: Object) -> str:
@@ -124,9 +123,7 @@ class Launcher:
         token = ""
         if authorized:
             owner = {"apiVersion": "v1", "kind": "Pod"} | {key: self._pod["metadata"][key] for key in ("name", "uid")}
-            account = self._api.path("ServiceAccount", self._pod["spec"]["serviceAccountName"], self._namespace)
-            request = {"spec": {"expirationSeconds": _TOKEN_SECONDS, "boundObjectRef": owner}}
-            token = self._api.request("POST", f"{account}/token", request)["status"]["token"]
+            token = self._api.token(self._pod["spec"]["serviceAccountName"], self._namespace, owner)
         return self._credentials.write_kubeconfig(self.directory / f"{container}.kubeconfig", token, self._namespace)
 
     def _scheduler_args(self, args: list[str], kubeconfig: Path) -> list[str]:

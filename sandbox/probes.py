@@ -4,9 +4,9 @@ import http.client
 import ssl
 
 # A kubelet does not verify the certificate of what it probes either.
-_UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-_UNVERIFIED.check_hostname = False
-_UNVERIFIED.verify_mode = ssl.CERT_NONE
+UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+UNVERIFIED.check_hostname = False
+UNVERIFIED.verify_mode = ssl.CERT_NONE
 
 _TIMEOUT = 3
 
@@ -14,7 +14,7 @@ _TIMEOUT = 3
 def answers(address: str, port: int, path: str | None = None, tls: bool = False) -> bool:
     """Whether a GET of the path succeeds; with no path, whether the port accepts a connection."""
     connection = (
-        http.client.HTTPSConnection(address, port, timeout=_TIMEOUT, context=_UNVERIFIED)
+        http.client.HTTPSConnection(address, port, timeout=_TIMEOUT, context=UNVERIFIED)
         if tls
         else http.client.HTTPConnection(address, port, timeout=_TIMEOUT)
     )
