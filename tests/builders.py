@@ -1,5 +1,7 @@
 """Manifests for tests, as plain dicts. A closeknit key is a keyword: `max_delay="..."` is closeknit.io/max-delay."""
 
+from datetime import UTC, datetime, timedelta
+
 from sandbox.nodes import node
 
 GPU = "nvidia.com/gpu"
@@ -54,6 +56,16 @@ def _workload(api_version, kind, name, spec, options):
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec | {"template": made}}
 
 
+def service(name, labels=None, **spec):
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "labels": labels or {}}, "spec": spec}
+
+
+def rack_affinity(kind, app):
+    """The part of a pod's spec with a required podAffinity or podAntiAffinity to that app's pods."""
+    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": app}}}
+    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
 def racks(block="b1", gpus=1, **sizes):
     """`racks(r1=2, r2=3)` is nodes r1-0, r1-1, r2-0, r2-1 and r2-2."""
     return [
@@ -70,3 +82,13 @@ def sites(delays, cpu="2", **options):
         node(name, {f"rtt-{ms}": f"{a}_{b}" for (a, b), ms in delays.items() if a == name}, cpu=cpu, **options)
         for name in names
     ]
+
+
+def node_delay(name, age=timedelta(), **microseconds):
+    """An agent's report. A peer's value is its round trip, or None if it is silent."""
+    peers = [
+        {"node": peer} | ({"state": "silent"} if delay is None else {"state": "live", "microseconds": delay})
+        for peer, delay in microseconds.items()
+    ]
+    status = {"measuredAt": f"{datetime.now(UTC) - age:%Y-%m-%dT%H:%M:%SZ}", "peers": peers}
+    return {"apiVersion": "closeknit.io/v1alpha1", "kind": "NodeDelay", "metadata": {"name": name}, "status": status}

@@ -40,6 +40,13 @@ VARIANTS = {
     "on the host": TUNED | DEFAULT_MODE | GCE_AGENT | {"networkPolicy": {"enabled": True}},
     "edge": yaml.safe_load((REPOSITORY / "examples" / "edge-values.yaml").read_text()),
 }
+FOREIGN_KINDS = {
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "Certificate": "cert-manager.io/v1",
+    "Issuer": "cert-manager.io/v1",
+    "ServiceMonitor": "monitoring.coreos.com/v1",
+    "PrometheusRule": "monitoring.coreos.com/v1",
+}
 
 
 def helm(*args, values, version="1.34.3"):
@@ -50,7 +57,8 @@ def helm(*args, values, version="1.34.3"):
 def render(values, *flags, **options):
     result = helm("template", "closeknit", *flags, values=values, **options)
     assert result.returncode == 0, result.stderr
-    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(result.stdout) if obj}
+    objects = yaml.load_all(result.stdout, yaml.CSafeLoader)
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj}
 
 
 def templates(objects):
@@ -66,29 +74,25 @@ def alerts(objects):
     return group["rules"]
 
 
-def define_foreign_kinds(cluster):
+def foreign_crd(kind):
     """With no schema and no controller: the objects are only stored."""
-    kinds = {
-        "JobSet": "jobset.x-k8s.io/v1alpha2",
-        "Certificate": "cert-manager.io/v1",
-        "Issuer": "cert-manager.io/v1",
-        "ServiceMonitor": "monitoring.coreos.com/v1",
-        "PrometheusRule": "monitoring.coreos.com/v1",
-    }
+    group, version = FOREIGN_KINDS[kind].split("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    for kind, api_version in kinds.items():
-        group, version = api_version.split("/")
-        spec = {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-        }
-        name = f"{kind.lower()}s.{group}"
-        cluster.api.create({"kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec})
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    return {"kind": "CustomResourceDefinition", "metadata": {"name": f"{kind.lower()}s.{group}"}, "spec": spec}
+
+
+def define_foreign_kinds(cluster):
+    for kind in FOREIGN_KINDS:
+        cluster.api.create(foreign_crd(kind))
 
     def served():
         names = cluster.kubectl("api-resources", "--no-headers", check=False).stdout.split()
-        return kinds.keys() <= set(names)
+        return FOREIGN_KINDS.keys() <= set(names)
 
     wait_for(served, "the CRDs to be served")

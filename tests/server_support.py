@@ -90,12 +90,6 @@ def client_pem(authority):
     return as_pem([certificate]) + leaf.key
 
 
-def unverified():
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
-
-
 def log_entries(log):
     """Fails unless every whole line is a JSON object."""
     return [json.loads(line) for line in log.read_text().split("\n")[:-1]]

@@ -3,11 +3,11 @@
 import json
 import ssl
 import threading
-from base64 import b64decode
 from contextlib import closing, suppress
 from http.client import HTTPException, HTTPSConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+
+from sandbox.credentials import ADMIN
 
 
 class ApiProxy(ThreadingHTTPServer):
@@ -17,11 +17,10 @@ class ApiProxy(ThreadingHTTPServer):
 
     def __init__(self, cluster, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.upstream_port = cluster.credentials.port
+        self.context = ssl.create_default_context(cafile=cluster.credentials.ca)
+        self.token = cluster.credentials.tokens[ADMIN]
         config = json.loads(cluster.kubeconfig.read_text())
-        real = config["clusters"][0]["cluster"]
-        self.upstream = urlsplit(real["server"]).netloc
-        self.context = ssl.create_default_context(cadata=b64decode(real["certificate-authority-data"]).decode())
-        self.token = config["users"][0]["user"]["token"]
         config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{self.server_port}"}
         self.kubeconfig = folder / "proxied.kubeconfig"
         self.kubeconfig.write_text(json.dumps(config))
@@ -67,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _forward(self, sent):
         proxy, this_call = self.server, object()
-        with closing(HTTPSConnection(proxy.upstream, context=proxy.context)) as upstream:
+        with closing(HTTPSConnection("127.0.0.1", proxy.upstream_port, context=proxy.context)) as upstream:
             headers = {"Content-Type": self.headers["Content-Type"], "Authorization": f"Bearer {proxy.token}"}
             upstream.request(self.command, self.path, sent, headers)
             response = upstream.getresponse()

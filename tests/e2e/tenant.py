@@ -1,17 +1,17 @@
 """One test's own namespace and nodes on a shared control plane."""
 
 import json
+import os
+import signal
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager
 from itertools import count
 
-import urllib3
 from kubernetes.utils import parse_quantity
 
-from sandbox.environment import resolve_env
-from sandbox.errors import ApiError
 from sandbox.waiting import wait_for
+from tests.server_support import Server
 
 _serials = count()
 _WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
@@ -63,6 +63,9 @@ class Tenant:
 
         return wait_for(message, f"{app} to wait with reason {reason}", 30)
 
+    def placeholder_nodes(self):
+        return [p["spec"]["nodeName"] for p in self.own_pods("placeholder") if p["spec"].get("nodeName")]
+
     def events(self, reason):
         return [event for event in self.api.list("Event", self.namespace) if event["reason"] == reason]
 
@@ -74,6 +77,11 @@ class Tenant:
 
     def own_pods(self, component):
         return self.api.list("Pod", "closeknit", f"app.kubernetes.io/component={component}")
+
+    def kubeconfig_of(self, account):
+        """For a ServiceAccount of this namespace, which is also its default one."""
+        token = self.api.token(account, self.namespace)
+        return self.cluster.kubeconfig_as(token, f"{self.namespace}-{account}", self.namespace)
 
     def overcommitted(self):
         """The sandbox's kubelet admits anything, so tests count for themselves."""
@@ -90,27 +98,19 @@ class Tenant:
 
     def clear(self):
         for kind in _WORKLOAD_KINDS:
-            self.api.request("DELETE", self.api.path(kind, None, self.namespace) + "?propagationPolicy=Background")
-        wait_for(self._delete_pods, "the test's pods to go")
-        for made in self.api.list("Node"):
-            if made["metadata"]["name"] != "system":
-                self.api.delete("Node", made["metadata"]["name"])
+            self._delete_all(kind, "propagationPolicy=Background")
+        # More than once, because a controller may make another before it sees its workload go.
+        wait_for(lambda: not self._delete_all("Pod", "gracePeriodSeconds=0"), "the test's pods to go")
+        self._delete_all("Node", "fieldSelector=metadata.name!=system")
         wait_for(lambda: not self.own_pods("placeholder") and not self.own_pods("guard"), "closeknit's own pods to go")
 
-    def _delete_pods(self):
-        left = self.api.list("Pod", self.namespace)
-        for made in left:
-            with suppress(ApiError):
-                self.api.delete("Pod", made["metadata"]["name"], self.namespace, grace=0)
-        return not left
+    def _delete_all(self, kind, query):
+        """Returns those that there were."""
+        return self.api.request("DELETE", f"{self.api.path(kind, None, self.namespace)}?{query}")["items"]
 
 
 def condition(pod, name):
     return next((c for c in pod["status"].get("conditions", []) if c["type"] == f"closeknit.io/{name}"), None)
-
-
-def env(pod, container=0):
-    return resolve_env(pod, pod["spec"]["containers"][container])
 
 
 def throughout(holds, seconds):
@@ -121,8 +121,15 @@ def throughout(holds, seconds):
         time.sleep(0.05)
 
 
-def metric(cluster, name):
-    """One of the chart's extender's, from its status port."""
-    (extender,) = cluster.containers("extender")
-    lines = urllib3.request("GET", f"http://{extender.address}:8080/metrics").data.decode().splitlines()
-    return next(float(line.split()[-1]) for line in lines if line.startswith(name))
+def metric(extender, name):
+    """From the status port of one of the chart's extenders."""
+    return Server(8080, host=extender.address).metric(name)
+
+
+@contextmanager
+def frozen(container):
+    os.killpg(container.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.killpg(container.pid, signal.SIGCONT)

@@ -1,6 +1,5 @@
 """Real agents on loopback, against a real API server."""
 
-import json
 import socket
 import time
 from typing import NamedTuple
@@ -9,7 +8,6 @@ import pytest
 
 from sandbox.cluster import Cluster
 from sandbox.nodes import node
-from sandbox.paths import CHART
 from sandbox.ports import free_port
 from sandbox.processes import Process
 from sandbox.waiting import wait_for
@@ -159,15 +157,13 @@ def test_past_the_mesh_size_only_anchors_are_probed_and_dead_agents_do_not_count
             bystander.recv(100)
 
 
-def test_the_charts_agents_label_and_measure(cluster, metadata, tmp_path):
+def test_the_charts_agents_label_and_measure(cluster, metadata):
     pool = {"pool": "charted"}
     cluster.add_nodes([node("one", pool), node("two", pool)])
     metadata.attributes = {"physical_host": "/b1/r7/m3"}
     agent = {"enabled": True, "provider": "gce", "metadataUrl": metadata.url, "nodeSelector": pool}
-    values = tmp_path / "values.json"
-    values.write_text(json.dumps({"agent": agent, "webhook": {"enabled": False}, "scheduler": {"enabled": False}}))
 
-    cluster.helm("install", "closeknit", CHART, "-n", "closeknit", "--create-namespace", "-f", values)
+    cluster.apply_chart({"agent": agent, "webhook": {"enabled": False}, "scheduler": {"enabled": False}})
     cluster.kubectl("rollout", "status", "-n", "closeknit", "daemonset/closeknit-agent", "--timeout=120s")
 
     assert place(cluster, "one") == place(cluster, "two") == {BLOCK: "b1", RACK: "r7", MACHINE: "m3"}

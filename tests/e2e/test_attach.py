@@ -1,12 +1,6 @@
 """Both ways of attaching the extender to the real kube-scheduler, with closeknit alive and dead."""
 
-import os
-import signal
-
 import pytest
-import urllib3
-import yaml
-from click.testing import CliRunner
 
 from sandbox.chart import NAMESPACE, SYSTEM_NODE
 from sandbox.cluster import Cluster
@@ -15,15 +9,11 @@ from sandbox.nodes import node
 from sandbox.ports import free_port
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, pod, racks, sites
-from tests.e2e.tenant import Tenant, throughout
-from webhook.cli.main import main
+from tests.e2e.tenant import Tenant, frozen, metric, throughout
+from tests.views_support import run
 
 POD_NAME = "authentication.kubernetes.io/pod-name"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
-
-
-def scheduler_config(*flags):
-    return CliRunner().invoke(main, ["scheduler-config", *flags])
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +31,7 @@ def mode(cluster, request):
     label_control_plane(cluster, "")
     cluster.install({"webhook": {"replicas": 1}, "scheduler": {"mode": request.param, "port": port, "replicas": 2}})
     if request.param == "default":
-        cluster.start_scheduler(scheduler_config(f"--url=http://127.0.0.1:{port}", "--default-scheduler").stdout)
+        cluster.start_scheduler(run("scheduler-config", f"--url=http://127.0.0.1:{port}", "--default-scheduler").stdout)
     yield request.param
     if request.param == "default":
         cluster.start_scheduler()
@@ -59,11 +49,7 @@ def label_control_plane(cluster, value):
     cluster.api.patch("Node", "system", {"metadata": {"labels": {CONTROL_PLANE: value}}})
 
 
-def is_active(extender):
-    return b"\ncloseknit_active 1" in urllib3.request("GET", f"http://{extender.address}:8080/metrics").data
-
-
-def run(cluster, server, mode, on):
+def switch(cluster, server, mode, on):
     if server == "extender" and mode == "default":
         label_control_plane(cluster, "" if on else None)
     else:
@@ -91,7 +77,10 @@ def test_of_two_replicas_one_acts_until_it_leaves(cluster, mode, tenant):
     cluster.add_nodes(sites({("a", "b"): 4}))
     replicas = {container.pod for container in cluster.containers("extender")}
     place("warm-up")  # the extender that is called takes over from one that only started first
-    wait_for(lambda: sum(map(is_active, cluster.containers("extender"))) == 1, "the other to stand down")
+    wait_for(
+        lambda: sum(metric(each, "closeknit_active") for each in cluster.containers("extender")) == 1,
+        "the other to stand down",
+    )
 
     [leader] = writers_for("before")
     cluster.api.delete("Pod", leader, NAMESPACE)
@@ -110,7 +99,7 @@ def test_alive_it_packs_a_job_keeps_a_bound_and_holds_backup_room(cluster, mode,
 
     assert sorted(tenant.bound("train", 3, timeout=90)) == ["r2-0", "r2-1", "r2-2"]
     [taken] = tenant.bound("near", 1)
-    [spare] = wait_for(lambda: [n for p in tenant.own_pods("placeholder") if (n := p["spec"].get("nodeName"))], "cover")
+    [spare] = wait_for(tenant.placeholder_nodes, "cover")
     assert {taken, spare} == {"edge-1", "edge-2"}
 
 
@@ -127,10 +116,10 @@ def test_alive_it_preempts_for_a_whole_job(cluster, mode, tenant):
 
 def test_dead_it_holds_up_only_pods_that_opted_in_and_not_its_own_return(cluster, mode, tenant):
     cluster.add_nodes([node("worker")])
-    run(cluster, "extender", mode, on=False)
+    switch(cluster, "extender", mode, on=False)
     tenant.create(deployment("admitted", max_delay="node/worker=1ms", backup="false"))
     wait_for(lambda: tenant.pods("admitted"), "the opted-in pod")
-    run(cluster, "webhook", mode, on=False)
+    switch(cluster, "webhook", mode, on=False)
 
     tenant.create(deployment("plain", 3), indexed_job("later", 2, job="later"))
 
@@ -139,8 +128,8 @@ def test_dead_it_holds_up_only_pods_that_opted_in_and_not_its_own_return(cluster
         tenant.create(pod("bare", max_delay="node/worker=1ms"))
     throughout(lambda: not tenant.nodes_of("admitted") and not tenant.pods("later"), seconds=1)
 
-    run(cluster, "extender", mode, on=True)
-    run(cluster, "webhook", mode, on=True)
+    switch(cluster, "extender", mode, on=True)
+    switch(cluster, "webhook", mode, on=True)
 
     assert tenant.bound("admitted", 1, timeout=90) + tenant.bound("later", 2, timeout=90) == ["worker"] * 3
 
@@ -149,38 +138,9 @@ def test_dead_it_holds_up_only_pods_that_opted_in_and_not_its_own_return(cluster
 def test_a_hung_extender_only_delays_other_pods(cluster, mode, tenant):
     cluster.add_nodes([node("worker")])
     [extender] = cluster.containers("extender")
-    os.killpg(extender.pid, signal.SIGSTOP)
-    try:
+    with frozen(extender):
         tenant.create(pod("opted-in", max_delay="node/worker=1ms", labels={"app": "opted-in"}), deployment("plain"))
 
         assert tenant.bound("plain", 1) == ["worker"]
         assert tenant.nodes_of("opted-in") == []
-    finally:
-        os.killpg(extender.pid, signal.SIGCONT)
     assert tenant.bound("opted-in", 1, timeout=90) == ["worker"]
-
-
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (["--url=127.0.0.1:8888"], "is not a URL"),
-        (["--url=http://127.0.0.1:port"], "is not a URL"),
-        (["--url=http://127.0.0.1:8888/?x=1"], "is not a URL"),
-        (["--url=https://extender:8888"], "needs --ca-file"),
-        (["--url=http://127.0.0.1:8888", "--ca-file=ca.crt"], "need an https URL"),
-        (["--url=https://extender:8888", "--ca-file=ca.crt", "--cert-file=tls.crt"], "go together"),
-    ],
-)
-def test_a_configuration_that_would_not_work_is_refused(flags, cause):
-    result = scheduler_config(*flags)
-
-    assert (result.exit_code, result.stdout) == (2, "")
-    assert cause in result.stderr
-
-
-def test_the_clusters_own_profile_is_kept_as_it_is():
-    config = yaml.safe_load(scheduler_config("--url=http://127.0.0.1:8888/", "--default-scheduler").stdout)
-
-    assert config["profiles"][0] == {"schedulerName": "default-scheduler"}
-    assert config["extenders"][0]["urlPrefix"] == "http://127.0.0.1:8888"
-    assert "leaderElection" not in config

@@ -1,6 +1,5 @@
 """The real kube-scheduler, and an extender that demands its client certificate."""
 
-import subprocess
 from datetime import UTC, datetime, timedelta
 
 from certs import issuing
@@ -10,6 +9,7 @@ from sandbox.ports import LOCALHOST, free_port
 from sandbox.waiting import wait_for
 from tests.builders import pod, sites
 from tests.server_support import Server, client_pem
+from tests.views_support import run
 from webhook.model import keys
 
 
@@ -25,7 +25,7 @@ def test_a_scheduler_places_opted_in_pods_only_once_it_shows_its_certificate(tmp
 
     def config(*flags):
         command = ["scheduler-config", f"--url=https://{address}", "--default-scheduler", f"--ca-file={ca}", *flags]
-        return subprocess.check_output([SCRIPTS / "closeknit", *command], text=True)
+        return run(*command).stdout
 
     with Cluster(kubelet=False, scheduler=False) as cluster:
 

@@ -1,23 +1,14 @@
 """Backup room and moves, with ordinary pods queued for every scrap of room."""
 
-import os
-import signal
-
 import pytest
 from kubernetes.utils import parse_quantity
 
 from sandbox.waiting import wait_for
 from tests.builders import deployment, plain_job, sites, stateful_set
-from tests.e2e.tenant import condition, throughout
+from tests.e2e.scenes import NEAR, SPREAD, covered, crowd, fail
+from tests.e2e.tenant import frozen, throughout
 
 RADIUS = {("a", "b"): 2, ("a", "c"): 3, ("a", "d"): 4, ("a", "far"): 50}
-NEAR = "node/a=5ms"
-# Harmless, but a rule that only kube-scheduler can check.
-SPREAD = {
-    "topologySpreadConstraints": [
-        {"maxSkew": 9, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
-    ]
-}
 
 
 def backup_room(tenant):
@@ -27,32 +18,6 @@ def backup_room(tenant):
             cpu = placeholder["spec"]["containers"][0]["resources"].get("requests", {}).get("cpu", 0)
             room[node] = room.get(node, 0) + float(parse_quantity(cpu))
     return room
-
-
-def covered(tenant, app, size):
-    """Waits until all of the app's pods run and are covered. Returns their nodes, each with its backup node."""
-
-    def pairs():
-        said = [(p["spec"].get("nodeName"), condition(p, "BackedUp")) for p in tenant.pods(app)]
-        found = [(node, c["message"].split()[-1].rstrip(".")) for node, c in said if c and c["status"] == "True"]
-        return sorted(found) if len(found) == len(said) == size else None
-
-    return wait_for(pairs, f"{size} {app} pods to be covered", 30)
-
-
-def crowd(tenant):
-    """Fills every node with the default scheduler's pods, and leaves more queued."""
-    tenant.create(deployment("crowd", 12, cpu=1))
-    tenant.event("FailedScheduling", "Insufficient cpu")
-    wait_for(
-        lambda: all(p["status"].get("conditions") for p in tenant.pods("crowd")) and tenant.pods("crowd")[11:], "12"
-    )
-
-
-def fail(tenant, node):
-    """What the node lifecycle controller does. Kubernetes' own taint eviction does the rest."""
-    taints = [{"key": "node.kubernetes.io/unreachable", "effect": effect} for effect in ("NoSchedule", "NoExecute")]
-    tenant.api.patch("Node", node, {"spec": {"taints": taints}})
 
 
 def place_off(tenant, spare, workload):
@@ -201,13 +166,10 @@ def test_a_pod_of_any_controller_fails_over_even_if_the_scheduler_is_slow(tenant
     crowd(tenant)
     (scheduler,) = tenant.cluster.containers("kube-scheduler")
 
-    os.kill(scheduler.pid, signal.SIGSTOP)
-    try:
+    with frozen(scheduler):
         fail(tenant, "a")
         wait_for(lambda: not tenant.own_pods("placeholder"), "the room to be cleared")
         throughout(lambda: tenant.nodes_of("crowd") == [], 2)
-    finally:
-        os.kill(scheduler.pid, signal.SIGCONT)
 
     wait_for(lambda: tenant.nodes_of("p") == ["b"], "the replacement")
 

@@ -1,13 +1,13 @@
 """Delay bounds, through the real kube-scheduler."""
 
-from datetime import UTC, datetime
+from datetime import timedelta
 
 import pytest
 
 from sandbox.errors import ApiError
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
-from tests.builders import deployment, indexed_job, pod, sites, stateful_set
+from tests.builders import deployment, indexed_job, node_delay, pod, service, sites, stateful_set
 from tests.e2e.tenant import metric
 
 # Four sites on a line.
@@ -47,9 +47,8 @@ def test_pods_wait_for_every_kind_of_anchor_and_start_when_it_is_placed(line):
     for name, anchor in near.items():
         assert anchor in line.waiting(name, "NoAnchor")
 
-    spec = {"selector": {"app": "db"}, "ports": [{"port": 80}]}
     line.create(
-        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "store"}, "spec": spec},
+        service("store", selector={"app": "db"}, ports=[{"port": 80}]),
         stateful_set("db", 1, spec=on("d")),
         deployment("web", spec=on("d"), labels={"servingName": "mnist", "servingType": "tf-serving"}),
     )
@@ -98,39 +97,28 @@ def test_a_hard_rule_that_nobody_would_enforce_is_refused(line):
         line.create(pod("p", max_delay="node/a=1ms", spec={"nodeName": "d"}))
 
 
-def measure(tenant, source, **microseconds):
-    peers = [{"node": peer, "state": "live", "microseconds": delay} for peer, delay in microseconds.items()]
-    status = {"measuredAt": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), "peers": peers}
-    if tenant.api.get("NodeDelay", source):
-        tenant.api.patch("NodeDelay", source, {"status": status})
-    else:
-        made = {"apiVersion": "closeknit.io/v1alpha1", "kind": "NodeDelay", "metadata": {"name": source}}
-        tenant.api.create(made | {"status": status})
-
-
 def test_a_measurement_outranks_a_label_and_a_bound_that_stops_holding_is_reported(line):
     line.create(deployment("p", max_delay="node/a=2.5ms", spec=on("b")))
     assert "the nearest, b, is at 4 ms" in line.waiting("p", "OutOfBounds")
 
-    measure(line, "b", a=2500)
+    line.api.create(node_delay("b", a=2500))
     line.bound("p", 1, timeout=15)
     wait_for(
         lambda: "a" in (line.api.get("ProbeSet", "anchors") or {"spec": {}})["spec"].get("addresses", {}), "probes"
     )
-    measure(line, "b", a=2600)
+    line.api.patch("NodeDelay", "b", node_delay("b", a=2600))
 
     assert "no longer within 2.5 ms of node/a: the delay is 2.6 ms" in line.event("DelayBoundBroken")
-    assert metric(line.cluster, "closeknit_broken_bounds") == 1
+    (extender,) = line.cluster.containers("extender")
+    assert metric(extender, "closeknit_broken_bounds") == 1
     line.api.delete("NodeDelay", "b")
 
 
 def test_a_deleted_nodes_readings_are_kept_only_while_it_is_an_anchor(line):
     line.create(deployment("p", max_delay="node/gone=5ms", backup="false"))
     line.waiting("p", "NoAnchor")
-    status = {"measuredAt": "2020-01-01T00:00:00Z", "peers": [{"node": "c", "state": "live", "microseconds": 900}]}
     for name in ("gone", "forgotten"):
-        made = {"apiVersion": "closeknit.io/v1alpha1", "kind": "NodeDelay", "metadata": {"name": name}}
-        line.api.create(made | {"status": status})
+        line.api.create(node_delay(name, age=timedelta(days=365), c=900))
 
     assert line.bound("p", 1) == ["c"]
     wait_for(lambda: not line.api.get("NodeDelay", "forgotten"), "the readings that nobody needs to go")

@@ -16,9 +16,10 @@ from sandbox.cluster import Cluster
 from sandbox.errors import ApiError
 from sandbox.paths import SCRIPTS
 from sandbox.ports import free_port
+from sandbox.probes import UNVERIFIED
 from sandbox.waiting import wait_for
 from tests.builders import pod
-from tests.server_support import Server, log_entries, trusting, unverified
+from tests.server_support import Server, log_entries, trusting
 
 SECRET = "closeknit-webhook-tls"
 KINDS = {"MutatingWebhookConfiguration": "/mutate", "ValidatingWebhookConfiguration": "/validate"}
@@ -29,7 +30,7 @@ LIFETIMES = ("--cert-lifetime=24", "--ca-lifetime=30")
 class Replicas:
     def __init__(self, cluster):
         self.cluster, self.api = cluster, cluster.api
-        self.servers = [Server(free_port(), unverified()) for _ in range(2)]
+        self.servers = [Server(free_port(), UNVERIFIED) for _ in range(2)]
         for kind, path in KINDS.items():
             hooks = [_hook(server.port, path) for server in self.servers]
             meta = {"name": "closeknit"}

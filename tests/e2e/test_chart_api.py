@@ -10,44 +10,45 @@ from tests.chart_support import NAMESPACE, VARIANTS, define_foreign_kinds, helm,
 
 
 @pytest.fixture(scope="module")
-def installed():
+def cluster():
     """The chart in a restricted namespace of a cluster with no nodes, so every call to the webhook fails."""
     with Cluster(kubelet=False, scheduler=False) as cluster:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         cluster.api.create({"kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}})
         define_foreign_kinds(cluster)
-        cluster.helm("install", "closeknit", CHART, "-n", NAMESPACE, "--set", "schedulerAliases={custom-scheduler}")
+        cluster.apply_chart({"schedulerAliases": ["custom-scheduler"]}, NAMESPACE)
         yield cluster
 
 
 @pytest.mark.parametrize("values", VARIANTS.values(), ids=VARIANTS)
-def test_the_api_server_accepts_every_field(installed, values):
+def test_the_api_server_accepts_every_field(cluster, values):
     manifests = helm("template", "closeknit", values=values | {"test": {"namespace": NAMESPACE}}).stdout
 
-    result = installed.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=manifests)
+    result = cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=manifests)
 
     assert result.stdout.count("(server dry run)") == len(render(values))
 
 
-def test_the_hooks_pods_meet_the_restricted_level(installed):
-    for (kind, _), obj in render({}).items():
-        if kind == "Job":
-            spec = obj["spec"]["template"]["spec"] | {"serviceAccountName": "default"}
-            path = installed.api.path("Pod", namespace=NAMESPACE) + "?dryRun=All"
+def test_the_hooks_pods_meet_the_restricted_level(cluster):
+    specs = [obj["spec"]["template"]["spec"] for (kind, _), obj in render({}).items() if kind == "Job"]
+    path = cluster.api.path("Pod", namespace=NAMESPACE) + "?dryRun=All"
 
-            assert installed.api.request("POST", path, {"metadata": {"name": "hook"}, "spec": spec})["kind"] == "Pod"
+    assert specs
+    for spec in specs:
+        made = {"metadata": {"name": "hook"}, "spec": spec | {"serviceAccountName": "default"}}
+        assert cluster.api.request("POST", path, made)["kind"] == "Pod"
 
 
-def test_its_pods_meet_the_restricted_level(installed):
+def test_its_pods_meet_the_restricted_level(cluster):
     def created():
-        pods = installed.api.list("Pod", NAMESPACE)
+        pods = cluster.api.list("Pod", NAMESPACE)
         return len(pods) == 3 and sorted(pod["spec"]["serviceAccountName"] for pod in pods)
 
     assert wait_for(created, "the chart's pods") == ["closeknit-scheduler", "closeknit-webhook", "closeknit-webhook"]
 
 
-def test_a_second_release_is_refused(installed):
-    result = installed.helm("install", "closeknit", CHART, "-n", "default", check=False)
+def test_a_second_release_is_refused(cluster):
+    result = cluster.helm("install", "closeknit", CHART, "-n", "default", check=False)
 
     assert "cannot be imported into the current release" in result.stderr
 
@@ -70,10 +71,10 @@ def test_a_second_release_is_refused(installed):
         ("scheduler", "create pods -n default", "no"),
     ],
 )
-def test_permissions_stop_at_its_own_objects(installed, account, question, answer):
+def test_permissions_stop_at_its_own_objects(cluster, account, question, answer):
     user = f"system:serviceaccount:{NAMESPACE}:closeknit-{account}"
 
-    assert installed.kubectl("auth", "can-i", *question.split(), "--as", user, check=False).stdout.strip() == answer
+    assert cluster.kubectl("auth", "can-i", *question.split(), "--as", user, check=False).stdout.strip() == answer
 
 
 def pod(labels=None, annotations=None, scheduler=None, restart="Never", **metadata):
@@ -151,16 +152,15 @@ def webhook_reached(api, kind, body):
 
 
 @pytest.fixture(scope="module")
-def strict_api(installed):
+def strict_api(cluster):
     """Both webhooks fail closed, so a refusal tells which one was called."""
-    api = installed.api
+    api = cluster.api
     [shipped] = api.get("ValidatingWebhookConfiguration", "closeknit")["webhooks"]
     assert shipped["failurePolicy"] == "Ignore"
     api.patch("ValidatingWebhookConfiguration", "closeknit", {"webhooks": [shipped | {"failurePolicy": "Fail"}]})
     api.patch("Namespace", NAMESPACE, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}})
     wait_for(lambda: webhook_reached(api, "Pod", pod(MISSPELT)) == "validate", "the stricter policy")
-    yield api
-    api.patch("ValidatingWebhookConfiguration", "closeknit", {"webhooks": [shipped]})
+    return api
 
 
 @pytest.mark.parametrize(("kind", "body", "expected"), ROUTES.values(), ids=ROUTES)

@@ -5,7 +5,6 @@ import re
 
 import pytest
 import yaml
-from click.testing import CliRunner
 from kubernetes.utils import parse_quantity
 
 from sandbox.paths import CHART, REPOSITORY
@@ -24,8 +23,8 @@ from tests.chart_support import (
     render,
     templates,
 )
+from tests.views_support import run
 from webhook import __version__
-from webhook.cli.main import main
 
 
 @pytest.mark.parametrize("values", VARIANTS.values(), ids=VARIANTS)
@@ -71,7 +70,7 @@ def test_values_reach_the_flags_and_files():
 
 def test_the_schedulers_configuration_is_what_the_command_prints():
     rendered = render(TUNED | {"scheduler": {"port": 9000}})["ConfigMap", "closeknit-scheduler"]["data"]["config.yaml"]
-    printed = CliRunner().invoke(main, ["scheduler-config", "--url=http://127.0.0.1:9000", "-n", NAMESPACE]).stdout
+    printed = run("scheduler-config", "--url=http://127.0.0.1:9000", "-n", NAMESPACE).stdout
 
     assert yaml.safe_load(rendered) == yaml.safe_load(printed)
 

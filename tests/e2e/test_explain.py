@@ -2,22 +2,20 @@
 
 import json
 
-import yaml
-from click.testing import CliRunner
-
 from sandbox.waiting import wait_for
 from tests.builders import deployment, pod, racks, sites, stateful_set
 from tests.e2e.tenant import condition
-from webhook.cli.main import main
+from tests.views_support import run
 
 
-def run(tenant, *args, kubeconfig=None):
-    flags = ["--kubeconfig", str(kubeconfig or tenant.cluster.kubeconfig), "-n", tenant.namespace]
-    return CliRunner().invoke(main, ["explain", *args, *flags], catch_exceptions=False)
+def explain(tenant, *args, kubeconfig=None, status=0):
+    return run(
+        "explain", *args, "--kubeconfig", kubeconfig or tenant.cluster.kubeconfig, "-n", tenant.namespace, status=status
+    )
 
 
 def explained(tenant, name):
-    return json.loads(run(tenant, name, "-o", "json").stdout)
+    return json.loads(explain(tenant, name, "-o", "json").stdout)
 
 
 def test_a_waiting_job_gets_figures_the_nearest_miss_and_a_change_that_works(tenant):
@@ -27,13 +25,13 @@ def test_a_waiting_job_gets_figures_the_nearest_miss_and_a_change_that_works(ten
     tenant.event("NoDomain")
     wait_for(lambda: "NoDomain" in [e["reason"] for e in explained(tenant, "w-0")["events"]], "the pod's Event", 30)
 
-    text = " ".join(run(tenant, "pod/w-0").stdout.split())
+    text = " ".join(explain(tenant, "pod/w-0").stdout.split())
 
     assert "State: Waiting (NoDomain) Why: The job needs 3 pods in one rack; the roomiest, r1, holds 2." in text
     assert f"Node r1-0 has nvidia.com/gpu 0 free of the 1 needed; pod {tenant.namespace}/squatter takes 1." in text
     assert "- Set closeknit.io/within to block" in text
     assert explained(tenant, "job/w")["name"] == "w-0"
-    assert f"{tenant.namespace}/w-0" in run(tenant, "statefulset", "w", "-A").stdout
+    assert f"{tenant.namespace}/w-0" in explain(tenant, "statefulset", "w", "-A").stdout
     tenant.delete("StatefulSet", "w")
     wait_for(lambda: not tenant.pods("w"), "the job to go")
     tenant.create(stateful_set("v", 3, job="v", gpus=1, within="block"))
@@ -58,22 +56,22 @@ def test_bounds_and_backups(tenant):
     assert late["changes"][0] == "Raise closeknit.io/max-delay to node/a=4ms: the pod then fits on node b."
 
 
-def test_an_incomplete_job_a_wrong_name_and_a_reader_with_little_access(tenant, tmp_path):
+def test_an_incomplete_job_a_wrong_name_and_a_reader_with_little_access(tenant):
     tenant.create(stateful_set("w", 1, job="w", roles="chief,worker"))
     wait_for(lambda: tenant.pods("w") and condition(tenant.pods("w")[0], "TFConfigCurrent"), "the notice", 30)
     kubectl, scope = tenant.cluster.kubectl, ("-n", tenant.namespace)
-    config = yaml.safe_load(tenant.cluster.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": kubectl("create", "token", "default", *scope).stdout.strip()}
-    limited = tmp_path / "kubeconfig"
-    limited.write_text(yaml.safe_dump(config))
+    limited = tenant.kubeconfig_of("default")
 
-    wrong, forbidden = run(tenant, "w"), run(tenant, "w-0", kubeconfig=limited)
+    wrong, forbidden = explain(tenant, "w", status=1), explain(tenant, "w-0", kubeconfig=limited, status=2)
 
-    assert (wrong.exit_code, wrong.stderr.endswith("did you mean w-0?\n")) == (1, True)
-    assert (forbidden.exit_code, forbidden.stderr.count("\n"), "forbidden" in forbidden.stderr) == (2, 1, True)
+    assert wrong.stderr.endswith("did you mean w-0?\n")
+    assert forbidden.stderr.count("\n") == 1
+    assert "forbidden" in forbidden.stderr
     kubectl("create", "role", "pods", "--verb=get,list", "--resource=pods", *scope)
     kubectl("create", "rolebinding", "pods", "--role=pods", f"--serviceaccount={tenant.namespace}:default", *scope)
-    result = wait_for(lambda: (made := run(tenant, "w-0", kubeconfig=limited)).exit_code == 0 and made, "the role")
+    result = wait_for(
+        lambda: (made := explain(tenant, "w-0", kubeconfig=limited, status=None)).exit_code == 0 and made, "the role"
+    )
     assert "Waiting (JobIncomplete)" in result.stdout
     assert "no workload provides the role chief" in result.stdout
     assert "you may not list Events" in result.stderr

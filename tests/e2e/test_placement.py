@@ -1,16 +1,15 @@
 """Whole jobs, through the real kube-scheduler."""
 
-import os
 import random
-import signal
 
 import pytest
 
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
-from tests.builders import RACK, deployment, indexed_job, pod, racks, stateful_set
+from tests.builders import RACK, deployment, indexed_job, pod, rack_affinity, racks, stateful_set
 from tests.e2e.conftest import VALUES
-from tests.e2e.tenant import condition, throughout
+from tests.e2e.scenes import resume, start_and_stall
+from tests.e2e.tenant import condition, frozen, throughout
 from webhook.scheduling.settings import Settings
 
 
@@ -199,18 +198,13 @@ def test_a_rule_that_only_the_scheduler_knows_holds_up_the_whole_job_and_then_st
     assert rack_of(tenant.bound("chief", 1, timeout=60) + tenant.bound("w", 2)) == ["r2"]
 
 
-def ordered_and_stalled(tenant, size):
-    """An OrderedReady set whose first pod is bound, with three seconds to go before the next is made."""
-    extra = {"podManagementPolicy": "OrderedReady", "minReadySeconds": 3}
-    tenant.create(stateful_set("w", size, job="w", gpus=1, extra=extra))
-    return tenant.bound("w", 1)
-
-
 def test_a_job_is_planned_again_when_another_scheduler_takes_its_room(tenant):
     tenant.cluster.add_nodes(racks(r1=2, r2=3))
-    assert ordered_and_stalled(tenant, 2) == ["r1-0"]
+    assert start_and_stall(tenant, 2) == "r1-0"
 
-    tenant.create(pod("rival", gpus=1, spec={"nodeSelector": {RACK: "r1"}}))
+    tenant.create(pod("rival", gpus=1, labels={"app": "rival"}, spec={"nodeSelector": {RACK: "r1"}}))
+    tenant.bound("rival", 1)
+    resume(tenant)
 
     assert rack_of(tenant.bound("w", 2)) == ["r1", "r2"]
     assert tenant.overcommitted() == []
@@ -218,9 +212,11 @@ def test_a_job_is_planned_again_when_another_scheduler_takes_its_room(tenant):
 
 def test_a_half_bound_job_gives_its_nodes_back(tenant):
     tenant.cluster.add_nodes(racks(r1=2))
-    ordered_and_stalled(tenant, 2)
+    start_and_stall(tenant, 2)
 
-    tenant.create(pod("rival", gpus=1))
+    tenant.create(pod("rival", gpus=1, labels={"app": "rival"}))
+    tenant.bound("rival", 1)
+    resume(tenant)
 
     assert "no room for 5 s" in tenant.event("GaveBackRoom")
     wait_for(lambda: tenant.nodes_of("w") == [], "the job to hold no node")
@@ -251,12 +247,9 @@ def test_on_a_large_cluster_queued_jobs_are_planned_ahead_and_as_tightly(tenant)
     tenant.cluster.add_nodes(racks(**{f"r{number}": 4 for number in range(Settings.costly_pass // 4)}))
     names = [f"j{number}" for number in range(12)]
     (scheduler,) = tenant.cluster.containers("kube-scheduler")
-    os.kill(scheduler.pid, signal.SIGSTOP)
-    try:
+    with frozen(scheduler):
         tenant.create(*(indexed_job(name, 4, job=name, gpus=1) for name in names))
         wait_for(lambda: len(tenant.pods()) == 4 * len(names), "the jobs' pods")
-    finally:
-        os.kill(scheduler.pid, signal.SIGCONT)
 
     assert [len(rack_of(tenant.bound(name, 4))) for name in names] == [1] * len(names)
     assert tenant.overcommitted() == []
@@ -267,11 +260,6 @@ def test_on_a_large_cluster_queued_jobs_are_planned_ahead_and_as_tightly(tenant)
     )
 
 
-def among_itself(kind, app="w"):
-    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": app}}}
-    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
-
-
 @pytest.mark.parametrize(
     ("kind", "reason", "more", "spread"),
     [("podAffinity", "NoDomain", {"r3": 4}, 1), ("podAntiAffinity", "NoRoom", {"r3": 1, "r4": 2}, 4)],
@@ -279,7 +267,7 @@ def among_itself(kind, app="w"):
 def test_a_jobs_affinity_among_its_own_pods_is_planned_for(tenant, kind, reason, more, spread):
     tenant.cluster.add_nodes(racks(r1=3, r2=3))
 
-    tenant.create(stateful_set("w", 4, job="w", gpus=1, spec=among_itself(kind)))
+    tenant.create(stateful_set("w", 4, job="w", gpus=1, spec=rack_affinity(kind, "w")))
 
     assert "needs 4 pods" in tenant.waiting("w", reason)
     assert tenant.nodes_of("w") == []

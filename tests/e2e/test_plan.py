@@ -8,8 +8,9 @@ import pytest
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from tests.builders import BLOCK, RACK, deployment, indexed_job, pod, racks, sites, stateful_set
-from tests.e2e.tenant import condition, env
+from tests.e2e.tenant import condition
 from tests.plan_support import Planned, listed, run
+from tests.training_support import env
 
 
 def live(tenant, *objects):

@@ -1,6 +1,5 @@
 """What the chart's admission policies let its ServiceAccounts write, tried with their own tokens. No pod runs here."""
 
-import json
 from itertools import count
 
 import pytest
@@ -9,9 +8,8 @@ from sandbox.api import STRATEGIC_MERGE_PATCH
 from sandbox.cluster import Cluster
 from sandbox.errors import ApiError
 from sandbox.nodes import node
-from sandbox.paths import CHART
 from sandbox.waiting import wait_for
-from tests.builders import pod
+from tests.builders import pod, service
 from tests.chart_support import FILE_AGENT, NAMESPACE
 from webhook.agent import labels, reports
 from webhook.extender.own_pods import placeholder_pod
@@ -54,9 +52,7 @@ class Writer:
 
 
 def install(cluster, **values):
-    file = cluster.directory / "policy-values.json"
-    file.write_text(json.dumps(FILE_AGENT | values))
-    cluster.helm("upgrade", "--install", "closeknit", CHART, "-n", NAMESPACE, "--create-namespace", "-f", file)
+    cluster.apply_chart(FILE_AGENT | values, NAMESPACE)
     wait_for_policies(cluster)
 
 
@@ -70,7 +66,7 @@ def wait_for_policies(cluster):
         "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
     }.items():
         cluster.api.create({"kind": kind, "metadata": {"name": name}, "spec": spec})
-    webhook, probe = Writer(cluster, "webhook"), service(name, {keys.MANAGED_BY: keys.MANAGER})
+    webhook, probe = Writer(cluster, "webhook"), headless(name, {keys.MANAGED_BY: keys.MANAGER})
     wait_for(lambda: webhook.create("Service", probe, "default") == "in force", "the policies")
 
 
@@ -80,8 +76,8 @@ def cluster():
         cluster.add_nodes([node("mine", {"pool": "a"}), node("other")])
         cluster.api.create(USERS_POD)
         cluster.api.create(pod("unbound"))
-        cluster.api.create(service("users", {}))
-        cluster.api.create(service("ours", {keys.MANAGED_BY: keys.MANAGER}))
+        cluster.api.create(headless("users"))
+        cluster.api.create(headless("ours", {keys.MANAGED_BY: keys.MANAGER}))
         install(cluster)
         cluster.api.create(reports.announcement("other", "192.0.2.1:9723", 0))
         yield cluster
@@ -94,8 +90,8 @@ def agent(cluster):
     return Writer(cluster, "agent", {"apiVersion": "v1", "kind": "Pod", "name": "agent"})
 
 
-def service(name, labels, **spec):
-    return {"kind": "Service", "metadata": {"name": name, "labels": labels}, "spec": {"clusterIP": "None"} | spec}
+def headless(name, labels=None):
+    return service(name, labels, clusterIP="None")
 
 
 def hook(**fields):
@@ -193,9 +189,9 @@ def test_the_extenders_pods_get_no_credentials(cluster, spec, container, allowed
 
 def test_the_webhook_writes_only_its_own_services(cluster):
     webhook, ours = Writer(cluster, "webhook"), {keys.MANAGED_BY: keys.MANAGER}
-    routed = service("new", ours, clusterIP="", ports=[{"port": 80}])
+    routed = service("new", ours, ports=[{"port": 80}])
 
-    assert webhook.create("Service", service("new", ours), "default") is None
+    assert webhook.create("Service", headless("new", ours), "default") is None
     assert webhook.patch("Service", "ours", meta(ownerReferences=[OWNER])) is None
     assert says(webhook.create("Service", routed, "default"), "own headless Services")
     assert says(webhook.patch("Service", "ours", {"spec": {"externalIPs": ["192.0.2.1"]}}), "own headless Services")

@@ -2,29 +2,16 @@
 
 import pytest
 
+from sandbox.kubelet import LINGER
 from sandbox.waiting import wait_for
-from tests.builders import deployment, indexed_job, pod, racks, sites
+from tests.builders import deployment, indexed_job, pod, rack_affinity, racks, sites
+from tests.e2e.scenes import evicted, fill
 from tests.e2e.tenant import throughout
-from tests.e2e.test_placement import among_itself
-
-LINGER = {"sandbox.closeknit.test/linger": "true"}
 
 
 @pytest.fixture
 def urgent(priority_class):
     return {"priorityClassName": priority_class(1000)}
-
-
-def fill(tenant, size, **options):
-    """Pods of the default scheduler, which their controller recreates at once."""
-    tenant.create(deployment("filler", size, **({"gpus": 1} | options)))
-    tenant.bound("filler", size)
-    return {p["metadata"]["uid"]: p["spec"]["nodeName"] for p in tenant.pods("filler")}
-
-
-def evicted(tenant, before):
-    left = {p["metadata"]["uid"] for p in tenant.pods("filler")}
-    return sorted(node for uid, node in before.items() if uid not in left)
 
 
 def test_a_job_evicts_once_and_only_where_it_will_run(tenant, urgent):
@@ -40,13 +27,14 @@ def test_a_job_evicts_once_and_only_where_it_will_run(tenant, urgent):
 
 def test_no_task_is_bound_until_the_victims_have_gone_and_free_nodes_stay_kept(tenant, urgent):
     tenant.cluster.add_nodes(racks(gpus=2, r1=2))
-    fill(tenant, 1, annotations=LINGER)
+    fill(tenant, 1, annotations={LINGER: ""})
     (victim,) = tenant.pods("filler")
 
     tenant.create(indexed_job("w", 4, job="w", gpus=1, spec=urgent))
 
     tenant.waiting("w", "MakingRoom")
-    wait_for(lambda: tenant.event("FailedScheduling", "Insufficient") and len(tenant.pods("filler")) == 1, "a rival")
+    tenant.event("FailedScheduling", "Insufficient")
+    wait_for(lambda: len(tenant.pods("filler")) == 1, "a rival")
     throughout(lambda: tenant.nodes_of() == [], 1.5)
     tenant.api.delete("Pod", victim["metadata"]["name"], tenant.namespace, grace=0)
     tenant.bound("w", 4)
@@ -67,16 +55,15 @@ def test_a_job_that_would_still_not_fit_evicts_nobody(tenant, urgent, size, keys
 def test_a_disruption_budget_is_kept(tenant, urgent):
     tenant.cluster.add_nodes(racks(r1=3))
     before = fill(tenant, 3)
-    spec = {"minAvailable": 2, "selector": {"matchLabels": {"app": "filler"}}}
-    tenant.create({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}, "spec": spec})
-    status = lambda: tenant.api.get("PodDisruptionBudget", "b", tenant.namespace)["status"]  # noqa: E731
-    wait_for(lambda: status()["disruptionsAllowed"] == 1, "the budget")
+    kind, spec = "PodDisruptionBudget", {"minAvailable": 2, "selector": {"matchLabels": {"app": "filler"}}}
+    tenant.create({"apiVersion": "policy/v1", "kind": kind, "metadata": {"name": "b"}, "spec": spec})
+    wait_for(lambda: tenant.api.get(kind, "b", tenant.namespace)["status"]["disruptionsAllowed"] == 1, "the budget")
 
     tenant.create(indexed_job("w", 2, job="w", gpus=1, spec=urgent))
 
     tenant.waiting("w", "NoRoom")
     throughout(lambda: evicted(tenant, before) == [], 1)
-    tenant.patch("PodDisruptionBudget", "b", {"spec": {"minAvailable": 1}})
+    tenant.patch(kind, "b", {"spec": {"minAvailable": 1}})
     tenant.bound("w", 2)
 
 
@@ -96,7 +83,7 @@ def test_a_job_whose_affinity_cannot_be_met_evicts_nobody(tenant, urgent):
     tenant.cluster.add_nodes(racks(r1=2))
     before = fill(tenant, 2)
 
-    tenant.create(indexed_job("w", 2, job="w", gpus=1, spec=urgent | among_itself("podAffinity", "absent")))
+    tenant.create(indexed_job("w", 2, job="w", gpus=1, spec=urgent | rack_affinity("podAffinity", "absent")))
 
     tenant.event("FailedScheduling", "preemption")
     throughout(lambda: evicted(tenant, before) == [], 2)

@@ -14,6 +14,7 @@ from sandbox.kubelet import LINGER
 from sandbox.nodes import demo_nodes
 from sandbox.paths import REPOSITORY
 from sandbox.waiting import wait_for
+from tests.builders import pod
 
 SECOND_SCHEDULER = """
 apiVersion: v1
@@ -69,15 +70,6 @@ def cluster():
         yield cluster
 
 
-def pod(name, annotations=None, **spec):
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": name, "annotations": annotations},
-        "spec": {"containers": [{"name": "main", "image": "pause"}], **spec},
-    }
-
-
 def is_ready(cluster, name, namespace=None):
     conditions = cluster.api.get("Pod", name, namespace)["status"].get("conditions", [])
     return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
@@ -102,7 +94,7 @@ def test_a_job_runs_and_completes(cluster):
 
 def test_a_deleted_pod_goes_unless_it_lingers(cluster):
     for name, annotations in (("lingering", {LINGER: ""}), ("prompt", None)):
-        cluster.api.create(pod(name, annotations, nodeName="edge-1"))
+        cluster.api.create(pod(name, annotations=annotations, spec={"nodeName": "edge-1"}))
         cluster.api.delete("Pod", name)
 
     wait_for(lambda: not cluster.api.get("Pod", "prompt"), "the plain pod to go")
@@ -130,7 +122,7 @@ def test_a_container_really_runs_under_its_own_account(cluster):
     assert second.pid != first.pid
     service = cluster.api.get("Service", "second", "kube-system")["spec"]["clusterIP"]
     assert probes.answers(service, 10443, "/readyz", tls=True)
-    cluster.api.create(pod("placed", schedulerName="second"))
+    cluster.api.create(pod("placed", spec={"schedulerName": "second"}))
     wait_for(lambda: is_ready(cluster, "placed"), "the second scheduler to bind a pod")
 
     cluster.api.delete("Pod", "second", "kube-system")
@@ -143,7 +135,7 @@ def test_pods_still_run_after_the_control_plane_restarts(cluster):
     cluster.restart_apiserver()
     cluster.start_scheduler({"profiles": [{"schedulerName": "default-scheduler"}, {"schedulerName": "extra"}]})
 
-    cluster.api.create(pod("afterwards", schedulerName="extra"))
+    cluster.api.create(pod("afterwards", spec={"schedulerName": "extra"}))
 
     assert wait_for(lambda: is_ready(cluster, "afterwards"), "the pod to be ready")
 

@@ -1,4 +1,4 @@
-"""Faults in the middle of placement. A watch checks every binding, so no broken rule can pass unseen."""
+"""Faults in the middle of placement."""
 
 import os
 import signal
@@ -7,10 +7,10 @@ import pytest
 
 from sandbox.cluster import Cluster
 from sandbox.waiting import wait_for
-from tests.builders import deployment, indexed_job, racks, sites, stateful_set
+from tests.builders import deployment, indexed_job, racks, sites
 from tests.e2e.conftest import VALUES
+from tests.e2e.scenes import NEAR, covered, crowd, fail, resume, start_and_stall
 from tests.e2e.tenant import Tenant
-from tests.e2e.test_backups import NEAR, covered, crowd, fail
 
 SIZE = 120
 
@@ -20,9 +20,9 @@ def tempting_racks():
     return racks(gpus=10, big=12, **{f"small{n}": n for n in range(1, 12)})
 
 
-def until(tenant, happens):
-    events = tenant.api.watch(tenant.api.path("Pod", None, tenant.namespace), timeoutSeconds="60")
-    return next(event["object"] for event in events if happens(event["object"]))
+def await_pod_event(api, namespace, matches):
+    """With a watch, because the moment would be over before a poll saw it."""
+    assert any(map(matches, api.watch(api.path("Pod", None, namespace), timeoutSeconds="60")))
 
 
 def assert_whole_in_one_rack(tenant, rack):
@@ -35,7 +35,7 @@ def start_job(tenant):
     """Returns as its first pod is bound."""
     tenant.cluster.add_nodes(tempting_racks())
     tenant.create(indexed_job("w", SIZE, job="w", gpus=1, within="rack"))
-    until(tenant, lambda pod: pod["spec"].get("nodeName"))
+    await_pod_event(tenant.api, tenant.namespace, lambda event: event["object"]["spec"].get("nodeName"))
 
 
 def test_killing_the_extender_mid_job_breaks_no_rule(tenant):
@@ -57,11 +57,7 @@ def test_killing_the_extender_mid_failover_loses_no_backup_room(tenant):
     (extender,) = tenant.cluster.containers("extender")
 
     fail(tenant, "a")
-    next(
-        e
-        for e in tenant.api.watch(tenant.api.path("Pod", None, "closeknit"), timeoutSeconds="60")
-        if e["type"] == "DELETED"
-    )
+    await_pod_event(tenant.api, "closeknit", lambda event: event["type"] == "DELETED")
     extender.kill()
 
     wait_for(lambda: tenant.nodes_of("p") == ["b", "b"], "the replacements")
@@ -70,11 +66,10 @@ def test_killing_the_extender_mid_failover_loses_no_backup_room(tenant):
 
 def test_a_node_deleted_between_plan_and_bind_has_the_job_planned_again(tenant):
     tenant.cluster.add_nodes(racks(r1=3, r2=1))
-    slow = {"podManagementPolicy": "OrderedReady", "minReadySeconds": 2}
-    tenant.create(stateful_set("w", 3, job="w", gpus=1, extra=slow))
-    assert tenant.bound("w", 1) == ["r1-0"]
+    assert start_and_stall(tenant, 3) == "r1-0"
 
     tenant.api.delete("Node", "r1-1")
+    resume(tenant)
 
     assert sorted(tenant.bound("w", 3)) == ["r1-0", "r1-2", "r2-0"]
 

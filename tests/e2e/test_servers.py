@@ -4,16 +4,17 @@ import json
 import os
 import signal
 
+from sandbox.probes import UNVERIFIED
 from sandbox.waiting import wait_for
 from tests.builders import indexed_job, pod, racks, stateful_set
-from tests.e2e.tenant import env
-from tests.server_support import Server, log_entries, unverified
+from tests.server_support import Server, log_entries
+from tests.training_support import tf_config
 
 SIZE = 40
 
 
 def ready(container):
-    return Server(10250, unverified(), container.address).answers()
+    return Server(10250, UNVERIFIED, container.address).answers()
 
 
 def test_a_webhook_replica_killed_under_load_costs_no_task_its_cluster(installed, tenant):
@@ -26,7 +27,7 @@ def test_a_webhook_replica_killed_under_load_costs_no_task_its_cluster(installed
 
     for app in ("set", "batch"):
         wait_for(lambda app=app: sum(not p["spec"].get("schedulingGates") for p in tenant.pods(app)) == SIZE, app, 120)
-        configs = [json.loads(env(made)["TF_CONFIG"]) for made in tenant.pods(app)]
+        configs = [tf_config(made) for made in tenant.pods(app)]
         assert sorted(config["task"]["index"] for config in configs) == list(range(SIZE))
         assert all(config["cluster"] == configs[0]["cluster"] for config in configs)
         assert len(set(configs[0]["cluster"]["worker"])) == SIZE

@@ -6,11 +6,9 @@ from sandbox.cluster import Cluster
 from sandbox.paths import SCRIPTS
 from sandbox.ports import free_port
 from sandbox.waiting import wait_for
-from tests.builders import RACK, deployment, indexed_job, racks, sites
+from tests.builders import RACK, deployment, indexed_job, rack_affinity, racks, sites
+from tests.e2e.scenes import NEAR, SPREAD, covered, crowd, evicted, fail, fill
 from tests.e2e.tenant import throughout
-from tests.e2e.test_backups import NEAR, SPREAD, covered, crowd, fail
-from tests.e2e.test_placement import among_itself
-from tests.e2e.test_preemption import evicted, fill
 from webhook.extender.config import default_scheduler
 
 
@@ -43,7 +41,7 @@ def test_the_extender_binds_no_pod_against_anothers_anti_affinity(tenant):
     for made in nodes:
         made["metadata"]["labels"][RACK] = made["metadata"]["name"]
     tenant.cluster.add_nodes(nodes)
-    tenant.create(deployment("shy", spec={"nodeSelector": {RACK: "b"}} | among_itself("podAntiAffinity", "q")))
+    tenant.create(deployment("shy", spec={"nodeSelector": {RACK: "b"}} | rack_affinity("podAntiAffinity", "q")))
     tenant.bound("shy", 1)
     tenant.create(deployment("p", cpu=2, max_delay=NEAR))
     assert covered(tenant, "p", 1) == [("a", "b")]

@@ -1,14 +1,12 @@
 """Jobs of several workloads, with the real controllers making their pods."""
 
-import json
-
 import pytest
 
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
-from tests.builders import deployment, indexed_job, plain_job, pod, stateful_set
-from tests.e2e.tenant import condition, env, throughout
-from tests.training_support import is_gated, job_set, jobs_of
+from tests.builders import deployment, indexed_job, plain_job, pod, service, stateful_set
+from tests.e2e.tenant import condition, throughout
+from tests.training_support import env, is_gated, job_set, jobs_of, tf_config
 
 PAIR = {"job": "j", "roles": "chief,worker"}
 RECREATE = {"strategy": {"type": "Recreate"}}
@@ -29,7 +27,7 @@ def running(tenant, count, app=None):
 
 def configs(pods):
     """Each task's cluster, by role and index."""
-    found = [json.loads(env(made)["TF_CONFIG"]) for made in pods]
+    found = [tf_config(made) for made in pods]
     return {(config["task"]["type"], config["task"]["index"]): config["cluster"] for config in found}
 
 
@@ -48,10 +46,6 @@ def notice(tenant, name, reason):
         return said and said["reason"] == reason and said
 
     return wait_for(found, f"{name} to have the condition {reason}")
-
-
-def service(name, **spec):
-    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
 
 
 @pytest.mark.parametrize("order", ["cawpe", "epwac", "at once"])

@@ -12,7 +12,7 @@ import pytest
 from certs.issuing import new_authority, new_leaf
 from sandbox.waiting import wait_for
 from tests.builders import indexed_job, pod
-from tests.e2e.tenant import env
+from tests.training_support import env
 
 NAMES = ("POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME", "TF_CONFIG")
 SIDECAR = {"name": "proxy", "image": "proxy", "ports": [{"containerPort": 15001}]}

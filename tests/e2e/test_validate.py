@@ -2,6 +2,7 @@
 
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, pod, stateful_set
+from tests.chart_support import foreign_crd
 from tests.training_support import job_set
 
 PAIR = {"job": "j", "roles": "chief,worker"}
@@ -93,11 +94,7 @@ def test_a_dry_run_shows_the_variables_and_leaves_nothing(tenant):
 
 
 def test_a_jobset_is_checked_as_a_whole(tenant):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    name, kind = "jobsets.jobset.x-k8s.io", "CustomResourceDefinition"
-    spec = {"group": "jobset.x-k8s.io", "scope": "Namespaced", "names": {"kind": "JobSet", "plural": "jobsets"}}
-    spec["versions"] = [{"name": "v1alpha2", "served": True, "storage": True, "schema": schema}]
-    tenant.api.create({"apiVersion": "apiextensions.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    crd = tenant.api.create(foreign_crd("JobSet"))
     try:
         chief = (1, 1, PAIR | {"role": "chief"})
         sound = job_set("sound", {"c": chief, "w": (2, 2, PAIR)})
@@ -105,4 +102,4 @@ def test_a_jobset_is_checked_as_a_whole(tenant):
         result = tenant.apply(job_set("twins", {"a": chief, "b": chief}), check=False)
         assert "Job twins-a-0 and Job twins-b-0 are both chiefs" in result.stderr
     finally:
-        tenant.api.delete(kind, name)
+        tenant.api.delete(crd["kind"], crd["metadata"]["name"])

@@ -1,3 +1,5 @@
+"""The views, on what a real cluster holds."""
+
 import json
 import random
 import re
@@ -10,8 +12,8 @@ import yaml
 from sandbox.nodes import node
 from sandbox.paths import REPOSITORY
 from sandbox.waiting import wait_for
-from tests.builders import GPU, deployment, indexed_job, pod, racks, sites, stateful_set
-from tests.e2e.tenant import env
+from tests.builders import GPU, deployment, indexed_job, node_delay, pod, racks, sites, stateful_set
+from tests.training_support import tf_config
 from tests.views_support import rows, run, shown
 from webhook.model.listed_pods import ListedPod
 from webhook.model.meta import typed
@@ -26,27 +28,23 @@ def here(tenant):
 
 
 @pytest.fixture
-def user_who_may(tenant, tmp_path):
-    """Flags for a user who may only list these resources, and only in the test's namespace."""
+def user_who_may(tenant):
+    """Flags for a user who may only list that resource, and only in the test's namespace."""
 
-    def make(*resources):
-        name = "-".join(("may", *resources))
+    def make(resource):
+        name = f"may-{resource}"
         rbac, meta = "rbac.authorization.k8s.io", {"metadata": {"name": name}}
-        rules = [{"apiGroups": ["*"], "resources": [resource], "verbs": ["list"]} for resource in resources]
+        rules = [{"apiGroups": ["*"], "resources": [resource], "verbs": ["list"]}]
         binding = {"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "ServiceAccount", "name": name}]}
         tenant.create(
             {"apiVersion": "v1", "kind": "ServiceAccount"} | meta,
             {"apiVersion": f"{rbac}/v1", "kind": "Role", "rules": rules} | meta,
             {"apiVersion": f"{rbac}/v1", "kind": "RoleBinding"} | binding | meta,
         )
-        config = json.loads(tenant.cluster.kubeconfig.read_text())
-        config["users"][0]["user"] = {"token": tenant.api.token(name, tenant.namespace)}
-        config["contexts"][0]["context"]["namespace"] = tenant.namespace
-        (tmp_path / name).write_text(json.dumps(config))
-        for resource in resources[:1]:
-            question = ("--kubeconfig", tmp_path / name, "auth", "can-i", "list", resource)
-            wait_for(lambda q=question: tenant.cluster.kubectl(*q, check=False).returncode == 0, "the role to apply")
-        return "--kubeconfig", tmp_path / name
+        flags = "--kubeconfig", tenant.kubeconfig_of(name)
+        question = (*flags, "auth", "can-i", "list", resource)
+        wait_for(lambda: tenant.cluster.kubectl(*question, check=False).returncode == 0, "the role to apply")
+        return flags
 
     return make
 
@@ -73,7 +71,7 @@ def test_jobs_topology_and_the_map_follow_a_job(tenant, here, tmp_path):
         "Current",
     )
     tasks = rows(run("jobs", "train", *here).stdout)
-    cluster = json.loads(env(tenant.pods("w")[0])["TF_CONFIG"])
+    cluster = tf_config(tenant.pods("w")[0])
     assert [task["ADDRESS"] for task in tasks] == cluster["cluster"]["chief"] + cluster["cluster"]["worker"]
     assert [task["NODE"] for task in tasks] == tenant.nodes_of()
     assert yaml.safe_load(run("jobs", *here, "-o", "yaml").stdout) == shown("jobs", *here)
@@ -173,7 +171,6 @@ def test_ready_status_and_restarts_are_the_api_servers_own(tenant):
     finally:
         for name in held:
             tenant.patch("Pod", name, {"metadata": {"finalizers": None}})
-        tenant.api.request("DELETE", tenant.api.path("Pod", None, tenant.namespace))
 
     expected = [(row["NAME"], row["READY"], row["STATUS"], row["RESTARTS"]) for row in rows(theirs)]
     assert [(row.name, row.ready, row.status, row.restarts_text(now.timestamp())) for row in ours] == expected
@@ -184,13 +181,7 @@ def test_ready_status_and_restarts_are_the_api_servers_own(tenant):
 def test_the_csv_of_delays_reads_back_as_the_same_delays(tenant, here, tmp_path):
     tenant.cluster.add_nodes([*sites({("a", "b"): 4.5, ("a", "c"): 18}), *racks(r1=2)])
     (tmp_path / "racks.csv").write_text("ms;r1;c\nr1;0,125;40\n")
-    status = {
-        "measuredAt": datetime.now(UTC).isoformat(),
-        "peers": [{"node": "c", "state": "live", "microseconds": 1001}],
-    }
-    tenant.api.create(
-        {"apiVersion": "closeknit.io/v1alpha1", "kind": "NodeDelay", "metadata": {"name": "b"}, "status": status}
-    )
+    tenant.api.create(node_delay("b", c=1001))
     try:
         first = ("delays", *here, "--delays", tmp_path / "racks.csv")
         before, matrix = shown(*first)["pairs"], run(*first).stdout

@@ -1,17 +1,16 @@
 """`doctor` on a control plane of its own, which has the chart's objects but runs none of its pods."""
 
 import base64
-import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from certs.issuing import new_authority
+from sandbox.api import STRATEGIC_MERGE_PATCH
 from sandbox.cluster import Cluster
 from sandbox.nodes import node
-from sandbox.paths import CHART
 from sandbox.waiting import wait_for
-from tests.builders import RACK, pod, racks
+from tests.builders import BLOCK, RACK, node_delay, pod, racks
 from tests.e2e.tenant import Tenant
 from tests.views_support import run, shown
 from webhook.views.doctor import scheduler
@@ -26,13 +25,7 @@ def broken():
         cluster.add_nodes([*racks(r1=2), node("odd", {RACK: "r1"})])
         tenant.create(pod("early", job="train"), pod("lost", spec={"schedulerName": "closeknit"}))
         uninstalled = run("doctor", "--kubeconfig", cluster.kubeconfig, status=1).stdout
-        values = (
-            "--set",
-            "levels={topology.gke.io/cluster,example.com/hall,topology.gke.io/rack}",
-            "--set",
-            "delays=ms\\,mars\nr1\\,9",
-        )
-        cluster.helm("install", "closeknit", CHART, "-n", "ops", "--create-namespace", *values)
+        cluster.apply_chart({"levels": [BLOCK, "example.com/hall", RACK], "delays": "ms,mars\nr1,9"}, "ops")
         yield cluster, uninstalled
 
 
@@ -46,9 +39,7 @@ def finds(cluster, check, status, text):
 
 def change_hook(cluster, **fields):
     hook = {"name": "mutate.closeknit.io"} | fields
-    cluster.api.request(
-        "PATCH", cluster.api.path(MUTATING, "closeknit"), {"webhooks": [hook]}, "application/strategic-merge-patch+json"
-    )
+    cluster.api.patch(MUTATING, "closeknit", {"webhooks": [hook]}, content_type=STRATEGIC_MERGE_PATCH)
 
 
 def bundle(born):
@@ -73,13 +64,12 @@ def test_the_webhooks_faults(broken):
     assert "delete secret" in finds(cluster, "certificate", "fault", "caBundle is empty")
 
     # The API server stands in for a webhook whose certificate comes from another CA.
-    itself = json.loads(cluster.kubeconfig.read_text())["clusters"][0]["cluster"]
-    target = {"service": None, "url": itself["server"] + "/mutate"}
+    target = {"service": None, "url": cluster.credentials.url + "/mutate"}
     change_hook(cluster, clientConfig=target | {"caBundle": bundle(now - timedelta(days=400))})
     assert finds(cluster, "certificate", "fault", "The CA expired 35d ago")
     assert finds(cluster, "certificate", "fault", "signed by unknown authority")
 
-    change_hook(cluster, clientConfig={"caBundle": itself["certificate-authority-data"]})
+    change_hook(cluster, clientConfig={"caBundle": base64.b64encode(cluster.credentials.ca.read_bytes()).decode()})
     assert "port 10250" in finds(cluster, "webhook", "fault", "The API server cannot call it")
 
     change_hook(cluster, failurePolicy="Ignore")
@@ -100,13 +90,8 @@ def test_the_schedulers_faults(broken, monkeypatch):
 
 def test_the_faults_of_labels_delays_agents_and_pods(broken):
     cluster, _ = broken
-
-    def reported(name, when, peers):
-        made = {"apiVersion": "closeknit.io/v1alpha1", "kind": "NodeDelay", "metadata": {"name": name}}
-        cluster.api.create(made | {"status": {"measuredAt": when.isoformat(), "peers": peers}})
-
-    reported("r1-0", datetime.now(UTC) - timedelta(hours=30), [])
-    reported("r1-1", datetime.now(UTC), [{"node": "odd", "state": "silent"}])
+    cluster.api.create(node_delay("r1-0", age=timedelta(hours=30)))
+    cluster.api.create(node_delay("r1-1", odd=None))
 
     assert "kubectl label node" in finds(cluster, "levels", "fault", "No node has the level label example.com/hall")
     assert "kubectl label node odd" in finds(cluster, "levels", "warning", "topology.gke.io/cluster is missing on odd")

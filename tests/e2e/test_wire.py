@@ -12,12 +12,14 @@ import pytest
 
 from certs import issuing
 from sandbox.cluster import Cluster
-from sandbox.paths import CHART, SCRIPTS
+from sandbox.paths import SCRIPTS
 from sandbox.ports import free_port
+from sandbox.probes import UNVERIFIED
 from sandbox.waiting import wait_for
+from tests.agent_support import install_crds
 from tests.builders import pod, racks, sites, stateful_set
 from tests.e2e.api_proxy import ApiProxy
-from tests.server_support import JSON, Server, client_pem, log_entries, review, trusting, unverified
+from tests.server_support import JSON, Server, client_pem, log_entries, review, trusting
 
 NOW, DAY = datetime.now(UTC), timedelta(days=1)
 CA = issuing.new_authority(NOW, DAY)
@@ -31,7 +33,7 @@ _serials = count()
 @pytest.fixture(scope="module")
 def cluster():
     with Cluster(kubelet=False, scheduler=False) as started:
-        started.kubectl("create", "-f", CHART / "crds")
+        install_crds(started)
         started.add_nodes([*racks("b1", r1=2, r2=1), *racks("b2", r3=1)])
         started.add_nodes(sites({("edge-1", "edge-2"): 4, ("edge-1", "edge-3"): 18}))
         for name, data in {"tls.crt": LEAF.certificate, "tls.key": LEAF.key, "ca.crt": CA.certificate}.items():
@@ -241,7 +243,7 @@ def test_until_the_cache_has_synced_opted_in_pods_are_told_why_they_wait_and_the
     call = {"Pod": bounded, "NodeNames": ["edge-2"]}
     with ApiProxy(cluster, tmp_path) as proxy:
         proxy.interfere = lambda method, path: (429, {}) if "/pods" in path else None
-        webhook = start(cluster, "webhook", "--kubeconfig", proxy.kubeconfig, context=unverified())
+        webhook = start(cluster, "webhook", "--kubeconfig", proxy.kubeconfig, context=UNVERIFIED)
         extender = start(cluster, "extender", "--kubeconfig", proxy.kubeconfig, "--lease", "late")
         for server in (webhook, extender):
             server.process.wait_until(lambda server=server: server.answers("/healthz"))
@@ -310,7 +312,7 @@ def client_context(folder, authority):
 def test_off_loopback_the_extender_will_not_start_without_a_client_ca(cluster):
     # With no cluster to find, it could not get as far as listening even if the check were lost.
     nowhere = ("--kubeconfig", cluster.directory / "absent")
-    process = start(cluster, "extender", *nowhere, host="0.0.0.0", context=unverified()).process
+    process = start(cluster, "extender", *nowhere, host="0.0.0.0", context=UNVERIFIED).process
 
     assert process.wait() == 2
     assert "--client-ca" in process.log.read_text()

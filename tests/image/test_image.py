@@ -4,13 +4,14 @@ import json
 import os
 import ssl
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 
 from sandbox.cluster import Cluster
-from sandbox.paths import CHART, REPOSITORY, STATE
-from tests.builders import node, pod
+from sandbox.nodes import node
+from sandbox.paths import REPOSITORY, STATE
+from sandbox.ports import LOCALHOST
+from tests.builders import pod
 from tests.packaging_support import IMPORT_EVERYTHING, PLAN, SERVERS, check_plan, check_server, run
 
 NAMESPACE = "ops"
@@ -75,7 +76,7 @@ def inside(buildah, container, tmp_path):
 def cluster():
     with Cluster(kubelet=False, scheduler=False) as cluster:
         cluster.add_nodes([node("here")])
-        cluster.helm("install", "closeknit", CHART, "-n", NAMESPACE, "--create-namespace", "--set=agent.enabled=true")
+        cluster.apply_chart({"agent": {"enabled": True}}, NAMESPACE)
         yield cluster
 
 
@@ -83,21 +84,19 @@ def in_cluster_flags(cluster, server, directory):
     """What a kubelet gives a pod of the server's ServiceAccount."""
     made = pod(server, spec={"nodeName": "here", "serviceAccountName": ACCOUNTS[server]})
     cluster.api.create(made | {"metadata": {"name": server, "namespace": NAMESPACE}})
-    bound = ("--bound-object-kind=Pod", f"--bound-object-name={server}")
-    [settings] = json.loads(cluster.kubeconfig.read_text())["clusters"]
-    address = urlsplit(settings["cluster"]["server"])
+    bound_to = {"apiVersion": "v1", "kind": "Pod", "name": server}
     account = directory / "kubernetes.io" / "serviceaccount"
     account.mkdir(parents=True)
     for name, text in {
-        "token": cluster.kubectl("create", "token", ACCOUNTS[server], "-n", NAMESPACE, *bound).stdout.strip(),
-        "ca.crt": (cluster.directory / "pki" / "ca.crt").read_text(),
+        "token": cluster.api.token(ACCOUNTS[server], NAMESPACE, bound_to),
+        "ca.crt": cluster.credentials.ca.read_text(),
         "namespace": NAMESPACE,
     }.items():
         (account / name).write_text(text)
     return [
         f"--volume={directory}:/run/secrets:ro",  # buildah's chroot would not follow the link /var/run
-        f"--env=KUBERNETES_SERVICE_HOST={address.hostname}",
-        f"--env=KUBERNETES_SERVICE_PORT={address.port}",
+        f"--env=KUBERNETES_SERVICE_HOST={LOCALHOST}",
+        f"--env=KUBERNETES_SERVICE_PORT={cluster.credentials.port}",
     ]
 
 

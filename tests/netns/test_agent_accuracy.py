@@ -2,10 +2,8 @@
 
 from contextlib import closing, suppress
 from statistics import median
-from urllib.parse import urlsplit
 
 import pytest
-import yaml
 
 from sandbox.cluster import Cluster
 from sandbox.errors import WaitTimeoutError
@@ -27,8 +25,8 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def network(cluster):
-    api = urlsplit(yaml.safe_load(cluster.kubeconfig.read_text())["clusters"][0]["cluster"]["server"])
-    with metadata_server() as metadata, closing(Network("abcd", [api.port, metadata.server_port])) as network:
+    api_port = cluster.credentials.port
+    with metadata_server() as metadata, closing(Network("abcd", [api_port, metadata.server_port])) as network:
         for pair, ms in ROUND_TRIPS.items():
             connect(network, *pair, ms)
         agents = []

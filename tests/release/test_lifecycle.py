@@ -47,12 +47,10 @@ def helm(cluster, verb, *args, check=True):
     return cluster.helm(verb, RELEASE, "-n", NAMESPACE, *args, check=check)
 
 
-def backed_up_pod(tenant):
-    """Starts one, and returns its placeholder."""
+def start_backed_up_pod(tenant):
     tenant.cluster.add_nodes(sites({("edge-1", "edge-2"): 4}))
     tenant.create(deployment("near", cpu=1, max_delay="node/edge-1=5ms"))
-    [placeholder] = wait_for(lambda: [p for p in tenant.own_pods("placeholder") if "nodeName" in p["spec"]], "cover")
-    return placeholder
+    assert len(wait_for(tenant.placeholder_nodes, "cover")) == 1
 
 
 def field_paths(fields, above=()):
@@ -130,7 +128,7 @@ def test_upgrade_and_rollback_keep_the_certificates_and_the_backup_room(cluster,
     def servers():
         return {container.pod for name in ("webhook", "extender") for container in cluster.containers(name)}
 
-    backed_up_pod(tenant)
+    start_backed_up_pod(tenant)
     tenant.create(stateful_set("worker", 1, job="j", roles="chief,worker"))
     wait_for(lambda: tenant.pods("worker"), "the gated pod")
     before, first_servers = kept(), servers()
@@ -205,7 +203,7 @@ def test_the_edge_values_place_a_pod_by_what_the_agents_measure(cluster, tenant)
 
 def test_uninstall_strands_no_pod_and_leaves_running_ones_alone(cluster, tenant):
     api = cluster.api
-    backed_up_pod(tenant)
+    start_backed_up_pod(tenant)
     cluster.add_nodes([node("gpu", gpus=1)])
     api.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 100})
     tenant.create(pod("victim", gpus=1, labels={"app": "victim"}, annotations={LINGER: ""}))

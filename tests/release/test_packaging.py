@@ -7,7 +7,8 @@ import zipfile
 import pytest
 
 from sandbox.cluster import Cluster
-from sandbox.paths import CHART, REPOSITORY
+from sandbox.paths import REPOSITORY
+from tests.agent_support import install_crds
 from tests.packaging_support import IMPORT_EVERYTHING, PLAN, SERVERS, check_plan, check_server, run
 from webhook import __version__
 
@@ -47,8 +48,7 @@ def scripts(request, source, wheel, tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster():
     with Cluster(kubelet=False, scheduler=False) as cluster:
-        cluster.kubectl("create", "-f", CHART / "crds")
-        cluster.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
+        install_crds(cluster)
         yield cluster
 
 

@@ -4,8 +4,8 @@ import json
 from itertools import permutations
 
 from sandbox.paths import REPOSITORY
-from tests.e2e.tenant import env
 from tests.netns.network import Network
+from tests.training_support import env
 
 EXAMPLES = REPOSITORY / "examples" / "tensorflow"
 PYTHON = REPOSITORY / ".venv-tensorflow" / "bin" / "python"
