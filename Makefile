@@ -9,8 +9,9 @@ demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 sandbox: .venv/.sandbox ## Keep that control plane up until Ctrl-C
 	@$(BIN)/python -m sandbox up
 
+# In the order given, so that the short unit files fill the end. xdist would put files of a few long tests last.
 test: .venv/.dev ## Unit and end-to-end tests
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/unit tests/e2e
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder tests/e2e tests/unit
 
 test-agent: .venv/.dev ## The agent against ping, in network namespaces with injected delay
 	@test "$$(id -u)" = 0 && command -v ping >/dev/null || { echo "This needs root, iproute2 and ping." >&2; exit 1; }
