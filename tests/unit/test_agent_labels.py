@@ -4,12 +4,11 @@ import json
 import socket
 
 import pytest
-from click.testing import CliRunner
 
 from tests.agent_support import ATTRIBUTES, metadata_server
+from tests.views_support import run
 from webhook.agent import gce, pacing, topology_file
 from webhook.agent.labels import BLOCK, MACHINE, OWNED, RACK, SourceError, change
-from webhook.cli.main import main
 from webhook.model.meta import Meta
 
 PLACE = {BLOCK: "b1", RACK: "r7", MACHINE: "m3"}
@@ -166,12 +165,10 @@ def test_backoff(failures, seconds):
         (["--node-name=a", "--provider=file"], "go together"),
         (["--node-name=a", "--topology-file=place"], "go together"),
         (["--node-name=a", "--metadata-url=127.0.0.1"], "is not a URL"),
+        (["--probe-interval=400"], "not in the range 0.05<=x<=60"),
     ],
 )
 def test_bad_flags_are_refused(metadata, tmp_path, flags, message):
-    result = CliRunner().invoke(
-        main, ["agent", f"--kubeconfig={tmp_path}/none", f"--metadata-url={metadata.url}", *flags]
-    )
+    result = run("agent", f"--kubeconfig={tmp_path}/none", f"--metadata-url={metadata.url}", *flags, status=2)
 
-    assert result.exit_code == 2
     assert message in result.output

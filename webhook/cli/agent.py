@@ -13,6 +13,7 @@ _GCE_METADATA = "http://metadata.google.internal/computeMetadata/v1"
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?(/[\w./-]*)?", re.ASCII)
 # Faster probes than this would run into the responder's limit for one sender.
 _SECONDS = click.FloatRange(0.05, 3600)
+_ROUND = click.FloatRange(0.05, 60)  # a report is renewed only between rounds, and must not go stale
 
 
 def _node_name(_context: click.Context, _parameter: click.Parameter, text: str) -> str:
@@ -30,7 +31,7 @@ def _url(_context: click.Context, _parameter: click.Parameter, text: str) -> str
 @click.command("agent")
 @options.option("--node-name", required=True, callback=_node_name, metavar="NAME", help="The node that it runs on.")
 @options.address("--listen", default="0.0.0.0:9723", help="UDP for peers' probes, and HTTP for health and metrics.")
-@options.option("--probe-interval", type=_SECONDS, default=2, metavar="SECONDS", help="Between probes of one peer.")
+@options.option("--probe-interval", type=_ROUND, default=2, metavar="SECONDS", help="Between probes of one peer.")
 @options.option("--provider", type=click.Choice(["gce", "file"]), help="Where labels come from. Default: no labels.")
 @options.option(
     "--metadata-url", default=_GCE_METADATA, callback=_url, metavar="URL", help="Read by provider gce only."

@@ -72,7 +72,7 @@ def command(
         certificates = tls.from_files(tls_cert, tls_key)
     else:
         client.namespace = namespace or _installed_in(client, webhook_configuration, tls_secret) or client.namespace
-        names = webhook.Installation(service, tls_secret, webhook_configuration)
+        names = webhook.ObjectNames(service, tls_secret, webhook_configuration)
         lifetimes = timedelta(seconds=ca_lifetime), timedelta(seconds=cert_lifetime)
         certificates = webhook.managed_tls(client, names, address, *lifetimes)
     settings = Settings(cluster_domain, aliases, failover_after, has_scheduler=not no_scheduler)

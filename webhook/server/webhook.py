@@ -26,15 +26,15 @@ MAX_BODY = 7 * 2**20
 
 
 @dataclass(frozen=True)
-class Installation:
-    """The names of the chart's objects."""
+class ObjectNames:
+    """As the chart gives them."""
 
     service: str
     secret: str
     configuration: str
 
 
-def managed_tls(client: Client, names: Installation, listen: Address, ca: timedelta, leaf: timedelta) -> Tls:
+def managed_tls(client: Client, names: ObjectNames, listen: Address, ca: timedelta, leaf: timedelta) -> Tls:
     subjects = [f"{names.service}.{client.namespace}.svc"]
     if listen.is_loopback:  # for an API server on this machine that calls by URL
         subjects += ["localhost", "127.0.0.1", "::1"]
