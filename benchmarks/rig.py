@@ -17,8 +17,9 @@ import yaml
 from benchmarks import manifests
 from benchmarks.usage import IDLE, cpu_seconds
 from sandbox import probes
-from sandbox.api import ApiError, Object
+from sandbox.api import Object
 from sandbox.cluster import Cluster
+from sandbox.errors import ApiError
 from sandbox.paths import CHART, SCRIPTS
 from sandbox.ports import LOCALHOST, free_port
 from sandbox.processes import Process

@@ -12,8 +12,6 @@ import urllib3
 from sandbox.errors import ApiError
 from sandbox.ports import LOCALHOST
 
-__all__ = ["STRATEGIC_MERGE_PATCH", "Api", "ApiError", "Object"]
-
 Object = dict[str, Any]
 
 MERGE_PATCH = "application/merge-patch+json"
