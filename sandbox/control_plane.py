@@ -136,6 +136,7 @@ class ControlPlane:
             "service-account-private-key-file": self.credentials.signing_key,
             "root-ca-file": self.credentials.ca,
             "flex-volume-plugin-dir": self._directory / "volume-plugins",  # else it creates one under /usr
+            "pvclaimbinder-sync-period": "1s",  # a claim often waits for this sweep, by default 15 s
             "leader-elect": "false",
             "secure-port": 0,
             "kube-api-qps": QPS,

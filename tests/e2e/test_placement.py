@@ -179,8 +179,6 @@ def local_volume(tenant, claim, rack):
     tenant.api.create(
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec | place}
     )
-    # A claim that gets ahead of its volume waits for the controller's next sweep, up to 15 s.
-    wait_for(lambda: tenant.api.get("PersistentVolume", name)["status"]["phase"] == "Available", "the volume")
     wish = {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
     tenant.create(
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim}, "spec": spec | wish}
