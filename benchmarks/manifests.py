@@ -38,7 +38,7 @@ def squatters(rng: Random, nodes: list[Object], share: float) -> list[Object]:
     return [pod(f"on-{name}", {"nodeName": name, "containers": [container(gpus=8)]}) for name in names]
 
 
-def job(name: str, size: int, placer: str, gpus: int = 8, spec: Object | None = None) -> Object:
+def job(name: str, size: int, placer: str, gpus: int = 8, spec: Object | None = None, cpu: str = "4") -> Object:
     """An Indexed Job, as a user of `closeknit`, `stock`, or stock with `preferred` or `required` affinity writes it."""
     labels = {"app": name} | ({"closeknit.io/job": name} if placer == "closeknit" else {})
     terms = {key: {"topologyKey": key, "labelSelector": {"matchLabels": {"app": name}}} for key in (RACK, BLOCK)}
@@ -49,7 +49,7 @@ def job(name: str, size: int, placer: str, gpus: int = 8, spec: Object | None = 
     }
     template = {
         "metadata": {"labels": labels},
-        "spec": {"restartPolicy": "Never", "containers": [container(gpus=gpus)], **(spec or {})}
+        "spec": {"restartPolicy": "Never", "containers": [container(cpu, gpus=gpus)], **(spec or {})}
         | ({"affinity": {"podAffinity": affinity[placer]}} if placer in affinity else {}),
     }
     indexed = {"completionMode": "Indexed", "completions": size, "parallelism": size, "template": template}

@@ -10,6 +10,7 @@ from benchmarks import manifests
 from benchmarks.report import narrow_row, ratios, row, spread, title
 from benchmarks.rig import Rig, rig
 from benchmarks.usage import IDLE, OTHER, cpu_seconds
+from sandbox.processes import Process
 from sandbox.waiting import wait_for
 
 JOBS, SIZE = 40, 16
@@ -26,6 +27,15 @@ _USERS = {
 }
 
 
+class Case(NamedTuple):
+    label: str
+    is_queued: bool  # the pods are created while the scheduler and the extender are stopped
+    are_alike: bool  # otherwise each job asks for another amount of CPU, so that none is planned ahead
+
+
+_CASES = (Case("queued", True, True), Case("queued, unlike", True, False), Case("from apply", False, True))
+
+
 class Run(NamedTuple):
     rate: float
     cpu: dict[str, float]
@@ -34,52 +44,64 @@ class Run(NamedTuple):
 def run(sizes: tuple[int, ...], rounds: int) -> None:
     title(f"Pods bound per second: {JOBS} jobs of {SIZE} pods, each pod a whole node")
     row("", "closeknit", "stock, pod affinity", "ratio", "with the checks", "ratio")
-    cases = {}
+    results = {}
     for nodes in sizes:
         with rig(manifests.gpu_nodes(nodes)) as bench:
             port = bench.start_webhook()[1]
             bench.admit_through(port)
             bench.wait_for_mutation(True)
-            for label, queued in (("queued", True), ("from apply", False)):
-                case = f"{nodes:,} nodes, {label}"
-                cases[case] = list(zip(*(_round(bench, port, queued) for _ in range(rounds)), strict=True))
-                ours, stock, checked = ([each.rate for each in side] for side in cases[case])
-                row(case, spread(ours), spread(stock), ratios(ours, stock), spread(checked), ratios(checked, stock))
-    for case, sides in cases.items():
-        title(f"CPU seconds, {case}")
+            for case in _CASES:
+                label = f"{nodes:,} nodes, {case.label}"
+                results[label] = list(zip(*(_round(bench, port, case, n) for n in range(rounds)), strict=True))
+                ours, stock, checked = ([each.rate for each in side] for side in results[label])
+                row(label, spread(ours), spread(stock), ratios(ours, stock), spread(checked), ratios(checked, stock))
+    for label, sides in results.items():
+        title(f"CPU seconds, {label}")
         narrow_row("", *_USERS.values())
         for name, runs in zip(("closeknit", "stock", "with checks"), sides, strict=True):
             narrow_row(name, *(f"{median(each.cpu.get(user, 0) for each in runs):.1f}" for user in _USERS))
 
 
-def _round(bench: Rig, webhook_port: int, queued: bool) -> tuple[Run, Run, Run]:
-    ours, stock = _timed(bench, "closeknit", queued), _timed(bench, "preferred", queued)
-    with bench.checking(webhook_port):
-        return ours, stock, _timed(bench, "closeknit", queued)
+def _round(bench: Rig, webhook_port: int, case: Case, number: int) -> tuple[Run, Run, Run]:
+    """The baseline is in the middle, and the other two swap places in each round."""
+
+    def checked() -> Run:
+        with bench.checking(webhook_port):
+            return _timed(bench, "closeknit", case)
+
+    if number % 2:
+        third, second, first = checked(), _timed(bench, "preferred", case), _timed(bench, "closeknit", case)
+        return first, second, third
+    return _timed(bench, "closeknit", case), _timed(bench, "preferred", case), checked()
 
 
-def _timed(bench: Rig, placer: str, queued: bool) -> Run:
-    """`queued` creates the pods while the scheduler is stopped. closeknit plans nothing until that first calls it."""
-    extender = bench.start_extender() if placer == "closeknit" else None
+def _timed(bench: Rig, placer: str, case: Case) -> Run:
+    extenders = [bench.start_extender()] if placer == "closeknit" else []
     namespace, scheduler = bench.namespace(), bench.start_scheduler(placer)
-    jobs = [manifests.job(f"job-{number}", SIZE, placer) for number in range(JOBS)]
-    if queued:
-        os.kill(scheduler.pid, signal.SIGSTOP)
+    cpus = (4000 if case.are_alike else 4000 + number for number in range(JOBS))
+    jobs = [manifests.job(f"job-{number}", SIZE, placer, cpu=f"{cpu}m") for number, cpu in enumerate(cpus)]
+    if case.is_queued:
+        _signal([scheduler, *extenders], signal.SIGSTOP)
         bench.create(jobs, namespace)
         wait_for(lambda: _active(bench, namespace) == JOBS * SIZE, "the pods to be created", 300)
     bench.await_rest()
     with cpu_seconds(bench.cluster.processes()) as used:
         start = time.perf_counter()
-        if queued:
-            os.kill(scheduler.pid, signal.SIGCONT)
+        if case.is_queued:
+            _signal([*extenders, scheduler], signal.SIGCONT)
         else:
             bench.create(jobs, namespace)
         seconds = bench.await_bindings(namespace, JOBS * SIZE) - start
     bench.cluster.stop_scheduler()
-    if extender:
+    for extender in extenders:
         extender.kill()
     bench.clear(namespace)
     return Run(JOBS * SIZE / seconds, used)
+
+
+def _signal(processes: list[Process], number: int) -> None:
+    for process in processes:
+        os.killpg(process.pid, number)
 
 
 def _active(bench: Rig, namespace: str) -> int:

@@ -43,6 +43,7 @@ class World:
         self.lingering, self.backing_off = set(), set()  # apps whose pods stay Terminating, or are not replaced yet
         self.on_bind = lambda pod: None
         self.is_scheduling = True
+        self.pace = None  # the most attempts, and the most status writes, in one tick
         self._serials = count()
         self._retry_at = {}
         self._deaf = set()  # a new annotation does not requeue a pod that only kube-scheduler's own rules refused
@@ -50,7 +51,7 @@ class World:
 
     def restart(self):
         self.ledger = Ledger(self.settings, lambda: self.now)
-        self._watch = deque()
+        self._watch, self._unwritten = deque(), []
         for node in self.nodes.values():
             self.ledger.see_node(None, node)
         for _, workload in self.workloads.values():
@@ -114,6 +115,11 @@ class World:
         for _ in range(self.rng.randint(len(self._watch) // 2, len(self._watch))):
             self.ledger.see_pod(*self._watch.popleft())
 
+    def land(self, made, node):
+        """Another scheduler's pod, which is there at once."""
+        meta = made["metadata"] | {"namespace": "ns", "uid": self._uid()}
+        self._put(None, pod_info(typed({"metadata": meta, "spec": made["spec"] | {"nodeName": node}}, Pod)))
+
     def _add_pod(self, raw):
         spec = raw["spec"] | {"priority": _CLASSES[raw["spec"].get("priorityClassName", "")]}
         info = pod_info(typed(raw | {"spec": spec}, Pod)) or pod_info(typed(raw | {"spec": spec | _ANYWHERE}, Pod))
@@ -155,7 +161,7 @@ class World:
             return
         queued = [pod for pod in self.pods.values() if not pod.node and self._retry_at.get(pod.uid, 0) <= self.now]
         queued = [pod for pod in queued if pod.scheduler == "closeknit"] + self._few_rivals(queued)
-        for pod in sorted(queued, key=lambda pod: (-pod.priority, self.rng.random())):
+        for pod in sorted(queued, key=lambda pod: (-pod.priority, self.rng.random()))[: self.pace]:
             if pod.uid in self.pods:
                 self._attempt(self.pods[pod.uid])
 
@@ -190,8 +196,8 @@ class World:
             if offered:
                 self._bind(pod, self.rng.choice(offered))
             return
-        passed = self._filter(pod, [pod.ask.nominated]) if pod.ask.nominated in offered else []
-        if passed := passed or (self._filter(pod, offered) if offered else []):
+        passed = self.offer(pod, [pod.ask.nominated]) if pod.ask.nominated in offered else []
+        if passed := passed or (self.offer(pod, offered) if offered else []):
             scores = self.ledger.prioritize(pod, passed) if len(passed) > 1 else {passed[0]: 0}
             self._bind(self.pods[pod.uid], max(passed, key=lambda node: (scores[node], self.rng.random())))
             return
@@ -202,7 +208,7 @@ class World:
         if (pod.ask.tried, pod.ask.nominated) != (True, nominated):
             self._put(pod, replace(pod, ask=replace(pod.ask, tried=True, nominated=nominated)))
 
-    def _filter(self, pod, nodes):
+    def offer(self, pod, nodes):
         verdict, must_record = self.ledger.filter(pod, nodes)
         if must_record:
             self._write(pod.uid)
@@ -271,8 +277,9 @@ class World:
         for guard in self.guards.keys() - orders.guards:
             if guard in self._own_guards or guard.name in orders.guards_seen:
                 self._watch.append((self.guards.pop(guard), None))
-        for uid in self.ledger.take_unwritten():
-            self._write(uid)
+        self._unwritten = list(dict.fromkeys([*self._unwritten, *self.ledger.take_unwritten()]))
+        for _ in self._unwritten[: self.pace]:
+            self._write(self._unwritten.pop(0))
         for notice in self.ledger.take_notices().values():
             if notice.condition and (pod := self.pods.get(notice.pod.uid)):
                 field = "backed_up" if notice.condition.type.endswith("BackedUp") else "replacement"

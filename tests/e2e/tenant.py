@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 
 from kubernetes.utils import parse_quantity
@@ -132,4 +132,5 @@ def frozen(container):
     try:
         yield
     finally:
-        os.killpg(container.pid, signal.SIGCONT)
+        with suppress(ProcessLookupError):  # the test has killed it
+            os.killpg(container.pid, signal.SIGCONT)

@@ -97,6 +97,17 @@ def refusing(*refusals):
     return lambda method, path: left.pop(0) if left else None
 
 
+def test_a_token_file_may_end_in_a_newline(cluster, tmp_path):
+    config = json.loads(cluster.kubeconfig.read_text())
+    (tmp_path / "token").write_text(config["users"][0]["user"]["token"] + "\n")
+    config["users"][0]["user"] = {"tokenFile": str(tmp_path / "token")}
+    (tmp_path / "config").write_text(json.dumps(config))
+
+    found = Client.connect(str(tmp_path / "config")).get("/api/v1/namespaces/default", Object)
+
+    assert found.metadata.name == "default"
+
+
 def test_it_lists_once_in_pages_and_then_follows_changes_across_watches(mirror, proxy):
     mirror.create(a="1", b="2", c="3", d="4", e="5")
     mirror.informer.start()

@@ -10,7 +10,7 @@ from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, racks, sites
 from tests.e2e.conftest import VALUES
 from tests.e2e.scenes import NEAR, covered, crowd, fail, resume, start_and_stall
-from tests.e2e.tenant import Tenant
+from tests.e2e.tenant import Tenant, frozen
 
 SIZE = 120
 
@@ -47,6 +47,20 @@ def test_killing_the_extender_mid_job_breaks_no_rule(tenant):
     assert len(tenant.nodes_of("w")) < SIZE
     assert_whole_in_one_rack(tenant, "big")
     assert tenant.cluster.containers("extender")[0].pid != extender.pid
+
+
+def test_an_extender_that_finds_parts_of_two_plans_follows_neither(tenant):
+    tenant.cluster.add_nodes(racks(r1=4, r2=4))
+    (scheduler,), (extender,) = map(tenant.cluster.containers, ("kube-scheduler", "extender"))
+    with frozen(scheduler):
+        tenant.create(indexed_job("w", 4, job="w", gpus=1, within="rack"))
+        pods = wait_for(lambda: len(made := tenant.pods("w")) == 4 and made, "the job's pods")
+        with frozen(extender):
+            for made, node in zip(pods, ["r2-0", "r1-1", "r1-2", "r1-3"], strict=True):
+                tenant.patch("Pod", made["metadata"]["name"], {"status": {"nominatedNodeName": node}}, "status")
+            extender.kill()
+
+    assert len({node.split("-")[0] for node in tenant.bound("w", 4, timeout=90)}) == 1
 
 
 def test_killing_the_extender_mid_failover_loses_no_backup_room(tenant):

@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.builders import deployment, racks, stateful_set
+from tests.builders import RACK, deployment, pod, racks, stateful_set
 from tests.world import World
 from webhook.scheduling.foresight import MAX_PODS_AHEAD
 
 CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+HIGH = {"priorityClassName": "high"}
 SPREAD = {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}
 
 
@@ -14,20 +15,25 @@ def job(name, size=2, **options):
     return stateful_set(name, size, job=name, **{"gpus": 1} | options)
 
 
-def queued(*workloads, nodes=8, costly_pass=1):
+def queued(*workloads, nodes=None, costly_pass=1):
     """Their pods all exist, and kube-scheduler has yet to look at any."""
-    world = World(racks(r1=nodes), costly_pass=costly_pass)
+    world = World(nodes or racks(r1=8), costly_pass=costly_pass)
     world.is_scheduling = False
     for made in workloads:
         world.create(made)
         world.run(1)
+    world.run(2)
     return world
 
 
+def nominated(world):
+    return {task.labels["app"] for task in world.pods.values() if task.ask and task.ask.nominated}
+
+
 def nominated_after_call(world, app="first", hidden=()):
-    world.ledger.filter(world.of(app)[0], [node for node in world.nodes if node not in hidden])
+    world.offer(world.of(app)[0], [node for node in world.nodes if node not in hidden])
     world.run(1)
-    return {pod.labels["app"] for pod in world.pods.values() if pod.ask and pod.ask.nominated}
+    return nominated(world)
 
 
 @pytest.mark.parametrize(
@@ -67,17 +73,16 @@ def test_a_call_answers_for_a_job_that_comes_soon_after_it(later, expected):
     world.create(job("a"))
     world.run(1)
 
-    assert all(pod.ask.nominated for pod in world.of("a")) == expected
+    assert all(task.ask.nominated for task in world.of("a")) == expected
 
 
 def test_nobody_is_evicted_for_a_job_that_kube_scheduler_has_not_asked_about():
-    high = {"priorityClassName": "high"}
     world = World(racks(r1=4), costly_pass=1)
     world.create(deployment("filler", 2, gpus=1))
     world.run(3)
     world.is_scheduling = False
     for name in ("first", "a"):
-        world.create(job(name, spec=high))
+        world.create(job(name, spec=HIGH))
         world.run(1)
 
     assert nominated_after_call(world, hidden=world.nodes_of("filler")) == {"first"}
@@ -88,12 +93,60 @@ def test_nobody_is_evicted_for_a_job_that_kube_scheduler_has_not_asked_about():
 
 
 def test_only_so_many_pods_are_planned_ahead_and_the_rest_as_those_are_bound():
-    size, names = MAX_PODS_AHEAD // 4 + 1, ["first", *"abcde"]
-    world = queued(*(job(name, size, gpus=0) for name in names))
+    size = MAX_PODS_AHEAD // 4
+    world = queued(*(job(name, size, gpus=0) for name in ["first", *"abcde"]))
     world.run(5)
 
     assert nominated_after_call(world) == {"first", *"abc"}
-    for pod in world.of("first"):
-        world.ledger.filter(pod, [pod.ask.nominated] if pod.ask.nominated else list(world.nodes))
+    for task in world.of("first"):
+        world.offer(task, [task.ask.nominated] if task.ask.nominated else list(world.nodes))
     world.run(1)
-    assert [all(pod.ask.nominated for pod in world.of(name)) for name in "de"] == [True, False]
+    assert [all(task.ask.nominated for task in world.of(name)) for name in "de"] == [True, False]
+
+
+def test_a_job_whose_pods_are_still_being_made_is_not_overtaken():
+    world = queued(job("first"))
+    world.create(job("a", roles="chief,worker"))
+    world.run(0.2)
+    world.create(job("b"))
+    world.run(0.2)
+
+    assert nominated_after_call(world) == {"first"}
+
+
+@pytest.mark.parametrize("spec", [HIGH, HIGH | {"preemptionPolicy": "Never"}], ids=["preempts", "waits"])
+def test_an_early_plan_gives_way_to_an_urgent_job(spec):
+    world = queued(job("first"), job("a"), job("b"), nodes=racks(r1=2, r2=2, r3=2))
+    assert nominated_after_call(world) == {"first", "a", "b"}
+
+    world.create(job("urgent", spec=spec))
+    world.run(1)
+    assert "urgent" not in nominated_after_call(world, "urgent"), "the call could not offer those nodes"
+    world.is_scheduling = True
+    world.run(10)
+
+    assert [len(world.nodes_of(name)) for name in ("urgent", "first", "a", "b")] == [2, 2, 2, 0]
+    assert not world.evictions
+
+
+def test_early_plans_stand_if_the_earlier_job_would_not_fit_anyway():
+    world = queued(job("first"), job("a"), nodes=racks(r1=4))
+    nominated_after_call(world)
+
+    world.create(job("urgent", 5, spec=HIGH))
+    world.run(1)
+
+    assert nominated_after_call(world, "urgent") == {"first", "a"}
+
+
+@pytest.mark.parametrize(("shunned", "expected"), [("a", {"first"}), ("other", {"first", "a"})])
+def test_a_plan_needs_a_call_of_its_own_once_a_pod_lands_that_shuns_the_job(shunned, expected):
+    world = queued(job("first"), job("a"))
+    nominated_after_call(world)
+    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": shunned}}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+    world.land(pod("shy", spec={"affinity": affinity}), "r1-7")
+    world.run(1)
+
+    assert nominated(world) == expected

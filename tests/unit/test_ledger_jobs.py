@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.builders import GPU, deployment, racks, stateful_set
+from tests.builders import GPU, deployment, pod, racks, stateful_set
 from tests.world import World
 
 SEEDS = range(25)
@@ -27,9 +27,9 @@ def room_by_rack(world):
 
 
 def keep_within(world):
-    def check(pod):
-        if pod.job and pod.ask.intent.within:
-            assert len({rack(node) for node in world.nodes_of(pod.labels["app"])}) == 1
+    def check(bound):
+        if bound.job and bound.ask.intent.within:
+            assert len({rack(node) for node in world.nodes_of(bound.labels["app"])}) == 1
 
     world.on_bind = check
 
@@ -83,6 +83,74 @@ def test_a_job_that_loses_room_to_a_rival_is_whole_or_gives_its_nodes_back(seed)
     assert len(world.nodes_of("w")) == size
 
 
+def queued_job(world):
+    world.is_scheduling = False
+    world.create(stateful_set("w", 4, job="w", gpus=1, within="rack"))
+    world.run(1)
+    return world.of("w")[0]
+
+
+@pytest.mark.parametrize("written", range(3))
+def test_a_restart_in_the_middle_of_a_new_plans_writes_does_not_split_the_job(written):
+    world = World(racks(r1=4, r2=4))
+    keep_within(world)
+    (given,) = world.offer(queued_job(world), list(world.nodes))
+    world.run(1)
+    world.offer(world.of("w")[0], [node for node in world.nodes if node != given])  # its binding has failed
+    world.pace = written
+    world.run(0.1)
+
+    world.restart()
+    world.is_scheduling, world.pace = True, None
+    world.run(10)
+
+    assert len(world.nodes_of("w")) == 4
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("pace", [None, 0], ids=["all nominated", "one planned"])
+def test_no_pod_is_bound_if_the_room_goes_around_a_restart(when, pace):
+    world = World(racks(r1=4))
+    first = queued_job(world)
+    world.pace = pace
+    world.offer(first, list(world.nodes))
+    world.run(1)
+
+    if when == "after":
+        world.restart()
+    world.land(pod("rival", gpus=1), "r1-3")
+    if when == "before":
+        world.restart()
+    world.pace = None
+    world.run(0.5)
+    world.is_scheduling = True
+    world.run(70)
+
+    assert (world.nodes_of("w"), world.reasons("w")) == ([], {"NoDomain"})
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_within_holds_with_slow_writes_lost_nodes_and_restarts(seed):
+    rng = random.Random(seed)
+    world = World(racks(r1=5, r2=5, r3=5, r4=5), seed, give_back_after=5)
+    keep_within(world)
+    world.pace = rng.randint(1, 2)
+    world.create(*(stateful_set(name, 4, job=name, gpus=1, within="rack") for name in "abc"))
+
+    for serial in range(12):
+        world.is_scheduling = rng.random() < 0.4
+        world.run(rng.choice([0.1, 0.2, 0.5]))
+        planned = [task.ask.nominated for task in world.pods.values() if task.ask and not task.node]
+        if (node := rng.choice(planned or [""])) and world.free(node)[GPU] and serial % 3 == 0:
+            world.land(pod(f"rival-{serial}", gpus=1), node)
+        elif rng.random() < 0.5:
+            world.restart()
+    world.is_scheduling, world.pace = True, None
+    world.run(15)
+
+    assert all(len(world.nodes_of(name)) == 4 or world.reasons(name) for name in "abc")
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_preemption_evicts_just_enough_and_only_once(seed):
     rng = random.Random(seed)
@@ -101,7 +169,7 @@ def test_preemption_evicts_just_enough_and_only_once(seed):
     else:
         nodes = world.nodes_of("w")
         assert len(nodes) == size
-        assert {pod.node for pod in world.evictions} <= set(nodes)
+        assert {victim.node for victim in world.evictions} <= set(nodes)
         assert max(0, size - free[rack(nodes[0])]) <= len(world.evictions) <= size
     assert not world.guards
 
@@ -187,7 +255,7 @@ def test_the_lowest_priorities_that_suffice_are_evicted():
     world.create(stateful_set("w", 1, job="w", gpus=1, spec=HIGH))
     world.run(10)
 
-    assert [pod.priority for pod in world.evictions] == [4]
+    assert [victim.priority for victim in world.evictions] == [4]
 
 
 def test_one_lone_pod_is_evicted_rather_than_a_whole_job():
@@ -199,7 +267,7 @@ def test_one_lone_pod_is_evicted_rather_than_a_whole_job():
     world.create(stateful_set("w", 8, job="w", gpus=1, spec=HIGH))
     world.run(10)
 
-    assert ([pod.labels["app"] for pod in world.evictions], len(world.nodes_of("w"))) == (["lone"], 8)
+    assert ([victim.labels["app"] for victim in world.evictions], len(world.nodes_of("w"))) == (["lone"], 8)
 
 
 def test_a_pod_that_is_stuck_terminating_does_not_hold_up_preemption_for_ever():
@@ -215,7 +283,7 @@ def test_a_pod_that_is_stuck_terminating_does_not_hold_up_preemption_for_ever():
     assert (world.reasons("w"), world.evictions) == ({"MakingRoom"}, [])
     world.run(20)
 
-    assert world.nodes_of("w") == [pod.node for pod in world.evictions] != []
+    assert world.nodes_of("w") == [victim.node for victim in world.evictions] != []
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -176,7 +176,7 @@ class Client:
     def _fresh_login(self, _second: int) -> dict[str, str]:
         """The library renews a token minutes before it expires, but only when it is asked for one."""
         token = self._configuration.get_api_key_with_prefix("BearerToken")
-        return {"Authorization": token} if token else {}
+        return {"Authorization": token.strip()} if token else {}
 
 
 @contextmanager

@@ -33,6 +33,10 @@ class LabelSelector(Wire, frozen=True):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 
+    @property
+    def keys(self) -> set[str]:
+        return {*self.match_labels, *(rule.key for rule in self.match_expressions)}
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return has_labels(labels, self.match_labels) and all(rule.matches(labels) for rule in self.match_expressions)
 

@@ -12,8 +12,8 @@ from webhook.scheduling.readiness import Batch, batch_of
 from webhook.scheduling.waitlist import Waitlist
 
 _TRUST_SECONDS = 5.0
-# Room that is held early is lost to an urgent job that arrives meanwhile, so this stays near a second's work.
-MAX_PODS_AHEAD = 160
+_GROWING_SECONDS = 2.0  # a job that has gained a pod this lately is about to be whole
+MAX_PODS_AHEAD = 160  # about a second's work for kube-scheduler. Other schedulers can take room that is held for long
 _MAX_JOBS_AT_ONCE = 8
 
 
@@ -52,22 +52,25 @@ class Foresight:
             return
         for group in waitlist.active:
             self._confirm(group, now)
-        ahead, planned = sum(len(group.open_holds) for group in waitlist.active), 0
-        unasked = [group for group in waitlist.active if not group.asked] if ahead < MAX_PODS_AHEAD else []
-        for group in sorted(unasked, key=lambda group: group.rank):
-            if ahead >= MAX_PODS_AHEAD or planned == _MAX_JOBS_AT_ONCE:
+        ahead = sum(len(group.open_holds) for group in waitlist.active)
+        unplanned = [group for group in waitlist.active if not group.holds and any(group.pending)]
+        planned = 0
+        for group in sorted(unplanned, key=lambda group: group.rank):
+            is_whole = group.whole if group.asked else isinstance(batch_of(group), Batch)
+            if not is_whole and now < group.grew_at + _GROWING_SECONDS:
                 return
-            if not any(group.pending) or not isinstance(batch_of(group), Batch):
-                continue  # its own call would not give it a turn either
-            if not self._is_vouched_for(group):
+            if group.asked or not is_whole:
+                continue  # it has had its turn, or its own call would not give it one either
+            ahead += len(group.unbound)
+            if ahead > MAX_PODS_AHEAD or planned == _MAX_JOBS_AT_ONCE or not self._is_vouched_for(group):
                 return
-            group.asked = True
+            group.asked = group.is_early = True
             waitlist.touch(group, now)
             waitlist.decide_now(group, now)
             if not self._confirm(group, now):
                 self.forget()  # room is short, and who gets it is not a matter for haste
                 return
-            ahead, planned = ahead + len(group.holds), planned + 1
+            planned += 1
 
     def _confirm(self, group: Group, now: float) -> bool:
         """Only a whole plan that evicts nobody, and that kube-scheduler has given no cause to doubt."""

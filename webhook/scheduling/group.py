@@ -85,6 +85,8 @@ class Group:
     workloads: dict[str, Workload] = field(default_factory=dict)
     schedulers: set[str] = field(default_factory=lambda: {keys.SCHEDULER})
     asked: bool = False  # kube-scheduler has called about it, or failed one of its pods
+    is_early: bool = False  # it counts as asked on the strength of a call about another job
+    grew_at: float = float("-inf")
     known_rank: Rank | None = None
 
     holds: dict[str, Hold] = field(default_factory=dict)
@@ -151,6 +153,10 @@ class Group:
         return [hold for hold in self.holds.values() if hold.released_at is None]
 
     @property
+    def has_inherited(self) -> bool:
+        return any(hold.is_inherited for hold in self.holds.values())
+
+    @property
     def is_firm(self) -> bool:
         """Whether its pods go to the held nodes. A lone pod's hold usually just keeps its turn."""
         return self.is_job or self.takeover is not None
@@ -176,7 +182,7 @@ class Group:
         self.takeover = self.wait = self.shown = self.stranded_since = self.retry_at = self.look_again = None
         self.not_before = self.show_at = 0.0
         self.failures = self.retries = self.lapsed_claims = 0
-        self.broken = self.asked = False
+        self.broken = self.asked = self.is_early = False
 
 
 def group_key(pod: PodInfo) -> GroupKey:

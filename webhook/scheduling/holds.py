@@ -30,7 +30,7 @@ class Holds:
         for hold in group.open_holds:
             self.drop(group, hold.pod.uid)
         group.confirmed.clear()
-        group.takeover, group.broken = None, False
+        group.takeover, group.broken = None, group.broken and group.has_inherited
 
     def inherit_future(self, group: Group, pod: PodInfo) -> None:
         if future := self.remove(group, future_uid(pod.namespace, pod.name)):

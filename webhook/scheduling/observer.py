@@ -6,10 +6,10 @@ from webhook.model import bounds, keys
 from webhook.model.workloads import Workload
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
-from webhook.scheduling import timers
+from webhook.scheduling import inheritance, timers
 from webhook.scheduling.evidence import explain_refusal
-from webhook.scheduling.group import Group, Hold, group_key
-from webhook.scheduling.reports import planned_node
+from webhook.scheduling.group import Group, group_key
+from webhook.scheduling.shunning import shunned_by
 from webhook.scheduling.upkeep import Upkeep
 from webhook.scheduling.waitlist import Waitlist
 
@@ -114,14 +114,14 @@ class Observer:
             group.rest()
             group.written.clear()
             group.attempt += 1
-            for pod in group.pending:
-                group.asked |= pod.asked.tried
-                # The last extender may have handed out this node, and the binding may still be on its way.
-                if group.is_job and (node := planned_node(pod.asked.planned) or pod.asked.nominated):
-                    waitlist.holds.add(group, Hold(pod, node, released_at=now, is_inherited=True))
-                    group.confirmed.add(pod.asked.shape)
+            group.asked = any(pod.asked.tried for pod in group.pending)
+            for hold in inheritance.recorded_holds(group, now):
+                waitlist.holds.add(group, hold)
+                group.confirmed.add(hold.pod.asked.shape)
             timers.note_progress(group, now)
             waitlist.touch(group, now)
+        for group in waitlist.active:  # once all the holds are counted
+            group.broken = bool(group.holds) and not inheritance.is_sound(self._site, group)
 
     def removable_guards(self, now: float) -> set[str]:
         """Nobody knows whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
@@ -152,7 +152,7 @@ class Observer:
         waitlist = self._waitlist
         group.pods[pod.uid] = pod
         if old is None:
-            group.known_rank = None
+            group.known_rank, group.grew_at = None, now
         if pod.node or pod.leaving:
             self._stop_waiting(group, pod, now)
         else:
@@ -165,6 +165,7 @@ class Observer:
             if any(bound.kind != bounds.NODE for bound in pod.asked.intent.anchored):
                 self._anchored.add(group)
             asked = pod.asked.tried or (not group.is_job and waitlist.spots.for_heir(pod) is not None)
+            group.is_early &= not asked
             if old and _same_standing(old, pod) and asked <= group.asked:
                 waitlist.changed.add(group)
                 return
@@ -201,12 +202,26 @@ class Observer:
             site.freed.add(pod.node)
         if new and altered:
             waitlist.check_node(pod.node, now)
+        if new and old is None and new.shuns:
+            self._doubt_plans_near(new, now)
         for group in list(waitlist.active) if old is None else ():
             if group.evidence and explain_refusal(group, pod.node, now) and group.wait:
                 waitlist.touch(group, now)
         if departed or altered:
             self.anchors_changed(pod.namespace, now)
             upkeep.stale |= upkeep.backups.uncovered > 0 or pod.node in site.placeholders
+
+    def _doubt_plans_near(self, shunning: PodInfo, now: float) -> None:
+        """It may have closed a whole domain to jobs whose nodes were accepted before it came."""
+        for selector in shunned_by(shunning):
+            for group in self._waitlist.active:
+                pods = (hold.pod for hold in group.open_holds if group.key != shunning.job and not group.takeover)
+                for shape in {pod.asked.shape for pod in pods if selector.matches(pod.labels)} & group.confirmed:
+                    group.confirmed.remove(shape)
+                    group.evidence.pop(shape, None)
+                    group.attempt += 1
+                    timers.note_progress(group, now)
+                    self._waitlist.changed.add(group)
 
     def _reconsider_all(self, now: float, *, delays_changed: bool) -> None:
         self._upkeep.stale = True

@@ -30,6 +30,8 @@ def future_uid(namespace: str, name: str) -> str:
 
 
 def batch_of(group: Group) -> Batch | Wait:
+    if group.broken and group.has_inherited:  # a new plan must know which of its pods are being bound
+        return Wait(Reason.Unconfirmed, "The plan from before closeknit's restart no longer holds, and is taken back.")
     released = {uid for uid, hold in group.holds.items() if hold.released_at is not None}
     pending = sorted((pod for pod in group.pending if pod.uid not in released), key=lambda pod: pod.asked.rank)
     for pod in pending:

@@ -14,11 +14,11 @@ from webhook.placement.nodes import NodeInfo
 from webhook.placement.packing import Shortlist
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import selection, taints
-from webhook.placement.rules.clashes import may_shun
 from webhook.placement.topology import Topology, place_of
 from webhook.scheduling.readings import Readings
 from webhook.scheduling.room import Room
 from webhook.scheduling.settings import Settings
+from webhook.scheduling.shunning import Shunning
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Site:
         self.stuck: set[str] = set()  # the leaving pods that are overdue
         self.down: set[str] = set()  # an index of the nodes
         self._due: dict[str, float] = {}
-        self._shunning: dict[str, PodInfo] = {}  # bound pods with anti-affinity beyond their node
+        self._shunning = Shunning()
         # A deleted anchor still stands for its place, so its labels are kept.
         self._departed: dict[str, NodeInfo] = {}
         self._bound: dict[str, dict[str, PodInfo]] = {}  # by namespace
@@ -97,12 +97,11 @@ class Site:
             _count(self._schedulers, pod.scheduler, kept is not None)
             _count(self._priorities, pod.priority, kept is not None)
             self.leaving.pop(pod.uid, None)
-            self._shunning.pop(pod.uid, None)
             self._anchors.pop(pod.namespace, None)
         if new and new.leaving:
             self.leaving[new.uid] = new
-        if new and new.shuns:
-            self._shunning[new.uid] = new
+        if pod := new or old:
+            self._shunning.see(pod.uid, new)
 
     def note_stuck(self, now: float) -> None:
         self._due = {uid: self._due.get(uid, now + pod.grace + _LATE_SECONDS) for uid, pod in self.leaving.items()}
@@ -112,7 +111,7 @@ class Site:
 
     def is_foreseeable(self, pod: PodInfo) -> bool:
         """Whether we know all of the rules, its own and other pods', that decide where it can run."""
-        return pod.asked.is_foreseeable and not any(may_shun(other, pod) for other in self._shunning.values())
+        return pod.asked.is_foreseeable and not self._shunning.concerns(pod)
 
     def is_ours(self, pod: PodInfo, component: str) -> bool:
         return (

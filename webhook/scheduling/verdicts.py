@@ -103,6 +103,7 @@ def choose_victims(
 def _asked_about(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> None:
     if hold := group.holds.get(pod.uid):
         hold.released_at, hold.is_inherited = None, False  # asked again, so the last attempt failed
+    group.is_early = False
     wakes = group.not_before > now and (not group.doubted or pod.asked.shape in group.doubted)
     if wakes:
         group.not_before = 0.0

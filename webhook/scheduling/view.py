@@ -59,6 +59,10 @@ class View:
     def has_room(self, pod: PodInfo, node: str) -> bool:
         return fits(pod.request, self.free(node)) and self.is_clear(pod, node)
 
+    def is_intact(self, pod: PodInfo, node: str) -> bool:
+        """For a pod whose room is already counted as taken."""
+        return fits(dict.fromkeys(pod.request, 0), self.free(node)) and self.is_clear(pod, node)
+
     @property
     def contested(self) -> set[str]:
         """The nodes on which we know of something that kube-scheduler does not."""

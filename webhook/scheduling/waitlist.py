@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 
-from webhook.model.resources import add, fits
+from webhook.model.resources import add
 from webhook.model.workloads import Ref
 from webhook.placement.pods import PodInfo, Shape
 from webhook.scheduling.claims import Claims, overtakers
@@ -110,7 +111,8 @@ class Waitlist:
         view = View(self.site, Reserved()).without(v for v in doomed if v.uid in self.site.bound_in(v.namespace))
         for pod in list(self.site.room.held(node)):
             group = self.groups[pod.job or pod.uid]
-            if group.holds[pod.uid].released_at is None and (changed or not _is_intact(view, pod, node)):
+            hold = group.holds[pod.uid]
+            if (hold.released_at is None or hold.is_inherited) and (changed or not view.is_intact(pod, node)):
                 group.broken = True
                 self.touch(group, now)
 
@@ -160,7 +162,13 @@ class Waitlist:
             self.holds.remove(group, uid)
         self._call_off_moves(group.takeover)
         pods = [*batch.required, *batch.optional, *batch.futures[:MAX_FUTURES_HELD]]
-        decision = decide(group, batch, self._circumstances(group, pods[0], now)) if pods else Decision()
+        decision, instead = Decision(), None
+        if pods:
+            given = self._circumstances(group, pods[0], now)
+            decision = decide(group, batch, given)
+            if decision.wait or decision.takeover:
+                instead = self._instead_of_early_plans(group, batch, given, now)
+            decision = instead or decision
 
         futures = {pod.uid for pod in batch.futures}
         for pod in pods:
@@ -171,7 +179,10 @@ class Waitlist:
         moved = {group.holds[uid].pod.asked.shape for uid in after if before.get(uid) != after[uid]}
         group.confirmed -= moved
         self._take_over(group, decision, now)
-        group.wait, group.broken = decision.wait, False
+        # kube-scheduler may not have offered nodes that others were nominated to, so this call must confirm nothing.
+        group.wait, group.broken = decision.wait, bool(instead or (decision.wait and group.has_inherited))
+        if group.broken:
+            self.touch(group, now)
         self.claims.set(group, decision.claim or summed(batch.futures[MAX_FUTURES_HELD:], decision.nodes), now)
         self.vacancies.close(group)
         if moved:
@@ -179,6 +190,21 @@ class Waitlist:
             group.gave_back = False
             group.attempt += 1
             note_progress(group, now)
+
+    def _instead_of_early_plans(self, group: Group, batch: Batch, given: Circumstances, now: float) -> Decision | None:
+        """Nobody waits, or is evicted, for the sake of a later job that kube-scheduler has yet to reach."""
+        later = [other for other in self.active if other.is_early and not other.takeover and other.rank > group.rank]
+        held = [(hold.pod, hold.node) for other in later for hold in other.holds.values()]
+        decision = decide(group, batch, replace(given, view=given.view.without((), held))) if held else Decision()
+        nodes = set(decision.nodes.values())
+        displaced = [other for other in later if any(hold.node in nodes for hold in other.holds.values())]
+        if decision.wait or not displaced:
+            return None
+        for other in displaced:
+            self.holds.drop_open(other)
+            other.rest()
+            self.touch(other, now)
+        return decision
 
     def _take_over(self, group: Group, decision: Decision, now: float) -> None:
         old, new = group.takeover, decision.takeover
@@ -209,7 +235,7 @@ class Waitlist:
         lost = takeover.means is Means.PRIORITY and any(victim.uid in self.site.stuck for victim in takeover.victims)
         if takeover.moves and not takeover.has_begun(self.site.is_staying):
             view = View(self.site, self._reserve(""))
-            lost = not all(self.site.is_up(node) and _is_intact(view, pod, node) for pod, node in takeover.moves)
+            lost = not all(self.site.is_up(node) and view.is_intact(pod, node) for pod, node in takeover.moves)
             takeover.is_secured = all(self.spots.is_secured(pod.uid) for pod, _ in takeover.moves)
         if lost:
             group.broken = True
@@ -232,11 +258,6 @@ class Waitlist:
             resting=self._moved_at.keys(),
             overtakers=lambda: overtakers(group, self.groups.values()),
         )
-
-
-def _is_intact(view: View, pod: PodInfo, node: str) -> bool:
-    """For a pod whose room the view already counts as taken."""
-    return fits(dict.fromkeys(pod.request, 0), view.free(node)) and view.is_clear(pod, node)
 
 
 def _lacks_room(group: Group) -> bool:

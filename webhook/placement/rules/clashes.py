@@ -14,11 +14,6 @@ def clash(one: PodInfo, other: PodInfo) -> bool:
     )
 
 
-def may_shun(one: PodInfo, other: PodInfo) -> bool:
-    """Whether anti-affinity that is wider than a node could keep `other` away. Namespaces are not looked at."""
-    return any(term.label_selector and term.label_selector.matches(other.labels) for term in one.shuns)
-
-
 def _same_port(one: HostPort, other: HostPort) -> bool:
     return one[:2] == other[:2] and (one.address == other.address or "0.0.0.0" in (one.address, other.address))
 
@@ -29,6 +24,6 @@ def _selects(term: PodTerm, home: str, pod: PodInfo) -> bool:
     if term.namespace_selector is None:
         return pod.namespace in (term.namespaces or (home,))
     # Only a namespace's name is known here. kube-scheduler refuses what that misses, and the job is planned again.
-    by_name = {*term.namespace_selector.match_labels, *(rule.key for rule in term.namespace_selector.match_expressions)}
-    selected = by_name <= {_NAME_LABEL} and term.namespace_selector.matches({_NAME_LABEL: pod.namespace})
+    selector = term.namespace_selector
+    selected = selector.keys <= {_NAME_LABEL} and selector.matches({_NAME_LABEL: pod.namespace})
     return selected or pod.namespace in term.namespaces
