@@ -153,6 +153,13 @@ def test_the_status_is_no_way_round(cluster, component, patch, expected):
     assert says(Writer(cluster, component).patch("Pod", "users", patch, "/status"), expected)
 
 
+@pytest.mark.parametrize(("patch", "expected"), STATUS_CASES.values(), ids=STATUS_CASES)
+def test_a_nomination_is_no_way_round(cluster, patch, expected):
+    both = patch | {"status": patch.get("status", {}) | NOMINATION["status"]}
+
+    assert says(Writer(cluster, "scheduler").patch("Pod", "users", both, "/status"), expected)
+
+
 @pytest.mark.parametrize("patch", [NOMINATION, with_condition("PodScheduled"), with_condition("DisruptionTarget")])
 def test_only_the_scheduler_writes_what_kube_scheduler_does(cluster, patch):
     assert Writer(cluster, "scheduler").patch("Pod", "users", patch, "/status") is None

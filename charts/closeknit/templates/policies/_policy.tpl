@@ -3,7 +3,11 @@ RBAC cannot limit a write to some fields or to the writer's own node, so admissi
 Each policy matches one of closeknit's ServiceAccounts, and so cannot refuse anyone else.
 */}}
 
-{{/* A binding, then the head of its policy, which the caller ends with validations. */}}
+{{/*
+A binding, then the head of its policy, which the caller ends with validations.
+`unless` is CEL for a frequent write that they would all allow. The API server converts the object four times for a
+policy that matches, and once for one that does not.
+*/}}
 {{- define "closeknit.policy" -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -29,7 +33,11 @@ spec:
         operations: [{{ .operations }}]
   matchConditions:
     - name: written-by-closeknit
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:closeknit-{{ .component }}'
+      expression: |-
+        request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:closeknit-{{ .component }}'
+        {{- with .unless }}
+        && !({{ . }})
+        {{- end }}
 {{- end }}
 
 {{/* CEL: two maps differ at most in some keys. Takes (list NEW OLD MAY_DIFFER), the last being a test of `key`. */}}
@@ -38,12 +46,17 @@ spec:
 {{ $new }}.all(key, {{ last . }} || (key in {{ $old }} && {{ $new }}[key] == {{ $old }}[key])) && {{ $old }}.all(key, {{ last . }} || key in {{ $new }})
 {{- end }}
 
-{{/* A validation: one field of the object changes only in some keys. Takes (list FIELD MAY_DIFFER MESSAGE). */}}
-{{- define "closeknit.mayChange" -}}
+{{/* CEL: one field of the object changes only in some keys. Takes (list FIELD MAY_DIFFER). */}}
+{{- define "closeknit.changesOnly" -}}
 {{- $path := replace "." ".?" (first .) }}
 {{- $new := printf "dyn(dyn(object).?%s.orValue({}))" $path }}
 {{- $old := printf "dyn(dyn(oldObject).?%s.orValue({}))" $path -}}
-- expression: {{ include "closeknit.sameBut" (list $new $old (index . 1)) | quote }}
+{{ include "closeknit.sameBut" (list $new $old (last .)) }}
+{{- end }}
+
+{{/* The same as a validation. Takes (list FIELD MAY_DIFFER MESSAGE). */}}
+{{- define "closeknit.mayChange" -}}
+- expression: {{ include "closeknit.changesOnly" (initial .) | quote }}
   message: {{ last . | quote }}
   reason: Forbidden
 {{- end }}

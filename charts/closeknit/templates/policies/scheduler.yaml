@@ -7,10 +7,15 @@
 {{- $fields = append $fields "extendedResourceClaimStatus" }}
 {{- $conditions = list "PodScheduled" "DisruptionTarget" }}
 {{- end }}
-{{ include "closeknit.policy" (merge (dict "name" "pods" "resources" "pods, pods/status" "operations" "UPDATE") $for) }}
+{{- $nomination := join " && " (list
+  "request.?subResource.orValue('') == 'status'"
+  (include "closeknit.changesOnly" (list "status" "key == 'nominatedNodeName'"))
+  (include "closeknit.changesOnly" (list "metadata" "key == 'managedFields'"))) }}
+{{ include "closeknit.policy" (merge (dict "name" "pods" "resources" "pods, pods/status" "operations" "UPDATE" "unless" $nomination) $for) }}
   {{- include "closeknit.podRules" (list $fields $conditions) | nindent 2 }}
 ---
-{{ include "closeknit.policy" (merge (dict "name" "bindings" "resources" "bindings, pods/binding" "operations" "CREATE") $for) }}
+{{- $plain := "!has(object.metadata.annotations) && !has(object.metadata.labels)" }}
+{{ include "closeknit.policy" (merge (dict "name" "bindings" "resources" "bindings, pods/binding" "operations" "CREATE" "unless" $plain) $for) }}
   validations:
     # A Binding's metadata is copied to the pod. The API server itself may add the node's zone and region.
     - expression: |-

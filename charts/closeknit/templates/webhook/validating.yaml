@@ -26,14 +26,14 @@ webhooks:
         resources: [jobsets]
         scope: Namespaced
     matchConditions:
-      - name: not-a-controllers-pod
-        expression: |-
-          request.resource.resource != 'pods'
-          || !object.?metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
-      # Looser than opting in, so that a misspelt or misplaced key is caught too.
-      - name: mentions-closeknit
+      # Looser than opting in, so that a misspelt or misplaced key is caught too. It is one expression because
+      # the API server evaluates every condition, and most requests are controllers' pods.
+      - name: mentions-closeknit-and-is-no-controllers-pod
         expression: |-
           (
+            request.resource.resource != 'pods'
+            || !object.?metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+          ) && (
             [
               object,
               object.?spec.?template.orValue({}),
