@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+import click
 import urllib3
 import yaml
 
@@ -129,11 +130,14 @@ class Rig:
         """Returns the moment at which the last was seen."""
         path, bound = self.api.path("Pod", None, namespace), set()
         deadline = time.monotonic() + timeout
-        while time.monotonic() < deadline:  # the API server ends a watch that falls behind
-            for event in self.api.watch(path, fieldSelector="spec.nodeName!=", timeoutSeconds=str(timeout)):
-                bound.add(event["object"]["metadata"]["uid"])
-                if len(bound) == pods:
-                    return time.perf_counter()
+        while time.monotonic() < deadline:
+            try:
+                for event in self.api.watch(path, fieldSelector="spec.nodeName!=", timeoutSeconds=str(timeout)):
+                    bound.add(event["object"]["metadata"]["uid"])
+                    if len(bound) == pods:
+                        return time.perf_counter()
+            except ApiError as error:  # a busy API server may end a watch, or refuse one while its cache is behind
+                click.echo(f"Watching again: {error}", err=True)
         raise TimeoutError(f"only {len(bound)} of {pods} pods were bound in {timeout} s")
 
     def await_rest(self) -> None:

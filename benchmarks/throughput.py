@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -42,24 +43,30 @@ class Run(NamedTuple):
 
 
 def run(sizes: tuple[int, ...], rounds: int) -> None:
-    title(f"Pods bound per second: {JOBS} jobs of {SIZE} pods, each pod a whole node")
-    row("", "closeknit", "stock, pod affinity", "ratio", "with the checks", "ratio")
-    results = {}
     for nodes in sizes:
         with rig(manifests.gpu_nodes(nodes)) as bench:
             port = bench.start_webhook()[1]
             bench.admit_through(port)
             bench.wait_for_mutation(True)
             for case in _CASES:
-                label = f"{nodes:,} nodes, {case.label}"
-                results[label] = list(zip(*(_round(bench, port, case, n) for n in range(rounds)), strict=True))
-                ours, stock, checked = ([each.rate for each in side] for side in results[label])
-                row(label, spread(ours), spread(stock), ratios(ours, stock), spread(checked), ratios(checked, stock))
-    for label, sides in results.items():
-        title(f"CPU seconds, {label}")
-        narrow_row("", *_USERS.values())
-        for name, runs in zip(("closeknit", "stock", "with checks"), sides, strict=True):
-            narrow_row(name, *(f"{median(each.cpu.get(user, 0) for each in runs):.1f}" for user in _USERS))
+                title(f"{JOBS} jobs of {SIZE} whole-node pods on {nodes:,} nodes, {case.label}")
+                _report(list(zip(*(_round(bench, port, case, n) for n in range(rounds)), strict=True)))
+
+
+def _report(sides: Sequence[Sequence[Run]]) -> None:
+    ours, stock, checked = ([each.rate for each in side] for side in sides)
+    row("", "closeknit", "stock, pod affinity", "ratio", "with the checks", "ratio")
+    row(
+        "Pods bound per second",
+        spread(ours),
+        spread(stock),
+        ratios(ours, stock),
+        spread(checked),
+        ratios(checked, stock),
+    )
+    narrow_row("CPU seconds", *_USERS.values())
+    for name, runs in zip(("closeknit", "stock", "with checks"), sides, strict=True):
+        narrow_row(name, *(f"{median(each.cpu.get(user, 0) for each in runs):.1f}" for user in _USERS))
 
 
 def _round(bench: Rig, webhook_port: int, case: Case, number: int) -> tuple[Run, Run, Run]:

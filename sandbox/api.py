@@ -85,10 +85,13 @@ class Api:
         return json.loads(response.data) if _is_json(response) else response.data.decode()
 
     def watch(self, path: str, **query: str) -> Iterator[Object]:
-        """Watch events, until the server ends the stream."""
+        """Changes to objects, until the server ends the stream. If it gives a reason, that is raised."""
         response = self._send("GET", f"{path}?{urlencode({'watch': 'true', **query})}", stream=True)
         try:
-            yield from map(json.loads, response)
+            for event in map(json.loads, response):
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"]["code"], event["object"]["message"])
+                yield event
         except (urllib3.exceptions.HTTPError, json.JSONDecodeError) as error:
             raise ApiError(0, f"the watch broke: {error}") from error
         finally:

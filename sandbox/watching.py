@@ -29,7 +29,7 @@ def follow(api: Api, path: str, handle: Handler, stopped: threading.Event, log: 
             for obj in listing["items"]:
                 report(obj, exists=True)
             for event in api.watch(path, resourceVersion=listing["metadata"]["resourceVersion"], **query):
-                if event["type"] == "ERROR" or stopped.is_set():
+                if stopped.is_set():
                     break
                 report(event["object"], exists=event["type"] != "DELETED")
         except ApiError as error:

@@ -140,6 +140,12 @@ def test_pods_still_run_after_the_control_plane_restarts(cluster):
     assert wait_for(lambda: is_ready(cluster, "afterwards"), "the pod to be ready")
 
 
+def test_a_watch_that_the_server_ends_with_an_error_raises_it(cluster):
+    cluster.restart_apiserver()  # a new one has no history
+    with pytest.raises(ApiError, match="410: too old resource version"):
+        next(cluster.api.watch(cluster.api.path("Pod"), resourceVersion="1", timeoutSeconds="10"))
+
+
 def test_failures_say_why(cluster):
     with pytest.raises(ApiError, match="already exists") as refusal:
         cluster.add_nodes(demo_nodes()[:1])
