@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import RACK, deployment, pod, racks, stateful_set
+from tests.builders import deployment, pod, rack_affinity, racks, stateful_set
 from tests.world import World
 from webhook.scheduling.foresight import MAX_PODS_AHEAD
 
@@ -129,6 +129,25 @@ def test_an_early_plan_gives_way_to_an_urgent_job(spec):
     assert not world.evictions
 
 
+def test_an_earlier_job_keeps_an_early_plans_nodes_while_kube_scheduler_still_withholds_them():
+    old = {"job": "old", "roles": "chief,worker", "gpus": 1, "cpu": 1}
+    chief, worker = (stateful_set(task, 1, task=task, **old) for task in ("chief", "worker"))
+    world = queued(job("first"), chief, job("a"), nodes=racks(r1=5))
+    assert nominated_after_call(world) == {"first", "a"}
+    world.create(worker)
+    world.run(1)
+    assert nominated(world) == {"first", "a"}
+
+    for app in ("chief", "worker", "chief"):
+        assert world.offer(world.of(app)[0], ["r1-4"]) == []
+    world.run(1)
+    assert "a" not in nominated_after_call(world, "a")
+    world.is_scheduling = True
+    world.run(10)
+
+    assert [len(world.nodes_of(name)) for name in ("chief", "worker", "a")] == [1, 1, 0]
+
+
 def test_early_plans_stand_if_the_earlier_job_would_not_fit_anyway():
     world = queued(job("first"), job("a"), nodes=racks(r1=4))
     nominated_after_call(world)
@@ -143,10 +162,8 @@ def test_early_plans_stand_if_the_earlier_job_would_not_fit_anyway():
 def test_a_plan_needs_a_call_of_its_own_once_a_pod_lands_that_shuns_the_job(shunned, expected):
     world = queued(job("first"), job("a"))
     nominated_after_call(world)
-    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": shunned}}}
-    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
-    world.land(pod("shy", spec={"affinity": affinity}), "r1-7")
+    world.land(pod("shy", spec=rack_affinity("podAntiAffinity", shunned)), "r1-7")
     world.run(1)
 
     assert nominated(world) == expected

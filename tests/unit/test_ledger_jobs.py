@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.builders import GPU, deployment, pod, racks, stateful_set
+from tests.builders import GPU, deployment, pod, rack_affinity, racks, stateful_set
 from tests.world import World
 
 SEEDS = range(25)
@@ -83,18 +83,19 @@ def test_a_job_that_loses_room_to_a_rival_is_whole_or_gives_its_nodes_back(seed)
     assert len(world.nodes_of("w")) == size
 
 
-def queued_job(world):
+def queued_job(world, within="rack"):
     world.is_scheduling = False
-    world.create(stateful_set("w", 4, job="w", gpus=1, within="rack"))
+    world.create(stateful_set("w", 4, job="w", gpus=1, **{"within": within} if within else {}))
     world.run(1)
     return world.of("w")[0]
 
 
+@pytest.mark.parametrize("within", ["rack", None])
 @pytest.mark.parametrize("written", range(3))
-def test_a_restart_in_the_middle_of_a_new_plans_writes_does_not_split_the_job(written):
+def test_a_restart_in_the_middle_of_a_new_plans_writes_does_not_split_the_job(written, within):
     world = World(racks(r1=4, r2=4))
     keep_within(world)
-    (given,) = world.offer(queued_job(world), list(world.nodes))
+    (given,) = world.offer(queued_job(world, within), list(world.nodes))
     world.run(1)
     world.offer(world.of("w")[0], [node for node in world.nodes if node != given])  # its binding has failed
     world.pace = written
@@ -104,7 +105,73 @@ def test_a_restart_in_the_middle_of_a_new_plans_writes_does_not_split_the_job(wr
     world.is_scheduling, world.pace = True, None
     world.run(10)
 
-    assert len(world.nodes_of("w")) == 4
+    assert [rack(node) for node in world.nodes_of("w")] in (["r1"] * 4, ["r2"] * 4)
+
+
+def nominated_job(world):
+    world.offer(queued_job(world, "block"), list(world.nodes))
+    world.run(1)
+    return {task.ask.nominated: task for task in world.of("w") if task.ask.nominated}
+
+
+def test_a_plan_that_has_to_span_racks_is_followed_after_a_restart():
+    world = World(racks(r1=2, r2=2))
+    planned = nominated_job(world)
+
+    world.restart()
+
+    assert [world.offer(task, [node]) for node, task in planned.items()] == [[node] for node in planned]
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize(("shunned", "expected"), [("w", []), ("other", ["r1-1"])])
+def test_an_inherited_plan_is_not_followed_if_a_pod_has_landed_that_shuns_the_job(when, shunned, expected):
+    world = World(racks(r1=2, r2=2))
+    planned = nominated_job(world)
+
+    if when == "after":
+        world.restart()
+    world.land(pod("shy", spec=rack_affinity("podAntiAffinity", shunned)), "r2-0")
+    if when == "before":
+        world.restart()
+    world.run(1)
+
+    assert world.offer(planned["r1-1"], ["r1-1"]) == expected
+
+
+def test_a_pod_that_kube_scheduler_does_not_ask_about_is_told_that_its_plan_is_taken_back():
+    world = World(racks(r1=4))
+    nominated_job(world)
+    for node in world.nodes:
+        world.land(pod(f"on-{node}", gpus=1), node)
+
+    world.restart()
+    world.is_scheduling = True
+    world.run(5)
+
+    assert world.reasons("w") == {"Unconfirmed"}
+
+
+def test_a_job_gives_nothing_back_while_an_inherited_binding_may_be_on_its_way():
+    world = World(racks(r1=4), give_back_after=5)
+    world.create(deployment("filler", gpus=1))
+    world.run(2)
+    world.create(stateful_set("w", 4, job="w", gpus=1))
+    world.run(3)
+    world.pace = 1
+    world.delete("filler")
+    while len(world.nodes_of("w")) < 3:
+        world.run(0.1)
+    world.is_scheduling, world.pace = False, None
+    world.run(1)
+    (last,) = (task for task in world.of("w") if not task.node)
+
+    world.restart()
+    world.set_down(last.ask.nominated)
+    world.set_down(last.ask.nominated, down=False)
+    world.run(20)
+
+    assert not world.evictions
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

@@ -68,6 +68,11 @@ def explain_refusal(group: Group, node: str, now: float) -> bool:
     return bool(explained)
 
 
+def is_displacing(group: Group, now: float) -> bool:
+    """kube-scheduler withholds the nodes of an early plan until it has seen that plan's nominations go."""
+    return now < group.displaced_at + _CACHE_LAG
+
+
 def _with_room(site: Site, group: Group, pod: PodInfo, nodes: Set[str]) -> frozenset[str]:
     """The nodes that should have room in kube-scheduler's eyes: it sees the group's nominations, not its holds."""
     unseen: dict[str, dict[str, int]] = {}
@@ -96,6 +101,5 @@ def _is_open_hold(group: Group, pod: PodInfo) -> bool:
 
 def _being_cleared(group: Group, now: float) -> set[str]:
     cleared_at = group.takeover.cleared_at if group.takeover else None
-    if group.takeover is None or group.unchecked or (cleared_at is not None and now > cleared_at + _TAKEOVER_GRACE):
-        return set()
-    return {hold.node for hold in group.holds.values()}
+    over = group.takeover is None or group.unchecked or (cleared_at is not None and now > cleared_at + _TAKEOVER_GRACE)
+    return set() if over and not is_displacing(group, now) else {hold.node for hold in group.holds.values()}

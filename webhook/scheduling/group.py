@@ -86,6 +86,7 @@ class Group:
     schedulers: set[str] = field(default_factory=lambda: {keys.SCHEDULER})
     asked: bool = False  # kube-scheduler has called about it, or failed one of its pods
     is_early: bool = False  # it counts as asked on the strength of a call about another job
+    displaced_at: float = float("-inf")  # when it took the nodes of such a group
     grew_at: float = float("-inf")
     known_rank: Rank | None = None
 

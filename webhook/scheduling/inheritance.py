@@ -4,6 +4,8 @@ The last extender may have handed out any of those nodes, and the binding may st
 given until kube-scheduler asks about the pod again.
 """
 
+from collections.abc import Iterable
+
 from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.group import Group, Hold
 from webhook.scheduling.reports import planned_node
@@ -23,4 +25,20 @@ def is_sound(site: Site, group: Group) -> bool:
         if len({site.topology.domains(level).get(node) for pod, node in placed if pod.asked.within == level}) > 1:
             return False
     allowed, view = Fitting(site, [hold.pod for hold in holds], placed).allowed, View(site, Reserved())
-    return all(hold.node in allowed[hold.pod.asked.shape] and view.is_intact(hold.pod, hold.node) for hold in holds)
+    if not all(hold.node in allowed[hold.pod.asked.shape] and view.is_intact(hold.pod, hold.node) for hold in holds):
+        return False
+    has_begun = len(placed) > len(holds)
+    return has_begun or not (any(site.is_shunned(hold.pod) for hold in holds) or _could_be_tighter(site, group))
+
+
+def _could_be_tighter(site: Site, group: Group) -> bool:
+    def domains(nodes: Iterable[str]) -> list[int]:
+        paths = set(map(site.topology.path, nodes))
+        return [len({path[: depth + 1] for path in paths}) for depth in range(len(site.topology.levels))]
+
+    used = domains(node for _, node in group.placed)
+    if max(used, default=1) == 1:
+        return False
+    pods = list(group.pending)
+    afresh = Fitting(site, pods).place(pods, View(site, Reserved(), group.placed))
+    return afresh is not None and domains(afresh.values()) < used

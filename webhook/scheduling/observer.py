@@ -214,8 +214,11 @@ class Observer:
     def _doubt_plans_near(self, shunning: PodInfo, now: float) -> None:
         """It may have closed a whole domain to jobs whose nodes were accepted before it came."""
         for selector in shunned_by(shunning):
-            for group in self._waitlist.active:
-                pods = (hold.pod for hold in group.open_holds if group.key != shunning.job and not group.takeover)
+            for group in [g for g in self._waitlist.active if g.key != shunning.job and not g.takeover]:
+                if any(hold.is_inherited and selector.matches(hold.pod.labels) for hold in group.holds.values()):
+                    group.broken = True
+                    self._waitlist.touch(group, now)
+                pods = (hold.pod for hold in group.open_holds)
                 for shape in {pod.asked.shape for pod in pods if selector.matches(pod.labels)} & group.confirmed:
                     group.confirmed.remove(shape)
                     group.evidence.pop(shape, None)

@@ -65,7 +65,8 @@ def _for_pending(group: Group, pod: PodInfo, old: Report, may_bind: bool, woken:
     """Of each shape only one pod is woken to check a plan: every such call costs a pass over all nodes."""
     hold, shape, takeover = group.holds.get(pod.uid), pod.asked.shape, group.takeover
     if hold and hold.released_at is not None and hold.is_inherited and pod.asked.tried:
-        return Report(planned_on(hold.node), hold.node, group.attempt)
+        taken_back = group.shown if group.broken else None
+        return Report(_waiting(*taken_back) if taken_back else planned_on(hold.node), hold.node, group.attempt)
     if hold and hold.released_at is not None:
         is_due = old.condition or needs_record(group, pod, old.nominated)
         return released_report(group, pod, hold.node) if is_due else old

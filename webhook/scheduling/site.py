@@ -111,7 +111,10 @@ class Site:
 
     def is_foreseeable(self, pod: PodInfo) -> bool:
         """Whether we know all of the rules, its own and other pods', that decide where it can run."""
-        return pod.asked.is_foreseeable and not self._shunning.concerns(pod)
+        return pod.asked.is_foreseeable and not self.is_shunned(pod)
+
+    def is_shunned(self, pod: PodInfo) -> bool:
+        return self._shunning.concerns(pod)
 
     def is_ours(self, pod: PodInfo, component: str) -> bool:
         return (

@@ -69,7 +69,7 @@ def retry(group: Group, now: float) -> bool:
 
 
 def give_back(group: Group, after: float, now: float) -> bool:
-    if not group.is_job or group.giving_back:
+    if not group.is_job or group.giving_back or group.has_inherited:  # inherited plans may yet be bound
         return False
     if group.stranded_since is None:
         group.stranded_since = now if group.wait and is_stranded(group) else None

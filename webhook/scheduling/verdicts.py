@@ -7,7 +7,7 @@ from typing import NamedTuple
 from webhook.placement.pods import PodInfo
 from webhook.placement.scoring import scores
 from webhook.scheduling import timers
-from webhook.scheduling.evidence import learn_from_filter, learn_from_preempt
+from webhook.scheduling.evidence import is_displacing, learn_from_filter, learn_from_preempt
 from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.group import Group, Hold, Means, Takeover
 from webhook.scheduling.waitlist import Waitlist
@@ -52,7 +52,7 @@ def filter_nodes(
     waitlist.decide_now(group, now)
 
     hold = group.holds.get(pod.uid)
-    if hold and not probe and _offers_all(group, pod, nodes):
+    if hold and not probe and _offers_all(group, pod, nodes, now):
         waitlist.confirm(group, pod.asked.shape, now)
     timers.clear_takeover(group, site, now)
     if hold and shape in group.confirmed and group.may_bind and hold.node in nodes:
@@ -113,9 +113,9 @@ def _asked_about(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> 
         waitlist.touch(group, now)
 
 
-def _offers_all(group: Group, pod: PodInfo, offered: Sequence[str]) -> bool:
+def _offers_all(group: Group, pod: PodInfo, offered: Sequence[str], now: float) -> bool:
     """A plan that needs no eviction has just been checked against this call. Any other needs /preempt's word too."""
-    if group.broken or group.takeover is None:
+    if group.broken or (group.takeover is None and not is_displacing(group, now)):
         return not group.broken
     return {hold.node for hold in group.open_holds if hold.pod.asked.shape == pod.asked.shape}.issubset(offered)
 

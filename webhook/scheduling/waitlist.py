@@ -204,6 +204,7 @@ class Waitlist:
             self.holds.drop_open(other)
             other.rest()
             self.touch(other, now)
+        group.displaced_at = now
         return decision
 
     def _take_over(self, group: Group, decision: Decision, now: float) -> None:
