@@ -40,7 +40,8 @@ class Rig:
         self._serials = count()
         pki = cluster.directory / "pki"  # the API server's certificate is good for any server on loopback
         self.ca, self.tls_files = pki / "ca.crt", (pki / "apiserver.crt", pki / "apiserver.key")
-        rendered = cluster.helm("template", "closeknit", CHART, "-n", NAMESPACE, "--include-crds").stdout
+        options = ("-n", NAMESPACE, "--include-crds", "--set=agent.enabled=true")
+        rendered = cluster.helm("template", "closeknit", CHART, *options).stdout
         self._chart = [made for made in yaml.safe_load_all(rendered) if made]
         self.namespace(NAMESPACE)
         for made in self._chart:
