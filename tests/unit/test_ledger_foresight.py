@@ -129,14 +129,33 @@ def test_an_early_plan_gives_way_to_an_urgent_job(spec):
     assert not world.evictions
 
 
-def test_an_earlier_job_keeps_an_early_plans_nodes_while_kube_scheduler_still_withholds_them():
-    old = {"job": "old", "roles": "chief,worker", "gpus": 1, "cpu": 1}
-    chief, worker = (stateful_set(task, 1, task=task, **old) for task in ("chief", "worker"))
+def overtaken_by_an_early_plan(worker_cpu):
+    """The earlier job has just become whole, and only r1-4 is left."""
+    old = {"job": "old", "roles": "chief,worker", "gpus": 1}
+    chief = stateful_set("chief", 1, task="chief", cpu=1, **old)
     world = queued(job("first"), chief, job("a"), nodes=racks(r1=5))
     assert nominated_after_call(world) == {"first", "a"}
-    world.create(worker)
+    world.create(stateful_set("worker", 1, task="worker", cpu=worker_cpu, **old))
     world.run(1)
     assert nominated(world) == {"first", "a"}
+    return world
+
+
+def test_no_role_goes_to_an_early_plans_nodes_until_kube_scheduler_has_offered_them_to_all():
+    world = overtaken_by_an_early_plan("500m")
+    for app in ("chief", "worker"):
+        world.offer(world.of(app)[0], ["r1-4"])
+    world.run(1)
+
+    assert world.offer(world.of("chief")[0], ["r1-4"]) == []
+    assert world.offer(world.of("worker")[0], ["r1-2", "r1-3", "r1-4"]) == []
+    world.is_scheduling = True
+    world.run(10)
+    assert [len(world.nodes_of(name)) for name in ("chief", "worker", "a")] == [1, 1, 0]
+
+
+def test_an_earlier_job_keeps_an_early_plans_nodes_while_kube_scheduler_still_withholds_them():
+    world = overtaken_by_an_early_plan(1)
 
     for app in ("chief", "worker", "chief"):
         assert world.offer(world.of(app)[0], ["r1-4"]) == []

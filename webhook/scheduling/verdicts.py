@@ -54,6 +54,8 @@ def filter_nodes(
     hold = group.holds.get(pod.uid)
     if hold and not probe and _offers_all(group, pod, nodes, now):
         waitlist.confirm(group, pod.asked.shape, now)
+    elif hold and not probe and is_displacing(group, now):
+        group.evidence.pop(shape, None)  # its nodes are still unchecked, so the other roles must wait
     timers.clear_takeover(group, site, now)
     if hold and shape in group.confirmed and group.may_bind and hold.node in nodes:
         hold.released_at = now
