@@ -60,8 +60,8 @@ def main(seeds: int) -> None:
                     totals[placer].update(
                         blocks=spread[0] * whole,
                         racks=spread[1] * whole,
-                        tightest=whole and spread == case.tightest,
-                        partial=0 < len(landed) < case.size,
+                        tightest=int(whole and spread == case.tightest),
+                        partial=int(0 < len(landed) < case.size),
                     )
     title(f"One job of 4 to 32 whole-node pods on each of {seeds} clusters of {NODES} nodes, 40 to 70% taken")
     row("", "blocks", "racks", "tightest place", "left half-bound")
