@@ -56,7 +56,6 @@ class World:
             self.ledger.see_node(None, node)
         for _, workload in self.workloads.values():
             self.ledger.see_workload(None, workload)
-        self._own_guards = set()
         for pod in (*self.pods.values(), *self.guards.values()):
             self.ledger.see_pod(None, pod)
         self.ledger.resume()
@@ -176,7 +175,7 @@ class World:
         """As the pod's own scheduler sees it: less the room of its nominated pods."""
         if pod.scheduler == "closeknit":
             others = (other for other in self.pods.values() if other.ask and not other.node and other.uid != pod.uid)
-            kept = [o.request for o in others if o.ask.nominated == node and o.priority >= pod.priority]
+            kept = [o.request for o in others if o.nominated == node and o.priority >= pod.priority]
         else:
             kept = [
                 dict(g.request) for g in self.guards if g.node == node and _CLASSES[g.priority_class] >= pod.priority
@@ -196,7 +195,7 @@ class World:
             if offered:
                 self._bind(pod, self.rng.choice(offered))
             return
-        passed = self.offer(pod, [pod.ask.nominated]) if pod.ask.nominated in offered else []
+        passed = self.offer(pod, [pod.nominated]) if pod.nominated in offered else []
         if passed := passed or (self.offer(pod, offered) if offered else []):
             scores = self.ledger.prioritize(pod, passed) if len(passed) > 1 else {passed[0]: 0}
             self._bind(self.pods[pod.uid], max(passed, key=lambda node: (scores[node], self.rng.random())))
@@ -205,8 +204,8 @@ class World:
         self._retry_at[pod.uid] = self.now + 300
         (self._deaf.discard if offered else self._deaf.add)(pod.uid)
         pod = self.pods[pod.uid]
-        if (pod.ask.tried, pod.ask.nominated) != (True, nominated):
-            self._put(pod, replace(pod, ask=replace(pod.ask, tried=True, nominated=nominated)))
+        if (pod.ask.tried, pod.nominated) != (True, nominated):
+            self._put(pod, replace(pod, nominated=nominated, ask=replace(pod.ask, tried=True)))
 
     def offer(self, pod, nodes):
         verdict, must_record = self.ledger.filter(pod, nodes)
@@ -218,8 +217,8 @@ class World:
         if pod.priority_class != "high" or not pod.ask.preempts:
             return ""
         lower = {node: [o for o in self.pods.values() if o.node == node and o.priority < pod.priority] for node in full}
-        if any(other.leaving for other in lower.get(pod.ask.nominated, ())):
-            return pod.ask.nominated
+        if any(other.leaving for other in lower.get(pod.nominated, ())):
+            return pod.nominated
         offers = {n: Victims(tuple(o.uid for o in v), 0) for n, v in lower.items() if v and self._has_room(pod, n, v)}
         for node, victims in self.ledger.preempt(pod, offers).items() if offers else ():
             self._guard(self.ledger.orders().guards)
@@ -243,19 +242,18 @@ class World:
         if write and (pod := self.pods.get(uid)):
             _, old, new = write
             ask = replace(pod.ask, planned=new.condition or pod.ask.planned)
-            if new.nominated or old.nominated != new.nominated:
-                ask = replace(ask, nominated=new.nominated)
+            nominated = new.nominated if new.nominated or old.nominated != new.nominated else pod.nominated
             annotated = old.attempt != new.attempt or (old.nominated != new.nominated and write.pod.ask.tried)
             if annotated and uid not in self._deaf:
                 self._retry_at.pop(uid, None)
-            self._put(pod, replace(pod, ask=ask))
+            self._put(pod, replace(pod, nominated=nominated, ask=ask))
             self.ledger.wrote(write)
 
     def _guard(self, guards):
-        self._own_guards |= guards
         for guard in sorted(guards - self.guards.keys()):
             made = guard_pod(guard, "pause", [])
             made["metadata"] |= {"namespace": "closeknit", "uid": self._uid()}
+            made["status"] = {"nominatedNodeName": guard.node}
             self.guards[guard] = pod_info(typed(made, Pod))
             self._watch.append((None, self.guards[guard]))
 
@@ -263,7 +261,8 @@ class World:
         self.ledger.step()
         orders = self.ledger.orders()
         self._guard(orders.guards)
-        for pod in filter(None, (self.pods.get(order.pod.uid) for order in orders.evictions)):
+        victims = [order.pod for due in orders.evictions.values() for order in due.victims]
+        for pod in filter(None, (self.pods.get(victim.uid) for victim in victims)):
             self.evict(pod)
         for pod in filter(None, (self.pods.get(pod.uid) for pod in orders.removals)):
             self._put(pod, None)
@@ -275,7 +274,7 @@ class World:
             if pod.uid in self.pods and not self.pods[pod.uid].node:
                 self._bind(self.pods[pod.uid], node)
         for guard in self.guards.keys() - orders.guards:
-            if guard in self._own_guards or guard.name in orders.guards_seen:
+            if guard.name in orders.surplus_guards:
                 self._watch.append((self.guards.pop(guard), None))
         self._unwritten = list(dict.fromkeys([*self._unwritten, *self.ledger.take_unwritten()]))
         for _ in self._unwritten[: self.pace]:

@@ -27,7 +27,7 @@ def queued(*workloads, nodes=None, costly_pass=1):
 
 
 def nominated(world):
-    return {task.labels["app"] for task in world.pods.values() if task.ask and task.ask.nominated}
+    return {task.labels["app"] for task in world.pods.values() if task.ask and task.nominated}
 
 
 def nominated_after_call(world, app="first", hidden=()):
@@ -73,7 +73,7 @@ def test_a_call_answers_for_a_job_that_comes_soon_after_it(later, expected):
     world.create(job("a"))
     world.run(1)
 
-    assert all(task.ask.nominated for task in world.of("a")) == expected
+    assert all(task.nominated for task in world.of("a")) == expected
 
 
 def test_nobody_is_evicted_for_a_job_that_kube_scheduler_has_not_asked_about():
@@ -99,9 +99,9 @@ def test_only_so_many_pods_are_planned_ahead_and_the_rest_as_those_are_bound():
 
     assert nominated_after_call(world) == {"first", *"abc"}
     for task in world.of("first"):
-        world.offer(task, [task.ask.nominated] if task.ask.nominated else list(world.nodes))
+        world.offer(task, [task.nominated] if task.nominated else list(world.nodes))
     world.run(1)
-    assert [all(task.ask.nominated for task in world.of(name)) for name in "de"] == [True, False]
+    assert [all(task.nominated for task in world.of(name)) for name in "de"] == [True, False]
 
 
 def test_a_job_whose_pods_are_still_being_made_is_not_overtaken():

@@ -111,7 +111,7 @@ def test_a_restart_in_the_middle_of_a_new_plans_writes_does_not_split_the_job(wr
 def nominated_job(world):
     world.offer(queued_job(world, "block"), list(world.nodes))
     world.run(1)
-    return {task.ask.nominated: task for task in world.of("w") if task.ask.nominated}
+    return {task.nominated: task for task in world.of("w") if task.nominated}
 
 
 def test_a_plan_that_has_to_span_racks_is_followed_after_a_restart():
@@ -167,8 +167,8 @@ def test_a_job_gives_nothing_back_while_an_inherited_binding_may_be_on_its_way()
     (last,) = (task for task in world.of("w") if not task.node)
 
     world.restart()
-    world.set_down(last.ask.nominated)
-    world.set_down(last.ask.nominated, down=False)
+    world.set_down(last.nominated)
+    world.set_down(last.nominated, down=False)
     world.run(20)
 
     assert not world.evictions
@@ -207,7 +207,7 @@ def test_within_holds_with_slow_writes_lost_nodes_and_restarts(seed):
     for serial in range(12):
         world.is_scheduling = rng.random() < 0.4
         world.run(rng.choice([0.1, 0.2, 0.5]))
-        planned = [task.ask.nominated for task in world.pods.values() if task.ask and not task.node]
+        planned = [task.nominated for task in world.pods.values() if task.ask and not task.node]
         if (node := rng.choice(planned or [""])) and world.free(node)[GPU] and serial % 3 == 0:
             world.land(pod(f"rival-{serial}", gpus=1), node)
         elif rng.random() < 0.5:

@@ -107,8 +107,8 @@ class Client:
                 return None
             raise
 
-    def create(self, path: str, body: Json) -> None:
-        self._call("POST", path, body=body)
+    def create(self, path: str, body: Json, *, dry_run: bool = False) -> None:
+        self._call("POST", path, {"dryRun": "All"} if dry_run else None, body=body)
 
     def patch(self, path: str, body: Json, content_type: str = STRATEGIC) -> None:
         self._call("PATCH", path, body=body, content_type=content_type)

@@ -112,7 +112,8 @@ class Lease:
         else:
             meta = {"resourceVersion": lease.metadata.resource_version} if only_if_unchanged else {}
             self._client.patch(self._path, {"metadata": meta, "spec": spec}, MERGE)
-        if not self._ours or lease is None or lease.spec.holder_identity != self._identity:
+        # Writes are dropped while the Lease is not held, so a lapse needs a fresh start even if nobody else took it.
+        if not self.held or lease is None or lease.spec.holder_identity != self._identity:
             log.info("this extender is now the active one")
             self._on_taken()
         self._ours, self._renewed = True, started

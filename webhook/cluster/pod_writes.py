@@ -27,7 +27,13 @@ def condition_patch(new: Condition, old: Condition | None) -> Json:
     return {"conditions": [entry]}
 
 
-def evict(client: Client, pod: Ref, uid: str) -> None:
+def bind(client: Client, pod: Ref, uid: str, node: str, *, dry_run: bool = False) -> None:
+    """Raises ApiError: 404 or 409 if that pod is gone, or has a node already."""
+    binding = {"metadata": {"name": pod.name, "uid": uid}, "target": {"kind": "Node", "name": node}}
+    client.create(kinds.path("Pod", pod.namespace, pod.name, "binding"), binding, dry_run=dry_run)
+
+
+def evict(client: Client, pod: Ref, uid: str, *, dry_run: bool = False) -> None:
     """Through the Eviction API, which answers 429 where a disruption budget forbids it."""
     eviction = {
         "apiVersion": "policy/v1",
@@ -36,4 +42,4 @@ def evict(client: Client, pod: Ref, uid: str) -> None:
         "deleteOptions": {"preconditions": {"uid": uid}},
     }
     with ignoring(404, 409):
-        client.create(kinds.path("Pod", pod.namespace, pod.name, "eviction"), eviction)
+        client.create(kinds.path("Pod", pod.namespace, pod.name, "eviction"), eviction, dry_run=dry_run)

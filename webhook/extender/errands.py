@@ -1,21 +1,23 @@
-"""Carries out the ledger's orders, on one thread and always in the same sequence."""
+"""Carries out the ledger's orders about closeknit's own pods and bindings, on one thread and always in one sequence."""
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from webhook.cluster import kinds
 from webhook.cluster.client import ApiError, Client, ignoring
 from webhook.cluster.events import Events
-from webhook.cluster.pod_writes import evict, patch_pod
+from webhook.cluster.pod_writes import bind
 from webhook.cluster.queue import WorkQueue
-from webhook.extender.own_pods import guard_pod, placeholder_pod
-from webhook.model import keys
-from webhook.model.meta import Json, Object
-from webhook.model.workloads import POD, Ref
+from webhook.extender.evictions import Evictor
+from webhook.extender.guards import Guards
+from webhook.extender.own_pods import owners, placeholder_pod
+from webhook.model.workloads import POD
 from webhook.placement.pods import PodInfo
+from webhook.scheduling.group import group_key
 from webhook.scheduling.ledger import Ledger
-from webhook.scheduling.orders import Eviction, Guard, Orders, Placeholder
+from webhook.scheduling.orders import Orders, Placeholder
 
 log = logging.getLogger(__name__)
 
@@ -26,36 +28,42 @@ class Errands:
     def __init__(self, client: Client, ledger: Ledger, events: Events, image: str, may_act: Callable[[], bool]) -> None:
         self._client = client
         self._ledger = ledger
-        self._events = events
         self._image = image
         self._may_act = may_act
-        self._queue: WorkQueue[str] = WorkQueue("errands", self._run)
+        self._guards = Guards(client, ledger, image)
+        self.evictor = Evictor(client, ledger, events, may_act)
+        self._queue: WorkQueue[str] = WorkQueue("errands", lambda _: self.run())
         self._queued = Orders()
-        self._guards: set[str] = set()
         self._done: set[str] = set()  # orders stand until the watch shows their effect
 
     def start(self) -> None:
         self._queue.start(workers=1)
+        self.evictor.start()
 
     def collect(self) -> None:
         orders = self._ledger.orders()
+        self.evictor.collect(orders.evictions)
+        orders = replace(orders, evictions={})
         if orders != self._queued:
             self._queued = orders
             self._queue.add(_KEY)
 
-    def run_now(self) -> None:
-        self._queue.run_now(_KEY)
+    def prepare_preemption(self, pod: PodInfo, node: str) -> bool:
+        """Whether kube-scheduler may evict for a lone pod: it can be bound there, and the room is guarded."""
+        if not self.evictor.can_bind(group_key(pod), pod, node):
+            return False
+        for guard in self._ledger.orders().missing_guards:
+            if guard.node == node:
+                self._guards.place(guard)
+        return True
 
-    def _run(self, _key: str) -> None:
+    def run(self) -> None:
         if not self._may_act():
             self._queued = Orders()
             return
         orders = self._ledger.orders()
-        for guard in sorted(orders.guards):
-            if guard.name not in self._guards:
-                self._place(guard)
+        self._place_guards(orders)
         errands: dict[str, Callable[[], None]] = {
-            **{f"evict {order.pod.uid}": partial(self._evict, order) for order in orders.evictions},
             **{f"remove {pod.uid}": partial(self._remove, pod.name) for pod in orders.removals},
             **{f"add {order.name}": partial(self._add, order) for order in orders.additions},
             **{f"bind {pod.uid}": partial(self._bind, pod, node) for pod, node in orders.bindings},
@@ -69,29 +77,22 @@ class Errands:
             try:
                 errands[name]()
                 self._done.add(name)
-            except ApiError as error:  # one pod's disruption budget must not hold up the rest
+            except ApiError as error:  # one refusal must not hold up the rest
                 failure = ApiError(error.status, f"{name}: {error}")
-        for name in (self._guards | orders.guards_seen) - {guard.name for guard in orders.guards}:
-            self._guards.discard(name)
+        for name in orders.surplus_guards:
             self._remove(name)
         if failure:
             raise failure
 
-    def _place(self, guard: Guard) -> None:
-        try:
-            with ignoring(409):
-                self._client.create(self._path(), guard_pod(guard, self._image, self._owners()))
-            ref = Ref(POD, self._client.namespace, guard.name)
-            patch_pod(self._client, ref, None, {"status": {"nominatedNodeName": guard.node}}, "status")
-        except ApiError as error:
-            if not error.is_final:
-                raise
-            log.error("the room on %s is not guarded against %s: %s", guard.node, guard.scheduler, error)
-        self._guards.add(guard.name)
-
-    def _evict(self, order: Eviction) -> None:
-        evict(self._client, order.pod.ref, order.pod.uid)
-        self._events.say(order.pod.ref, order.pod.uid, order.reason, order.message, warning=False)
+    def _place_guards(self, orders: Orders) -> None:
+        """A replacement still gets its backup room if the guard is refused: that evicts nobody."""
+        for guard in sorted(orders.missing_guards):
+            try:
+                self._guards.place(guard)
+            except ApiError as error:
+                if not error.is_final:
+                    raise
+                log.error("the room on %s is not guarded against %s: %s", guard.node, guard.scheduler, error)
 
     def _remove(self, name: str) -> None:
         self._client.delete(self._path(name))
@@ -99,22 +100,15 @@ class Errands:
     def _add(self, placeholder: Placeholder) -> None:
         try:
             with ignoring(409):
-                self._client.create(self._path(), placeholder_pod(placeholder, self._image, self._owners()))
+                self._client.create(self._path(), placeholder_pod(placeholder, self._image, owners(self._client)))
         except ApiError as error:
             if not error.is_final:
                 raise
             self._ledger.placeholder_refused(placeholder.name, str(error))
 
     def _bind(self, pod: PodInfo, node: str) -> None:
-        binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"kind": "Node", "name": node}}
         with ignoring(404, 409):
-            self._client.create(kinds.path(POD, pod.namespace, pod.name, "binding"), binding)
-
-    def _owners(self) -> list[Json]:
-        """With a controller, a pod does not block a drain. With this one, it goes when the chart does."""
-        owner = self._client.find(kinds.path("PriorityClass", name=keys.PLACEHOLDER_CLASS), Object)
-        reference = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "controller": True}
-        return [reference | {"name": owner.metadata.name, "uid": owner.metadata.uid}] if owner else []
+            bind(self._client, pod.ref, pod.uid, node)
 
     def _path(self, name: str = "") -> str:
         return kinds.path(POD, self._client.namespace, name)

@@ -1,16 +1,28 @@
 """The manifests of guards and placeholders. Both pass the restricted Pod Security level."""
 
+from webhook.cluster import kinds
+from webhook.cluster.client import Client
 from webhook.model import keys
-from webhook.model.meta import Json
+from webhook.model.meta import Json, Object
 from webhook.model.quantity import written
 from webhook.model.resources import Resources
 from webhook.scheduling.orders import Guard, Placeholder
+
+
+def owners(client: Client) -> list[Json]:
+    """With a controller, a pod does not block a drain. With this one, it goes when the chart does."""
+    owner = client.find(kinds.path("PriorityClass", name=keys.PLACEHOLDER_CLASS), Object)
+    reference = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "controller": True}
+    return [reference | {"name": owner.metadata.name, "uid": owner.metadata.uid}] if owner else []
 
 
 def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:
     """The gate keeps its scheduler from ever trying it, and a failed try would clear its nomination."""
     pod = _pod(guard.name, keys.GUARD, dict(guard.request), image, owners)
     pod["spec"] |= {"schedulerName": guard.scheduler, "schedulingGates": [{"name": keys.PREFIX + keys.GUARD}]}
+    # A LimitRange's default limit may be below the request, which is invalid. A limit cannot harm what never runs.
+    resources = pod["spec"]["containers"][0]["resources"]
+    resources["limits"] = resources["requests"]
     if guard.priority_class:
         pod["spec"]["priorityClassName"] = guard.priority_class
     return pod

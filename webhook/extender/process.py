@@ -54,6 +54,8 @@ class Extender:
                 self._decide()
                 for writer in self._writers:
                     writer.collect()
+            else:
+                self.ledger.expire()
             time.sleep(_BATCH_SECONDS)
 
     def _decide(self) -> None:

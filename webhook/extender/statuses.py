@@ -59,11 +59,15 @@ class Statuses:
         if write is None or not self._may_act():  # if it acts again, it starts from what the pods say
             return
         pod, old, new = write
+        patch = _report_patch(write)
         try:
-            patch_pod(self._client, pod.ref, pod.uid, _report_patch(write), "status")
+            patch_pod(self._client, pod.ref, pod.uid, patch, "status")
         except ApiError as error:
-            if "nominatedNodeName" not in str(error):  # later versions forbid nominating a pod that has been bound
+            # From 1.35 a pod that has just been bound cannot be nominated. It still needs its condition.
+            if "nominatedNodeName" not in str(error) or "nominatedNodeName" not in patch["status"]:
                 raise
+            del patch["status"]["nominatedNodeName"]
+            patch_pod(self._client, pod.ref, pod.uid, patch, "status")
         if new.condition and new.condition != old.condition and new.condition.status == "False":
             reason = new.condition.reason
             self._events.say(pod.ref, pod.uid, reason, new.condition.message, warning=reason not in _HARMLESS)
@@ -87,7 +91,7 @@ class Statuses:
 def _report_patch(write: Write) -> Json:
     pod, old, new = write
     status = condition_patch(new.condition, old.condition) if new.condition and new.condition != old.condition else {}
-    if new.nominated or old.nominated != new.nominated:
+    if not pod.node and (new.nominated or old.nominated != new.nominated):
         status["nominatedNodeName"] = new.nominated or None
     patch: Json = {"status": status}
     # kube-scheduler does not retry a pod because our state has changed, but does when an annotation has.

@@ -101,11 +101,11 @@ def prioritize(call: Call, ledger: Ledger) -> list[Json]:
     return [{"Host": node, "Score": score} for node, score in scores.items()]
 
 
-def preempt(call: Call, ledger: Ledger, guard: Callable[[], None]) -> Json:
-    chosen = ledger.preempt(call.pod, call.offered) if call.pod else call.offered
-    if call.pod and chosen:
-        guard()
-    return preempt_reply(chosen)
+def preempt(call: Call, ledger: Ledger, prepare: Callable[[PodInfo, str], bool]) -> Json:
+    if call.pod is None:
+        return preempt_reply(call.offered)
+    chosen = ledger.preempt(call.pod, call.offered)
+    return preempt_reply({node: victims for node, victims in chosen.items() if prepare(call.pod, node)})
 
 
 def preempt_reply(chosen: dict[str, Victims]) -> Json:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from webhook.model import bounds, keys, names, roles
 from webhook.model.bounds import Bound
+from webhook.model.limits import check_limits
 from webhook.model.pods import Container, Pod
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.resources import Resources
@@ -48,8 +49,10 @@ class Intent:
 
 
 def intent_of(pod: Pod) -> Intent:
-    """Raises Refusal for a value that is malformed or would have no effect."""
+    """Raises Refusal for a value that is malformed or would have no effect, and for rules beyond the limits."""
     labels, annotations = pod.metadata.labels, pod.metadata.annotations
+    if pod.spec.scheduler_name == keys.SCHEDULER:
+        check_limits(pod.spec)
 
     def read(key: str, parse: Callable[[str, str], T]) -> T | None:
         return parse(key, annotations[key]) if key in annotations else None

@@ -1,5 +1,6 @@
 """Pods and pod templates."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec import field
@@ -9,6 +10,7 @@ from webhook.model.quantity import Quantity
 from webhook.model.selectors import LabelSelector, NodeSelector
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 class Present(Wire, frozen=True):
@@ -62,6 +64,21 @@ class PodTerm(Wire, frozen=True):
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
     topology_key: str = ""
+    # The API server merges these two into the selector. They are declared so that a manifest's are checked.
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+    def selects(self, home: str, namespace: str, labels: Mapping[str, str], *, if_unknown: bool) -> bool:
+        """`home` is its own pod's namespace. `if_unknown` answers for a namespace's labels, other than its name."""
+        if self.label_selector is None or not self.label_selector.matches(labels):
+            return False
+        if self.namespace_selector is None:
+            return namespace in (self.namespaces or (home,))
+        if namespace in self.namespaces:
+            return True
+        if self.namespace_selector.keys <= {_NAMESPACE_NAME}:
+            return self.namespace_selector.matches({_NAMESPACE_NAME: namespace})
+        return if_unknown
 
 
 class NodeAffinity(Wire, frozen=True):
@@ -117,6 +134,11 @@ class PodSpec(Wire, frozen=True):
     @property
     def sidecars(self) -> tuple[Container, ...]:
         return tuple(container for container in self.init_containers if container.restart_policy == "Always")
+
+    @property
+    def host_ports(self) -> list[Port]:
+        ports = (port for container in self.containers + self.sidecars for port in container.ports)
+        return [port for port in ports if port.host_port or self.host_network]
 
     @property
     def has_probe(self) -> bool:

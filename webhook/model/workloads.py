@@ -1,7 +1,7 @@
 """StatefulSets, Jobs, Deployments and bare pods, reduced to one shape."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from webhook.model.pods import Pod
 
 STATEFUL_SET, JOB, DEPLOYMENT, POD = "StatefulSet", "Job", "Deployment", "Pod"
 JOBSET_PREFIX = "jobset.sigs.k8s.io/"
+EXCLUSIVE_TOPOLOGY = "alpha." + JOBSET_PREFIX + "exclusive-topology"
+_NODE_SELECTOR_STRATEGY = "alpha." + JOBSET_PREFIX + "node-selector"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -40,6 +42,14 @@ class Replica(NamedTuple):
     of: int
 
 
+class Rollout(NamedTuple):
+    """What a StatefulSet's rolling update is heading for."""
+
+    revision: str
+    first_ordinal: int  # pods below it keep the old template
+    updates_deleted: bool  # a pod that is deleted out of turn comes back with the new template
+
+
 @dataclass(frozen=True, slots=True, weakref_slot=True)
 class Workload:
     ref: Ref
@@ -54,6 +64,8 @@ class Workload:
     subdomain: str = ""
     replica: Replica | None = None
     ordered: bool = False  # each pod is created only when the one before is ready
+    leader_first: bool = False  # the other pods are created only when index 0 has a node
+    rollout: Rollout | None = None
     rolling: bool = False  # an update runs the old and the new pod together
     awaits: str = ""  # an entry of its JobSet, and of its job, that must start before it is created
     parallelism: int | None = None
@@ -75,8 +87,13 @@ class _Ordinals(Wire, frozen=True):
     start: int = 0
 
 
+class _RollingUpdate(Wire, frozen=True):
+    partition: int = 0
+
+
 class _Strategy(Wire, frozen=True):
     type: str = "RollingUpdate"
+    rolling_update: _RollingUpdate | None = None
 
 
 class Spec(Wire, frozen=True):
@@ -88,6 +105,7 @@ class Spec(Wire, frozen=True):
     ordinals: _Ordinals = _Ordinals()
     pod_management_policy: str = "OrderedReady"
     strategy: _Strategy = _Strategy()
+    update_strategy: _Strategy = _Strategy()
     completions: int | None = None
     parallelism: int = 1
     completion_mode: str = ""
@@ -98,6 +116,8 @@ class _Status(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     succeeded: int = 0
     failed_indexes: str = ""
+    observed_generation: int = 0
+    update_revision: str = ""
 
 
 class Controller(Object, frozen=True):
@@ -116,6 +136,7 @@ def from_stateful_set(source: Controller) -> Workload:
         first_ordinal=spec.ordinals.start,
         subdomain=spec.service_name,
         ordered=spec.pod_management_policy != "Parallel",
+        rollout=_rollout(source),
     )
 
 
@@ -136,6 +157,7 @@ def from_job(source: Controller) -> Workload:
     indexed = spec.completion_mode == "Indexed"
     completions = spec.parallelism if spec.completions is None else spec.completions
     end = next((c for c in status.conditions if c.type in ("Complete", "Failed") and c.status == "True"), None)
+    template_annotations = spec.template.metadata.annotations
     left = completions - status.succeeded - _count_indexes(status.failed_indexes)
     return Workload(
         *_identity(JOB, source.metadata),
@@ -145,6 +167,7 @@ def from_job(source: Controller) -> Workload:
         indexed=indexed,
         subdomain=spec.template.spec.subdomain,
         replica=_replica(source.metadata.labels),
+        leader_first=indexed and bool(exclusive_topology(source.metadata.annotations | template_annotations)),
         parallelism=spec.parallelism,
         suspended=spec.suspend and not end,
         finished=end is not None,
@@ -198,6 +221,21 @@ def ordinal_of(meta: Meta, kind: str) -> int | None:
     if kind == STATEFUL_SET:
         return _number(meta.name.rpartition("-")[2])
     return _number(meta.annotations.get(COMPLETION_INDEX) or meta.labels.get(COMPLETION_INDEX))
+
+
+def exclusive_topology(annotations: Mapping[str, str]) -> str | None:
+    """The node label of which JobSet's webhook gives each Job a domain to itself."""
+    return None if _NODE_SELECTOR_STRATEGY in annotations else annotations.get(EXCLUSIVE_TOPOLOGY)
+
+
+def _rollout(source: Controller) -> Rollout | None:
+    strategy, status = source.spec.update_strategy, source.status
+    is_current = status.update_revision and status.observed_generation == source.metadata.generation
+    if strategy.type != "RollingUpdate" or not is_current:
+        return None
+    # With no rollingUpdate field, the controller keeps the old template for the pods whose turn has not come.
+    partition = strategy.rolling_update.partition if strategy.rolling_update else 0
+    return Rollout(status.update_revision, source.spec.ordinals.start + partition, strategy.rolling_update is not None)
 
 
 def _identity(kind: str, meta: Meta) -> tuple[Ref, str, float, bool]:

@@ -1,21 +1,24 @@
 """What placement keeps of a pod: little for most, more for one that has opted in."""
 
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from webhook.model import keys
 from webhook.model.intent import Intent, intent_of
+from webhook.model.limits import check_limits, check_pod_terms
 from webhook.model.meta import Condition
-from webhook.model.pods import Pod, PodSpec, PodTerm, Toleration
+from webhook.model.pods import Affinity, Pod, PodAffinity, PodSpec, PodTerm, Toleration
 from webhook.model.refusal import Refusal
 from webhook.model.resources import Resources, effective_request
 from webhook.model.roles import ROLES
 from webhook.model.routing import has_opted_in
-from webhook.model.selectors import NodeSelector
+from webhook.model.selectors import LabelSelector, NodeSelector
 from webhook.model.workloads import (
     JOBSET_PREFIX,
     POD,
@@ -29,12 +32,13 @@ from webhook.model.workloads import (
 )
 
 HOSTNAME = "kubernetes.io/hostname"
+ANY_ADDRESS = "0.0.0.0"
+HostPorts = Mapping[str, frozenset[str]]  # such as "80/TCP", to the node's addresses that it is taken on
 
-
-class HostPort(NamedTuple):
-    port: int
-    protocol: str
-    address: str
+_NO_PORTS: HostPorts = {}
+# It selects every pod in no known domain, so no node counts as certain until kube-scheduler has offered it.
+_UNREAD_ANTI_AFFINITY = PodAffinity((PodTerm(LabelSelector()),))
+_BIND_ERROR = re.compile(r"(binding rejected: )?running (Pre)?Bind plugin")  # kube-scheduler's wording
 
 
 class NodeRules(msgspec.Struct, frozen=True):
@@ -56,24 +60,30 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     intent: Intent
     fault: str | None  # why its keys cannot be read; the webhook would have refused it
     family: Ref  # its workload, or a controller of any other kind
-    together: str | None  # a label key whose domain its own required affinity confines its like to
-    apart: str | None  # and one whose domains its own anti-affinity lets take one each
+    affinity: tuple[PodTerm, ...]  # required pod affinity
+    together: bool  # that selects the pod itself, so the first such pod may go anywhere and the others follow it
+    spreads: bool  # it has a hard topology spread constraint
     shape: Shape
     node_rules: NodeRules
     rank: tuple[int, int, int, int, str]
-    follows_pods: bool  # it has required pod affinity or spread, so its nodes change as other pods land
+    follows_pods: bool  # it has required pod affinity, wide anti-affinity or spread: its nodes change as pods land
     preempts: bool
     gated: bool
     tried: bool  # kube-scheduler has failed to place it
-    nominated: str
+    bind_error: str  # why its last binding failed, if that is how its last attempt ended
     digest: str | None
     planned: Condition | None
     backed_up: Condition | None
     replacement: Condition | None
 
     @property
-    def within(self) -> str | None:
-        return self.intent.within or self.together
+    def ordinal(self) -> int:
+        return self.rank[3]
+
+    @property
+    def awaits_pods(self) -> bool:
+        """Whether it may fit nowhere until other pods have landed."""
+        return self.spreads or (bool(self.affinity) and not self.together)
 
     @property
     def is_foreseeable(self) -> bool:
@@ -87,15 +97,17 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     name: str
     labels: dict[str, str]
     owner: Ref
+    controller: str  # the kind of its controller, if it has one
     is_replaceable: bool  # its controller would make another, on any node
     created: float
     node: str
+    nominated: str
     bound_at: float
     leaving: bool
     finished: bool
     grace: int
     request: Resources
-    ports: tuple[HostPort, ...]
+    ports: HostPorts
     repels: tuple[PodTerm, ...]  # required anti-affinity, per node
     shuns: tuple[PodTerm, ...]  # and per any wider domain
     scheduler: str
@@ -129,7 +141,9 @@ def pod_info(pod: Pod) -> PodInfo | None:
     if not ours and ((pod.finished and not workload) or not (spec.node_name or opted_in)):
         return None
     request = _shared(tuple(effective_request(pod).items()))
-    ports, repels = _host_ports(spec), _repels(spec)
+    ports = _host_ports(spec)
+    readable = _within_limits(pod) if opted_in or spec.affinity.pod_anti_affinity.required else pod
+    repels = tuple(term for term in readable.spec.affinity.pod_anti_affinity.required if term.topology_key == HOSTNAME)
     scheduled = pod.condition("PodScheduled")
     bound_at = scheduled.last_transition_time if scheduled and spec.node_name else None
     return PodInfo(
@@ -138,9 +152,11 @@ def pod_info(pod: Pod) -> PodInfo | None:
         name=meta.name,
         labels={sys.intern(key): sys.intern(value) for key, value in meta.labels.items()},
         owner=owner,
+        controller=sys.intern(meta.controller.kind) if meta.controller else "",
         is_replaceable=is_replaceable(meta),
         created=meta.created,
         node=sys.intern(spec.node_name),
+        nominated=pod.status.nominated_node_name,
         bound_at=bound_at.timestamp() if bound_at else meta.created,
         leaving=meta.deletion_timestamp is not None,
         finished=pod.finished,
@@ -148,11 +164,11 @@ def pod_info(pod: Pod) -> PodInfo | None:
         request=request,
         ports=ports,
         repels=repels,
-        shuns=shuns(spec),
+        shuns=shuns(readable.spec),
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=sys.intern(spec.priority_class_name),
-        ask=_ask(pod, owner, (request, ports, repels)) if opted_in else None,
+        ask=_ask(pod, readable, owner, (request, ports, repels)) if opted_in else None,
         workload=workload,
     )
 
@@ -167,25 +183,37 @@ def shuns(spec: PodSpec) -> tuple[PodTerm, ...]:
     return tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key != HOSTNAME)
 
 
-def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
-    meta, spec = pod.metadata, pod.spec
+def _ask(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> Ask:
+    meta, spec = pod.metadata, readable.spec
     try:
         intent, fault = intent_of(pod), None
     except Refusal as refusal:
         intent, fault = Intent(), str(refusal)
-    rules, wider = node_rules(pod), shuns(spec)
-    together = _key_among_itself(pod, spec.affinity.pod_affinity.required) if intent.job else None
-    apart = _key_among_itself(pod, wider)
+    rules, affinity, wider = node_rules(readable), spec.affinity.pod_affinity.required, shuns(spec)
+    selected = [term.selects(meta.namespace, meta.namespace, meta.labels, if_unknown=True) for term in affinity]
+    together = bool(selected) and all(selected)
+    spreads = any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)
     controller = meta.controller if owner.kind == POD else None
-    alike = (intent.role, intent.within, together, apart, intent.all_or_nothing, intent.bounds, rules, footprint)
+    alike = (
+        intent.role,
+        intent.within,
+        affinity,
+        together,
+        wider,
+        intent.all_or_nothing,
+        intent.bounds,
+        rules,
+        footprint,
+    )
     scheduled = pod.condition("PodScheduled")
     replica = meta.labels.get(JOBSET_PREFIX + "job-index", "")
     return Ask(
         intent=intent,
         fault=fault,
         family=Ref(controller.kind, meta.namespace, controller.name) if controller else owner,
+        affinity=affinity,
         together=together,
-        apart=apart,
+        spreads=spreads,
         shape=Shape(msgspec.json.encode(alike, order="sorted"), _claims(pod)),
         node_rules=rules,
         rank=(
@@ -195,30 +223,16 @@ def _ask(pod: Pod, owner: Ref, footprint: object) -> Ask:
             ordinal_of(meta, owner.kind) or 0,
             meta.name,
         ),
-        follows_pods=bool(spec.affinity.pod_affinity.required or wider)
-        or any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints),
+        follows_pods=bool(affinity or wider or spreads),
         preempts=spec.preemption_policy != "Never",
         gated=bool(spec.scheduling_gates),
         tried=scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError"),
-        nominated=pod.status.nominated_node_name,
+        bind_error=scheduled.message if scheduled and _BIND_ERROR.match(scheduled.message) else "",
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         planned=pod.condition(keys.PLACEMENT_CONDITION),
         backed_up=pod.condition(keys.BACKUP_CONDITION),
         replacement=pod.condition(keys.REPLACEMENT_CONDITION),
     )
-
-
-def _key_among_itself(pod: Pod, terms: Iterable[PodTerm]) -> str | None:
-    """The key of the first term that selects the pod itself, and so its siblings."""
-    meta = pod.metadata
-    for term in terms:
-        if (
-            term.label_selector
-            and term.label_selector.matches(meta.labels)
-            and meta.namespace in (term.namespaces or (meta.namespace,))
-        ):
-            return term.topology_key
-    return None
 
 
 def _claims(pod: Pod) -> tuple[str, ...]:
@@ -229,17 +243,28 @@ def _claims(pod: Pod) -> tuple[str, ...]:
     return (*shared, f"of {pod.metadata.name}") if own else tuple(shared)
 
 
-def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
-    return tuple(
-        HostPort(port.host_port or port.container_port, port.protocol, port.host_ip or "0.0.0.0")
-        for container in spec.containers + spec.sidecars
-        for port in container.ports
-        if port.host_port or spec.host_network
-    )
+def _host_ports(spec: PodSpec) -> HostPorts:
+    addresses: dict[str, set[str]] = {}
+    for port in spec.host_ports:
+        name = f"{port.host_port or port.container_port}/{port.protocol or 'TCP'}"
+        addresses.setdefault(sys.intern(name), set()).add(port.host_ip or ANY_ADDRESS)
+    return {name: frozenset(found) for name, found in addresses.items()} or _NO_PORTS
 
 
-def _repels(spec: PodSpec) -> tuple[PodTerm, ...]:
-    return tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key == HOSTNAME)
+def _within_limits(pod: Pod) -> Pod:
+    """A pod that the webhook did not check may have rules too large to look at. kube-scheduler still keeps them."""
+    spec = pod.spec
+    try:
+        check_limits(spec)
+        return pod
+    except Refusal:
+        anti_affinity = spec.affinity.pod_anti_affinity
+    try:
+        check_pod_terms(anti_affinity.required)
+    except Refusal:
+        anti_affinity = _UNREAD_ANTI_AFFINITY
+    affinity = Affinity(pod_anti_affinity=anti_affinity)
+    return replace(pod, spec=replace(spec, node_selector={}, affinity=affinity, tolerations=()))
 
 
 @lru_cache(maxsize=4096)

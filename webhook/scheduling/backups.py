@@ -61,6 +61,7 @@ class Backups:
         self._target = dict(self.cover)
         self._coming.clear()
         self._removing.clear()
+        self._swaps.clear()
         self._shrink_from = now + _RESTART_SECONDS
 
     def see_placeholder(self, old: PodInfo | None, new: PodInfo | None, now: float) -> None:

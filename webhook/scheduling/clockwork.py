@@ -29,8 +29,12 @@ class Clockwork:
             if is_tick:
                 self._run_timers(group, now)
         if is_tick:
-            self._ticked_at = now
-            self._expire(now)
+            self.expire(now)
+
+    def stand_by(self, now: float) -> None:
+        """A standby decides nothing, but what it keeps must run out as it does on the active extender."""
+        if now >= self._ticked_at + _TICK_SECONDS:
+            self.expire(now)
 
     def _advance_takeover(self, group: Group, now: float) -> None:
         self._waitlist.check_takeover(group, now)
@@ -46,14 +50,15 @@ class Clockwork:
 
     def _run_timers(self, group: Group, now: float) -> None:
         looked = group.look_again is not None and now >= group.look_again
-        if timers.expire_holds(group, self._waitlist.holds, now) or looked:
+        if timers.expire_holds(group, self._waitlist.holds, now) or timers.expire_refusal(group, now) or looked:
             group.look_again = None
             self._waitlist.touch(group, now)
         timers.give_back(group, self._site.settings.give_back_after, now)
         if timers.retry(group, now) | timers.show_wait(group, now):
             self._waitlist.changed.add(group)
 
-    def _expire(self, now: float) -> None:
+    def expire(self, now: float) -> None:
+        self._ticked_at = now
         waitlist = self._waitlist
         takeovers = (group.takeover for group in waitlist.active if group.takeover)
         moving = {victim.uid for taking in takeovers if taking.means is Means.HANDOVER for victim in taking.victims}

@@ -82,7 +82,7 @@ def _with_room(site: Site, group: Group, pod: PodInfo, nodes: Set[str]) -> froze
     for other in group.unbound.values():
         own, written = group.holds.get(other.uid), group.written.get(other.uid)
         if other.uid != pod.uid and not (own and own.released_at is not None):
-            for node in {other.asked.nominated, written.nominated if written else ""} - {""}:
+            for node in {other.nominated, written.nominated if written else ""} - {""}:
                 add(unseen.setdefault(node, dict(site.room.free(node))), other.request, -1)
                 nominated[node] = other
 

@@ -1,13 +1,16 @@
 """Turns a group's pods and hard rules into a packing problem, and solves it against a view of the room."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
-from webhook.placement.packing import Demand, Host, pack
+from webhook.placement.packing import Demand, Host, pack_with_affinity
 from webhook.placement.pods import PodInfo, Shape
+from webhook.placement.rules.affinity import apart_keys, beside, clear_of, labelled
 from webhook.placement.rules.clashes import clash
+from webhook.placement.topology import Path
 from webhook.scheduling.group import Evidence
 from webhook.scheduling.peers import MAX_HOSTS_TO_TIGHTEN, keep_near
+from webhook.scheduling.relations import groups_of, keys_of, kinds_of, rule_of_keys
 from webhook.scheduling.site import Site
 from webhook.scheduling.view import View
 
@@ -32,6 +35,7 @@ class Fitting:
         self.samples = {pod.asked.shape: pod for pod in reversed(pods)}
         self._ignore_within = ignore_within
         self._occupied = {node for _, node in placed}
+        self._shunning = [(pod, node) for pod, node in placed if pod.shuns]
         everyone = (*self.samples.values(), *(pod for pod, _ in placed))
         self.peer_limit = min(
             (limit for pod in everyone if (limit := pod.asked.intent.peers) is not None), default=None
@@ -48,28 +52,39 @@ class Fitting:
     def pinned_domain(self, level: str) -> tuple[str, ...] | None:
         """Where the job already is. Empty if that is on nodes without the label, which nothing can join."""
         domains = self.site.topology.domains(level)
-        used = Counter(domains.get(node, ()) for pod, node in self.placed if pod.asked.within == level)
+        used = Counter(domains.get(node, ()) for pod, node in self.placed if pod.asked.intent.within == level)
         return max(used, key=lambda domain: (used[domain], domain)) if used else None
 
     def slots(self, shape: Shape, view: View) -> dict[str, int]:
-        """How many pods of the shape each node could take."""
+        """How many pods of the shape each node could take, with one node standing for a domain that takes only one."""
         pod = self.samples[shape]
-        room = view.slots(pod.request, self.allowed[shape])
+        room = self._room(pod, view)
+        for key in sorted(apart_keys(pod, pod)):
+            labels = {node: self._labels(node) for node in sorted(room, reverse=True)}
+            standing = {of_node[key]: node for node, of_node in labels.items() if key in of_node}
+            room = {node: room[node] for node in room if key not in labels[node]} | dict.fromkeys(standing.values(), 1)
+        return room
+
+    def _room(self, pod: PodInfo, view: View) -> dict[str, int]:
+        room = view.slots(pod.request, self._by_affinity(pod, view))
         if self.site.room.may_clash(pod):
             alone = clash(pod, pod)
             room = {node: 1 if alone else count for node, count in room.items() if view.is_clear(pod, node)}
-        return self._one_per_domain(pod.asked.apart, room) if pod.asked.apart else room
+        return room
 
-    def _one_per_domain(self, key: str, room: Mapping[str, int]) -> dict[str, int]:
-        """Only the best node of each domain that has no such pod yet. One without the label is a domain of its own."""
+    def _by_affinity(self, pod: PodInfo, view: View) -> Set[str]:
+        """The allowed nodes that suit the job's placed pods. kube-scheduler tells us about other bound pods."""
+        site, terms = self.site, pod.asked.affinity
+        nodes: Set[str] = self.allowed[pod.asked.shape]
+        if terms:
+            near = beside(terms, pod.namespace, self.placed, site.nodes, nodes)
+            nodes = labelled(terms, site.nodes, nodes) if near is None else near
+        if pod.shuns:
+            return clear_of(pod, (*self.placed, *view.held), site.nodes, nodes)
+        return clear_of(pod, self._shunning, site.nodes, nodes)
 
-        def domain(node: str) -> object:
-            return self.site.nodes[node].labels.get(key, (node,)) if node in self.site.nodes else None
-
-        taken = {domain(node) for pod, node in self.placed if pod.asked.apart == key}
-        worst_first = sorted(room, key=lambda node: (self.penalty(node), room[node], node), reverse=True)
-        best = {domain(node): node for node in worst_first}
-        return {node: 1 for place, node in best.items() if place not in taken}
+    def _labels(self, node: str) -> Mapping[str, str]:
+        return self.site.nodes[node].labels if node in self.site.nodes else {}
 
     def place(
         self,
@@ -80,39 +95,55 @@ class Fitting:
         cost: Callable[[str], int] | None = None,
     ) -> Nodes | None:
         """All of the pods, or None. `cost` outweighs delay among equally tight answers."""
-        by_shape: dict[Shape, list[PodInfo]] = {}
-        for pod in sorted(pods, key=lambda pod: pod.asked.rank):
-            by_shape.setdefault(pod.asked.shape, []).append(pod)
-        room = {shape: self.slots(shape, view) for shape in by_shape}
-        for shape, nodes in (barred or {}).items():
-            room[shape] = {node: count for node, count in room.get(shape, {}).items() if node not in nodes}
-        if any(sum(room[shape].values()) < len(alike) for shape, alike in by_shape.items()):
-            return None
+        kinds = kinds_of(pods)
+        rooms = []
+        for alike in kinds:
+            room = self._room(alike[0], view)
+            for node in (barred or {}).get(alike[0].asked.shape, ()):
+                room.pop(node, None)
+            if sum(room.values()) < len(alike):
+                return None
+            rooms.append(room)
+        if len(kinds) == 1 and cost is None:
+            rooms = [self._shortlisted(pods[0], len(pods), rooms[0])]
 
-        samples = [alike[0] for alike in by_shape.values()]
-        if len(samples) == 1 and cost is None:
-            room = {shape: self._shortlisted(samples[0], len(pods), slots) for shape, slots in room.items()}
-        demands = [
-            Demand(
-                count=len(alike),
-                request=alike[0].request,
-                allowed=frozenset(room[shape]),
-                within=self._within(alike[0]),
-                avoids=frozenset(other for other, sample in enumerate(samples) if clash(alike[0], sample)),
-            )
-            for shape, alike in by_shape.items()
-        ]
+        demands = self._demands(kinds, rooms)
         hosts = self._hosts(demands, view, cost)
         occupied = [self.site.topology.path(node) for node in self._occupied]
-        answer = keep_near(self.site, hosts, demands, self.peer_limit, lambda some: pack(some, demands, occupied))
+        answer = keep_near(
+            self.site, hosts, demands, self.peer_limit, lambda some: pack_with_affinity(some, demands, occupied)
+        )
         if answer is None:
             return None
-        pairs = zip(by_shape.values(), answer, strict=True)
+        pairs = zip(kinds, answer, strict=True)
         return {pod.uid: node for alike, nodes in pairs for pod, node in zip(alike, nodes, strict=True)}
+
+    def _demands(self, kinds: Sequence[Sequence[PodInfo]], rooms: Sequence[Mapping[str, int]]) -> list[Demand]:
+        samples = [alike[0] for alike in kinds]
+        groups = groups_of(kinds, [pod for pod, _ in self.placed])
+        shunning = samples if any(sample.shuns for sample in samples) else []
+        return [
+            Demand(
+                count=len(kinds[index]),
+                request=pod.request,
+                allowed=frozenset(rooms[index]),
+                within=self._within(pod),
+                avoids=frozenset(other for other, sample in enumerate(samples) if clash(pod, sample)),
+                together=groups.get(index),
+                apart=frozenset(
+                    (other, rule_of_keys(key))
+                    for other, sample in enumerate(shunning)
+                    for key in apart_keys(pod, sample)
+                ),
+            )
+            for index, pod in enumerate(samples)
+        ]
 
     def _shortlisted(self, pod: PodInfo, pods: int, slots: dict[str, int]) -> dict[str, int]:
         """On a large cluster, only the domain that will win, where room and the tree alone decide that."""
         if len(slots) <= MAX_HOSTS_TO_TIGHTEN or self.placed or pod.asked.intent.bounds or clash(pod, pod):
+            return slots
+        if pod.asked.affinity or pod.shuns:
             return slots
         best = {node: slots[node] for node in self.site.shortlist.best(slots, pods) or () if node in slots}
         level = self._within(pod)
@@ -120,7 +151,7 @@ class Fitting:
         return best if best and keeps_rule else slots
 
     def _within(self, pod: PodInfo) -> str | None:
-        return None if self._ignore_within else pod.asked.within
+        return None if self._ignore_within else pod.asked.intent.within
 
     def permitted(self, pod: PodInfo, nodes: frozenset[str]) -> frozenset[str]:
         """Those that keep closeknit's own hard rules."""
@@ -141,6 +172,10 @@ class Fitting:
     def _hosts(self, demands: Sequence[Demand], view: View, cost: Callable[[str], int] | None) -> list[Host]:
         topology = self.site.topology
         domains = {demand.within: topology.domains(demand.within) for demand in demands if demand.within}
+        names = frozenset().union(*(demand.allowed for demand in demands))
+        rules = {demand.together.rule for demand in demands if demand.together}
+        for rule in rules.union(rule for demand in demands for _, rule in demand.apart):
+            domains[rule] = self.label_domains(keys_of(rule), names)
         return [
             Host(
                 node,
@@ -149,8 +184,13 @@ class Fitting:
                 (cost(node) * 100 * _UNKNOWN_DELAY if cost else 0) + self.penalty(node),
                 {level: of_node[node] for level, of_node in domains.items() if node in of_node},
             )
-            for node in frozenset().union(*(demand.allowed for demand in demands))
+            for node in names
         ]
+
+    def label_domains(self, keys: Sequence[str], nodes: Iterable[str]) -> dict[str, Path]:
+        """Each node's values for these labels, if it has them all."""
+        found = ((node, self._labels(node)) for node in nodes)
+        return {node: tuple(labels[key] for key in keys) for node, labels in found if labels.keys() >= set(keys)}
 
     def penalty(self, node: str) -> int:
         """Delay, or for pods with no bound, being outside the cloud."""

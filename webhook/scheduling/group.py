@@ -20,7 +20,7 @@ Rank = tuple[int, float, int]
 class Hold:
     pod: PodInfo
     node: str
-    is_future: bool = False  # for a pod that an OrderedReady StatefulSet has yet to create
+    is_future: bool = False  # for a pod that its controller has yet to create
     released_at: float | None = None  # kube-scheduler has been given the node, so a binding may be on its way
     is_inherited: bool = False  # read from the pod's status after a restart, so it may not have been given yet
 
@@ -68,6 +68,14 @@ class Evidence:
                 setattr(self, name, nodes - {node})
 
 
+class Refused(NamedTuple):
+    """The API server has refused a step of the group's plan, which is not tried again for a while."""
+
+    cause: str
+    until: float
+    is_binding: bool  # then no plan can work; otherwise one that evicts nobody still can
+
+
 class Report(NamedTuple):
     """What a pod's status should say."""
 
@@ -103,6 +111,8 @@ class Group:
     grew_from: dict[Ref, int] = field(default_factory=dict)  # sizes at which it ran, until the added pods are bound
     gave_back: bool = False
     giving_back: set[str] = field(default_factory=set)
+    outdated: set[str] = field(default_factory=set)  # unbound pods that are evicted to get the new template
+    refused: Refused | None = None
 
     progress_at: float = 0.0
     look_again: float | None = None
@@ -163,14 +173,21 @@ class Group:
         return self.is_job or self.takeover is not None
 
     @property
+    def evicts(self) -> bool:
+        """Whether its plan needs running pods to be evicted, by us or by kube-scheduler."""
+        takeover = self.takeover
+        if takeover is None or takeover.cleared_at is not None:
+            return False
+        return takeover.means is not Means.HANDOVER or bool(takeover.moves)
+
+    @property
     def unchecked(self) -> set[Shape]:
         """Held shapes that kube-scheduler must look at before anything is evicted or bound."""
         pods = [hold.pod for hold in self.open_holds if not hold.is_future]
         if self.takeover and self.takeover.cleared_at is None:
             return {pod.asked.shape for pod in pods} - self.confirmed
         doubtful = (pod.asked for pod in pods if pod.asked.shape not in self.evidence)
-        # One that follows other pods may fit nowhere until its siblings have landed.
-        return {ask.shape for ask in doubtful if not ask.follows_pods} - self.confirmed
+        return {ask.shape for ask in doubtful if not ask.awaits_pods} - self.confirmed
 
     @property
     def may_bind(self) -> bool:
@@ -181,6 +198,7 @@ class Group:
         """Nothing is left to place."""
         self.confirmed, self.evidence, self.doubted, self.giving_back = set(), {}, set(), set()
         self.takeover = self.wait = self.shown = self.stranded_since = self.retry_at = self.look_again = None
+        self.outdated, self.refused = set(), None
         self.not_before = self.show_at = 0.0
         self.failures = self.retries = self.lapsed_claims = 0
         self.broken = self.asked = self.is_early = False

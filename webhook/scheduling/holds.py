@@ -33,7 +33,7 @@ class Holds:
         group.takeover, group.broken = None, group.broken and group.has_inherited
 
     def inherit_future(self, group: Group, pod: PodInfo) -> None:
-        if future := self.remove(group, future_uid(pod.namespace, pod.name)):
+        if future := self.remove(group, future_uid(pod.owner, pod.asked.ordinal)):
             self.add(group, Hold(pod, future.node))
             group.confirmed.discard(pod.asked.shape)
             group.broken |= future.pod.asked.shape.rules != pod.asked.shape.rules

@@ -8,23 +8,32 @@ from collections.abc import Iterable
 
 from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.group import Group, Hold
+from webhook.scheduling.relations import keys_of, rule_of
 from webhook.scheduling.reports import planned_node
 from webhook.scheduling.site import Site
 from webhook.scheduling.view import Reserved, View
 
 
 def recorded_holds(group: Group, now: float) -> list[Hold]:
-    nodes = ((pod, planned_node(pod.asked.planned) or pod.asked.nominated) for pod in group.pending if group.is_job)
+    nodes = ((pod, planned_node(pod.asked.planned) or pod.nominated) for pod in group.pending if group.is_job)
     return [Hold(pod, node, released_at=now, is_inherited=True) for pod, node in nodes if node]
 
 
 def is_sound(site: Site, group: Group) -> bool:
     """The room may have gone meanwhile, or the writes of a new plan may have replaced only part of an old one."""
     holds, placed = group.holds.values(), group.placed
-    for level in filter(None, {hold.pod.asked.within for hold in holds}):
-        if len({site.topology.domains(level).get(node) for pod, node in placed if pod.asked.within == level}) > 1:
+    for level in filter(None, {hold.pod.asked.intent.within for hold in holds}):
+        if (
+            len({site.topology.domains(level).get(node) for pod, node in placed if pod.asked.intent.within == level})
+            > 1
+        ):
             return False
-    allowed, view = Fitting(site, [hold.pod for hold in holds], placed).allowed, View(site, Reserved())
+    fitting = Fitting(site, [hold.pod for hold in holds], placed)
+    for terms in (pod.asked.affinity for pod in fitting.samples.values() if pod.asked.together):
+        nodes = {node for pod, node in placed if pod.asked.affinity == terms}
+        if len(set(fitting.label_domains(keys_of(rule_of(terms)), nodes).values())) > 1:
+            return False
+    allowed, view = fitting.allowed, View(site, Reserved())
     if not all(hold.node in allowed[hold.pod.asked.shape] and view.is_intact(hold.pod, hold.node) for hold in holds):
         return False
     has_begun = len(placed) > len(holds)

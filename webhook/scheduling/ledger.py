@@ -16,10 +16,10 @@ from webhook.placement.pods import PodInfo
 from webhook.scheduling import reports, timers, verdicts
 from webhook.scheduling.clockwork import Clockwork
 from webhook.scheduling.foresight import Foresight
-from webhook.scheduling.group import Group, Report, group_key
+from webhook.scheduling.group import Group, GroupKey, Report, group_key
 from webhook.scheduling.hearsay import Hearsay
 from webhook.scheduling.observer import Observer
-from webhook.scheduling.orders import Orders, plan_orders
+from webhook.scheduling.orders import Evictions, Guard, Orders, plan_orders
 from webhook.scheduling.settings import Settings
 from webhook.scheduling.site import Site, put
 from webhook.scheduling.spots import Spots
@@ -96,6 +96,7 @@ class Ledger:
     def resume(self) -> None:
         with self._change() as now:
             self._observer.resume(now)
+            self._clockwork.expire(now)
             self._foresight.forget()
             _ = self.site.shortlist  # built now, or the first job would wait for it
 
@@ -112,7 +113,7 @@ class Ledger:
                 view = View(self.site, Reserved())
                 refused = {node: Reason.RoomKept for node in nodes if not view.has_room(pod, node)}
                 return Verdict([node for node in nodes if node not in refused], refused), False
-            nominated = pod.asked.nominated
+            nominated = pod.nominated
             probe = len(nodes) == 1 and nodes[0] == nominated
             group, pod = self._pending(pod, now)
             if group is None:
@@ -160,6 +161,11 @@ class Ledger:
                 self._upkeep.answer(question, target, busy, self._clock())
         return False
 
+    def expire(self) -> None:
+        """What a standby does in place of `step`."""
+        with self._lock:
+            self._clockwork.stand_by(self._clock())
+
     def take_unwritten(self) -> list[str]:
         """The UIDs of pods whose status is behind."""
         with self._lock:
@@ -197,6 +203,17 @@ class Ledger:
             self._upkeep.backups.refused(name, cause, now)
             self._upkeep.stale = True
 
+    def guard_refused(self, guard: Guard, cause: str) -> None:
+        text = f"the guard that would keep the room was refused in namespace {self.site.settings.namespace}: {cause}"
+        with self._change() as now:
+            for key in {group_key(pod) for pod in self.site.room.held(guard.node)}:
+                self._waitlist.call_off(self._waitlist.groups[key], text, now)
+
+    def preemption_refused(self, key: GroupKey, cause: str) -> None:
+        with self._change() as now:
+            if group := self._waitlist.groups.get(key):
+                self._waitlist.call_off(group, cause, now)
+
     def take_notices(self) -> dict[tuple[str, str], Notice]:
         with self._lock:
             notices, self._upkeep.notices = self._upkeep.notices, {}
@@ -204,14 +221,15 @@ class Ledger:
 
     def orders(self) -> Orders:
         with self._lock:
-            backups = self._upkeep.backups
-            groups = [group for group in self._waitlist.active if group.takeover or group.giving_back]
-            doomed = {victim.uid for group in groups if group.takeover for victim in group.takeover.victims}
-            orders = plan_orders(self.site, groups, backups.exposed(doomed), self._clock())
-            orders.removals += backups.removals
-            orders.additions = backups.additions
-            orders.guards_seen = self._observer.removable_guards(self._clock())
-            return orders
+            return self._orders(self._clock())
+
+    def evictions(self, key: GroupKey) -> Evictions:
+        """What the group needs at this moment, with every change that the watches have shown taken into account."""
+        with self._lock:
+            now, group = self._clock(), self._waitlist.groups.get(key)
+            if group:
+                self._waitlist.decide_now(group, now)
+            return self._orders(now).evictions.get(key, Evictions())
 
     def anchor_addresses(self) -> dict[str, str]:
         """The agents' addresses on the nodes that bounds refer to, the most used first. Empty if no agent runs."""
@@ -236,6 +254,16 @@ class Ledger:
         with self._lock:
             yield self._clock()
         self._wake()
+
+    def _orders(self, now: float) -> Orders:
+        backups = self._upkeep.backups
+        groups = [group for group in self._waitlist.active if group.takeover or group.giving_back or group.outdated]
+        doomed = {victim.uid for group in groups if group.takeover for victim in group.takeover.victims}
+        orders = plan_orders(self.site, groups, backups.exposed(doomed), self._observer.nominated_guards, now)
+        orders.removals += backups.removals
+        orders.additions = backups.additions
+        orders.surplus_guards = self._observer.removable_guards(now) - {guard.name for guard in orders.guards}
+        return orders
 
     def _pending(self, pod: PodInfo, now: float) -> tuple[Group | None, PodInfo]:
         """The pod as we know it. No group if it has been bound or deleted since kube-scheduler picked it up."""

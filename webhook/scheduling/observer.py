@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 from webhook.model import bounds, keys
-from webhook.model.workloads import Workload
+from webhook.model.workloads import POD, Workload
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling import inheritance, timers
@@ -24,7 +24,7 @@ class Observer:
         self._site = waitlist.site
         self._upkeep = upkeep
         self.pods: dict[str, PodInfo] = {}
-        self._guards: dict[str, str] = {}  # UID to name
+        self._guards: dict[str, PodInfo] = {}
         self._inherited_guards: set[str] = set()
         self._resumed_at = 0.0
         self.deleted: OrderedDict[str, None] = OrderedDict()  # kube-scheduler may still ask about one of these
@@ -71,6 +71,8 @@ class Observer:
                 else:
                     group.workloads.pop(workload.uid or str(workload.ref), None)
                 group.known_rank = None
+                if kept and old and old.template != workload.template and workload.ref.kind != POD:
+                    group.not_before, group.doubted = 0.0, set()  # the edit may have mended what it was resting for
                 if kept and old and old.wanted < workload.wanted and not group.unbound:
                     group.grew_from[old.ref] = old.wanted
                 if kept or not new or new.job != workload.job:
@@ -90,7 +92,7 @@ class Observer:
         known = pod or old
         if known and self._site.is_ours(known, keys.GUARD):
             self._guards.pop(uid, None)
-            self._guards |= {uid: pod.name} if pod else {}
+            self._guards |= {uid: pod} if pod else {}
         elif known and self._site.is_ours(known, keys.PLACEHOLDER):
             self._upkeep.backups.see_placeholder(old, pod, now)
             self._upkeep.stale = True
@@ -107,8 +109,9 @@ class Observer:
         """Forgets all plans, and takes up those that the pods' status records."""
         waitlist = self._waitlist
         self._upkeep.resume(now)
-        self._inherited_guards, self._resumed_at = set(self._guards.values()), now
+        self._inherited_guards, self._resumed_at = {pod.name for pod in self._guards.values()}, now
         for group in list(waitlist.groups.values()):
+            waitlist.claims.set(group, {}, now)
             for uid in list(group.holds):
                 waitlist.holds.drop(group, uid)
             group.rest()
@@ -127,7 +130,11 @@ class Observer:
         """Nobody knows whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
         if now > self._resumed_at + (_INHERITED_SECONDS if self._waitlist.active else _ARRIVAL_SECONDS):
             self._inherited_guards.clear()
-        return set(self._guards.values()) - self._inherited_guards
+        return {pod.name for pod in self._guards.values()} - self._inherited_guards
+
+    @property
+    def nominated_guards(self) -> set[str]:
+        return {pod.name for pod in self._guards.values() if pod.nominated and not pod.leaving}
 
     def _regroup(self, old: PodInfo | None, new: PodInfo | None, now: float) -> None:
         old, new = (pod if pod and pod.ask else None for pod in (old, new))
@@ -157,9 +164,10 @@ class Observer:
             self._stop_waiting(group, pod, now)
         else:
             group.unbound[pod.uid] = pod
-            waitlist.holds.inherit_future(group, pod)
+            if old is None:
+                waitlist.holds.inherit_future(group, pod)
             # A failed attempt clears a nomination, and in a handover that may be all that keeps the room.
-            if group.takeover and old and old.asked.nominated and not pod.asked.nominated and pod.uid in group.written:
+            if group.takeover and old and old.nominated and not pod.nominated and pod.uid in group.written:
                 group.written[pod.uid] = group.written[pod.uid]._replace(nominated="")
             group.broken |= old is not None and old.asked.shape != pod.asked.shape and pod.uid in group.holds
             if any(bound.kind != bounds.NODE for bound in pod.asked.intent.anchored):
@@ -231,6 +239,7 @@ class Observer:
         for group in list(self._waitlist.active):
             if delays_changed and any(hold.pod.asked.intent.peers is not None for hold in group.open_holds):
                 group.broken = True
+            group.broken |= self._waitlist.may_spare_victims(group)
             if group.wait or group.broken:
                 self._waitlist.touch(group, now)
 

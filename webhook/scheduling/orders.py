@@ -5,14 +5,14 @@ keeps its pods of no higher priority off a nominated pod's room.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from webhook.model import keys
 from webhook.model.resources import Resources, add
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.group import Group, Hold, Means
+from webhook.scheduling.group import Group, GroupKey, Hold, Means
 from webhook.scheduling.site import Site
 
 # If kube-scheduler has not bound a pod by now, it shares its process with the guard, which hides the room from it.
@@ -36,6 +36,13 @@ class Eviction(NamedTuple):
     message: str
 
 
+class Evictions(NamedTuple):
+    """Those that one group needs."""
+
+    victims: Sequence[Eviction] = ()
+    bindings: Sequence[tuple[PodInfo, str]] = ()  # what they make room for, if anything
+
+
 class Placeholder(NamedTuple):
     name: str
     node: str
@@ -45,23 +52,23 @@ class Placeholder(NamedTuple):
 @dataclass
 class Orders:
     guards: set[Guard] = field(default_factory=set)
-    evictions: list[Eviction] = field(default_factory=list)
+    missing_guards: set[Guard] = field(default_factory=set)  # those that the watch does not show nominated
+    surplus_guards: set[str] = field(default_factory=set)
+    evictions: dict[GroupKey, Evictions] = field(default_factory=dict)
     removals: list[PodInfo] = field(default_factory=list)  # of placeholders
     additions: list[Placeholder] = field(default_factory=list)
     bindings: list[tuple[PodInfo, str]] = field(default_factory=list)
-    guards_seen: set[str] = field(default_factory=set)
 
 
-def plan_orders(site: Site, groups: Iterable[Group], exposed: Mapping[str, Resources], now: float) -> Orders:
+def plan_orders(
+    site: Site, groups: Sequence[Group], exposed: Mapping[str, Resources], nominated_guards: Set[str], now: float
+) -> Orders:
     """`exposed` is room that is kept for someone, with no placeholder in it."""
     orders = Orders()
     guarded = {(node, keys.GUARD_CLASS): dict(amount) for node, amount in exposed.items()}
     for group in sorted(groups, key=lambda group: group.arrival):
-        for pod in map(group.pods.__getitem__, sorted(group.giving_back)):
-            text = (
-                f"Giving back its node: the rest of the job has found no room for {site.settings.give_back_after:g} s."
-            )
-            orders.evictions.append(Eviction(pod, "GaveBackRoom", text))
+        if own := _own_evictions(site, group):
+            orders.evictions[group.key] = Evictions(own)
         if group.takeover and not group.unchecked and group.holds:
             _take_over(site, group, orders, guarded, now)
     orders.guards = {
@@ -69,7 +76,20 @@ def plan_orders(site: Site, groups: Iterable[Group], exposed: Mapping[str, Resou
         for (node, priority_class), amount in guarded.items()
         for scheduler in site.rivals
     }
+    orders.missing_guards = {guard for guard in orders.guards if guard.name not in nominated_guards}
+    # Until all of a plan's room is guarded, the victims' replacements would take it.
+    unguarded = {guard.node for guard in orders.missing_guards}
+    for group in groups:
+        if group.takeover and any(hold.node in unguarded for hold in group.holds.values()):
+            orders.evictions.pop(group.key, None)
     return orders
+
+
+def _own_evictions(site: Site, group: Group) -> list[Eviction]:
+    text = f"Giving back its node: the rest of the job has found no room for {site.settings.give_back_after:g} s."
+    own = [Eviction(group.pods[uid], "GaveBackRoom", text) for uid in sorted(group.giving_back)]
+    text = "The pod has no node, and its StatefulSet's template has changed. It is made again from the new one."
+    return own + [Eviction(pod, "Outdated", text) for uid, pod in group.unbound.items() if uid in group.outdated]
 
 
 def is_bound_by_us(site: Site, group: Group, now: float) -> bool:
@@ -95,19 +115,23 @@ def _take_over(
 
     pod = holds[0].pod
     is_due = group.whole and not group.broken and (takeover.is_secured or not takeover.moves)
+    victims = []
     for victim in filter(site.is_staying, takeover.victims) if is_due else ():
         if site.is_ours(victim, keys.PLACEHOLDER):
             orders.removals.append(victim)
         elif takeover.means is Means.PRIORITY:
             text = f"Preempted on node {victim.node} by a job of priority {pod.priority}."
-            orders.evictions.append(Eviction(victim, "Preempted", text))
+            victims.append(Eviction(victim, "Preempted", text))
         elif takeover.means is Means.HANDOVER:
             text = f"Moved off node {victim.node}, to other room within its bounds, to make room for pod {pod.name}."
-            orders.evictions.append(Eviction(victim, "Moved", text))
+            victims.append(Eviction(victim, "Moved", text))
+    bindings = [(hold.pod, hold.node) for hold in holds if not hold.is_future]
+    if victims and bindings:
+        orders.evictions[group.key] = Evictions(victims, bindings)
 
 
 def _is_nominated(group: Group, hold: Hold) -> bool:
-    return hold.is_future or group.pods[hold.pod.uid].asked.nominated == hold.node
+    return hold.is_future or group.pods[hold.pod.uid].nominated == hold.node
 
 
 def _is_overdue(site: Site, group: Group, now: float) -> bool:

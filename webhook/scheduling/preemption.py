@@ -20,7 +20,7 @@ _MAX_BUDGET_ROUNDS = 8
 
 
 def preempt(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Displacement | None:
-    """Takes from the lowest priorities that suffice, and never past a disruption budget."""
+    """A DaemonSet's pod can run nowhere else, so it is taken only if no other pods will do."""
     site, priority = fitting.site, min(pod.priority for pod in pods)
     lower = [
         other
@@ -28,6 +28,26 @@ def preempt(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Displaceme
         for other in site.room.bound(node)
         if other.priority < priority and (other.job is None or other.job != pods[0].job) and is_evictable(site, other)
     ]
+    others = [other for other in lower if not is_daemon(other)]
+    found = _among(fitting, pods, view, others)
+    return found if found or len(others) == len(lower) else _among(fitting, pods, view, lower)
+
+
+def other_victims(pod: PodInfo, node: str, offered: Sequence[PodInfo], view: View) -> tuple[PodInfo, ...]:
+    """For a lone pod: victims to take in place of kube-scheduler's, if it chose some that should be spared."""
+    site = view.site
+    if not any(is_daemon(other) or is_exempt(site, other) for other in offered) or not site.is_foreseeable(pod):
+        return ()
+    lower = [other for other in site.room.bound(node) if other.priority < pod.priority and is_evictable(site, other)]
+    victims = _must_leave([pod], lower, view.without(lower).free(node))
+    if not view.without(victims).has_room(pod, node) or exceeds_budget(site, victims):
+        return ()
+    return tuple(sorted(victims, key=lambda victim: -victim.priority))
+
+
+def _among(fitting: Fitting, pods: Sequence[PodInfo], view: View, lower: Sequence[PodInfo]) -> Displacement | None:
+    """Takes from the lowest priorities that suffice, and never past a disruption budget."""
+    site = fitting.site
     barred = {
         shape: {node for node in seen.refused_even_emptied if not view.has_room(fitting.samples[shape], node)}
         for shape, seen in fitting.evidence.items()
@@ -69,8 +89,7 @@ def displace(
 
     def cost(node: str) -> int:
         incoming = [pods[-1]] * max(1, min(len(pods), slots(emptied.free(node), pods[-1].request)))
-        # Evicting one task stops a whole job.
-        return sum(4 if victim.job else 1 for victim in victims(incoming, node) if not victim.leaving)
+        return sum(_harm(victim) for victim in victims(incoming, node))
 
     def victims(incoming: Sequence[PodInfo], node: str) -> list[PodInfo]:
         return _must_leave(incoming, by_node[node], emptied.free(node)) if node in by_node else []
@@ -84,10 +103,21 @@ def displace(
     return nodes, tuple(victim for node, incoming in arriving.items() for victim in victims(incoming, node))
 
 
+def is_daemon(pod: PodInfo) -> bool:
+    return pod.controller == "DaemonSet" and not pod.leaving
+
+
+def is_exempt(site: Site, pod: PodInfo) -> bool:
+    """closeknit's own servers are needed to finish the preemption, and evicting a static pod does not stop it."""
+    return not pod.leaving and (site.is_server(pod) or pod.controller == "Node")
+
+
 def is_evictable(site: Site, pod: PodInfo) -> bool:
-    budgets = _budgets_of(site, pod)
     if pod.leaving:
         return pod.uid not in site.stuck
+    if is_exempt(site, pod):
+        return False
+    budgets = _budgets_of(site, pod)
     # The Eviction API refuses a pod that has two budgets.
     return not budgets or (len(budgets) == 1 and budgets[0].status.disruptions_allowed > 0)
 
@@ -96,20 +126,31 @@ def exceeds_budget(site: Site, victims: Sequence[PodInfo]) -> bool:
     return bool(_past_budget(site, victims, victims))
 
 
+def _harm(victim: PodInfo) -> int:
+    """Evicting one task stops a whole job."""
+    if victim.leaving:
+        return 0
+    if is_daemon(victim):
+        return 16
+    return 4 if victim.job else 1
+
+
 def _must_leave(incoming: Sequence[PodInfo], candidates: Iterable[PodInfo], free: Resources) -> list[PodInfo]:
     needed = total(pod.request for pod in incoming)
     spare = less(free, needed)
     samples = {pod.asked.shape: pod for pod in incoming}.values()
     leaving = []
-    for other in sorted(
-        candidates, key=lambda pod: (pod.leaving, -pod.priority, pod.job is None, pod.created, pod.name)
-    ):
+    for other in sorted(candidates, key=_spared_first):
         stays = all(amount <= spare[resource] for resource, amount in other.request.items() if resource in needed)
         if stays and not any(clash(pod, other) for pod in samples):
             add(spare, other.request, -1)
         else:
             leaving.append(other)
     return leaving
+
+
+def _spared_first(pod: PodInfo) -> tuple[bool, bool, int, bool, float, str]:
+    return pod.leaving, not is_daemon(pod), -pod.priority, pod.job is None, pod.created, pod.name
 
 
 def _past_budget(site: Site, victims: Sequence[PodInfo], candidates: Sequence[PodInfo]) -> set[str]:

@@ -1,7 +1,9 @@
 """Whether a group's pods all exist, and so which are to be planned. Quota and queues have admitted a pod that does."""
 
 from collections import Counter, defaultdict
+from collections.abc import Set
 from dataclasses import dataclass, field
+from itertools import count, islice
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from webhook.model.manifests import MAX_TASKS
 from webhook.model.workloads import POD, Ref, Workload
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.group import Group
+from webhook.scheduling.rollouts import outdated_pods, superseded_pods
 from webhook.scheduling.waits import Reason, Wait, counted
 from webhook.training.assembly import Disagreement, Missing, assemble
 from webhook.training.runs import current_run
@@ -21,19 +24,24 @@ class Batch:
 
     required: list[PodInfo]
     optional: list[PodInfo]  # they may start without the rest
-    futures: list[PodInfo] = field(default_factory=list)  # an OrderedReady StatefulSet's pods to come
+    futures: list[PodInfo] = field(default_factory=list)  # pods that are created only once others have a node
     expected: list[PodInfo] = field(default_factory=list)  # optional pods to come, which only guide the choice
 
 
-def future_uid(namespace: str, name: str) -> str:
-    return f"future {namespace}/{name}"
+def future_uid(owner: Ref, ordinal: int) -> str:
+    return f"future {owner.namespace}/{owner}-{ordinal}"
 
 
 def batch_of(group: Group) -> Batch | Wait:
     if group.broken and group.has_inherited:  # a new plan must know which of its pods are being bound
         return Wait(Reason.Unconfirmed, "The plan from before closeknit's restart no longer holds, and is taken back.")
-    released = {uid for uid, hold in group.holds.items() if hold.released_at is not None}
-    pending = sorted((pod for pod in group.pending if pod.uid not in released), key=lambda pod: pod.asked.rank)
+    if group.refused and group.refused.is_binding:
+        return Wait(Reason.BindingRefused, f"The room was given up for a while, because {group.refused.cause}.")
+    if outdated := outdated_pods(group):
+        return Wait(Reason.WaitingForPods, f"Waiting for {outdated[0].owner} to replace its pods of an old template.")
+    superseded = {pod.uid for pod in superseded_pods(group)}
+    left_out = superseded | {uid for uid, hold in group.holds.items() if hold.released_at is not None}
+    pending = sorted((pod for pod in group.pending if pod.uid not in left_out), key=lambda pod: pod.asked.rank)
     for pod in pending:
         if pod.asked.fault:
             return Wait(Reason.Invalid, f"Pod {pod.name}: {pod.asked.fault}")
@@ -41,22 +49,24 @@ def batch_of(group: Group) -> Batch | Wait:
         required=[pod for pod in pending if pod.asked.intent.all_or_nothing],
         optional=[pod for pod in pending if not pod.asked.intent.all_or_nothing],
     )
-    if not group.is_job:
-        return batch
+    return _completed(batch, group, superseded) if group.is_job else batch
 
+
+def _completed(batch: Batch, group: Group, superseded: Set[str]) -> Batch | Wait:
+    """The batch with the job's pods to come, if the job can be planned before they exist."""
     run = current_run(group.workloads.values())
     present: defaultdict[Ref, list[PodInfo]] = defaultdict(list)
     for pod in group.pods.values():
-        if not pod.leaving and not pod.asked.gated:
+        if not pod.leaving and not pod.asked.gated and pod.uid not in superseded:
             present[pod.owner].append(pod)
     known = {workload.ref for workload in run}
-    for pod in pending:
+    for pod in (*batch.required, *batch.optional):
         if pod.owner not in known:
             return Wait(Reason.WaitingForPods, f"Pod {pod.name} belongs to {pod.owner}, which is not part of the job.")
     if batch.required and isinstance(job := assemble(run), Missing | Disagreement):
         return Wait(Reason.WaitingForPods, f"The job is not complete: {job.message}.")
     for workload in run:
-        if wait := _add_missing(batch, workload, present[workload.ref], group):
+        if wait := _add_missing(batch, workload, present[workload.ref], group, superseded):
             return wait
     return batch
 
@@ -79,30 +89,34 @@ def is_stranded(group: Group) -> bool:
     )
 
 
-def _add_missing(batch: Batch, workload: Workload, present: list[PodInfo], group: Group) -> Wait | None:
+def _add_missing(
+    batch: Batch, workload: Workload, present: list[PodInfo], group: Group, superseded: Set[str]
+) -> Wait | None:
     missing = min(workload.wanted, MAX_TASKS) - len(present)
     optional = workload.template.metadata.annotations.get(keys.ALL_OR_NOTHING, "").strip().lower() == "false"
     if workload.suspended and (present or not optional):
         return Wait(Reason.WaitingForPods, f"{workload.ref} is suspended.")
     if missing <= 0:
         return None
+    is_rolling = any(group.pods[uid].owner == workload.ref for uid in superseded)
     if optional:
-        batch.expected += [_like(sample, f"{sample.name}+{n}") for sample in present[-1:] for n in range(missing)]
-    elif workload.ordered and present:
-        taken, first = {pod.name for pod in present}, workload.first_ordinal
-        names = (f"{workload.ref.name}-{ordinal}" for ordinal in range(first, first + len(present) + missing))
-        if present[-1].scheduler in group.schedulers:
-            batch.futures += [_like(present[-1], name) for name in names if name not in taken]
+        batch.expected += [_like(sample, MAX_TASKS + n) for sample in present[-1:] for n in range(missing)]
+    elif present and (workload.ordered or workload.leader_first or is_rolling):
+        # Only a leader has the affinity that keeps its Job in one domain.
+        sample = min(present, key=lambda pod: pod.asked.ordinal) if workload.leader_first else present[-1]
+        taken = {pod.asked.ordinal for pod in present}
+        ordinals = (ordinal for ordinal in count(workload.first_ordinal) if ordinal not in taken)
+        if sample.scheduler in group.schedulers:
+            batch.futures += [_like(sample, ordinal) for ordinal in islice(ordinals, missing)]
     else:
         which = f"all {counted(workload.wanted, 'pod')} of {workload.ref}" if workload.ref.kind != POD else workload.ref
         return Wait(Reason.WaitingForPods, f"Waiting for {which} to exist with no scheduling gate.")
     return None
 
 
-def _like(sample: PodInfo, name: str) -> PodInfo:
+def _like(sample: PodInfo, ordinal: int) -> PodInfo:
     """A sibling shows what admission will make of a pod, which a template does not."""
-    ask = sample.asked
-    number = name.rpartition("-")[2]
-    rank = (*ask.rank[:3], int(number) if number.isdecimal() else MAX_TASKS, name)
-    ask = replace(ask, shape=ask.shape._replace(claims=()), rank=rank, nominated="", planned=None)
-    return replace(sample, uid=future_uid(sample.namespace, name), name=name, node="", ask=ask)
+    ask, name = sample.asked, f"{sample.owner.name}-{ordinal}"
+    rank = (*ask.rank[:3], ordinal, name)
+    ask = replace(ask, shape=ask.shape._replace(claims=()), rank=rank, planned=None)
+    return replace(sample, uid=future_uid(sample.owner, ordinal), name=name, node="", nominated="", ask=ask)

@@ -29,13 +29,13 @@ def awaited_node(condition: Condition | None) -> str | None:
 def last_written(group: Group, pod: PodInfo) -> Report:
     seen = pod.asked.planned
     plain = seen and Condition(seen.type, seen.status, seen.reason, seen.message)
-    return group.written.get(pod.uid) or Report(plain, pod.asked.nominated, 0)
+    return group.written.get(pod.uid) or Report(plain, pod.nominated, 0)
 
 
 def needs_record(group: Group, pod: PodInfo, nominated: str) -> bool:
     """Whether a binding must wait for the write: after a restart, the job's other pods would depend on this node."""
     hold, intent = group.holds.get(pod.uid), pod.asked.intent
-    tied = group.is_job and (pod.asked.within is not None or intent.peers is not None)
+    tied = group.is_job and (pod.asked.intent.within is not None or intent.peers is not None or pod.asked.together)
     return tied and hold is not None and hold.node not in (nominated, planned_node(last_written(group, pod).condition))
 
 

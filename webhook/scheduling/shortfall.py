@@ -9,6 +9,7 @@ from webhook.model.resources import described
 from webhook.placement.pods import PodInfo, Shape
 from webhook.placement.topology import Path
 from webhook.scheduling.fitting import Fitting
+from webhook.scheduling.relations import keys_of, rule_of
 from webhook.scheduling.site import why_not_admitted
 from webhook.scheduling.view import Reserved, View
 from webhook.scheduling.waits import Reason, Wait, counted
@@ -23,7 +24,7 @@ def explain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait:
     if view.reserved != Reserved() and fitting.place(pods, View(fitting.site, Reserved())):
         whom = "a job that has waited longer" if view.reserved.claimed else "pods that are being replaced"
         return Wait(Reason.RoomKept, f"The free room is kept for {whom}.")
-    return _no_domain(fitting, pods, view) or _no_room(fitting, pods, view)
+    return _no_affinity_domain(fitting, pods, view) or _no_domain(fitting, pods, view) or _no_room(fitting, pods, view)
 
 
 def _no_admitting_node(fitting: Fitting, pod: PodInfo) -> Wait | None:
@@ -79,12 +80,25 @@ def _no_labelled_node(fitting: Fitting, pod: PodInfo) -> Wait:
     return Wait(Reason.NoNode, f"No node meets all of pod {pod.name}'s rules at once.")
 
 
+def _no_affinity_domain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait | None:
+    for shape, needed in _kinds(pod for pod in pods if pod.asked.together).most_common():
+        pod, slots = fitting.samples[shape], fitting.slots(shape, view)
+        labels = keys_of(rule_of(pod.asked.affinity))
+        room: Counter[Path] = Counter()
+        for node, domain in fitting.label_domains(labels, slots).items():
+            room[domain] += slots[node]
+        if (most := max(room.values(), default=0)) < needed:
+            what = f"{counted(needed, 'pod')} of {pod.owner} in one domain of {' and '.join(labels)}"
+            return Wait(Reason.NoDomain, f"By their pod affinity, the job needs {what}; the roomiest holds {most}.")
+    return None
+
+
 def _no_domain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait | None:
-    level = next((pod.asked.within for pod in pods if pod.asked.within), None)
+    level = next((pod.asked.intent.within for pod in pods if pod.asked.intent.within), None)
     if level is None:
         return None
     domains = fitting.site.topology.domains(level)
-    shapes = _kinds(pod for pod in pods if pod.asked.within == level)
+    shapes = _kinds(pod for pod in pods if pod.asked.intent.within == level)
     text = f"The job needs {counted(shapes.total(), 'pod')} of {len(shapes)} kinds in one {level}; none holds all."
     for shape, needed in shapes.most_common():
         room: Counter[tuple[str, ...]] = Counter()
@@ -108,7 +122,7 @@ def _no_domain(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait | 
         if len(shapes) == 1:
             return None
     relaxed = Fitting(fitting.site, pods, fitting.placed, fitting.evidence, ignore_within=True)
-    if not any(pod.asked.together for pod in pods) and relaxed.place(pods, view):
+    if relaxed.place(pods, view):
         text += f" Only {keys.WITHIN} is in the way, so the cluster autoscaler will not add nodes for it."
     return Wait(Reason.NoDomain, text)
 
@@ -144,4 +158,6 @@ def _no_room(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait:
             Reason.OutOfBounds,
             f"No nodes known to be within {limit} of each other have room for {counted(len(pods), 'pod')}.",
         )
-    return Wait(Reason.NoRoom, f"There is room for each kind of the job's {len(pods)} pods, but not for all together.")
+    text = f"There is room for each kind of the job's {len(pods)} pods, but not for all together"
+    has_affinity = any(pod.asked.affinity or pod.shuns for pod in pods)
+    return Wait(Reason.NoRoom, f"{text}, given their affinity and anti-affinity." if has_affinity else f"{text}.")

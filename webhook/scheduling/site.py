@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from webhook.model import bounds, keys
 from webhook.model.bounds import Bound
+from webhook.model.installation import OWN_PODS
 from webhook.model.objects import DisruptionBudget
 from webhook.placement.anchors import anchor_pods
 from webhook.placement.delays import Delays, labelled_pairs
@@ -24,7 +25,7 @@ T = TypeVar("T")
 
 _MAX_DEPARTED = 512
 _MAX_CACHED = 512
-_MAX_RIVALS = 3
+_MAX_RIVALS = 2  # besides the default scheduler
 _LATE_SECONDS = 10.0
 
 
@@ -73,7 +74,9 @@ class Site:
                 del self._departed[next(iter(self._departed))]
         self.room.resize(name, old.allocatable if old else {}, node.allocatable if node else {})
         (self.down.add if node and node.down else self.down.discard)(name)
-        self._admitting.clear()
+        for rules, admitting in self._admitting.items():
+            if (name in admitting) != (node is not None and not why_not_admitted(rules, node)):
+                self._admitting[rules] = admitting ^ {name}
         if not (old and node and old.labels == node.labels):
             self._topology = self._shortlist = self._delays = None
             self._nearest.clear()
@@ -123,6 +126,11 @@ class Site:
             and pod.labels.get(keys.MANAGED_BY) == keys.MANAGER
         )
 
+    def is_server(self, pod: PodInfo) -> bool:
+        """Whether it is one of the chart's own pods."""
+        key, _, value = OWN_PODS.partition("=")
+        return pod.namespace == self.settings.namespace and pod.labels.get(key) == value
+
     def is_up(self, node: str) -> bool:
         return node in self.nodes and not self.nodes[node].down
 
@@ -141,8 +149,8 @@ class Site:
     @property
     def rivals(self) -> list[str]:
         """The other schedulers that place pods here."""
-        seen = (name for name, _ in self._schedulers.most_common(_MAX_RIVALS))
-        return sorted({"default-scheduler", *seen} - {keys.SCHEDULER})
+        seen = [name for name, _ in self._schedulers.most_common() if name not in ("default-scheduler", keys.SCHEDULER)]
+        return sorted(["default-scheduler", *seen[:_MAX_RIVALS]])
 
     @property
     def topology(self) -> Topology:

@@ -43,6 +43,9 @@ class Spots:
         self._closed: set[str] = set()  # a pod on a dead node lingers long after it has been replaced
 
     def resume(self, pods: Iterable[PodInfo]) -> None:
+        """Another extender may have acted since this one last did, so only the pods' records count."""
+        self.open.clear()
+        self._closed.clear()
         for pod in pods:
             said = pod.asked.replacement
             if said and said.reason == _REPLACED:

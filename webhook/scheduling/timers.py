@@ -1,6 +1,6 @@
 """What the passing of time does to a group. Each rule returns whether it changed anything."""
 
-from webhook.scheduling.group import Group
+from webhook.scheduling.group import Group, Refused
 from webhook.scheduling.holds import Holds
 from webhook.scheduling.readiness import is_stranded
 from webhook.scheduling.site import Site
@@ -12,6 +12,7 @@ _HOLD_SECONDS = 60.0
 _FUTURE_SECONDS = 300.0  # the pod before has to pull its image and become ready
 _MAX_GRACE_SECONDS = 600.0
 _VOLUME_BINDING_SECONDS = 630.0  # kube-scheduler waits up to 600 for volumes between choosing a node and binding
+_FIRST_REST_SECONDS = 10.0
 _MAX_REST_SECONDS = 600.0
 _MAX_RETRY_SECONDS = 60.0
 
@@ -19,6 +20,25 @@ _MAX_RETRY_SECONDS = 60.0
 def note_progress(group: Group, now: float) -> None:
     """A plan was made, confirmed, cleared or partly bound: its clocks start again."""
     group.progress_at, group.retries, group.retry_at = now, 0, None
+
+
+def note_refusal(group: Group, cause: str, now: float, *, is_binding: bool) -> None:
+    rest = min(_MAX_REST_SECONDS, _FIRST_REST_SECONDS * 2 ** min(group.failures, 10))
+    group.refused = Refused(cause.rstrip("."), now + rest, is_binding)
+    group.failures += 1
+
+
+def is_binding_hopeless(group: Group, now: float) -> bool:
+    """For a group one of whose bindings has just failed. One that is bound in part has more to lose by giving up."""
+    is_partly_bound = any(pod.node for pod in group.pods.values())
+    return now > group.progress_at + (_HOLD_SECONDS if is_partly_bound else _UNCONFIRMED_SECONDS)
+
+
+def expire_refusal(group: Group, now: float) -> bool:
+    if group.refused is None or now < group.refused.until:
+        return False
+    group.refused = None
+    return True
 
 
 def clear_takeover(group: Group, site: Site, now: float) -> bool:

@@ -55,6 +55,7 @@ class Upkeep:
         self._spots.resume_heirs(self.pods.values())
         self._said_of_backups.clear()
         self._said_of_spots.clear()
+        self.broken.clear()
         self.stale = True
 
     @property

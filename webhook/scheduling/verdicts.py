@@ -10,6 +10,7 @@ from webhook.scheduling import timers
 from webhook.scheduling.evidence import is_displacing, learn_from_filter, learn_from_preempt
 from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.group import Group, Hold, Means, Takeover
+from webhook.scheduling.preemption import is_daemon, is_exempt, other_victims
 from webhook.scheduling.waitlist import Waitlist
 from webhook.scheduling.waits import PASSING, Reason
 
@@ -35,6 +36,9 @@ def filter_nodes(
     """`probe` marks the call that offers only the pod's nominated node, which says nothing about the others."""
     site, shape = waitlist.site, pod.asked.shape
     _asked_about(waitlist, group, pod, now)
+    if group.refused and group.refused.is_binding:
+        waitlist.decide_now(group, now)
+        return Verdict([], dict.fromkeys(nodes, Reason.BindingRefused))
     hold = group.holds.get(pod.uid)
     if not (hold and group.is_firm and shape in group.confirmed and hold.node in nodes):
         if not group.is_firm and not waitlist.spots.for_heir(pod):
@@ -104,7 +108,14 @@ def choose_victims(
 
 def _asked_about(waitlist: Waitlist, group: Group, pod: PodInfo, now: float) -> None:
     if hold := group.holds.get(pod.uid):
+        has_failed = hold.released_at is not None and bool(pod.asked.bind_error)
         hold.released_at, hold.is_inherited = None, False  # asked again, so the last attempt failed
+        if has_failed and group.is_firm and not group.refused and timers.is_binding_hopeless(group, now):
+            timers.note_refusal(
+                group, f"pod {pod.name} could not be bound: {pod.asked.bind_error}", now, is_binding=True
+            )
+        if group.refused:
+            waitlist.touch(group, now)
     group.is_early = False
     wakes = group.not_before > now and (not group.doubted or pod.asked.shape in group.doubted)
     if wakes:
@@ -171,23 +182,31 @@ def _preempt_alone(
     """One node is chosen here, as kube-scheduler would choose it, so that its room can be held and guarded."""
     site = waitlist.site
     waitlist.decide_now(group, now)
-    if pod.asked.fault or now < group.preempt_from or (group.holds and not _is_scheduler_takeover(group)):
+    if pod.asked.fault or group.refused or now < group.preempt_from:
+        return {}
+    if group.holds and not _is_scheduler_takeover(group):
         return {}
     view = waitlist.view(group).without((), ((hold.pod, hold.node) for hold in group.holds.values()))
     choices = []
     for node in Fitting(site, [pod]).permitted(pod, frozenset(offered)):
-        victims = tuple(other for other in site.room.bound(node) if other.uid in offered[node].uids)
-        if offered[node].uids and (node not in view.contested or view.without(victims).has_room(pod, node)):
-            harm = (offered[node].budget_violations, max((v.priority for v in victims), default=0), len(victims))
-            choices.append((harm, node, victims))
+        offer = offered[node]
+        victims = tuple(other for other in site.room.bound(node) if other.uid in offer.uids)
+        if others := other_victims(pod, node, victims, view):
+            victims, offer = others, Victims(tuple(victim.uid for victim in others), 0)
+        if not offer.uids or any(is_exempt(site, victim) for victim in victims):
+            continue
+        if node not in view.contested or view.without(victims).has_room(pod, node):
+            priority = max((victim.priority for victim in victims), default=0)
+            harm = (offer.budget_violations, any(map(is_daemon, victims)), priority, len(victims))
+            choices.append((harm, node, victims, offer))
     if not choices:
         return {}
-    _, node, victims = min(choices, key=lambda choice: choice[:2])
+    _, node, victims, offer = min(choices, key=lambda choice: choice[:2])
     waitlist.holds.drop_open(group)
     waitlist.holds.add(group, Hold(pod, node))
     group.takeover, group.wait = Takeover(Means.SCHEDULER, victims), None
     waitlist.confirm(group, pod.asked.shape, now)
-    return {node: offered[node]}
+    return {node: offer}
 
 
 def _is_scheduler_takeover(group: Group) -> bool:

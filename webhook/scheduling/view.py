@@ -64,6 +64,12 @@ class View:
         return fits(dict.fromkeys(pod.request, 0), self.free(node)) and self.is_clear(pod, node)
 
     @property
+    def held(self) -> list[tuple[PodInfo, str]]:
+        """The pods that room is held for, each with its node."""
+        room = self.site.room
+        return [(pod, node) for node in room.nodes_with_holds for pod in room.held(node) if pod.uid not in self._gone]
+
+    @property
     def contested(self) -> set[str]:
         """The nodes on which we know of something that kube-scheduler does not."""
         return {*self._adjusted, *self.site.room.nodes_with_holds}

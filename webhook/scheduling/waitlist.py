@@ -14,9 +14,10 @@ from webhook.scheduling.group import Group, GroupKey, Hold, Means, Takeover
 from webhook.scheduling.holds import Holds
 from webhook.scheduling.planning import Circumstances, Decision, decide, summed
 from webhook.scheduling.readiness import Batch, batch_of
+from webhook.scheduling.rollouts import outdated_pods
 from webhook.scheduling.site import Site
 from webhook.scheduling.spots import Spots
-from webhook.scheduling.timers import note_progress
+from webhook.scheduling.timers import note_progress, note_refusal
 from webhook.scheduling.vacancies import Vacancies
 from webhook.scheduling.view import Reserved, View
 from webhook.scheduling.waits import LACK_OF_ROOM, Reason, Wait
@@ -66,6 +67,7 @@ class Waitlist:
         group.rest()
         if not group.pods and not group.workloads:
             self.groups.pop(group.key, None)
+            self.changed.discard(group)
 
     def view(self, group: Group) -> View:
         reserved = self._reserve("" if group.is_job else str(group.key))
@@ -103,6 +105,21 @@ class Waitlist:
             note_progress(group, now)
             self.changed.add(group)
 
+    def call_off(self, group: Group, cause: str, now: float) -> None:
+        """The API server has refused something without which the group's evictions would be for nothing."""
+        if group.evicts:
+            self._call_off_moves(group.takeover)
+            self.holds.drop_open(group)
+            note_refusal(group, cause, now, is_binding=False)
+            self.touch(group, now)
+
+    def may_spare_victims(self, group: Group) -> bool:
+        """Whether its preemption has yet to begin, so that room elsewhere would make it needless."""
+        takeover = group.takeover
+        if takeover is None or takeover.means is not Means.PRIORITY or not takeover.victims:
+            return False
+        return not takeover.has_begun(self.site.is_staying)
+
     def check_node(self, node: str, now: float, *, changed: bool = False) -> None:
         """After a pod has landed on the node, or the node has changed: is the room that is held there still good?"""
         if node not in self.site.room.nodes_with_holds:
@@ -127,18 +144,23 @@ class Waitlist:
     def _wake_for_freed_room(self, now: float) -> None:
         freed, self.site.freed = self.site.freed, set()
         for group in list(self.active) if freed else ():
-            if group.wait and group.wait.reason is not Reason.WaitingForPods and group not in self.stale:
+            waits = group.wait and group.wait.reason is not Reason.WaitingForPods and group not in self.stale
+            preempts = self.may_spare_victims(group)
+            if waits or preempts:
                 rules = {pod.asked.node_rules for pod in group.pending}
                 if any(not self.site.admitting(rule).isdisjoint(freed) for rule in rules) or group.evidence:
+                    group.broken |= preempts
                     self.touch(group, now)
 
     def _attempt(self, group: Group, now: float) -> None:
         self.stale.discard(group)
         self.changed.add(group)
+        group.outdated = {pod.uid for pod in outdated_pods(group)}
         batch = batch_of(group)
         group.whole = isinstance(batch, Batch)
         if isinstance(batch, Wait):
-            if not group.placed or any(workload.suspended for workload in group.workloads.values()):
+            is_suspended = any(workload.suspended for workload in group.workloads.values())
+            if not group.placed or is_suspended or batch.reason is Reason.BindingRefused:
                 self.holds.drop_open(group)
             group.wait = batch
             self.claims.set(group, {}, now)
@@ -181,6 +203,9 @@ class Waitlist:
         self._take_over(group, decision, now)
         # kube-scheduler may not have offered nodes that others were nominated to, so this call must confirm nothing.
         group.wait, group.broken = decision.wait, bool(instead or (decision.wait and group.has_inherited))
+        if group.wait and group.refused:
+            text = f"{group.wait.message} No pod is evicted for it, because {group.refused.cause}."
+            group.wait = group.wait._replace(message=text)
         if group.broken:
             self.touch(group, now)
         self.claims.set(group, decision.claim or summed(batch.futures[MAX_FUTURES_HELD:], decision.nodes), now)
@@ -249,12 +274,16 @@ class Waitlist:
         move_at = max(lately, default=float("-inf")) + _MOVE_INTERVAL
         if now < move_at:
             group.look_again = move_at
+        elif now < group.preempt_from:
+            group.look_again = group.preempt_from
+        may_evict = group.refused is None
+        may_move = may_evict and self.site.settings.moves and now >= move_at
         return Circumstances(
             view=self.view(group),
             spot=spot.node if spot else None,
-            may_preempt=now >= group.preempt_from,
+            may_preempt=may_evict and now >= group.preempt_from,
             # A pod that was itself moved moves nobody, so there is no cascade.
-            may_move=self.site.settings.moves and now >= move_at and pod.asked.family not in self._moved_at,
+            may_move=may_move and pod.asked.family not in self._moved_at,
             being_moved={uid for uid, spot in self.spots.open.items() if spot.moving},
             resting=self._moved_at.keys(),
             overtakers=lambda: overtakers(group, self.groups.values()),

@@ -20,6 +20,7 @@ class Reason(Enum):
     MakingRoom = "closeknit: waiting for evicted pods to leave"
     Unconfirmed = "closeknit: checking that the whole job can run"
     PlannedElsewhere = "closeknit: planned on another node"
+    BindingRefused = "closeknit: waiting after refused bindings"
     Invalid = "closeknit: a label or annotation is not valid"
 
 

@@ -53,10 +53,10 @@ def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
 
         post(app, route, answer)
 
-    ledger, guard = extender.ledger, extender.errands.run_now
+    ledger, prepare = extender.ledger, extender.errands.prepare_preemption
     verb("/filter", lambda call: verbs.filter_nodes(call, ledger, extender.statuses), verbs.filter_failure)
     verb("/prioritize", lambda call: verbs.prioritize(call, ledger), lambda _: [])
-    verb("/preempt", lambda call: verbs.preempt(call, ledger, guard), lambda _: verbs.preempt_reply({}))
+    verb("/preempt", lambda call: verbs.preempt(call, ledger, prepare), lambda _: verbs.preempt_reply({}))
     extender.start()
     return app
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Path = tuple[str, ...]
 
@@ -22,6 +23,13 @@ class Host:
     domains: Mapping[str, Hashable] = field(default_factory=dict)
 
 
+class Together(NamedTuple):
+    """The demands of one group share one domain of the rule. Other groups may choose another."""
+
+    group: int
+    rule: str
+
+
 @dataclass(frozen=True, slots=True)
 class Demand:
     """Some interchangeable pods."""
@@ -35,6 +43,10 @@ class Demand:
     within: str | None = None
     # Indexes of the demands that it may not share a host with. Its own index means one pod per host.
     avoids: frozenset[int] = frozenset()
+    # The next two are kept by `pack_with_affinity` alone.
+    together: Together | None = None
+    # Indexes of demands, each with a rule whose domains it may not share with that one. Its own: one pod per domain.
+    apart: frozenset[tuple[int, str]] = frozenset()
 
 
 def slots(free: Mapping[str, int], request: Mapping[str, int]) -> int:

@@ -198,6 +198,7 @@ class Applier:
                 self._warn(source, self._webhook.mutate(raw, self.jobs))
             except Refusal as refusal:
                 obstacle = _refused(source, str(refusal))
+        defaults.merge_label_keys(raw)
         pod = typed(raw, Pod)
         meta = replace(pod.metadata, uid=f"new-{len(self._entries):06}", creation_timestamp=created)
         self._entries.append(Entry(replace(pod, metadata=meta), raw, obstacle=obstacle))

@@ -1,6 +1,7 @@
 """Stands in for Kubernetes' controllers: the Jobs and pods that a workload makes."""
 
 import copy
+import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -13,6 +14,7 @@ from webhook.model.workloads import (
     JOBSET_PREFIX,
     STATEFUL_SET,
     Workload,
+    exclusive_topology,
     ordinal_of,
 )
 from webhook.placement.nodes import NodeInfo
@@ -116,7 +118,23 @@ def _replica(jobset: Json, entry: Json, number: int) -> Json:
     spec["template"].setdefault("metadata", {}).setdefault("labels", {}).update(labels)
     if network.get("enableDNSHostnames", True):
         spec["template"]["spec"]["subdomain"] = network.get("subdomain") or name
-    return {"metadata": _beside(jobset["metadata"], f"{name}-{entry['name']}-{number}", labels), "spec": spec}
+    meta = _beside(jobset["metadata"], f"{name}-{entry['name']}-{number}", labels)
+    around = (jobset["metadata"], entry["template"].get("metadata", {}))
+    if key := exclusive_topology({k: v for each in around for k, v in each.get("annotations", {}).items()}):
+        _make_exclusive(spec["template"], key, f"{meta['namespace']}/{meta['name']}")
+    return {"metadata": meta, "spec": spec}
+
+
+def _make_exclusive(template: Json, key: str, job: str) -> None:
+    """JobSet's webhook gives these rules to pod 0, and has the others follow it. That comes to the same domains."""
+    label, own = JOBSET_PREFIX + "job-key", hashlib.sha1(job.encode(), usedforsecurity=False).hexdigest()
+    template["metadata"]["labels"][label] = own
+    others = [{"key": label, "operator": "Exists"}, {"key": label, "operator": "NotIn", "values": [own]}]
+    selectors = {"podAffinity": {"matchLabels": {label: own}}, "podAntiAffinity": {"matchExpressions": others}}
+    for kind, selector in selectors.items():
+        rules = template["spec"].setdefault("affinity", {}).setdefault(kind, {})
+        term = {"topologyKey": key, "labelSelector": selector, "namespaceSelector": {}}
+        rules.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
 
 
 def _beside(meta: Json, name: str, labels: Json) -> Json:

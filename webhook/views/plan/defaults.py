@@ -1,4 +1,4 @@
-"""What the API server adds to a new pod before any webhook sees it."""
+"""What the API server adds to a new pod."""
 
 from collections.abc import Iterable, Mapping
 
@@ -45,6 +45,18 @@ def set_priority(spec: Json, classes: Mapping[str, PriorityClass]) -> bool:
     if chosen:
         spec |= {"priority": chosen.value, "preemptionPolicy": chosen.preemption_policy}
     return chosen is not None or not name
+
+
+def merge_label_keys(pod: Json) -> None:
+    """matchLabelKeys and mismatchLabelKeys become part of their term's selector. This happens after admission."""
+    labels, affinity = pod["metadata"].get("labels", {}), pod["spec"].get("affinity", {})
+    for kind in ("podAffinity", "podAntiAffinity"):
+        for term in affinity.get(kind, {}).get("requiredDuringSchedulingIgnoredDuringExecution", ()):
+            for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")):
+                for key in term.get(field, ()):
+                    if key in labels and "labelSelector" in term:
+                        requirement = {"key": key, "operator": operator, "values": [labels[key]]}
+                        term["labelSelector"].setdefault("matchExpressions", []).append(requirement)
 
 
 def set_requests(spec: Json, ranges: Iterable[LimitRange]) -> None:

@@ -1,5 +1,6 @@
 """Runs the extender's ledger on a simulated clock, playing kube-scheduler and the API server, until nothing changes."""
 
+import dataclasses
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,9 +15,9 @@ from webhook.model.quantity import written
 from webhook.model.refusal import Refusal
 from webhook.model.routing import routed
 from webhook.placement.nodes import node_info
-from webhook.placement.pods import PodInfo, node_rules, pod_info
+from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.ledger import Ledger
-from webhook.scheduling.orders import Placeholder
+from webhook.scheduling.orders import Orders, Placeholder
 from webhook.scheduling.settings import Settings
 from webhook.views.plan.applying import Entry
 from webhook.views.plan.defaults import BUILT_IN_CLASSES
@@ -73,7 +74,8 @@ class Simulation:
             ledger.see_node(None, node_info(node))
         for workload in world.workloads.values():
             if workload.job:
-                ledger.see_workload(None, workload)
+                # An evicted pod comes back here as it was, so replacing outdated ones would never end.
+                ledger.see_workload(None, dataclasses.replace(workload, rollout=None))
         for (namespace, name), service in world.services.items():
             ledger.see_service(namespace, name, service)
         for (namespace, name), budget in world.budgets.items():
@@ -168,12 +170,10 @@ class Simulation:
                 self._set_condition(entry, _UNSCHEDULABLE)
 
     def _try(self, entry: Entry, info: PodInfo) -> bool:
-        spec, nominated, rules = entry.pod.spec, entry.pod.status.nominated_node_name, node_rules(entry.pod)
+        spec, nominated = entry.pod.spec, entry.pod.status.nominated_node_name
         is_ours = spec.scheduler_name == keys.SCHEDULER
-        passed = []
-        if self.kube.admits(rules, nominated) and self.kube.has_room(info, nominated):
-            passed = self._filter(info, [nominated], is_ours)
-        passed = passed or self._filter(info, self.kube.candidates(info, rules), is_ours)
+        passed = self._filter(info, self.kube.candidates(info, entry.pod, {nominated}), is_ours)
+        passed = passed or self._filter(info, self.kube.candidates(info, entry.pod), is_ours)
         if len(passed) > 1 and is_ours:
             scores = self._ledger.prioritize(info, passed)
             top = max(scores.values())
@@ -187,7 +187,7 @@ class Simulation:
         return self._ledger.filter(info, nodes)[0].passed if nodes and is_ours else nodes
 
     def _preempt(self, entry: Entry, info: PodInfo, is_ours: bool) -> bool:
-        offers = self.kube.victims(info, node_rules(entry.pod))
+        offers = self.kube.victims(info, entry.pod)
         if offers and is_ours:
             offers = self._ledger.preempt(info, offers)
         if not offers:
@@ -210,7 +210,8 @@ class Simulation:
             if notice.condition and notice.pod.uid in self._entries:
                 self._set_condition(self._entries[notice.pod.uid], notice.condition)
         orders = ledger.orders()
-        for eviction in orders.evictions:
+        self._place_guards(orders)
+        for eviction in (order for due in orders.evictions.values() for order in due.victims):
             self._delete(eviction.pod.uid, eviction.message)
         for pod in orders.removals:
             self._delete(pod.uid)
@@ -223,6 +224,16 @@ class Simulation:
         for pod, node in orders.bindings:
             if pod.uid in self._pending:
                 self._bind(self._pending[pod.uid], node)
+
+    def _place_guards(self, orders: Orders) -> None:
+        """No other scheduler races for the room here, but the ledger evicts only once it has seen its guards."""
+        for name in orders.surplus_guards:
+            self._tell(name, None)
+        for guard in orders.missing_guards:
+            self._changes += 1
+            labels = {keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: keys.GUARD}
+            meta = Meta(name=guard.name, namespace=self.site.settings.namespace, uid=guard.name, labels=labels)
+            self._tell(guard.name, pod_info(Pod(meta, status=PodStatus(nominated_node_name=guard.node))))
 
     def _write_reports(self) -> None:
         for uid in self._ledger.take_unwritten():

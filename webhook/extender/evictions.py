@@ -1,0 +1,93 @@
+"""Evicts for one group at a time, so that a refused eviction holds up no other group.
+
+The ledger is asked again before each eviction, and the API server is asked whether the pod that it is for could still
+be bound. Dry runs before the first one find the refusals that would make the others useless.
+"""
+
+from collections.abc import Callable, Sequence
+
+from webhook.cluster.client import ApiError, Client
+from webhook.cluster.events import Events
+from webhook.cluster.pod_writes import bind, evict
+from webhook.cluster.queue import WorkQueue
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.group import GroupKey
+from webhook.scheduling.ledger import Ledger
+from webhook.scheduling.orders import Eviction, Evictions
+
+_WORKERS = 2
+_BUDGET_EXCEEDED = 429
+_GONE_OR_BOUND = (404, 409)
+
+
+class Evictor:
+    def __init__(self, client: Client, ledger: Ledger, events: Events, may_act: Callable[[], bool]) -> None:
+        self._client = client
+        self._ledger = ledger
+        self._events = events
+        self._may_act = may_act
+        self._queue: WorkQueue[GroupKey] = WorkQueue("evictions", self.run)
+        self._queued: dict[GroupKey, set[str]] = {}
+
+    def start(self) -> None:
+        self._queue.start(workers=_WORKERS)
+
+    def collect(self, due: dict[GroupKey, Evictions]) -> None:
+        queued, self._queued = self._queued, {key: {e.pod.uid for e in due[key].victims} for key in due}
+        for key, uids in self._queued.items():
+            if uids != queued.get(key):
+                self._queue.add(key)
+
+    def run(self, key: GroupKey) -> None:
+        """Raises ApiError if some eviction should be tried again."""
+        tried: set[str] = set()
+        failure = None
+        while self._may_act():
+            victims, bindings = self._ledger.evictions(key)
+            order = next((order for order in victims if order.pod.uid not in tried), None)
+            if order is None:
+                break
+            if bindings and not self._would_succeed(key, bindings[:1] if tried else bindings, () if tried else victims):
+                break
+            tried.add(order.pod.uid)
+            try:
+                evict(self._client, order.pod.ref, order.pod.uid)
+            except ApiError as error:
+                failure = ApiError(error.status, f"evicting pod {order.pod.name}: {error}", error.retry_after)
+                if bindings:
+                    break  # the other victims would leave for nothing
+                continue
+            self._events.say(order.pod.ref, order.pod.uid, order.reason, order.message, warning=False)
+        if failure:
+            raise failure
+        # Whatever is still due, as after a pause or a new plan with the same victims, is collected again.
+        self._queued.pop(key, None)
+
+    def can_bind(self, key: GroupKey, pod: PodInfo, node: str) -> bool:
+        try:
+            bind(self._client, pod.ref, pod.uid, node, dry_run=True)
+        except ApiError as error:
+            if error.status in _GONE_OR_BOUND:
+                return False
+            if not error.is_final:
+                raise
+            self._ledger.preemption_refused(key, f"pod {pod.name} could not be bound afterwards: {error}")
+            return False
+        return True
+
+    def _would_succeed(
+        self, key: GroupKey, bindings: Sequence[tuple[PodInfo, str]], victims: Sequence[Eviction]
+    ) -> bool:
+        """One pod speaks for its workload."""
+        for pod, node in {pod.owner: (pod, node) for pod, node in bindings}.values():
+            if not self.can_bind(key, pod, node):
+                return False
+        for victim in {order.pod.owner: order.pod for order in victims}.values():
+            try:
+                evict(self._client, victim.ref, victim.uid, dry_run=True)
+            except ApiError as error:
+                if not error.is_final and error.status != _BUDGET_EXCEEDED:
+                    raise
+                self._ledger.preemption_refused(key, f"a pod on node {victim.node} cannot be evicted: {error}")
+                return False
+        return True
