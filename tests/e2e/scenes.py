@@ -1,5 +1,10 @@
 """Situations that the scheduling tests of several files set up."""
 
+from contextlib import contextmanager
+
+import pytest
+
+from sandbox.errors import ApiError
 from sandbox.waiting import wait_for
 from tests.builders import deployment, stateful_set
 from tests.e2e.tenant import condition
@@ -58,3 +63,34 @@ def start_and_stall(tenant, size):
 
 def resume(tenant):
     tenant.patch("StatefulSet", "w", {"spec": {"minReadySeconds": 0}})
+
+
+@contextmanager
+def denying(tenant, subresource, prefix):
+    """Another tool's policy, which refuses a binding or an eviction of the pods whose names start that way."""
+    group, name = "admissionregistration.k8s.io/v1", {"name": tenant.namespace}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [f"pods/{subresource}"]}
+    here = {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}}
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"namespaceSelector": here, "resourceRules": [rule]},
+            "validations": [{"expression": f"!request.name.startsWith('{prefix}')", "message": "not allowed here"}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": tenant.namespace, "validationActions": ["Deny"]},
+    }
+    for kind, spec in specs.items():
+        tenant.api.create({"apiVersion": group, "kind": kind, "metadata": name, "spec": spec})
+
+    def is_enforced():
+        path = f"{tenant.api.path('Pod', prefix + 'absent', tenant.namespace)}/{subresource}"
+        target = {"target": {"name": "absent"}} if subresource == "binding" else {}
+        with pytest.raises(ApiError) as refusal:
+            tenant.api.request("POST", path, {"metadata": {"name": prefix + "absent"}, **target})
+        return "not allowed here" in str(refusal.value)
+
+    try:
+        wait_for(is_enforced, "the policy to take effect")
+        yield
+    finally:
+        for kind in specs:
+            tenant.api.delete(kind, tenant.namespace)

@@ -7,6 +7,7 @@ import pytest
 
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
+from tests.affinity_support import random_job, random_nodes
 from tests.builders import BLOCK, RACK, deployment, indexed_job, pod, racks, sites, stateful_set
 from tests.e2e.tenant import condition
 from tests.plan_support import Planned, listed, run
@@ -108,3 +109,20 @@ def test_live_scales_a_running_job_and_knows_the_clusters_classes_and_limits(ten
     tenant.apply(grown)
     assert tenant.bound("w", 3) == first + plan.of("w")
     assert [env(tenant.pods("w")[2])] == plan.of("w", "env")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_random_job_with_affinity_starts_whole_exactly_if_plan_says_so(tenant, seed):
+    rng = random.Random(seed)
+    nodes, workloads = random_nodes(rng, 5, taints=False), random_job(rng)
+    tenant.cluster.add_nodes(nodes)
+    planned = [made["node"] for made in Planned(*nodes, *workloads).pods.values()]
+
+    tenant.apply(*workloads)
+
+    if all(planned):
+        tenant.bound(None, len(planned))
+    else:
+        waits = ("NoRoom", "NoDomain")
+        wait_for(lambda: any((condition(p, "Planned") or {}).get("reason") in waits for p in tenant.pods()), "a wait")
+        assert tenant.nodes_of() == []

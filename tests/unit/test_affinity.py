@@ -1,0 +1,154 @@
+"""A job's affinity and anti-affinity among its own pods, through `closeknit plan`."""
+
+import random
+from collections import Counter
+from itertools import combinations, combinations_with_replacement, product
+
+import pytest
+
+from sandbox.nodes import node
+from tests.affinity_support import HOST, POWER, REQUIRED, affinity, random_job, random_nodes, term
+from tests.builders import BLOCK, GPU, RACK, indexed_job, racks
+from tests.plan_support import Planned, running
+
+EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+
+
+def halves(rules, **keys):
+    """One job of two workloads of two pods. `rules` gives each its affinity."""
+    shared = {"job": "j", "roles": "worker=4", "gpus": 1, **keys}
+    return [indexed_job(app, 2, first_index=2 * n, spec=rules(app), **shared) for n, app in enumerate("ab")]
+
+
+def racks_of(plan, app):
+    return sorted(str(name).split("-")[0] for name in plan.of(app))
+
+
+def test_each_workload_keeps_to_a_rack_of_its_own_choice():
+    plan = Planned(*racks(r1=2, r2=2), *halves(lambda app: affinity(near=[term(RACK, app=app)])))
+
+    assert (racks_of(plan, "a"), racks_of(plan, "b")) == (["r1", "r1"], ["r2", "r2"])
+
+
+def test_workloads_that_select_the_whole_job_share_one_rack():
+    rules = affinity(near=[term(RACK, **{"closeknit.io/job": "j"})])
+
+    assert "pod affinity" in Planned(*racks(r1=3, r2=3), *halves(lambda _: rules)).reason("a")
+    assert racks_of(Planned(*racks(r1=3, r2=4), *halves(lambda _: rules)), "b") == ["r2", "r2"]
+
+
+def test_each_workload_is_apart_only_from_its_own_pods():
+    plan = Planned(*racks(r1=2, r2=2), *halves(lambda app: affinity(apart=[term(RACK, app=app)])))
+
+    assert racks_of(plan, "a") == racks_of(plan, "b") == ["r1", "r2"]
+
+
+def test_affinity_and_within_both_hold_where_the_tightest_block_has_no_racks_to_suit():
+    nodes = [*racks("b1", r1=3, r2=1), *racks("b2", r3=2, r4=3)]
+
+    plan = Planned(*nodes, *halves(lambda app: affinity(near=[term(RACK, app=app)]), within="block"))
+
+    assert sorted([racks_of(plan, "a"), racks_of(plan, "b")]) == [["r3", "r3"], ["r4", "r4"]]
+
+
+def test_workers_that_follow_the_chief_bring_it_to_a_rack_that_holds_them():
+    shared = {"job": "j", "roles": "chief,worker", "gpus": 1}
+    workers = indexed_job("w", 2, spec=affinity(near=[term(POWER, app="c")]), **shared)
+    power = {"r1-0": "p1", "r1-1": "p2", "r1-2": "p2", "r2-0": "p2"}
+    nodes = [node(name, {RACK: name[:2], POWER: value}, gpus=1) for name, value in power.items()]
+
+    plan = Planned(*nodes, indexed_job("c", 1, role="chief", **shared), workers)
+
+    assert sorted(plan.of("c") + plan.of("w")) == ["r1-1", "r1-2", "r2-0"]
+
+
+@pytest.mark.parametrize(("field", "placed"), [("mismatchLabelKeys", ["n", "n"]), ("matchLabelKeys", [None, None])])
+def test_label_keys_narrow_a_terms_selector(field, placed):
+    anyone = {"matchExpressions": [{"key": "app", "operator": "Exists"}]}
+    rules = affinity(apart=[{"topologyKey": HOST, "labelSelector": anyone, field: ["app"]}])
+
+    assert Planned(node("n", gpus=2), indexed_job("w", 2, job="w", gpus=1, spec=rules)).of("w") == placed
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "rack"),
+    [
+        (affinity(near=[term(RACK, app="db")]), {}, "r2"),
+        (affinity(apart=[term(RACK, app="cache")]), {}, "r2"),
+        ({}, affinity(apart=[term(RACK, app="w")]), "r2"),
+        ({}, {}, "r1"),
+    ],
+)
+def test_rules_about_pods_that_run_already_are_kept(own, theirs, rack):
+    others = [running("db", "r2-0", labels={"app": "db"}), running("c", "r1-0", labels={"app": "cache"}, spec=theirs)]
+
+    plan = Planned(*racks(r1=2, r2=3), *others, indexed_job("w", 2, job="w", gpus=1, spec=own))
+
+    assert racks_of(plan, "w") == [rack, rack]
+
+
+@pytest.mark.parametrize(("sizes", "expected"), [({"r2": 1}, ["None"] * 4), ({"r2": 2}, ["r1", "r1", "r2", "r2"])])
+def test_each_job_of_an_exclusive_jobset_gets_a_rack_to_itself(sizes, expected):
+    entry = {"name": "w", "replicas": 2, "template": {"spec": indexed_job("w", 2, job="j", gpus=1)["spec"]}}
+    meta = {"name": "s", "annotations": {EXCLUSIVE: RACK}}
+    jobset = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": meta}
+
+    plan = Planned(*racks(r1=4, **sizes), jobset | {"spec": {"replicatedJobs": [entry]}})
+
+    assert racks_of(plan, "s") == expected
+    assert len(set(racks_of(plan, "s-w-0"))) == 1
+
+
+def keeps_rules(nodes, workloads, chosen):
+    """`chosen` has each workload's nodes."""
+    labels = {made["metadata"]["name"]: made["metadata"]["labels"] for made in nodes}
+    gpus = {made["metadata"]["name"]: int(made["status"]["allocatable"][GPU]) for made in nodes}
+    templates = [made["spec"]["template"] for made in workloads]
+    pods = [(template, on) for template, names in zip(templates, chosen, strict=True) for on in names]
+
+    def terms(template, kind):
+        return template["spec"]["affinity"].get(kind, {}).get(REQUIRED, ())
+
+    def conflict(one, other):
+        (mine, here), (theirs, there) = one, other
+        if here == there and mine["spec"]["containers"][0]["ports"] and theirs["spec"]["containers"][0]["ports"]:
+            return True
+        app = theirs["metadata"]["labels"]["app"]
+        keys = [
+            t["topologyKey"] for t in terms(mine, "podAntiAffinity") if t["labelSelector"]["matchLabels"]["app"] == app
+        ]
+        return any(key in labels[here] and labels[here][key] == labels[there].get(key) for key in keys)
+
+    for template, names in zip(templates, chosen, strict=True):
+        for rule in terms(template, "podAffinity"):
+            domains = {labels[on].get(rule["topologyKey"]) for on in names}
+            if len(domains) > 1 or None in domains:
+                return False
+    if (
+        "closeknit.io/within" in templates[0]["metadata"]["annotations"]
+        and len({labels[on][BLOCK] for _, on in pods}) > 1
+    ):
+        return False
+    has_room = all(count <= gpus[on] for on, count in Counter(on for _, on in pods).items())
+    return has_room and not any(conflict(a, b) or conflict(b, a) for a, b in combinations(pods, 2))
+
+
+def fits_somehow(nodes, workloads):
+    names = [made["metadata"]["name"] for made in nodes]
+    options = [combinations_with_replacement(names, made["spec"]["completions"]) for made in workloads]
+    return any(keeps_rules(nodes, workloads, chosen) for chosen in product(*options))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_random_job_is_placed_whole_and_by_its_rules_if_it_fits_at_all(seed):
+    rng = random.Random(seed)
+    nodes, workloads = random_nodes(rng, 5, taints=False), random_job(rng)
+
+    plan = Planned(*nodes, *workloads)
+
+    chosen = [plan.of(made["metadata"]["name"]) for made in workloads]
+    if fits_somehow(nodes, workloads):
+        assert all(map(all, chosen))
+        assert keeps_rules(nodes, workloads, chosen)
+    else:
+        assert not any(map(any, chosen))
