@@ -138,21 +138,21 @@ items:
   - metadata:
       name: edge-1
       labels:
-        rtt-4: edge-1_edge-2
-        rtt-18: edge-1_edge-3
-        rtt-35: edge-1_edge-4
+        rtt-4: edge-2  # 4 ms from this node. Several names are joined by _.
+        rtt-18: edge-3
+        rtt-35: edge-4
     status: &small
       allocatable: {cpu: "2", memory: 4Gi}
   - metadata:
       name: edge-2
       labels:
-        rtt-15: edge-2_edge-3
-        rtt-32: edge-2_edge-4
+        rtt-15: edge-3
+        rtt-32: edge-4
     status: *small
   - metadata:
       name: edge-3
       labels:
-        rtt-20: edge-3_edge-4
+        rtt-20: edge-4
     status: *small
   - metadata:
       name: edge-4

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from sandbox.api import Object
 from sandbox.binaries import KUBERNETES_VERSION
 
-# Round trips in ms. A label key holds one pair, so the pairs written on one node must differ in delay.
+# Round trips in ms.
 EDGE_DELAYS = {
     ("edge-1", "edge-2"): 4,
     ("edge-1", "edge-3"): 18,
@@ -47,6 +47,15 @@ def node(
     }
 
 
+def rtt_labels(name: str, delays: Mapping[tuple[str, str], float]) -> dict[str, str]:
+    """A node's labels for the pairs that start with it, from {(one, other): ms}."""
+    listed: dict[str, list[str]] = {}
+    for (one, other), ms in delays.items():
+        if one == name:
+            listed.setdefault(f"rtt-{ms}", []).append(other)
+    return {key: "_".join(others) for key, others in listed.items()}
+
+
 def demo_nodes() -> list[Object]:
     """Two blocks of two racks of four GPU nodes, `cloud-a1-1` to `cloud-b2-4`, and four small edge nodes."""
     cloud = [_cloud_node(*place) for place in itertools.product("ab", (1, 2), (1, 2, 3, 4))]
@@ -66,5 +75,4 @@ def _cloud_node(block: str, rack: int, slot: int) -> Object:
 
 
 def _edge_node(name: str) -> Object:
-    labels = {f"rtt-{ms}": f"{near}_{far}" for (near, far), ms in EDGE_DELAYS.items() if near == name}
-    return node(name, labels, cpu="2", memory="4Gi")
+    return node(name, rtt_labels(name, EDGE_DELAYS), cpu="2", memory="4Gi")

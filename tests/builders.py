@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from sandbox.nodes import node
+from sandbox.nodes import node, rtt_labels
 
 GPU = "nvidia.com/gpu"
 RACK = "topology.gke.io/rack"
@@ -76,12 +76,9 @@ def racks(block="b1", gpus=1, **sizes):
 
 
 def sites(delays, cpu="2", **options):
-    """Nodes with `rtt-` labels, from {(one, other): ms}. One node's pairs must differ in delay."""
+    """Nodes with `rtt-` labels, from {(one, other): ms}."""
     names = dict.fromkeys(name for pair in delays for name in pair)
-    return [
-        node(name, {f"rtt-{ms}": f"{a}_{b}" for (a, b), ms in delays.items() if a == name}, cpu=cpu, **options)
-        for name in names
-    ]
+    return [node(name, rtt_labels(name, delays), cpu=cpu, **options) for name in names]
 
 
 def node_delay(name, age=timedelta(), **microseconds):

@@ -6,6 +6,8 @@ from webhook.placement.nodes import NodeInfo
 from webhook.placement.scoring import scores
 from webhook.placement.topology import Topology
 from webhook.scheduling.readings import Readings
+from webhook.scheduling.settings import Settings
+from webhook.scheduling.site import Site
 
 PLACES = {"a": ("b1", "r1"), "b": ("b1", "r2"), "c": ("b1", "r1"), "d": ("b2", "r1")}
 TOPOLOGY = Topology(
@@ -49,11 +51,30 @@ def test_a_diagonal_cell_is_not_the_delay_between_two_racks_of_one_name():
         ({"rtt-12": "a_b"}, {("a", "b"): 12_000}),
         ({"rtt-0.0004": "a_b"}, {("a", "b"): 1}),
         ({"rtt-3": "a_b", "rtt-5": "a_b"}, {("a", "b"): 5000}),
-        ({"my-rtt-3": "a_b", "rtt-fast": "a_b", "rtt-4": "a", "rtt-5": "a_b_c"}, {}),
+        ({"rtt-12": "b_a"}, {("a", "b"): 12_000}),
+        ({"rtt-4": "b"}, {("a", "b"): 4000}),
+        ({"rtt-5": "b_c"}, {("a", "b"): 5000, ("a", "c"): 5000}),
+        ({"rtt-5": "b_a_c", "rtt-5.0": "d"}, {("a", "b"): 5000, ("a", "c"): 5000, ("a", "d"): 5000}),
+        ({"rtt-5": "b__b"}, {("a", "b"): 5000}),
+        ({"my-rtt-3": "a_b", "rtt-fast": "a_b", "rtt-4": "a", "rtt-5": ""}, {}),
     ],
 )
 def test_rtt_labels(labels, pairs):
     assert labelled_pairs([NodeInfo("a", labels, (), {})]) == pairs
+
+
+@pytest.mark.parametrize(("deleted", "kept"), ["ab", "ba"])
+def test_a_deleted_nodes_labels_count_until_the_other_end_says_otherwise(deleted, kept):
+    site = Site(Settings(namespace="closeknit"))
+    site.set_node(deleted, NodeInfo(deleted, {"rtt-9": f"{kept}_c"}, (), {}))
+    site.set_node(kept, NodeInfo(kept, {"rtt-3": deleted}, (), {}))
+    site.set_node("c", NodeInfo("c", {}, (), {}))
+    assert site.nearest(frozenset([deleted])) == {deleted: 0, kept: 9000, "c": 9000}
+
+    site.set_node(deleted, None)
+
+    assert site.nearest(frozenset([deleted])) == {kept: 3000, "c": 9000}
+    assert site.delays.between(kept, "c") is None
 
 
 @pytest.mark.parametrize(

@@ -193,3 +193,9 @@ def test_a_thousand_nodes_make_a_small_page_with_every_node_and_a_cell_for_each_
 
 def test_an_empty_cluster_has_a_map():
     assert "No delay is known." in Page(page(snapshot())).text
+
+
+def test_a_label_gives_a_pair_for_each_node_that_it_lists():
+    found = pairs(snapshot(node("hub", {"rtt-5": "a_b", "rtt-9": "c"}), node("a"), node("b"), node("c")))
+
+    assert {pair.nodes: pair.ms for pair in found} == {("a", "hub"): 5, ("b", "hub"): 5, ("c", "hub"): 9}

@@ -22,12 +22,15 @@ class Delay(NamedTuple):
 
 
 def labelled_pairs(nodes: Iterable[NodeInfo]) -> DelayTable:
+    """`rtt-5: a_b` puts a and b 5 ms from the labelled node. A pair is sorted, so either end's label has one key."""
     pairs: DelayTable = {}
     for node in nodes:
         for key, value in node.labels.items():
-            if key.startswith("rtt-") and (match := _RTT_LABEL.fullmatch(key)) and value.count("_") == 1:
-                one, other = value.split("_")
-                pairs[one, other] = max(pairs.get((one, other), 0), math.ceil(Decimal(match[1]) * 1000))
+            if key.startswith("rtt-") and (match := _RTT_LABEL.fullmatch(key)):
+                delay = math.ceil(Decimal(match[1]) * 1000)
+                for other in set(value.split("_")) - {node.name, ""}:
+                    pair = min(node.name, other), max(node.name, other)
+                    pairs[pair] = max(pairs.get(pair, 0), delay)
     return pairs
 
 
