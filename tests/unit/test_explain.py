@@ -3,7 +3,7 @@
 import pytest
 
 from sandbox.nodes import node
-from tests.builders import pod, racks, sites, stateful_set
+from tests.builders import RACK, pod, racks, sites, stateful_set
 from webhook.cluster.snapshot import Snapshot
 from webhook.model.meta import typed
 from webhook.model.objects import Node
@@ -165,3 +165,12 @@ def test_a_pod_that_kube_scheduler_turned_down_by_itself_is_not_sent_to_the_doct
     (change,) = explained(LINE, typed(raw | {"status": {"conditions": [told]}}, Pod)).changes
 
     assert change.startswith("Mend what kube-scheduler's FailedScheduling event names")
+
+
+def test_a_domain_with_an_empty_value_is_named():
+    nodes = [node(name, {RACK: ""}, gpus=1) for name in "ab"]
+
+    placed = explained(nodes, *(made(name, name, job="j", roles="worker=2") for name in "ab"))
+
+    assert (placed.domains, 'in rack ""' in placed.why) == ({"rack": ""}, True)
+    assert job(nodes, 3, gpus=1, within="rack").nearest_miss.startswith('The rack "" has room for 2 of the 3')

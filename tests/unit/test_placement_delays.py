@@ -1,5 +1,6 @@
 import pytest
 
+from webhook.model.delay_table import parse_delay_table
 from webhook.model.measurements import STALE_SECONDS, Reading, Report
 from webhook.placement.delays import Delays, labelled_pairs
 from webhook.placement.nodes import NodeInfo
@@ -110,3 +111,10 @@ def test_a_reading_goes_stale_with_no_event():
 )
 def test_only_the_cheapest_nodes_get_the_top_score(costs, expected):
     assert list(scores({str(node): (cost,) for node, cost in enumerate(costs)}).values())[:4] == expected
+
+
+def test_a_table_names_a_rack_with_an_empty_value_by_its_path():
+    labels = {"topology.gke.io/cluster": "b1", "topology.gke.io/rack": ""}
+    topology = Topology({name: NodeInfo(name, labels, (), {}) for name in "ab"})
+
+    assert Delays(topology, {}, {}, parse_delay_table(",b1,b1/\nb1,9,\nb1/,,2\n")).between("a", "b") == 2000

@@ -6,6 +6,9 @@ from webhook.placement.topology import Topology
 ZONE, REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
 GKE, OLD_GKE, AWS = "cloud.google.com/gce-topology-", "topology.gke.io/", "topology.k8s.aws/network-node-layer-"
 OCI, FABRIC, NVIDIA = "oci.oraclecloud.com/", "fabric.topograph.run/tier-", "network.topology.nvidia.com/"
+CLIQUE = "nvidia.com/gpu.clique"
+NO_RDMA = {f"{OCI}rdma.{part}_id": "no-imds-data" for part in ("hpc_island", "network_block", "local_block", "host")}
+OCI_HOST = {OCI + "host.network_block_id": "host-b", OCI + "host.rack_id": "host-r"}
 
 
 def topology(keys=(), **nodes):
@@ -34,7 +37,13 @@ def topology(keys=(), **nodes):
             {NVIDIA + "spine": "b", NVIDIA + "leaf": "r", NVIDIA + "accelerator": "a"},
             {"block": "b", "rack": "r", "accelerator": "a"},
         ),
-        ({OLD_GKE + "rack": ""}, {}),
+        ({OLD_GKE + "rack": "", ZONE: ""}, {"zone": '""', "rack": '""'}),
+        ({FABRIC + "0": "r", FABRIC + "1": ""}, {"block": '""', "rack": "r"}),
+        ({OLD_GKE + "rack": "r", CLIQUE: "u.1"}, {"rack": "r", "accelerator": "u.1"}),
+        (NO_RDMA, {}),
+        (NO_RDMA | OCI_HOST, {"block": "host-b", "rack": "host-r"}),
+        (NO_RDMA | OCI_HOST | {OCI + "rdma.network_block_id": "b"}, {"block": "b", "rack": "host-r"}),
+        (NO_RDMA | OCI_HOST | {OCI + "rdma.local_block_id": "r"}, {"block": "host-b", "rack": "r"}),
     ],
 )
 def test_levels_are_detected_coarse_to_fine(labels, levels):
@@ -81,3 +90,24 @@ def test_within_takes_configured_levels_detected_ones_and_any_label(level, domai
     labels = {"example.com/hall": "h", "example.com/rack": "r", ZONE: "z", "pool": "p"}
 
     assert topology(["example.com/hall", "example.com/rack"], n=labels).domains(level).get("n") == domain
+
+
+@pytest.mark.parametrize("keys", [(), [OCI + "rdma.local_block_id"], [ZONE]])
+@pytest.mark.parametrize("level", ["rack", "machine", *NO_RDMA])
+def test_nodes_of_which_oci_has_no_data_share_nothing(keys, level):
+    found = topology(keys, one=NO_RDMA, other=NO_RDMA)
+
+    assert (found.domains(level), found.levels) == ({}, ("node",))
+
+
+@pytest.mark.parametrize(("keys", "key"), [((), ZONE), (["pool"], "pool"), ((), "pool")])
+def test_an_empty_value_is_a_domain(keys, key):
+    found = topology(keys, one={key: ""}, other={key: ""}, named={key: "x"}, bare={})
+
+    assert found.domains(key) == {"one": ('""',), "other": ('""',), "named": ("x",)}
+
+
+def test_a_clique_is_one_domain_across_racks():
+    found = topology(**{rack: {OLD_GKE + "rack": rack, CLIQUE: "u.1"} for rack in "ab"})
+
+    assert found.domains(CLIQUE) == {"a": ("u.1",), "b": ("u.1",)}

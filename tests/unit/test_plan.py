@@ -9,7 +9,7 @@ import yaml
 
 from sandbox.nodes import demo_nodes, node
 from sandbox.paths import REPOSITORY
-from tests.builders import GPU, deployment, indexed_job, plain_job, pod, racks, sites, stateful_set
+from tests.builders import GPU, RACK, deployment, indexed_job, plain_job, pod, racks, sites, stateful_set
 from tests.plan_support import Planned, listed, run, running, stored
 
 EXAMPLES = REPOSITORY / "examples"
@@ -262,3 +262,28 @@ def test_a_saved_waiting_pod_without_its_workload_gets_a_note():
 
     assert note in Planned(*racks(r1=1), task).stderr
     assert note not in Planned(*racks(r1=1), task, stored(stateful_set("w", 1, job="w"))).stderr
+
+
+@pytest.mark.parametrize(("key", "within"), [(RACK, "rack"), ("example.com/fabric", "example.com/fabric")])
+def test_within_takes_an_empty_value_for_a_domain(key, within):
+    nodes = [node(name, {key: ""}, gpus=1) for name in "ab"]
+
+    fitting, too_large = (Planned(*nodes, indexed_job("w", n, job="w", gpus=1, within=within)) for n in (2, 3))
+
+    assert fitting.of("w") == ["a", "b"]
+    assert 'the roomiest, "", holds 2' in too_large.reason("w")
+
+
+def test_the_table_names_a_domain_with_an_empty_value():
+    table = run("-f", "-", stdin=listed([node("a", {RACK: ""}), pod("p")])).stdout
+
+    assert table.split()[:6] == ["POD", "NODE", "RACK", "p", "a", '""']
+
+
+@pytest.mark.parametrize("keys", [{}, {"within": "rack"}])
+def test_a_job_takes_a_real_rack_before_nodes_of_which_oci_has_no_data(keys):
+    rack = "oci.oraclecloud.com/rdma.local_block_id"
+    lost = [node(f"lost-{n}", {rack: "no-imds-data"}, gpus=1) for n in range(2)]
+    real = [node(f"real-{n}", {rack: "r"}, gpus=1) for n in range(3)]
+
+    assert Planned(*lost, *real, indexed_job("w", 2, job="w", gpus=1, **keys)).of("w") == ["real-0", "real-1"]

@@ -14,6 +14,8 @@ from webhook.views.doctor import examine
 
 FAILED = 'Internal error occurred: failed calling webhook "mutate.closeknit.io": failed to call webhook: '
 OURS = {"schedulerName": "closeknit"}
+OCI = "oci.oraclecloud.com/"
+OCI_HOST = {OCI + "host.network_block_id": "b", OCI + "host.rack_id": "r"}
 
 
 def authority(days_left):
@@ -57,6 +59,8 @@ def complaints(found):
         ([], {}),
         ([node("edge"), node("cpu-pool", {BLOCK: "b1"})], {}),
         ([], {"checkup": {"mutating": trusting(authority(-1) + authority(364))}}),
+        ([node("blank", {"pool": ""})], {"levels": ("pool",)}),
+        ([node("plain", OCI_HOST), node("part", OCI_HOST | {OCI + "rdma.network_block_id": "b"})], {}),
         ([], {"servers": ()}),
         ([], {"servers": (WEBHOOK, SCHEDULER, own("agent")), "reports": [report("r1-0", 100, **{"r1-1": 1})]}),
         ([], {"reports": [report("deleted", 9000)]}),
@@ -107,6 +111,7 @@ AGENT = {"servers": (WEBHOOK, SCHEDULER, own("agent"))}
         ([placed(pod("p", spec=OURS), "")], {}, "has looked at ml/p. See why: kubectl -n closeknit"),
         ([placed(pod("p", spec=OURS), "")], {"servers": (WEBHOOK, own("extender"))}, "closeknit scheduler-config"),
         ([], {"levels": (RACK, "example.com/hall")}, "levels fault: No node has the level label example.com/hall"),
+        ([node("lost", {"hall": "no-imds-data"})], {"levels": ("hall",)}, "No node has the level label hall"),
         ([], {"nodes": [node("a")]}, "levels warning: No node has a topology label"),
         ([node("odd", {RACK: "r1"})], {}, f"kubectl label node odd {BLOCK}=VALUE"),
         (

@@ -199,3 +199,11 @@ def test_a_label_gives_a_pair_for_each_node_that_it_lists():
     found = pairs(snapshot(node("hub", {"rtt-5": "a_b", "rtt-9": "c"}), node("a"), node("b"), node("c")))
 
     assert {pair.nodes: pair.ms for pair in found} == {("a", "hub"): 5, ("b", "hub"): 5, ("c", "hub"): 9}
+
+
+def test_a_domain_with_an_empty_value_keeps_it_in_the_tree_and_is_named_in_pictures():
+    state = snapshot(node("a", {RACK: "", "rtt-2": "b"}), node("b", {RACK: "r"}))
+
+    assert outline(tree(state.site)) == [(1, "rack", ""), (2, "node", "a"), (1, "rack", "r"), (2, "node", "b")]
+    assert heat(pairs(state), places(state), state.site.topology, 9, "rack").rows == ['""', "r"]
+    assert 'rack ""' in Page(page(state)).text

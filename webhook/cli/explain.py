@@ -11,6 +11,7 @@ from webhook.cli.connection import connected
 from webhook.cli.files import read_delays
 from webhook.cli.output import Styled
 from webhook.model.refusal import Refusal, quoted
+from webhook.placement.levels import domain_name
 
 if TYPE_CHECKING:
     from webhook.model.pods import Pod
@@ -100,7 +101,7 @@ def _show(said: "Explanation", now: float) -> None:
             ("Requests", ", ".join(f"{name} {amount}" for name, amount in said.request.items())),
             ("State", Styled(said.state + (f" ({said.reason})" if said.reason else ""), colour)),
             ("Node", said.node),
-            ("Domains", ", ".join(f"{level} {domain}" for level, domain in said.domains.items())),
+            ("Domains", ", ".join(f"{level} {domain_name(value)}" for level, value in said.domains.items())),
             ("Why", said.why),
             ("Nodes", "; ".join(f"{entry.count} {entry.that}" for entry in said.nodes)),
             ("Nearest miss", said.nearest_miss),

@@ -8,6 +8,7 @@ import click
 from webhook.cli import kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, Cell, Styled
+from webhook.placement.levels import domain_name
 
 if TYPE_CHECKING:
     from webhook.views.topology import Domain
@@ -63,7 +64,7 @@ def _rows(root: "Domain", domain: "Domain", indent: str, nodes: bool, wide: bool
         domain = domain.children[0]
     if domain.level == "node" and not nodes and len(indent) > 2:
         return
-    row: dict[str, Cell] = {"NAME": indent + domain.name, "LEVEL": domain.level, "NODES": _nodes(domain)}
+    row: dict[str, Cell] = {"NAME": indent + domain_name(domain.name), "LEVEL": domain.level, "NODES": _nodes(domain)}
     for resource in root.resources:
         short = resource.rpartition("/")[2]
         title = short if sum(other.endswith(f"/{short}") for other in root.devices) <= 1 else resource

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from webhook.model.intent import NAMED_LEVELS
-from webhook.placement.levels import Place, configured_place, detected_place
+from webhook.placement.levels import GPU_CLIQUE, Place, configured_place, detected_place, domain_name, has_domain
 from webhook.placement.nodes import NodeInfo
 
 Path = tuple[str, ...]
@@ -35,7 +35,7 @@ class Topology:
         return self._places.get(node, ())
 
     def path(self, node: str) -> Path:
-        """One value for each of `levels`."""
+        """One domain's name for each of `levels`."""
         return self._paths.get(node) or self._path(node, ())
 
     def domains(self, level: str) -> Mapping[str, Path]:
@@ -50,15 +50,16 @@ class Topology:
     def _domain(self, node: NodeInfo, level: str) -> Path | None:
         if level == "node":
             return (node.name,)
-        if domain := _down_to(self._places[node.name], level):
+        # A clique's value holds a UUID, and NVLink may join nodes under several switches, so its path must not split it.
+        if level != GPU_CLIQUE and (domain := _down_to(self._places[node.name], level)):
             return domain
         if level in NAMED_LEVELS:  # a level that the configured keys leave out
             return None if level in self.levels else _down_to(detected_place(node.labels), level)
-        return (node.labels[level],) if node.labels.get(level) else None
+        return (domain_name(node.labels[level]),) if has_domain(node.labels, level) else None
 
     def _path(self, node: str, place: Place) -> Path:
         """Where a label is missing, nothing says that the node shares that level, so the domain below stands alone."""
-        values = {step.height: step.value for step in place}
+        values = {step.height: domain_name(step.value) for step in place}
         path = [node]
         for height in reversed(self._heights):
             path.append(values.get(height) or "?" + path[-1].removeprefix("?"))
@@ -68,5 +69,5 @@ class Topology:
 def _down_to(place: Place, level: str) -> Path | None:
     for depth, step in enumerate(place, 1):
         if level in (step.level, step.key):
-            return tuple(step.value for step in place[:depth])
+            return tuple(domain_name(step.value) for step in place[:depth])
     return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from webhook.model import keys
 from webhook.model.resources import total
+from webhook.placement.levels import has_domain
 from webhook.scheduling.site import Site
 from webhook.views.view import View
 from webhook.views.words import natural
@@ -90,11 +91,17 @@ def _most_first(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
     return dict(sorted(counts, key=lambda item: (-item[1], item[0])))
 
 
+def absent_levels(site: Site) -> list[str]:
+    """The configured label keys that give no node a domain."""
+    return [
+        key for key in site.settings.levels if not any(has_domain(node.labels, key) for node in site.nodes.values())
+    ]
+
+
 def unused_levels(site: Site) -> list[str]:
     """Notes for configured levels that do nothing, as when a level's name is given for its label key."""
-    present = {key for node in site.nodes.values() for key in node.labels}
     return [
         f"no node has the label {key}: --levels takes label keys, such as topology.kubernetes.io/zone"
-        for key in site.settings.levels
-        if site.nodes and key not in present
+        for key in absent_levels(site)
+        if site.nodes
     ]

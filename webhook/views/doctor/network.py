@@ -3,6 +3,7 @@
 from webhook.cluster.snapshot import Snapshot
 from webhook.model.measurements import STALE_SECONDS
 from webhook.views.doctor.findings import FAULT, OK, SKIPPED, WARNING, Verdict, look_at
+from webhook.views.topology import absent_levels
 from webhook.views.words import age, natural, some
 
 _NO_NODES = Verdict(SKIPPED, "You may not list nodes.")
@@ -13,10 +14,9 @@ def levels(snapshot: Snapshot) -> list[Verdict]:
         return [_NO_NODES]
     site, verdicts = snapshot.site, []
     topology = site.topology
-    for key in site.settings.levels:
-        if not any(node.labels.get(key) for node in site.nodes.values()):
-            fix = f"Correct the chart's value levels, or label the nodes: kubectl label node NAME {key}=VALUE"
-            verdicts.append(Verdict(FAULT, f"No node has the level label {key}.", fix))
+    for key in absent_levels(site):
+        fix = f"Correct the chart's value levels, or label the nodes: kubectl label node NAME {key}=VALUE"
+        verdicts.append(Verdict(FAULT, f"No node has the level label {key}.", fix))
     asked = {pod.ask.intent.within for pod in snapshot.pod_infos if pod.ask and not pod.node and not pod.finished}
     for level in sorted(level for level in asked if level and not topology.domains(level)):
         fix = "Label the nodes, or name another level in closeknit.io/within. `closeknit topology` shows the levels."
@@ -92,14 +92,14 @@ def _gaps(snapshot: Snapshot) -> list[Verdict]:
     """A node with no level, or only a cloud's region and zone, is usual: an edge node, or a pool with no fabric."""
     site = snapshot.site
     places = {node: site.topology.place(node) for node in sorted(site.nodes, key=natural)}
-    above: dict[str, set[str]] = {}
+    above: dict[str, dict[str, str]] = {}  # by label key: the coarser levels that come with it, and their keys
     lacking: dict[str, list[str]] = {}
     for place in places.values():
         for depth, step in enumerate(place):
-            above.setdefault(step.key, set()).update(coarser.key for coarser in place[:depth])
+            above.setdefault(step.key, {}).update((coarser.level, coarser.key) for coarser in place[:depth])
     for node, place in places.items():
-        own = {step.key for step in place}
-        for key in set().union(*(above[key] for key in own)) - own:
+        own = {step.level for step in place}
+        for key in {key for step in place for level, key in above[step.key].items() if level not in own}:
             lacking.setdefault(key, []).append(node)
     return [
         Verdict(

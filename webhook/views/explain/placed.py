@@ -4,6 +4,7 @@ from webhook.model import keys
 from webhook.model.bounds import milliseconds
 from webhook.model.pods import Pod
 from webhook.model.resources import described
+from webhook.placement.levels import domain_name
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.site import Site
 from webhook.scheduling.waits import counted
@@ -39,7 +40,7 @@ def _packing(said: Explanation, site: Site, pod: PodInfo) -> str | None:
     said.spans = {level: len({path[:depth] for path in paths}) for depth, level in enumerate(levels, 1)}
     shared = [level for level in levels if said.spans[level] == 1 and level in (*said.domains, "node")]
     split = [level for level in levels if said.spans[level] > 1][:1]
-    parts = [f"in {level} {said.domains.get(level, pod.node)}" for level in shared[-1:]]
+    parts = [f"in {level} {domain_name(said.domains.get(level, pod.node))}" for level in shared[-1:]]
     parts += [f"across {counted(said.spans[level], level)}" for level in split]
     rule = f" {keys.WITHIN} keeps it in one {level}." if (level := pod.asked.intent.within) else ""
     return (

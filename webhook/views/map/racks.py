@@ -5,6 +5,7 @@ from math import ceil
 
 from webhook.model import keys
 from webhook.model.resources import add
+from webhook.placement.levels import domain_name
 from webhook.scheduling.site import Site
 from webhook.views.map.markup import Html, tag
 from webhook.views.topology import NODE, Domain
@@ -57,7 +58,7 @@ class Racks:
         heading: list[Html | str] = []
         outer = domain
         while True:
-            heading += [tag("small", f"{domain.level} "), f"{domain.name} "]
+            heading += [tag("small", f"{domain.level} "), f"{domain_name(domain.name)} "]
             if len(domain.children) != 1 or domain.children[0].level in (NODE, "machine"):
                 break
             domain = domain.children[0]
@@ -88,7 +89,7 @@ class Racks:
 
 
 def _summary(domain: Domain) -> str:
-    lines = [f"{domain.level} {domain.name}"]
+    lines = [f"{domain.level} {domain_name(domain.name)}"]
     for resource in domain.resources:
         free, whole = (amount(resource, part.get(resource, 0)) for part in (domain.free, domain.allocatable))
         lines.append(f"{resource}: {free} free of {whole}")

@@ -6,6 +6,7 @@ import msgspec
 
 from webhook.model import keys
 from webhook.model.pods import Pod
+from webhook.placement.levels import Place, domain_name
 from webhook.placement.pods import node_rules
 from webhook.scheduling.backups import backup_node
 from webhook.scheduling.settings import Settings
@@ -83,10 +84,14 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
     return Outcome(
         Plan(pods, evictions),
         [entry.pod.metadata.labels.get(keys.JOB) for entry in listed],
-        {pod.node: {step.level: step.value for step in site.topology.place(pod.node)} for pod in pods if pod.node},
+        {pod.node: _domains(site.topology.place(pod.node)) for pod in pods if pod.node},
         list(dict.fromkeys([*world.notes, *(caveats(site, listed) if site.nodes else ())])),
         list(dict.fromkeys(world.warnings)),
     )
+
+
+def _domains(place: Place) -> dict[str, str]:
+    return {step.level: domain_name(step.value) for step in place}
 
 
 def _reasons(simulation: Simulation, entries: list[Entry], gated: dict[str, str]) -> dict[Entry, str]:
