@@ -2,6 +2,7 @@
 
 import random
 import re
+from itertools import combinations
 
 import pytest
 
@@ -55,6 +56,9 @@ def test_every_spelling_gives_the_same_table(text):
         (",a,b\na,,1.250\n", {("a", "b"): 1250}),
         (";a;b\na;0,125;1,250\n", {("a", "a"): 125, ("a", "b"): 1250}),
         ("rack,1,2\n1,,3\n2,4,\n", {("1", "2"): 3000, ("2", "1"): 4000}),
+        (",1,2\n1,,3\n2,4,\n", {("1", "2"): 3000, ("2", "1"): 4000}),
+        ("Delays,by rack\nrack,1,2\n1,,3\n2,4,\n", {("1", "2"): 3000, ("2", "1"): 4000}),
+        (",b\nx,4\n", {("x", "b"): 4000}),
         (",b1/r1\nb2/r1,2\n", {("b2/r1", "b1/r1"): 2000}),
         ("Sites in US\n,b\na,2\n", {("a", "b"): 2000}),
         (",us,eu\nus,1,80\neu,80,\n", {("us", "us"): 1000, ("us", "eu"): 80_000, ("eu", "us"): 80_000}),
@@ -74,6 +78,12 @@ def test_small_tables(text, table):
         (",a,b\na,,\n", "holds no delay"),
         (",Edge 1\nb,4\n", "line 1: 'edge 1' cannot be the name of a node"),
         ("a,b,c\n0,4,18\n4,0,15\n", "line 2: the rows have no names"),
+        ("a,b,c\n0,4.5,11\n4.5,0,15\n11,15,0\n", "line 2: the rows have no names"),
+        ("a,b,c\n,4,18\n4,,15\n18,15,\n", "line 2: the rows have no names"),
+        ("a,b,c\nx,4,18\n5,x,15\n19,16,x\n", "line 2: the rows have no names"),
+        (",a,b,c\n0,0,1,2\n1,1,0,3\n2,2,3,0\n", "line 2: the rows have no names"),
+        ("0,4,18\n4,0,15\n18,15,0\n", "line 1: there is no row of names"),
+        (",4.5,18\n4.5,,15\n18,15,\n", "line 1: there is no row of names"),
         (",a,b\na,0,fast\nb,1,0\n", "line 2: 'fast' is not a delay"),
         (",a,b\na,0,4\nb,-4,0\n", "line 3: '-4' is not a delay"),
         (",a,b\na,0,1.2.3\n", "line 2: '1.2.3' is not a delay"),
@@ -109,6 +119,21 @@ def test_random_tables_are_read_back_exactly(seed):
         text = rng.choice(["\n", "\r\n", "\n\n"]).join(map(delimiter.join, rows))
         if table:
             assert parse_delay_table(text) == table, text
+
+
+@pytest.mark.parametrize("diagonal", ["0", "0.0", "", "-", "x", "NaN"])
+@pytest.mark.parametrize("half", ["both", "upper", "lower"])
+def test_no_table_without_row_names_is_read(diagonal, half):
+    rng = random.Random(0)
+    for _ in range(50):
+        size = rng.randint(3, 6)
+        rows = [[diagonal if a == b else "" for b in range(size)] for a in range(size)]
+        for a, b in combinations(range(size), 2):
+            delay = rng.choice(["1", "2", "7", "18", "4.5", "30 ms"])
+            rows[a][b], rows[b][a] = "" if half == "lower" else delay, "" if half == "upper" else delay
+        header = [""] * rng.randint(0, 1) + [f"n{n}" for n in range(size)]
+        with pytest.raises(Refusal, match="no name"):
+            parse_delay_table("\n".join(map(",".join, [header, *rows])))
 
 
 @pytest.mark.parametrize("seed", range(4))

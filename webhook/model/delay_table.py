@@ -81,15 +81,24 @@ def _header_position(rows: list[_Row]) -> int:
     named = [position for position, row in enumerate(rows) if any(map(_is_name, row.cells[1:]))]
     for position, row in enumerate(rows):
         below = {next(filter(None, other.cells)) for other in rows[position + 1 :]} if position < 20 else set()
-        if len(below.intersection(row.cells[1:])) > 1:  # the rows' own names, even if those are numbers
-            return position
         above = [earlier for earlier in named[:20] if earlier < position]
+        repeats_row_names = len(below.intersection(row.cells[1:])) > 1
+        if repeats_row_names and (position in named or _names_by_number(row, is_first=not above)):
+            return position
         has_delay = above and any(_CELL.fullmatch(cell) for cell in row.cells[1:])
         if has_delay and (position not in named or len(row.cells) <= len(rows[above[-1]].cells)):
             return above[-1]
     if not named:
         raise Refusal(f"line {rows[0].line if rows else 1}: there is no row of names: expected {_EXPECTED}")
     return named[0]
+
+
+def _names_by_number(row: _Row, *, is_first: bool) -> bool:
+    """A symmetric matrix's first row of delays repeats its first column too, so a header must show in its corner."""
+    corner, *columns = row.cells
+    if corner:
+        return _is_name(corner)
+    return is_first and all(column.isdecimal() for column in columns if column)
 
 
 def _is_name(cell: str) -> bool:
@@ -155,7 +164,7 @@ def _check_shape(header_line: int, columns: list[str], body: list[_Row]) -> None
     filled = [row for row in body if any(row.cells[1:])]
     if filled and all(len(row.cells) > 2 and _is_name(row.cells[1]) for row in filled):
         raise Refusal(f"line {filled[0].line}: the second column holds names too: expected {_EXPECTED}")
-    if filled and all(_CELL.fullmatch(row.cells[0]) for row in filled) and all(map(_is_name, filter(None, columns))):
+    if _lacks_row_names(columns, filled):
         raise Refusal(f"line {filled[0].line}: the rows have no names: expected {_EXPECTED}")
     for what, named in (
         ("column", [(header_line, name) for name in columns]),
@@ -171,6 +180,14 @@ def _check_shape(header_line: int, columns: list[str], body: list[_Row]) -> None
             f"line {filled[1].line}: each row is shorter than the last: "
             "in the upper half of a matrix, keep the blank cells before the delays"
         )
+
+
+def _lacks_row_names(columns: list[str], body: list[_Row]) -> bool:
+    firsts = [row.cells[0] for row in body]
+    if any(_is_name(first) or (first and first in columns) for first in firsts):
+        return False
+    # A few marks for an unknown delay, such as x, could also name a node.
+    return any(_CELL.fullmatch(first) or not _NAME.fullmatch(first) for first in firsts)
 
 
 def _decimal_mark(number: str) -> str | None:
