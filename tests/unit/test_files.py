@@ -135,6 +135,12 @@ FAULTS = [
     ("a: " + "[" * 100_000, "nest"),
     ("a: &a [*a]", "nested too deeply"),
     (BOMB, "its aliases expand to too many values"),
+    (f"{JOB}a: &a {'x' * 100_000}\nb: [{'*a, ' * 300}]", "line 25: its aliases expand to too many values, or too much"),
+    (f"{JOB}a: &a {'x' * 100_000}\nb: [{'{*a : 1}, ' * 300}]", "line 25: its aliases expand to too many values"),
+    (JOB.replace("500m", "0x" + "f" * 20_000), "line 24: cpu: '0xffff"),
+    (JOB.replace("500m", "0" + "7" * 20_000), "line 24: cpu: '07777"),
+    (JOB.replace("parallelism: 2", "parallelism: 0b" + "1" * 20_000), "line 8: spec.parallelism: expected a whole"),
+    ("0x" + "f" * 20_000, "is not a Kubernetes object"),
 ]
 
 

@@ -15,6 +15,8 @@ Path = tuple[str | int, ...]  # a document's position, then keys and positions i
 
 _TAG = "tag:yaml.org,2002:"
 _ALIAS_ALLOWANCE = 1_000_000  # values, beyond what the text could hold without aliases
+_CHARACTERS_PER_VALUE = 16  # long text counts as many values, since each alias of it is written out in full
+_LONGEST_NUMBER = 400  # characters; Python refuses to print a number of thousands of digits
 _TEMPLATE = re.compile(r"^[^#\"'\n]*\{\{")
 _SLIPS = (
     (r" *\t", "YAML is indented with spaces, and this line has a tab"),
@@ -90,11 +92,10 @@ class YamlText:
         return line, node
 
     def _value(self, node: Any) -> Any:
-        self._allowance -= 1
-        if self._allowance < 0:
-            raise self._refusal(node.start_mark.line, "its aliases expand to too many values")
         if isinstance(node, yaml.ScalarNode):
+            self._spend(node, node.value)
             return _scalar(node.tag.removeprefix(_TAG), node.value)
+        self._spend(node, "")
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item) for item in node.value]
         merged: dict[str, Any] = {}
@@ -103,6 +104,7 @@ class YamlText:
             line, value = key.start_mark.line, self._value(item)
             if not isinstance(key, yaml.ScalarNode):
                 raise self._refusal(line, "a key must be text")
+            self._spend(key, key.value)
             if key.tag == _TAG + "merge":
                 for part in value if isinstance(value, list) else [value]:
                     if not isinstance(part, dict):
@@ -114,6 +116,11 @@ class YamlText:
             else:
                 own[key.value] = value
         return merged | own
+
+    def _spend(self, node: Any, text: str) -> None:
+        self._allowance -= 1 + len(text) // _CHARACTERS_PER_VALUE
+        if self._allowance < 0:
+            raise self._refusal(node.start_mark.line, "its aliases expand to too many values, or too much text")
 
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> Refusal:
         lines = self._text.splitlines() or [""]
@@ -139,7 +146,7 @@ def number(text: str) -> int | float:
 
 def _scalar(tag: str, text: str) -> Any:
     with suppress(ValueError):
-        if tag == "int":
+        if tag == "int" and len(text) <= _LONGEST_NUMBER:
             return int(text, 8 if re.fullmatch(r"[-+]?0[0-7_]+", text) else 0)
         if tag == "float":
             return number(text)
