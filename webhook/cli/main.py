@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from webhook import __version__
+from webhook.cli.output import printable
 from webhook.model.refusal import Refusal, quoted
 
 _COMMANDS = (
@@ -73,7 +74,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Refusal as refusal:
-            raise BadInput(str(refusal)) from refusal
+            raise BadInput(printable(str(refusal))) from refusal
 
 
 def _as_click_reads_them(args: list[str]) -> list[str]:

@@ -50,7 +50,7 @@ class Topology:
     def _domain(self, node: NodeInfo, level: str) -> Path | None:
         if level == "node":
             return (node.name,)
-        # A clique's value holds a UUID, and NVLink may join nodes under several switches, so its path must not split it.
+        # A clique's value is unique, and NVLink may join nodes under several switches, so its path must not split it.
         if level != GPU_CLIQUE and (domain := _down_to(self._places[node.name], level)):
             return domain
         if level in NAMED_LEVELS:  # a level that the configured keys leave out
