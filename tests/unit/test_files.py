@@ -134,6 +134,8 @@ FAULTS = [
     ("[" * 100_000, "nested too deeply"),
     ("a: " + "[" * 100_000, "nest"),
     ("a: &a [*a]", "nested too deeply"),
+    (listed([deployment("d", spec={"volumes": [{"x": "@"}]})]).replace('"@"', "[" * 600 + "]" * 600), "too deeply"),
+    (JOB.replace("cpu: 500m", '"\\e]0;x\\a\\u202e\\n": y'), r"line 24: \x1b]0;x\x07\u202e\n: 'y' is not valid"),
     (BOMB, "its aliases expand to too many values"),
     (f"{JOB}a: &a {'x' * 100_000}\nb: [{'*a, ' * 300}]", "line 25: its aliases expand to too many values, or too much"),
     (f"{JOB}a: &a {'x' * 100_000}\nb: [{'{*a : 1}, ' * 300}]", "line 25: its aliases expand to too many values"),

@@ -10,7 +10,6 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from webhook.model import keys
-from webhook.model.manifests import MAX_TASKS
 from webhook.model.meta import Json, Meta, typed
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
@@ -19,6 +18,7 @@ from webhook.model.workloads import CONTROLLERS, DEPLOYMENT, JOB, POD, Controlle
 from webhook.model.workloads import owner_of as workload_of
 from webhook.placement.nodes import node_info
 from webhook.views.plan import controllers, defaults
+from webhook.views.plan.limits import check_shape, exceeded_limit
 from webhook.views.plan.schema import Checked
 from webhook.views.plan.world import World, is_stored, key_of
 
@@ -94,11 +94,13 @@ class Applier:
         start = datetime.now(UTC)
         makers: dict[tuple[str, Ref], _Maker] = {}
         for position, made in enumerate(self._world.applied):
+            check_shape(made)
             created = start + timedelta(milliseconds=position)
             if made.kind == POD:
                 self._apply_pod(made, created)
             else:
-                makers |= {(m.kind, m.workload.ref): m for m in self._apply_workload(made, created)}
+                own = self._within_limits(list(self._apply_workload(made, created)))
+                makers |= {(maker.kind, maker.workload.ref): maker for maker in own}
         for maker in makers.values():
             self._make_pods(maker, start)
         existing = [
@@ -137,6 +139,18 @@ class Applier:
                     self.jobs.put(old, workload)
             yield _Maker(made, kind, raw, workload, refusal)
 
+    def _within_limits(self, makers: list[_Maker]) -> list[_Maker]:
+        """Takes those of one manifest."""
+        new_pods = {m.workload: max(0, m.workload.wanted - len(self._owned.get(m.workload.ref, ()))) for m in makers}
+        limit = exceeded_limit(new_pods)
+        if limit is None:
+            return makers
+        first = makers[0]
+        if first.obstacle is None:
+            raise first.source.document.refusal(f"plan takes at most {limit}")
+        # The webhook's refusal is the answer, and one pod is enough to carry it.
+        return [dataclasses.replace(first, workload=dataclasses.replace(first.workload, wanted=1))]
+
     def _updated(self, old: Workload, new: Workload) -> Workload:
         changed = _essence(old.template) != _essence(new.template)
         if old.ref.kind == JOB and (changed or old.finished or old.size != new.size):
@@ -151,8 +165,6 @@ class Applier:
     def _make_pods(self, maker: _Maker, start: datetime) -> None:
         workload, obstacle = maker.workload, maker.obstacle
         created = datetime.fromtimestamp(workload.created, UTC) if workload.created < float("inf") else start
-        if obstacle is None and workload.wanted > MAX_TASKS:
-            raise maker.source.document.refusal(f"plan takes at most {MAX_TASKS} pods of one workload")
         first = len(self._entries)
         for raw in self._pods_of(maker):
             entry = self._admit(maker.source, raw, max(created, start), obstacle)
@@ -164,7 +176,7 @@ class Applier:
     def _pods_of(self, maker: _Maker) -> Iterable[Json]:
         kind, workload = maker.kind, maker.workload
         if maker.obstacle:
-            shown = dataclasses.replace(workload, wanted=workload.wanted if 0 < workload.wanted <= MAX_TASKS else 1)
+            shown = dataclasses.replace(workload, wanted=max(1, workload.wanted))
             return controllers.missing_pods(kind, maker.raw, shown, ())
         self._listed.add(workload.ref)
         present = self._owned[workload.ref]
