@@ -73,6 +73,12 @@ class World:
         for pod in self.of(name):
             self._terminate(pod)
 
+    def remove(self, pod):
+        """At once, and the watch shows it at once."""
+        self._put(pod, None)
+        while self._watch:
+            self._deliver()
+
     def set_down(self, name, down=True):
         old = self.nodes[name]
         self.nodes[name] = dataclasses.replace(old, down=down, taints=_UNREACHABLE if down else ())

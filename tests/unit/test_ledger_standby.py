@@ -66,8 +66,8 @@ def test_room_that_was_kept_before_the_lease_was_lost_is_not_kept_after_it_is_re
     (old,) = world.of("app")
     assert (old.node, old.ask.backed_up.status) == ("a", "True")
     world.set_down("a")
-    world.ledger.see_pod(old, None)  # another extender replaces it meanwhile
-    del world.pods[old.uid], world.workloads["app"]
+    world.remove(old)
+    del world.workloads["app"]  # another extender has dealt with it meanwhile
 
     world.ledger.resume()
 

@@ -32,7 +32,7 @@ def static(on):
     return running("static", on, owner=("Node", on), cpu=2)
 
 
-IMPORTANT = {"spec": {"priority": 50}}
+IMPORTANT = {"spec": {"priority": 50, "preemptionPolicy": "Never"}}
 
 
 @pytest.mark.parametrize("preemptor", PREEMPTORS)
@@ -54,7 +54,7 @@ def test_servers_and_static_pods_are_never_victims_and_daemons_are_the_last(pree
 
     plan = Planned(URGENT, *nodes, *pods, PREEMPTORS[preemptor])
 
-    assert [evicted["name"] for evicted in plan.json["evictions"]] == victims
+    assert [evicted["name"] for evicted in plan.json.get("evictions", ())] == victims
     assert all(plan.of("w")) == bool(victims)
 
 
@@ -86,7 +86,7 @@ def test_no_eviction_is_due_once_room_has_come_free_elsewhere():
     world, key = about_to_preempt()
 
     for kept in world.of("kept"):
-        world.ledger.see_pod(world.pods.pop(kept.uid), None)
+        world.remove(kept)
 
     assert not world.ledger.evictions(key).victims
     world.run(20)

@@ -2,9 +2,8 @@
 
 import pytest
 
-from sandbox.nodes import node
-from tests.builders import deployment, indexed_job, stateful_set
-from tests.plan_support import Planned, listed, run, running
+from tests.builders import indexed_job
+from tests.plan_support import Planned, listed, run
 
 
 def jobset(replicas, size, entries=1, **options):
@@ -16,9 +15,6 @@ def jobset(replicas, size, entries=1, **options):
 TOO_LARGE = {
     "10000 pods of one workload": jobset(2, 5001),
     "10000 Jobs of one JobSet": jobset(10_000, 0, entries=2),
-    "1000 Jobs of a JobSet": jobset(1001, 1, job="s"),
-    "1000 tasks of an OrderedReady": stateful_set("s", 1001, job="s", extra={"podManagementPolicy": "OrderedReady"}),
-    "2000 pods of a workload that is in no job": deployment("d", 2001, max_delay="node/a=1ms"),
 }
 
 
@@ -34,10 +30,3 @@ def test_one_pod_carries_the_webhooks_refusal_of_a_huge_jobset():
 
     assert (plan.status, len(plan.pods)) == (1, 1)
     assert plan.reason("s").startswith("Refused: JobSet s")
-
-
-def test_pods_that_exist_do_not_count_against_a_limit():
-    made = stateful_set("s", 1001, job="s", extra={"podManagementPolicy": "OrderedReady"})
-    present = [running(f"s-{n}", "a", owner=("StatefulSet", "s"), job="s") for n in range(1000)]
-
-    assert Planned(node("a", pods=2000), *present, made).of("s") == ["a"]

@@ -68,17 +68,22 @@ class PodTerm(Wire, frozen=True):
     match_label_keys: tuple[str, ...] = ()
     mismatch_label_keys: tuple[str, ...] = ()
 
+    @property
+    def reads_namespace_labels(self) -> bool:
+        """Of a namespace, closeknit knows only the name."""
+        return self.namespace_selector is not None and not self.namespace_selector.keys <= {_NAMESPACE_NAME}
+
     def selects(self, home: str, namespace: str, labels: Mapping[str, str], *, if_unknown: bool) -> bool:
-        """`home` is its own pod's namespace. `if_unknown` answers for a namespace's labels, other than its name."""
+        """`home` is its own pod's namespace. `if_unknown` answers for a namespace's labels."""
         if self.label_selector is None or not self.label_selector.matches(labels):
             return False
         if self.namespace_selector is None:
             return namespace in (self.namespaces or (home,))
         if namespace in self.namespaces:
             return True
-        if self.namespace_selector.keys <= {_NAMESPACE_NAME}:
-            return self.namespace_selector.matches({_NAMESPACE_NAME: namespace})
-        return if_unknown
+        if self.reads_namespace_labels:
+            return if_unknown
+        return self.namespace_selector.matches({_NAMESPACE_NAME: namespace})
 
 
 class NodeAffinity(Wire, frozen=True):

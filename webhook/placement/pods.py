@@ -164,7 +164,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
         request=request,
         ports=ports,
         repels=repels,
-        shuns=shuns(readable.spec),
+        shuns=_shuns(readable.spec),
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=sys.intern(spec.priority_class_name),
@@ -178,7 +178,7 @@ def node_rules(pod: Pod) -> NodeRules:
     return NodeRules(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
 
 
-def shuns(spec: PodSpec) -> tuple[PodTerm, ...]:
+def _shuns(spec: PodSpec) -> tuple[PodTerm, ...]:
     """Its required anti-affinity over domains wider than a node."""
     return tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key != HOSTNAME)
 
@@ -189,7 +189,7 @@ def _ask(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> Ask:
         intent, fault = intent_of(pod), None
     except Refusal as refusal:
         intent, fault = Intent(), str(refusal)
-    rules, affinity, wider = node_rules(readable), spec.affinity.pod_affinity.required, shuns(spec)
+    rules, affinity, wider = node_rules(readable), spec.affinity.pod_affinity.required, _shuns(spec)
     selected = [term.selects(meta.namespace, meta.namespace, meta.labels, if_unknown=True) for term in affinity]
     together = bool(selected) and all(selected)
     spreads = any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)

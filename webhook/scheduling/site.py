@@ -169,10 +169,7 @@ class Site:
     @property
     def delays(self) -> Delays:
         if self._delays is None:
-            labelled = labelled_pairs(self.nodes.values())
-            for pair, delay in labelled_pairs(self._departed.values()).items():
-                if any(name in self._departed for name in pair):
-                    labelled.setdefault(pair, delay)
+            labelled = labelled_pairs(self._departed.values()) | labelled_pairs(self.nodes.values())
             self._delays = Delays(self.topology, self.readings.measured, labelled, self.settings.delays)
         return self._delays
 

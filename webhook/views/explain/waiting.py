@@ -19,9 +19,11 @@ _ADVICE = {
     Reason.RoomKept.name: "Wait for the pods that are ahead of it, or give it a higher priorityClassName.",
     Reason.MakingRoom.name: "Wait for those pods to end. A PodDisruptionBudget or a long grace period can hold them.",
     Reason.Unconfirmed.name: "Mend what kube-scheduler's FailedScheduling event names, such as a volume or affinity.",
+    Reason.BindingRefused.name: "Remove what refuses the binding, such as an admission policy. It is tried again.",
     Reason.Invalid.name: "Correct that key in the pod template, and have the pod made again.",
     Reason.WaitingForPods.name: "See the Events of the job's workloads: a quota or a queue may hold pods back.",
 }
+_NOT_FOR_ROOM = (Reason.Invalid.name, Reason.BindingRefused.name)
 
 
 def explain_waiting(said: Explanation, snapshot: Snapshot, pod: Pod, info: PodInfo | None) -> None:
@@ -43,7 +45,7 @@ def explain_waiting(said: Explanation, snapshot: Snapshot, pod: Pod, info: PodIn
         if said.reason in _ADVICE:
             said.changes.append(_ADVICE[said.reason])
         # Without every namespace's pods, nodes would look emptier than they are.
-        if snapshot.nodes and "Pod" not in snapshot.unread and said.reason != Reason.Invalid.name:
+        if snapshot.nodes and "Pod" not in snapshot.unread and said.reason not in _NOT_FOR_ROOM:
             _look_for_room(said, snapshot, info)
         if not planned:
             # kube-scheduler's own rules, such as those for volumes, turn a pod down before closeknit is asked.

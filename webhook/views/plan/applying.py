@@ -10,6 +10,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from webhook.model import keys
+from webhook.model.manifests import MAX_TASKS
 from webhook.model.meta import Json, Meta, typed
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
@@ -18,7 +19,7 @@ from webhook.model.workloads import CONTROLLERS, DEPLOYMENT, JOB, POD, Controlle
 from webhook.model.workloads import owner_of as workload_of
 from webhook.placement.nodes import node_info
 from webhook.views.plan import controllers, defaults
-from webhook.views.plan.limits import check_shape, exceeded_limit
+from webhook.views.plan.limits import check_shape
 from webhook.views.plan.schema import Checked
 from webhook.views.plan.world import World, is_stored, key_of
 
@@ -141,13 +142,11 @@ class Applier:
 
     def _within_limits(self, makers: list[_Maker]) -> list[_Maker]:
         """Takes those of one manifest."""
-        new_pods = {m.workload: max(0, m.workload.wanted - len(self._owned.get(m.workload.ref, ()))) for m in makers}
-        limit = exceeded_limit(new_pods)
-        if limit is None:
+        if sum(maker.workload.wanted for maker in makers) <= MAX_TASKS:
             return makers
         first = makers[0]
         if first.obstacle is None:
-            raise first.source.document.refusal(f"plan takes at most {limit}")
+            raise first.source.document.refusal(f"plan takes at most {MAX_TASKS} pods of one workload")
         # The webhook's refusal is the answer, and one pod is enough to carry it.
         return [dataclasses.replace(first, workload=dataclasses.replace(first.workload, wanted=1))]
 

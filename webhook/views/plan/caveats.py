@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from webhook.model import keys
 from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import owner_of
-from webhook.placement.pods import shuns
 from webhook.scheduling.site import Site
 from webhook.views.plan.applying import Entry
 from webhook.views.plan.simulation import footprint
@@ -14,8 +13,8 @@ from webhook.views.topology import unused_levels
 from webhook.views.words import some
 
 NOT_MODELLED = (
-    "pod affinity, anti-affinity wider than a node, topology spread, preferred rules, volumes, device claims, "
-    "RuntimeClasses, quotas and other webhooks"
+    "namespaces' labels, topology spread, preferred rules, volumes, device claims, RuntimeClasses, quotas "
+    "and other webhooks"
 )
 
 
@@ -36,9 +35,9 @@ def _unmatched_names(site: Site) -> Iterator[str]:
 
 def _caveats(entry: Entry, tainted: set[str]) -> Iterator[str]:
     spec, given = entry.pod.spec, entry.raw["spec"] if entry.raw else {}
+    terms = (*spec.affinity.pod_affinity.required, *spec.affinity.pod_anti_affinity.required)
     unmodelled = {
-        "pod affinity": spec.affinity.pod_affinity.required,
-        "anti-affinity": shuns(spec),
+        "namespaceSelector": any(term.reads_namespace_labels for term in terms),
         "topology spread": spec.topology_spread_constraints,
         "preferred affinity": any(
             isinstance(rules, dict) and rules.get("preferredDuringSchedulingIgnoredDuringExecution")
