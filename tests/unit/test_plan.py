@@ -224,7 +224,7 @@ def test_it_names_the_rules_that_it_leaves_out():
     assert "Job w: the plan leaves out its topology spread" in notes
     assert f"Job w: some clusters add a toleration for the taint {GPU}" in notes
     assert "Deployment d: it is placed by default-scheduler" in notes
-    assert "plan does not model pod affinity" in notes
+    assert "plan does not model namespaces' labels, topology spread" in notes
     assert "not called in namespace kube-system" in Planned(pod("p", job="p"), flags=["-n", "kube-system"]).stderr
 
 
