@@ -32,8 +32,11 @@ class Cluster:
     `directory` holds every log. It is removed at the end, unless SANDBOX_KEEP is set.
     """
 
-    def __init__(self, kubelet: bool = True, scheduler: bool = True, audit: bool = False) -> None:
+    def __init__(
+        self, kubelet: bool = True, scheduler: bool = True, audit: bool = False, admission_plugins: Sequence[str] = ()
+    ) -> None:
         self._audit = audit
+        self._plugins = admission_plugins
         self._with_kubelet = kubelet
         self._with_scheduler = scheduler
         self._kubelet: Kubelet | None = None
@@ -45,7 +48,7 @@ class Cluster:
             self.directory = Path(tempfile.mkdtemp(prefix="sandbox-"))
             self._supervisor = Supervisor(self.directory, keep_directory=bool(os.environ.get("SANDBOX_KEEP")))
             cleanup.callback(self._supervisor.close)
-            self._control_plane = ControlPlane(self._supervisor, str(addresses.services), self._audit)
+            self._control_plane = ControlPlane(self._supervisor, str(addresses.services), self._audit, self._plugins)
             self.api = self._control_plane.api
             cleanup.callback(self.api.close)
             self.credentials = self._control_plane.credentials

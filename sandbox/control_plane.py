@@ -1,6 +1,7 @@
 """etcd, kube-apiserver, kube-controller-manager and kube-scheduler, and the flags that they run with."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -33,11 +34,12 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane:
-    def __init__(self, supervisor: Supervisor, service_range: str, audit: bool) -> None:
+    def __init__(self, supervisor: Supervisor, service_range: str, audit: bool, plugins: Sequence[str]) -> None:
         self._supervisor = supervisor
         self._directory = supervisor.directory
         self._service_range = service_range
         self._audit = audit
+        self._plugins = plugins
         self.audit_log = self._directory / "audit.log"
         self._etcd_port = free_port()
         self._processes: dict[str, Process] = {}
@@ -76,6 +78,7 @@ class ControlPlane:
             "service-account-signing-key-file": pki.signing_key,
             # It taints each new node as not ready, for the node lifecycle controller to undo.
             "disable-admission-plugins": "TaintNodesByCondition",
+            "enable-admission-plugins": ",".join(self._plugins),
             "allow-privileged": "true",
         }
         if self._audit:

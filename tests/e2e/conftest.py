@@ -13,7 +13,7 @@ VALUES = {
 @pytest.fixture(scope="session")
 def installed():
     """A control plane on which the chart's own containers run, with the chart's own permissions."""
-    with Cluster() as cluster:
+    with Cluster(admission_plugins=["OwnerReferencesPermissionEnforcement"]) as cluster:
         cluster.install(VALUES)
         yield cluster
 
@@ -29,7 +29,8 @@ def tenant(installed):
     for path, whole in logs().items():
         log = whole.removeprefix(before.get(path, ""))
         assert "Traceback" not in log, log[log.find("Traceback") :][:3000]
-        assert "is forbidden: User" not in log, log[log.find("is forbidden: User") - 300 :][:900]
+        for refusal in ("is forbidden: User", "is forbidden: cannot set"):  # by RBAC, and for an owner reference
+            assert refusal not in log, log[max(0, log.find(refusal) - 300) :][:900]
 
 
 @pytest.fixture

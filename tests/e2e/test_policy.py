@@ -39,6 +39,9 @@ class Writer:
     def create(self, kind, body, namespace=None):
         return self._refusal("POST", self._path(kind, namespace=namespace), body)
 
+    def delete(self, kind, name):
+        return self._refusal("DELETE", self._path(kind, name), None)
+
     def bind(self, name, **metadata):
         binding = {"metadata": {"name": name, **metadata}, "target": {"name": "mine"}}
         return self._refusal("POST", self._path("Pod", name) + "/binding", binding)
@@ -203,6 +206,11 @@ def test_the_webhook_writes_only_its_own_services(cluster):
     assert says(webhook.create("Service", routed, "default"), "own headless Services")
     assert says(webhook.patch("Service", "ours", {"spec": {"externalIPs": ["192.0.2.1"]}}), "own headless Services")
     assert says(webhook.patch("Service", "users", meta(labels=ours)), "own headless Services")
+
+
+@pytest.mark.parametrize("name", ["ours", "users"])
+def test_the_webhook_deletes_no_service(cluster, name):
+    assert says(Writer(cluster, "webhook").delete("Service", name), "may not delete a Service")
 
 
 def test_the_webhook_creates_only_its_own_secret(cluster):

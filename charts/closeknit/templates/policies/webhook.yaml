@@ -12,6 +12,12 @@
           && !has(service.spec.externalIPs))
       message: closeknit may write only its own headless Services
       reason: Forbidden
+---
+{{ include "closeknit.policy" (merge (dict "name" "service-deletion" "resources" "services" "operations" "DELETE") $for) }}
+  validations:
+    - expression: "false"
+      message: closeknit may not delete a Service
+      reason: Forbidden
 {{- if not .Values.webhook.certManager.enabled }}
 ---
 {{ include "closeknit.policy" (merge (dict "name" "secret" "resources" "secrets" "operations" "CREATE") $for) }}

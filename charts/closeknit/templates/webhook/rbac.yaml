@@ -11,7 +11,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
+  # The webhook deletes no Service. OwnerReferencesPermissionEnforcement asks for that verb to let it add an owner.
+  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if not .Values.webhook.certManager.enabled }}
   - apiGroups: [admissionregistration.k8s.io]
