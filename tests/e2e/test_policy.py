@@ -4,6 +4,7 @@ from itertools import count
 
 import pytest
 
+from sandbox import pod_status
 from sandbox.api import STRATEGIC_MERGE_PATCH
 from sandbox.cluster import Cluster
 from sandbox.errors import ApiError
@@ -278,6 +279,37 @@ def test_they_pass_the_clusters_type_check(cluster):
         return all("typeChecking" in status for status in statuses) and statuses
 
     assert [status for status in wait_for(checked, "the type check") if status["typeChecking"]] == []
+
+
+def test_only_an_old_scheduler_may_give_a_victim_its_preemptors_status(cluster):
+    def overwrite(*conditions, component="scheduler", metadata=None, **fields):
+        listed = [{"type": kind, "status": "True"} for kind in conditions] + [{"$patch": "replace"}]
+        status = dict.fromkeys(running) | {"phase": "Pending", "conditions": listed} | fields
+        return Writer(cluster, component).patch(
+            "Pod", "victim", {"metadata": metadata or {}, "status": status}, "/status"
+        )
+
+    victim = cluster.api.create(pod("victim", spec={"nodeName": "mine"}))
+    running = pod_status.live(victim, "192.0.2.1")
+    pod_status.write(cluster.api, victim, running)
+    preempted = ("DisruptionTarget", "PodScheduled", "closeknit.io/Planned")
+    install(cluster, scheduler={"image": {"tag": "v1.32.0"}})
+    assert says(overwrite(*preempted), "part of a pod's status")
+
+    install(cluster, scheduler={"image": {"tag": "v1.30.3"}})
+
+    assert overwrite(*preempted) is None
+    for refusal in (
+        overwrite("PodScheduled"),
+        overwrite(*preempted, "Ready"),
+        overwrite(*preempted, phase="Failed"),
+        overwrite(*preempted, podIP="192.0.2.2"),
+        overwrite(*preempted, podIPs=[{"ip": "192.0.2.2"}, {"$patch": "replace"}]),
+        overwrite(*preempted, metadata={"labels": {"role": "db"}}),
+        overwrite(*preempted, component="webhook"),
+    ):
+        assert says(refusal, "closeknit may")
+    install(cluster)
 
 
 def test_an_extender_with_no_scheduler_beside_it_may_write_less(cluster):

@@ -5,8 +5,8 @@ Each policy matches one of closeknit's ServiceAccounts, and so cannot refuse any
 
 {{/*
 A binding, then the head of its policy, which the caller ends with validations.
-`unless` is CEL for a frequent write that they would all allow. The API server converts the object four times for a
-policy that matches, and once for one that does not.
+`unless` is CEL for writes that are allowed without them. That suits a frequent write: the API server converts the
+object four times for a policy that matches, and once for one that does not.
 */}}
 {{- define "closeknit.policy" -}}
 apiVersion: admissionregistration.k8s.io/v1

@@ -7,11 +7,20 @@
 {{- $fields = append $fields "extendedResourceClaimStatus" }}
 {{- $conditions = list "PodScheduled" "DisruptionTarget" }}
 {{- end }}
-{{- $nomination := join " && " (list
+{{- $allowed := include "closeknit.changesOnly" (list "status" "key == 'nominatedNodeName'") }}
+{{- if and (eq .Values.scheduler.mode "second") (semverCompare "<1.32.0" (include "closeknit.schedulerMinor" .)) }}
+{{- /* Early 1.30 and 1.31 give a victim the status of its pending preemptor, just before they delete it. */}}
+{{- $victim := join " && " (list
+  "dyn(object).status.?phase.orValue('') == 'Pending' && !has(dyn(object).status.podIP)"
+  "dyn(object).status.?conditions.orValue([]).exists(c, c.type == 'DisruptionTarget')"
+  "dyn(object).status.conditions.all(c, c.type in ['PodScheduled', 'DisruptionTarget'] || c.type.startsWith('closeknit.io/'))") }}
+{{- $allowed = printf "((%s) || (%s))" $allowed $victim }}
+{{- end }}
+{{- $statusOnly := join " && " (list
   "request.?subResource.orValue('') == 'status'"
-  (include "closeknit.changesOnly" (list "status" "key == 'nominatedNodeName'"))
+  $allowed
   (include "closeknit.changesOnly" (list "metadata" "key == 'managedFields'"))) }}
-{{ include "closeknit.policy" (merge (dict "name" "pods" "resources" "pods, pods/status" "operations" "UPDATE" "unless" $nomination) $for) }}
+{{ include "closeknit.policy" (merge (dict "name" "pods" "resources" "pods, pods/status" "operations" "UPDATE" "unless" $statusOnly) $for) }}
   {{- include "closeknit.podRules" (list $fields $conditions) | nindent 2 }}
 ---
 {{- $plain := "!has(object.metadata.annotations) && !has(object.metadata.labels)" }}

@@ -1,7 +1,25 @@
-{{/* The cluster's version without a provider's suffix, which upstream images do not have. */}}
-{{- define "closeknit.kubernetesVersion" -}}
-{{- $version := regexFind "[0-9]+\\.[0-9]+(\\.[0-9]+)?" .Capabilities.KubeVersion.Version | semver -}}
-v{{ $version.Major }}.{{ $version.Minor }}.{{ $version.Patch }}
+{{/*
+The upstream release that stands for the cluster's version. That is the same one without a provider's suffix, unless:
+- the version has no patch number;
+- its patch number is 100 or more, as in AKS's long-term versions, which upstream never released;
+- it is before 1.30.5 or is 1.31.0, whose schedulers overwrite a victim's status and can then fail to preempt it.
+*/}}
+{{- define "closeknit.upstreamVersion" -}}
+{{- $given := regexFind "[0-9]+\\.[0-9]+(\\.[0-9]+)?" .Capabilities.KubeVersion.Version }}
+{{- $version := semver $given }}
+{{- $minor := printf "%d.%d" $version.Major $version.Minor }}
+{{- $patch := $version.Patch }}
+{{- if or (eq $given $minor) (semverCompare (printf ">=%s.100 || <1.30.5 || 1.31.0" $minor) $given) }}
+{{- $newestKnown := dict "1.30" 14 "1.31" 14 "1.32" 13 "1.33" 11 "1.34" 10 "1.35" 7 "1.36" 4 }}
+{{- $patch = get $newestKnown $minor | default 0 }}
+{{- end -}}
+v{{ $minor }}.{{ $patch }}
+{{- end }}
+
+{{/* The second scheduler's minor version, such as 1.34. A tag that names none is taken to have the cluster's. */}}
+{{- define "closeknit.schedulerMinor" -}}
+{{- $named := regexFind "^v?1\\.[0-9]+" (.Values.scheduler.image.tag | default "") }}
+{{- $named | default (include "closeknit.upstreamVersion" .) | regexFind "1\\.[0-9]+" }}
 {{- end }}
 
 {{/* The same as `closeknit scheduler-config` prints. */}}

@@ -2,9 +2,7 @@
 {{- if eq (int .Values.scheduler.port) 8080 }}
 {{- fail "scheduler.port cannot be 8080, which the extender's probes and metrics use" }}
 {{- end }}
-{{- $clusterVersion := include "closeknit.kubernetesVersion" . }}
-{{- $tag := .Values.scheduler.image.tag | default $clusterVersion }}
-{{- $schedulerVersion := regexFind "^v?1\\.[0-9]+" $tag | default $clusterVersion }}
+{{- $tag := .Values.scheduler.image.tag | default (include "closeknit.upstreamVersion" .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-scheduler") | nindent 2 }}
@@ -30,8 +28,9 @@ spec:
           args:
             - --config=/etc/kube-scheduler/config.yaml
             - --bind-address=$(POD_IP)
-            {{- if semverCompare ">=1.33.0 <1.35.0" $schedulerVersion }}
-            # With it on, a pod can stall after its victims have gone.
+            {{- if semverCompare ">=1.33.0 <1.38.0" (include "closeknit.schedulerMinor" .) }}
+            # With this gate on, a pod can stall after its victims have gone. A version after 1.37 may lock the gate,
+            # and would then not start with this flag.
             - --feature-gates=SchedulerAsyncPreemption=false
             {{- end }}
           env: {{- include "closeknit.env" . | nindent 12 }}
