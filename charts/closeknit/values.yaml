@@ -8,7 +8,7 @@ imagePullSecrets: [] # e.g. [{name: registry-login}]
 # Where the webhook and the second scheduler run.
 nodeSelector: {}
 tolerations: []
-# For all of closeknit's servers, e.g. system-cluster-critical.
+# For all of closeknit's servers, e.g. system-cluster-critical. Empty: classes of the chart's own.
 priorityClassName: ""
 
 # Ends the addresses in TF_CONFIG, e.g. cluster.local. Empty: they end in ".svc".
@@ -55,7 +55,7 @@ scheduler:
     requests: {cpu: 200m, memory: 384Mi}
 
   # Mode second only.
-  replicas: 1
+  replicas: 2
   image:
     repository: registry.k8s.io/kube-scheduler
     tag: "" # empty: the cluster's version

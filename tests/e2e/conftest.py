@@ -5,7 +5,8 @@ from tests.e2e.tenant import Tenant
 
 VALUES = {
     "schedulerAliases": ["custom-scheduler"],
-    "scheduler": {"giveBackAfter": 5, "allowMoves": True},
+    # One replica starts sooner, and is the one that a test freezes or kills.
+    "scheduler": {"replicas": 1, "giveBackAfter": 5, "allowMoves": True},
     "backup": {"failoverAfter": 1, "capPerNamespace": {"memory": "8Gi"}},
 }
 

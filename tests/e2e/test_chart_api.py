@@ -42,9 +42,9 @@ def test_the_hooks_pods_meet_the_restricted_level(cluster):
 def test_its_pods_meet_the_restricted_level(cluster):
     def created():
         pods = cluster.api.list("Pod", NAMESPACE)
-        return len(pods) == 3 and sorted(pod["spec"]["serviceAccountName"] for pod in pods)
+        return len(pods) == 4 and sorted(pod["spec"]["serviceAccountName"] for pod in pods)
 
-    assert wait_for(created, "the chart's pods") == ["closeknit-scheduler", "closeknit-webhook", "closeknit-webhook"]
+    assert wait_for(created, "the chart's pods") == ["closeknit-scheduler"] * 2 + ["closeknit-webhook"] * 2
 
 
 def test_a_second_release_is_refused(cluster):

@@ -174,9 +174,30 @@ def test_the_extender_may_read_a_pod_and_its_workload_without_kube_schedulers_ro
     assert readable >= {"pods", "statefulsets", "deployments", "jobs"}
 
 
+@pytest.mark.parametrize(
+    "values", [{}, DEFAULT_MODE, {"scheduler": {"enabled": False}}, {"webhook": {"enabled": False}}]
+)
+def test_every_server_has_a_class_of_the_charts_and_no_hook_has(values):
+    objects = render(values | FILE_AGENT)
+
+    for name, template in templates(objects).items():
+        priority = objects["PriorityClass", template["spec"]["priorityClassName"]]
+        assert priority["value"] == 1_000_000_000
+        assert (priority.get("preemptionPolicy") == "Never") == (name == "closeknit-agent")
+    assert "priorityClassName" not in json.dumps([obj for (kind, _), obj in objects.items() if kind == "Job"])
+
+
+def test_a_class_of_the_users_replaces_the_charts():
+    objects = render(TUNED | DEFAULT_MODE | FILE_AGENT)
+
+    assert {each["spec"]["priorityClassName"] for each in templates(objects).values()} == {"system-cluster-critical"}
+    assert {name for kind, name in objects if kind == "PriorityClass"} == {"closeknit-backup", "closeknit-guard"}
+
+
+@pytest.mark.parametrize("priority", ["", "system-cluster-critical"])
 @pytest.mark.parametrize(("off", "left"), [("webhook", "scheduler"), ("scheduler", "webhook")])
-def test_a_component_that_is_off_leaves_nothing(off, left):
-    objects = render(TUNED | {off: {"enabled": False}}, "--no-hooks")
+def test_a_component_that_is_off_leaves_nothing(off, left, priority):
+    objects = render(TUNED | {off: {"enabled": False}, "priorityClassName": priority}, "--no-hooks")
 
     assert {obj["metadata"]["labels"]["app.kubernetes.io/component"] for obj in objects.values()} == {left}
 

@@ -2,10 +2,14 @@
 
 import os
 import signal
+import time
+from contextlib import ExitStack
 
 import pytest
 
+from sandbox.chart import NAMESPACE
 from sandbox.cluster import Cluster
+from sandbox.kubelet import LINGER
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, racks, sites
 from tests.e2e.conftest import VALUES
@@ -120,3 +124,27 @@ def test_a_restart_of_the_api_server_mid_job_breaks_no_rule(replicated):
     replicated.restart_apiserver()
 
     assert_whole_in_one_rack(tenant, "big")
+
+
+def test_by_default_a_backed_up_pod_outlives_the_node_of_the_active_scheduler():
+    with Cluster() as cluster, ExitStack() as silence:
+        api, tenant = cluster.api, Tenant(cluster)
+        cluster.add_nodes(sites({("a", "b"): 2}, cpu="3"))
+        cluster.apply_chart({})
+        cluster.wait_until_working()
+        nodes = {made["metadata"]["name"]: made["spec"]["nodeName"] for made in api.list("Pod", NAMESPACE)}
+        lost = nodes[wait_for(lambda: leader(cluster), "a leading scheduler").pod]
+        [other] = {"a", "b"} - {lost}
+        tenant.create(deployment("p", cpu=1, max_delay=f"node/{lost}=5ms", annotations={LINGER: ""}))
+        assert covered(tenant, "p", 1) == [(lost, other)]
+        crowd(tenant)
+
+        for name in ("kube-scheduler", "extender", "webhook"):
+            [container] = (each for each in cluster.containers(name) if nodes[each.pod] == lost)
+            silence.enter_context(frozen(container))  # a lost node closes no connection and gives up no Lease
+        fail(tenant, lost)
+        marked = time.monotonic()
+
+        wait_for(lambda: tenant.nodes_of("p") == [other], "the replacement", 60)
+        print(f"The replacement was bound {time.monotonic() - marked:.1f} s after the node was marked unreachable.")
+        assert tenant.overcommitted() == []

@@ -1,6 +1,7 @@
 {{- $second := and .Values.scheduler.enabled (eq .Values.scheduler.mode "second") }}
 {{- range $component, $runs := dict "webhook" .Values.webhook.enabled "scheduler" $second }}
-{{- if $runs }}
+{{- /* On the only node, a budget would hold the last replica for a replacement that has nowhere to run. */}}
+{{- if and $runs (ne (include "closeknit.serverNodes" $) "1") }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -25,7 +25,7 @@ spec:
       # GKE hides the instance's metadata from the pod network. Elsewhere that network is the one to measure.
       hostNetwork: true
       {{- end }}
-      {{- $placement := dict "nodeSelector" $agent.nodeSelector "tolerations" (list (dict "operator" "Exists")) "priorityClassName" .Values.priorityClassName }}
+      {{- $placement := dict "nodeSelector" $agent.nodeSelector "tolerations" (list (dict "operator" "Exists")) "priorityClassName" (.Values.priorityClassName | default "closeknit-agent") }}
       {{- include "closeknit.pod" (list . $placement) | nindent 6 }}
       containers:
         - name: agent

@@ -51,6 +51,7 @@ spec:
     spec:
       serviceAccountName: closeknit-cleanup
       restartPolicy: Never
+      {{- /* Not the servers' default PriorityClass, which has gone by the time that this runs. */}}
       {{- include "closeknit.pod" (list . .Values) | nindent 6 }}
       containers:
         - name: cleanup

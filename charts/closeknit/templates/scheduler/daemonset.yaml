@@ -14,7 +14,7 @@ spec:
       serviceAccountName: closeknit-scheduler
       # To share 127.0.0.1 with the cluster's kube-scheduler, a static pod on the host's network.
       hostNetwork: true
-      {{- $placement := merge (pick .Values "priorityClassName") .Values.scheduler.controlPlane }}
+      {{- $placement := merge (dict "priorityClassName" (include "closeknit.serverClass" .)) .Values.scheduler.controlPlane }}
       {{- include "closeknit.pod" (list . $placement) | nindent 6 }}
       containers:
         {{- include "closeknit.extender" (list . (add1 .Values.scheduler.port)) | nindent 8 }}

@@ -19,8 +19,7 @@ spec:
         kubectl.kubernetes.io/default-container: extender
     spec:
       serviceAccountName: closeknit-scheduler
-      {{- include "closeknit.pod" (list . .Values) | nindent 6 }}
-      {{- include "closeknit.spreadOverNodes" (list . "scheduler") | nindent 6 }}
+      {{- include "closeknit.serverPod" (list . "scheduler") | nindent 6 }}
       containers:
         - name: kube-scheduler
           image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}

@@ -11,8 +11,7 @@ spec:
       labels: {{- include "closeknit.labels" (list . "webhook") | nindent 8 }}
     spec:
       serviceAccountName: closeknit-webhook
-      {{- include "closeknit.pod" (list . .Values) | nindent 6 }}
-      {{- include "closeknit.spreadOverNodes" (list . "webhook") | nindent 6 }}
+      {{- include "closeknit.serverPod" (list . "webhook") | nindent 6 }}
       containers:
         - name: webhook
           {{- include "closeknit.image" . | nindent 10 }}
