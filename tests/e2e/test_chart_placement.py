@@ -177,6 +177,7 @@ def test_they_prefer_a_small_cloud_node_to_a_large_one_at_the_edge(cluster, clou
 
 def test_neither_a_full_node_nor_a_guard_keeps_them_out_and_no_user_preempts_them(cluster, tenant):
     api = cluster.api
+    api.create({"kind": "PriorityClass", "metadata": {"name": "highest"}, "value": 1_000_000_000})
     cluster.add_nodes([node("only", cpu="2")])
     tenant.create(deployment("filler", cpu=2))
     tenant.bound("filler", 1)
@@ -186,7 +187,6 @@ def test_neither_a_full_node_nor_a_guard_keeps_them_out_and_no_user_preempts_the
     api.patch("Pod", name, {"status": {"nominatedNodeName": "only"}}, NAMESPACE, "status")
 
     install(cluster, image={"tag": "next"})
-    api.create({"kind": "PriorityClass", "metadata": {"name": "highest"}, "value": 1_000_000_000})
     tenant.create(pod("greedy", cpu=2, labels={"app": "greedy"}, spec={"priorityClassName": "highest"}))
 
     [refused] = wait_for(lambda: tenant.pods("greedy")[0]["status"].get("conditions"), "an attempt at the pod")
