@@ -167,12 +167,6 @@ def test_default_mode_runs_only_the_extender_on_the_control_plane():
     assert "system:kube-scheduler" not in json.dumps(list(objects.values()))
 
 
-def test_the_extender_may_read_a_pod_and_its_workload_without_kube_schedulers_roles():
-    rules = render(DEFAULT_MODE)["ClusterRole", "closeknit-extender"]["rules"]
-    readable = {resource for rule in rules if "get" in rule["verbs"] for resource in rule["resources"]}
-
-    assert readable >= {"pods", "statefulsets", "deployments", "jobs"}
-
 
 @pytest.mark.parametrize(
     "values", [{}, DEFAULT_MODE, {"scheduler": {"enabled": False}}, {"webhook": {"enabled": False}}]

@@ -7,10 +7,9 @@ metadata:
   name: closeknit-extender
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, services], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
-  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods, services], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
