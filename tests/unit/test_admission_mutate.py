@@ -33,6 +33,7 @@ SPEC = optional(
     schedulingGates=st.lists(st.just({"name": "example.com/other"}), max_size=1),
     tolerations=st.lists(st.sampled_from([NOT_READY, {"operator": "Exists"}]), max_size=2),
     subdomain=st.just("sub"),
+    hostNetwork=st.booleans(),
     futureField=st.dictionaries(TEXT, TEXT, max_size=2),
 )
 KINDS = {

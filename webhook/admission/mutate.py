@@ -29,6 +29,7 @@ from webhook.model.workloads import (
 from webhook.training.assembly import Conflict, Unsettled, assemble
 from webhook.training.hazards import hazards
 from webhook.training.members import Member, member_of
+from webhook.training.ports import missing_host_port, task_port
 from webhook.training.runs import current_run
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import variables
@@ -83,8 +84,12 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
     _route(patch, pod)
     if replaceable and intent.anchored and intent.wants_backup(effective_request(pod)):
         _hasten_failover(patch, pod, settings.failover_after)
-    # A second call, after some later webhook's change, finds the work done.
-    if intent.job is None or _was_mutated(pod):
+    if intent.job is None:
+        return Answer(patch.operations)
+    # A second call, after some later webhook's change, finds the work done, unless that change was hostNetwork.
+    if _was_mutated(pod):
+        if _has_variable(pod, "TF_CONFIG"):
+            _declare_port(patch, pod, task_port(pod, intent))
         return Answer(patch.operations)
     key, owner = JobKey(pod.metadata.namespace, intent.job), owner_of(pod.metadata)
     place = _find_place(pod, owner, key, jobs, settings)
@@ -97,10 +102,11 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
 
 
 def _was_mutated(pod: Pod) -> bool:
-    if keys.OWN_CONTAINERS not in pod.metadata.annotations:
-        return False
-    containers = pod.spec.containers + pod.spec.init_containers
-    return any(container.variable("POD_INDEX") for container in containers)
+    return keys.OWN_CONTAINERS in pod.metadata.annotations and _has_variable(pod, "POD_INDEX")
+
+
+def _has_variable(pod: Pod, name: str) -> bool:
+    return any(container.variable(name) for container in pod.spec.containers + pod.spec.init_containers)
 
 
 def _route(patch: Patch, pod: Pod) -> None:
@@ -173,6 +179,9 @@ def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
             patch.set(("spec", "hostname"), member.hostname(index))
         if not pod.spec.subdomain:
             patch.set(("spec", "subdomain"), member.subdomain)
+    # A job of one task gets no TF_CONFIG, so it listens nowhere.
+    if cluster is None or cluster.size > 1 or _has_variable(pod, "TF_CONFIG"):
+        _declare_port(patch, pod, member.port)
 
     targets = [
         (("spec", field, position, "env"), container)
@@ -192,3 +201,9 @@ def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
         notes[keys.CLUSTER_DIGEST] = cluster.digest(member.role) if cluster else ""
     for key, value in notes.items():
         patch.set(("metadata", "annotations", key), value)
+
+
+def _declare_port(patch: Patch, pod: Pod, number: int) -> None:
+    """Any container will do, as they share the node's network."""
+    if port := missing_host_port(pod, number):
+        patch.append(("spec", "containers", 0, "ports"), port)

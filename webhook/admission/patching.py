@@ -15,6 +15,13 @@ class Patch:
         self._document = document
         self.operations: list[Json] = []
 
+    def get(self, path: Path) -> Any:
+        """None for what is absent."""
+        found: Any = self._document
+        for key in path:
+            found = _child(found, key)
+        return found
+
     def set(self, path: Path, value: object) -> None:
         """Makes missing parents. Records nothing if the value is there already."""
         parent: Any = self._document
@@ -29,14 +36,18 @@ class Patch:
 
     def prepend(self, path: Path, items: list[Json]) -> None:
         """Once for each list, and not to one whose items other edits address by position."""
-        existing: Any = self._document
-        for key in path:
-            existing = _child(existing, key)
-        if not existing and items:
+        if not self.get(path) and items:
             self.set(path, items)
             return
         for position, item in enumerate(items):
             self._record((*path, position), item)
+
+    def append(self, path: Path, item: Json) -> None:
+        """Once for each list."""
+        if existing := self.get(path):
+            self._record((*path, len(existing)), item)
+        else:
+            self.set(path, [item])
 
     def _record(self, path: Path, value: object) -> None:
         self.operations.append({"op": "add", "path": _pointer(path), "value": value})

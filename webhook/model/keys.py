@@ -35,6 +35,7 @@ OWN_ANNOTATIONS = (OWN_CONTAINERS, TASK, CLUSTER_DIGEST, TF_CONFIG, POD_COUNT, R
 
 GATE = PREFIX + "job-incomplete"
 MARKER_RESOURCE = PREFIX + "placed"  # a zero limit, which sends the pod to the extender of a shared scheduler
+HOST_PORT_NAME = "closeknit-task"  # the port that is declared for a task on its node's network
 TF_CONFIG_CONDITION = PREFIX + "TFConfigCurrent"
 PLACEMENT_CONDITION = PREFIX + "Planned"
 BACKUP_CONDITION = PREFIX + "BackedUp"

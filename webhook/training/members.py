@@ -6,16 +6,12 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from webhook.model import keys, names, roles
-from webhook.model.intent import Intent, intent_of, own_containers
+from webhook.model.intent import Intent, intent_of
 from webhook.model.manifests import MAX_TASKS
-from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.workloads import POD, Ref, Workload
+from webhook.training.ports import task_port
 from webhook.training.variables import receivers
-
-DEFAULT_PORT = 2222
-_PORT_NAMES = ("tfjob-port", "tensorflow")
-_TENSORBOARD_PORT = 6006
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +105,7 @@ def _derive(workload: Workload) -> Member:
         indexes=range(first, first + workload.size),
         source=f"JobSet entry {replica.entry}" if replica else str(workload.ref),
         source_size=source_size,
-        port=intent.port or _default_port(workload.template),
+        port=task_port(workload.template, intent),
         service=intent.service,
         containers=tuple(container.name for container in receivers(workload.template, intent)),
         first_ordinal=workload.first_ordinal if workload.indexed else None,
@@ -153,16 +149,3 @@ def _check_roles(workload: Workload, intent: Intent) -> None:
         raise bad_value(keys.ROLES, text, f"it to list this workload's own role, {role}")
     if needs_count and counts[role] is None:
         raise bad_value(keys.ROLES, text, f"a count, such as {role}=2, because {workload.ref} may be only some of them")
-
-
-def _default_port(template: Pod) -> int:
-    containers = own_containers(template)
-    for name in _PORT_NAMES:
-        for container in containers:
-            for port in container.ports:
-                if port.name == name:
-                    return port.container_port
-    ports = containers[0].ports if containers else ()
-    if len(ports) == 1 and not ports[0].name and ports[0].container_port != _TENSORBOARD_PORT:
-        return ports[0].container_port
-    return DEFAULT_PORT
