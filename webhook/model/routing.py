@@ -9,9 +9,14 @@ from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 
 _NO_CHOICE = ("", "default-scheduler")  # as a schedulerName
-_KUEUE_GATE = "kueue.x-k8s.io/topology"
-_KUEUE_ANNOTATIONS = tuple(
-    f"kueue.x-k8s.io/podset-{mode}-topology" for mode in ("required", "preferred", "unconstrained", "slice-required")
+_KUEUE_ADMISSION_GATE = "kueue.x-k8s.io/admission"
+_KUEUE_TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
+_KUEUE_ANNOTATIONS = (
+    "kueue.x-k8s.io/podset-required-topology",
+    "kueue.x-k8s.io/podset-preferred-topology",
+    "kueue.x-k8s.io/podset-unconstrained-topology",
+    "kueue.x-k8s.io/podset-slice-required-topology",
+    "kueue.x-k8s.io/podset-slice-required-topology-constraints",
 )
 
 
@@ -24,12 +29,8 @@ def routed(pod: Pod, aliases: Collection[str], has_scheduler: bool = True) -> Po
     if not has_opted_in(pod, aliases):
         return pod
     unserved = None if has_scheduler or _names_us(pod, aliases) else "closeknit is installed without its scheduler"
-    if reason := _placed_by_another(pod, aliases) or unserved:
-        rules = [key for key in (keys.WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
-        if pod.metadata.annotations.get(keys.ALL_OR_NOTHING, "").strip().lower() == "true":
-            rules.append(keys.ALL_OR_NOTHING)
-        if _names_us(pod, aliases):
-            rules += _edge_labels(pod)
+    rules = _hard_rules(pod, aliases)
+    if reason := _placed_by_another(pod, aliases) or _left_to_kueue(pod, rules) or unserved:
         if rules:
             raise Refusal(f"{rules[0]} cannot be enforced, because {reason}: remove one or the other")
         return pod
@@ -62,11 +63,29 @@ def _edge_labels(pod: Pod) -> list[str]:
     return [key for key in pod.metadata.labels if key.startswith(keys.EDGE_DELAY_PREFIX)]
 
 
+def _hard_rules(pod: Pod, aliases: Collection[str]) -> list[str]:
+    rules = [key for key in (keys.WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
+    if pod.metadata.annotations.get(keys.ALL_OR_NOTHING, "").strip().lower() == "true":
+        rules.append(keys.ALL_OR_NOTHING)
+    if _names_us(pod, aliases):
+        rules += _edge_labels(pod)
+    return rules
+
+
 def _placed_by_another(pod: Pod, aliases: Collection[str]) -> str | None:
     if pod.spec.node_name:
         return "the pod names its node in spec.nodeName"
     if pod.spec.scheduler_name not in _NO_CHOICE and not _names_us(pod, aliases):
         return f"the pod names the scheduler {pod.spec.scheduler_name}"
-    if pod.spec.has_gate(_KUEUE_GATE) or any(key in pod.metadata.annotations for key in _KUEUE_ANNOTATIONS):
+    return None
+
+
+def _left_to_kueue(pod: Pod, hard_rules: list[str]) -> str | None:
+    # Every pod that Kueue queues by itself gets both gates, whether or not the cluster has a topology.
+    is_assigned = pod.spec.has_gate(_KUEUE_TOPOLOGY_GATE) and not pod.spec.has_gate(_KUEUE_ADMISSION_GATE)
+    if is_assigned and hard_rules:
+        # A refusal would now go to Kueue, not to the user. Its choice is a nodeSelector, within which our rules hold.
+        return None
+    if is_assigned or any(key in pod.metadata.annotations for key in _KUEUE_ANNOTATIONS):
         return "Kueue places the pod by topology"
     return None
