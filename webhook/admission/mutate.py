@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
-from webhook.model import keys
+from webhook.model import keys, names
 from webhook.model.intent import check_irreplaceable, intent_of, own_containers
 from webhook.model.meta import Meta, typed
 from webhook.model.pods import Pod
-from webhook.model.refusal import Refusal
+from webhook.model.refusal import Refusal, bad_value
 from webhook.model.resources import effective_request
 from webhook.model.routing import has_opted_in, routed
 from webhook.model.spelling import check_keys, check_template
@@ -32,7 +32,7 @@ from webhook.training.members import Member, member_of
 from webhook.training.ports import missing_host_port, task_port
 from webhook.training.runs import current_run
 from webhook.training.tf_config import TaskCluster
-from webhook.training.variables import variables
+from webhook.training.variables import check_containers, variables
 
 _NODE_FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _DEFAULT_TOLERANCE = 300
@@ -73,6 +73,8 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
         return Answer()
     if not pod.spec.containers:
         raise Refusal("spec.containers: a pod needs at least one")
+    _check_owner(pod.metadata)
+    check_containers(pod)
     check_keys(pod.metadata)
     pod = routed(pod, settings.aliases, settings.has_scheduler)
     intent = intent_of(pod)
@@ -99,6 +101,15 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
     if pod.metadata.name and not request.dry_run:
         jobs.expect(key, owner)
     return Answer(patch.operations, hazards(place.workload, place.member, place.job))
+
+
+def _check_owner(meta: Meta) -> None:
+    """The API server lets an owner reference hold any text, and we look the owner up and name it in messages."""
+    if (owner := meta.controller) is None:
+        return
+    for field, text in (("kind", owner.kind), ("name", owner.name)):
+        if not names.is_object_name(text):
+            raise bad_value(f"metadata.ownerReferences.{field}", text, f"the {field} of a Kubernetes object")
 
 
 def _was_mutated(pod: Pod) -> bool:
@@ -165,6 +176,7 @@ def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) ->
     own = next((workload for workload in workloads if workload.ref == owner and not workload.deleting), None)
     if own is None:
         raise Refusal(f"this pod's {owner} is gone, or its pod template lacks the label {keys.JOB}: {job.name}")
+    check_keys(own.template.metadata)
     check_template(own.template.metadata)
     return own
 
@@ -183,12 +195,13 @@ def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
     if cluster is None or cluster.size > 1 or _has_variable(pod, "TF_CONFIG"):
         _declare_port(patch, pod, member.port)
 
-    targets = [
-        (("spec", field, position, "env"), container)
+    # One for each name: the API server refuses a repeated name only after it has our reply.
+    targets = {
+        container.name: (("spec", field, position, "env"), container)
         for field, containers in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
         for position, container in enumerate(containers)
         if container.name in member.containers
-    ]
+    }.values()
     entries = variables(member.role, index, cluster)
     for path, container in targets:
         own = {variable.name for variable in container.env}

@@ -14,6 +14,10 @@ from webhook.model.refusal import Refusal
 
 log = logging.getLogger(__name__)
 
+# Well above what we write about real objects. The API server passes on only about 4,096 characters of warnings.
+_MAX_TEXT = 1000
+_MAX_WARNINGS = 50
+
 
 class _Kind(Wire, frozen=True):
     kind: str = ""
@@ -74,9 +78,16 @@ def _allowed(answer: Answer) -> Json:
     if answer.patch:
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(answer.patch)).decode()}
     if answer.warnings:
-        response["warnings"] = list(answer.warnings)
+        response["warnings"] = [_readable(warning) for warning in answer.warnings[:_MAX_WARNINGS]]
     return response
 
 
 def _denied(code: int, message: str) -> Json:
-    return {"allowed": False, "status": {"code": code, "message": message}}
+    return {"allowed": False, "status": {"code": code, "message": _readable(message)}}
+
+
+def _readable(text: str) -> str:
+    """A message can hold names that the API server has yet to check. Its start is the cause, and its end the fix."""
+    if len(text) > _MAX_TEXT:
+        text = f"{text[: _MAX_TEXT // 2]}...{text[-_MAX_TEXT // 2 :]}"
+    return "".join(character if character.isprintable() else "?" for character in text)

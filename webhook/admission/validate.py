@@ -6,16 +6,17 @@ from webhook.admission.mutate import JobSource, Settings
 from webhook.admission.review import Answer, Request
 from webhook.model import keys
 from webhook.model.intent import check_irreplaceable, intent_of
-from webhook.model.manifests import Applied, workloads_in
-from webhook.model.meta import Json, Object, typed
+from webhook.model.manifests import Applied, by_template, workloads_in
+from webhook.model.meta import Json, Meta, Object, typed
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.routing import has_opted_in, routed, unread_edge_labels
 from webhook.model.spelling import check_keys, check_template, check_wrapper, closeknit_keys, meant_level
 from webhook.model.workloads import POD, JobKey, Workload
-from webhook.training.assembly import Conflict, assemble
+from webhook.training.assembly import Conflict, assemble_once
 from webhook.training.hazards import hazards
-from webhook.training.members import member_of
+from webhook.training.members import member_of, members_of_entry
 from webhook.training.runs import current_run
+from webhook.training.variables import check_containers
 
 
 def validate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
@@ -47,7 +48,9 @@ def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
         return sum(entry.workload.wanted for entry in applied)
 
     def read(applied: list[Applied]) -> list[object]:
-        return [(entry.workload.template, [closeknit_keys(meta) for meta in entry.wrappers]) for entry in applied]
+        groups = by_template(applied)
+        templates = [(group[0].workload.template, len(group)) for group in groups]
+        return [*templates, *(closeknit_keys(meta) for meta in _wrappers(groups))]
 
     if size(after) != size(before):
         return size(after) < size(before)
@@ -56,38 +59,56 @@ def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
 
 def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remember: bool) -> list[str]:
     applied = workloads_in(kind, raw)
-    by_job: dict[JobKey, list[Workload]] = {}
+    groups = by_template(applied)
+    check_keys(*(group[0].workload.template.metadata for group in groups), *_wrappers(groups))
+    by_job: dict[JobKey, list[list[Workload]]] = {}
     warnings = []
-    for workload, wrappers in applied:
-        (check_keys if kind == POD else check_template)(workload.template.metadata)
-        for wrapper in wrappers:
-            warnings += check_wrapper(wrapper, workload.template.metadata)
-        template = routed(workload.template, settings.aliases, settings.has_scheduler)
-        within = intent_of(template).within
-        if within and (level := meant_level(within)):
-            warnings.append(f"{keys.WITHIN}: {quoted(within)} is taken for a node label key: did you mean {level}?")
-        if has_opted_in(template, settings.aliases):
-            warnings += [f"the label {remark}" for remark in unread_edge_labels(template)]
-        if kind == "DaemonSet":
-            check_irreplaceable(workload.template)
+    for group in groups:
+        warnings += _check_pods(kind, group[0], settings)
         # A pod's job was checked when it was mutated.
-        if workload.job and kind != POD:
-            member_of(workload)
-            by_job.setdefault(workload.job, []).append(workload)
+        if (job := group[0].workload.job) and kind != POD:
+            entry = [made.workload for made in group]
+            members_of_entry(entry)
+            by_job.setdefault(job, []).append(entry)
 
-    for job, own in by_job.items():
+    for job, entries in by_job.items():
         # A CronJob's Jobs do not exist yet, and will meet some later run.
-        warnings += _check_job(own, [] if kind == "CronJob" else jobs.confirmed(job), settings)
-        if remember and len(applied) == 1 and kind == own[0].ref.kind:
-            jobs.expect(job, own[0].ref)
+        warnings += _check_job(entries, [] if kind == "CronJob" else jobs.confirmed(job), settings)
+        if remember and len(applied) == 1 and kind == applied[0].workload.ref.kind:
+            jobs.expect(job, applied[0].workload.ref)
     return list(dict.fromkeys(warnings))
 
 
-def _check_job(own: list[Workload], existing: Sequence[Workload], settings: Settings) -> list[str]:
+def _wrappers(groups: list[list[Applied]]) -> list[Meta]:
+    """Each one once, though a JobSet's own metadata is around all of its entries."""
+    return list({id(meta): meta for group in groups for meta in group[0].wrappers}.values())
+
+
+def _check_pods(kind: str, applied: Applied, settings: Settings) -> list[str]:
+    written = applied.workload.template
+    check_containers(written)
+    if kind != POD:
+        check_template(written.metadata)
+    warnings = [warning for wrapper in applied.wrappers for warning in check_wrapper(wrapper, written.metadata)]
+    template = routed(written, settings.aliases, settings.has_scheduler)
+    within = intent_of(template).within
+    if within and (level := meant_level(within)):
+        warnings.append(f"{keys.WITHIN}: {quoted(within)} is taken for a node label key: did you mean {level}?")
+    if has_opted_in(template, settings.aliases):
+        warnings += [f"the label {remark}" for remark in unread_edge_labels(template)]
+    if kind == "DaemonSet":
+        check_irreplaceable(written)
+    return warnings
+
+
+def _check_job(entries: list[list[Workload]], existing: Sequence[Workload], settings: Settings) -> list[str]:
+    own = [workload for entry in entries for workload in entry]
     refs = {workload.ref for workload in own}
     run = current_run([*own, *(workload for workload in existing if workload.ref not in refs)])
-    job = assemble(run, settings.cluster_domain)
+    job = assemble_once(run, settings.cluster_domain)
     if isinstance(job, Conflict) and refs & job.culprits:
         raise Refusal(job.message)
-    current = (workload for workload in run if workload.ref in refs)
-    return [warning for workload in current for warning in hazards(workload, member_of(workload), job)]
+    current = {workload.ref for workload in run}
+    # An entry's Jobs differ only in their indexes, so two show all of its hazards.
+    samples = (workload for entry in entries for workload in entry[:2] if workload.ref in current)
+    return [warning for workload in samples for warning in hazards(workload, member_of(workload), job)]

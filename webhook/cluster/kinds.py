@@ -2,6 +2,9 @@
 
 from urllib.parse import quote
 
+from webhook.model import names
+from webhook.model.refusal import Refusal, quoted
+
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _OWN = "/apis/closeknit.io/v1alpha1"
 _LOCATIONS = {
@@ -28,6 +31,9 @@ _LOCATIONS = {
 
 def path(kind: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
     """With no namespace: a cluster-wide object, or the objects of all namespaces."""
+    for given in (namespace, name):
+        if given and not names.is_object_name(given):  # quoting leaves ".." as it is, which would name another path
+            raise Refusal(f"{quoted(given)} is not the name of a Kubernetes object")
     root, plural = _LOCATIONS[kind]
     scope = ["namespaces", namespace] if namespace else []
     return "/".join([root, *(quote(part, safe="") for part in (*scope, plural, name, subresource) if part)])

@@ -6,6 +6,7 @@ from functools import partial
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
+from webhook.model import names
 from webhook.model.pods import Pod
 from webhook.model.workloads import CONTROLLERS, POD, Controller, Ref, Workload
 from webhook.training.tasks import bare_workload
@@ -19,6 +20,8 @@ def workload_informers(
 
 
 def read_workload(client: Client, ref: Ref) -> Workload | None:
+    if not names.is_dns_name(ref.name):  # no workload has such a name, and an empty one would list them all
+        return None
     path = kinds.path(*ref)
     if ref.kind == POD:
         pod = client.find(path, Pod)

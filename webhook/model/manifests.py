@@ -1,19 +1,23 @@
 """The workloads that an applied object is, or will make."""
 
 import dataclasses
-from itertools import takewhile
+from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec import field
 from msgspec.structs import replace
 
-from webhook.model import keys, workloads
+from webhook.model import keys, names, workloads
 from webhook.model.meta import Json, Meta, Object, Wire, typed
 from webhook.model.pods import Named, Pod
-from webhook.model.refusal import Refusal
+from webhook.model.refusal import Refusal, bad_value
 from webhook.model.workloads import JOBSET_PREFIX, Controller, Workload
 
 MAX_TASKS = 10_000  # well past what fits in a TF_CONFIG; it keeps a huge `replicas` from costing anything
+# These two keep a JobSet's check inside /validate's timeout. Real ones have a few entries, of one job.
+_MAX_ENTRIES = 1000
+_MAX_JOBS = 64
 
 
 class Applied(NamedTuple):
@@ -77,13 +81,31 @@ def workloads_in(kind: str, raw: Json) -> list[Applied]:
         return [Applied(workloads.from_job(replace(job, metadata=cron.metadata)), (cron.metadata, job.metadata))]
     if kind == "JobSet":
         jobset = typed(raw, _JobSet)
-        if sum(max(0, entry.replicas) for entry in jobset.spec.replicated_jobs) > MAX_TASKS:
-            raise Refusal(f"spec.replicatedJobs: closeknit takes at most {MAX_TASKS} Jobs in one JobSet")
-        return [applied for entry in jobset.spec.replicated_jobs for applied in _jobs_of(jobset, entry)]
+        _check_size(jobset.spec.replicated_jobs)
+        entries = zip(jobset.spec.replicated_jobs, _awaited(jobset.spec), strict=True)
+        return [applied for entry, awaits in entries for applied in _jobs_of(jobset, entry, awaits)]
     return []
 
 
-def _jobs_of(jobset: _JobSet, entry: _Entry) -> list[Applied]:
+def by_template(applied: Iterable[Applied]) -> list[list[Applied]]:
+    """The Jobs of a JobSet's entry share one template, which need be looked at only once."""
+    return [list(alike) for _, alike in groupby(applied, lambda made: id(made.workload.template))]
+
+
+def _check_size(entries: tuple[_Entry, ...]) -> None:
+    for count, limit, what in (
+        (len(entries), _MAX_ENTRIES, "entries"),
+        (sum(max(0, entry.replicas) for entry in entries), MAX_TASKS, "Jobs"),
+        (len({entry.job for entry in entries if entry.job}), _MAX_JOBS, f"values of {keys.JOB}"),
+    ):
+        if count > limit:
+            raise Refusal(f"spec.replicatedJobs: closeknit takes at most {limit} {what} in one JobSet, not {count}")
+    for entry in entries:
+        if len(entry.name) > names.LONGEST_LABEL:
+            raise bad_value("spec.replicatedJobs.name", entry.name, f"at most {names.LONGEST_LABEL} characters")
+
+
+def _jobs_of(jobset: _JobSet, entry: _Entry, awaits: str) -> list[Applied]:
     """The Jobs that JobSet's controller makes for one entry, with its defaults."""
     meta = jobset.metadata
     job = entry.template
@@ -95,7 +117,7 @@ def _jobs_of(jobset: _JobSet, entry: _Entry) -> list[Applied]:
         completion_mode=job.spec.completion_mode or "Indexed",
         template=replace(template, spec=replace(template.spec, subdomain=subdomain)),
     )
-    jobs, awaits = [], _awaited(jobset.spec, entry)
+    jobs = []
     for number in range(entry.replicas):
         labels = {
             JOBSET_PREFIX + "jobset-name": meta.name,
@@ -108,9 +130,14 @@ def _jobs_of(jobset: _JobSet, entry: _Entry) -> list[Applied]:
     return jobs
 
 
-def _awaited(spec: _JobSetSpec, entry: _Entry) -> str:
-    in_order, named = spec.startup_policy.startup_policy_order == "InOrder", {other.name for other in entry.depends_on}
-    if not (in_order or named):
-        return ""
-    earlier = takewhile(lambda other: other is not entry, spec.replicated_jobs)
-    return next((other.name for other in earlier if other.job == entry.job and (in_order or other.name in named)), "")
+def _awaited(spec: _JobSetSpec) -> list[str]:
+    """For each entry, the first one before it and of its job that has to start before it is created, or ""."""
+    in_order = spec.startup_policy.startup_policy_order == "InOrder"
+    earlier: dict[str | None, list[str]] = {}
+    awaited = []
+    for entry in spec.replicated_jobs:
+        named = {other.name for other in entry.depends_on}
+        of_its_job = earlier.setdefault(entry.job, [])
+        awaited.append(next((name for name in of_its_job if in_order or name in named), ""))
+        of_its_job.append(entry.name)
+    return awaited

@@ -9,25 +9,33 @@ from webhook.model.intent import NAMED_LEVELS
 from webhook.model.meta import Meta
 from webhook.model.refusal import Refusal, quoted
 
+MAX_SEARCHED_KEYS = 1000  # a look-alike costs about 0.1 ms, and an object can hold 100,000
 _USER_KEYS = (*keys.USER_LABELS, *keys.USER_ANNOTATIONS)
 _LONGEST_KEY = 253 + 1 + 63  # the API server refuses a longer one itself
 _WRONG_SEPARATOR = re.compile(r"^closeknit\.io[-_.](?!.*/)")
 
 
-def check_keys(meta: Meta) -> None:
-    for key in meta.labels:
-        if key in keys.USER_ANNOTATIONS:
-            raise Refusal(f"{key} is an annotation, not a label: move it to metadata.annotations")
-        _check_known(key, keys.USER_LABELS)
-    for key in meta.annotations:
-        if key in keys.USER_LABELS:
-            raise Refusal(f"{key} is a label, not an annotation: move it to metadata.labels")
-        if key not in keys.OWN_ANNOTATIONS:
-            _check_known(key, keys.USER_ANNOTATIONS)
+def check_keys(*metas: Meta) -> None:
+    """Takes all the metadata of one object together, so that the search for look-alikes has one bound."""
+    unknown: dict[str, tuple[str, ...]] = {}
+    for meta in metas:
+        for key in meta.labels:
+            if key in keys.USER_ANNOTATIONS:
+                raise Refusal(f"{key} is an annotation, not a label: move it to metadata.annotations")
+            if key not in keys.USER_LABELS:
+                unknown[key] = keys.USER_LABELS
+        for key in meta.annotations:
+            if key in keys.USER_LABELS:
+                raise Refusal(f"{key} is a label, not an annotation: move it to metadata.labels")
+            if key not in keys.USER_ANNOTATIONS and key not in keys.OWN_ANNOTATIONS:
+                unknown[key] = keys.USER_ANNOTATIONS
+    for position, (key, of_its_kind) in enumerate(unknown.items()):
+        is_searched = position < MAX_SEARCHED_KEYS or key.startswith(keys.PREFIX)
+        if is_searched and len(key) <= _LONGEST_KEY and (fault := _misspelling(key, of_its_kind)):
+            raise Refusal(f"{key} is not a closeknit key: {fault}")
 
 
 def check_template(meta: Meta) -> None:
-    check_keys(meta)
     for key in keys.OWN_ANNOTATIONS:
         if key in meta.annotations:
             raise Refusal(f"{key} is for closeknit to set on each pod: remove it from the pod template")
@@ -35,15 +43,13 @@ def check_template(meta: Meta) -> None:
 
 def check_wrapper(wrapper: Meta, template: Meta) -> list[str]:
     """Returns warnings. A workload may repeat its template's keys, as kustomize makes it do, but they do not count."""
-    check_keys(wrapper)
-    outer, inner = wrapper.labels | wrapper.annotations, template.labels | template.annotations
-    repeated = [key for key in _USER_KEYS if key in outer]
-    for key in repeated:
+    outer, inner = _user_values(wrapper), _user_values(template)
+    for key in outer:
         if key not in inner:
             raise Refusal(f"{key} has no effect on the workload itself: move it to the pod template's metadata")
     return [
         f"{key}: {quoted(outer[key])} on the workload has no effect: its pod template says {quoted(inner[key])}"
-        for key in repeated
+        for key in outer
         if outer[key] != inner[key]
     ]
 
@@ -60,9 +66,8 @@ def closeknit_keys(meta: Meta) -> list[str]:
     return sorted(key for key in (*meta.labels, *meta.annotations) if key.lower().startswith("closeknit"))
 
 
-def _check_known(key: str, of_its_kind: tuple[str, ...]) -> None:
-    if key not in of_its_kind and len(key) <= _LONGEST_KEY and (fault := _misspelling(key, of_its_kind)):
-        raise Refusal(f"{key} is not a closeknit key: {fault}")
+def _user_values(meta: Meta) -> dict[str, str]:
+    return {key: values[key] for key in _USER_KEYS for values in (meta.labels, meta.annotations) if key in values}
 
 
 @lru_cache(maxsize=1024)  # every pod of a burst has the same keys

@@ -12,7 +12,7 @@ from webhook.model.manifests import MAX_TASKS
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import Ref, Workload
 from webhook.training.members import Member, member_of
-from webhook.training.tf_config import MAX_LENGTH, TaskCluster
+from webhook.training.tf_config import MAX_LENGTH, MAX_LENGTH_IN_POD, TaskCluster
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,22 @@ Unsettled = Missing | Disagreement | Conflict
 
 
 def assemble(run: Iterable[Workload], cluster_domain: str = "") -> TaskCluster | Unsettled:
-    return _of_workloads(tuple(sorted(run, key=attrgetter("ref"))), cluster_domain)
+    return _cached(tuple(sorted(run, key=attrgetter("ref"))), cluster_domain)
 
 
-@lru_cache(maxsize=64)  # every pod of a burst asks the same question
-def _of_workloads(run: tuple[Workload, ...], cluster_domain: str) -> TaskCluster | Unsettled:
+def assemble_once(run: Iterable[Workload], cluster_domain: str) -> TaskCluster | Unsettled:
+    """For workloads that are not stored, which nobody will ask about again."""
     members = []
-    for workload in run:
+    for workload in sorted(run, key=attrgetter("ref")):
         try:
             members.append(member_of(workload))
         except Refusal as refusal:
             named = "" if str(refusal).startswith(f"{workload.ref} ") else f"{workload.ref} is not valid: "
             return Conflict(f"{named}{refusal}", frozenset([workload.ref]))
     return _of_members(members, cluster_domain)
+
+
+_cached = lru_cache(maxsize=64)(assemble_once)  # every pod of a burst asks the same question
 
 
 def _of_members(members: Sequence[Member], cluster_domain: str) -> TaskCluster | Unsettled:
@@ -77,6 +80,8 @@ def _of_members(members: Sequence[Member], cluster_domain: str) -> TaskCluster |
             return problem
 
     # What is wrong with the part that has come stays wrong, so it is blamed before the rest arrives.
+    if (least := _least_length(members, cluster_domain)) > MAX_LENGTH:
+        return _too_long(members, f"over {least}")
     cluster = TaskCluster(
         {
             role: [
@@ -88,12 +93,8 @@ def _of_members(members: Sequence[Member], cluster_domain: str) -> TaskCluster |
         }
     )
     if cluster.longest > MAX_LENGTH:
-        return Conflict(
-            f"TF_CONFIG for {cluster.size} tasks is too long for exec ({cluster.longest} bytes; the limit is "
-            f"{MAX_LENGTH}): use fewer tasks or shorter names",
-            everyone,
-        )
-    if conflict := _shared_name(members):
+        return _too_long(members, str(cluster.longest))
+    if conflict := _too_many_copies(members, cluster.longest) or _shared_name(members):
         return conflict
     missing = [text for role, count in counts.items() if (text := _gap(role, count, by_role[role]))]
     return Missing("no workload provides " + " or ".join(missing)) if missing else cluster
@@ -153,6 +154,36 @@ def _gap(role: str, count: int | None, members: Sequence[Member]) -> str | None:
         return None
     more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
     return f"{role} {', '.join(map(str, absent[:5]))}{more}"
+
+
+def _least_length(members: Sequence[Member], cluster_domain: str) -> int:
+    """Builds few addresses and stops at the limit, as a name that nobody has checked yet can be megabytes long."""
+    length = 0
+    for member in members:
+        if member.indexes:
+            length += len(member.indexes) * len(member.address(member.indexes[0], cluster_domain))
+        if length > MAX_LENGTH:
+            break
+    return length
+
+
+def _too_long(members: Sequence[Member], length: str) -> Conflict:
+    return Conflict(
+        f"TF_CONFIG for {sum(len(member.indexes) for member in members)} tasks is too long for exec ({length} bytes; "
+        f"the limit is {MAX_LENGTH}): use fewer tasks or shorter names",
+        frozenset(member.ref for member in members),
+    )
+
+
+def _too_many_copies(members: Sequence[Member], length: int) -> Conflict | None:
+    for member in members:
+        if member.indexes and len(member.containers) * length > MAX_LENGTH_IN_POD:
+            return Conflict(
+                f"{len(member.containers)} containers of {member.ref} would each get a TF_CONFIG of {length} bytes, "
+                f"and a pod's limit is {MAX_LENGTH_IN_POD} in all: name those that need it in {keys.CONTAINERS}",
+                frozenset(other.ref for other in members),
+            )
+    return None
 
 
 def _shared_name(members: Sequence[Member]) -> Conflict | None:

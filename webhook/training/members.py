@@ -1,9 +1,10 @@
 """One workload's part in a job: its role, its task indexes and their addresses."""
 
-from collections.abc import Iterable
+import dataclasses
+import weakref
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 from webhook.model import keys, names, roles
 from webhook.model.intent import Intent, intent_of
@@ -11,7 +12,7 @@ from webhook.model.manifests import MAX_TASKS
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.workloads import POD, Ref, Workload
 from webhook.training.ports import task_port
-from webhook.training.variables import receivers
+from webhook.training.variables import check_containers, receivers
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,8 @@ class Member:
 
 
 # A job may have a workload for each task, and is assembled again as each arrives.
-_known: WeakKeyDictionary[Workload, Member] = WeakKeyDictionary()
+# The key is the workload's identity, because comparing two workloads reads their whole templates.
+_known: dict[int, Member] = {}
 
 
 def service_name(job: str) -> str:
@@ -69,9 +71,17 @@ def service_name(job: str) -> str:
 
 def member_of(workload: Workload) -> Member:
     """Raises Refusal for a workload that cannot be part of any job as it stands."""
-    if (member := _known.get(workload)) is None:
-        member = _known[workload] = _derive(workload)
-    return member
+    return _known.get(id(workload)) or _remember(workload, _derive(workload))
+
+
+def members_of_entry(jobs: Sequence[Workload]) -> list[Member]:
+    """For the Jobs of one JobSet entry, in order, whose template is then read only once."""
+    first = member_of(jobs[0])
+    members = [first]
+    for job in jobs[1:]:
+        start = members[-1].indexes.stop
+        members.append(_remember(job, dataclasses.replace(first, ref=job.ref, indexes=range(start, start + job.size))))
+    return members
 
 
 def valid_members(run: Iterable[Workload]) -> list[tuple[Workload, Member]]:
@@ -82,7 +92,14 @@ def valid_members(run: Iterable[Workload]) -> list[tuple[Workload, Member]]:
     return members
 
 
+def _remember(workload: Workload, member: Member) -> Member:
+    _known[id(workload)] = member
+    weakref.finalize(workload, _known.pop, id(workload), None)
+    return member
+
+
 def _derive(workload: Workload) -> Member:
+    check_containers(workload.template)
     intent = intent_of(workload.template)
     replica = workload.replica
     source_size = workload.size * (replica.of if replica else 1)

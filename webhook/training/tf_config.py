@@ -8,6 +8,8 @@ from webhook.model.roles import EVALUATOR
 
 # Linux limits one environment string to 32 pages, counting "TF_CONFIG=" and the final NUL.
 MAX_LENGTH = 32 * 4096 - len("TF_CONFIG=") - 1
+# Each container has a copy of its own, and etcd stores an object of 1.5 MiB at most.
+MAX_LENGTH_IN_POD = 2**20
 
 
 class TaskCluster:

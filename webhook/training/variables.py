@@ -4,10 +4,24 @@ from webhook.model import keys
 from webhook.model.intent import Intent, own_containers
 from webhook.model.meta import Json
 from webhook.model.pods import Container, Pod
-from webhook.model.refusal import bad_value
+from webhook.model.refusal import Refusal, bad_value
 from webhook.training.tf_config import TaskCluster
 
 NAMES = ("POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME", "TF_CONFIG")
+MAX_CONTAINERS = 128  # real tasks have a few, and each makes /mutate's reply longer
+
+
+def check_containers(pod: Pod) -> None:
+    """Comes before anything else reads a task's containers."""
+    if keys.JOB not in pod.metadata.labels:
+        return
+    count = len(pod.spec.containers) + len(pod.spec.init_containers)
+    if count > MAX_CONTAINERS:
+        raise Refusal(f"a task's {count} containers are more than the limit of {MAX_CONTAINERS}")
+    for key in (keys.CONTAINERS, keys.OWN_CONTAINERS):
+        listed = pod.metadata.annotations.get(key, "")
+        if listed.count(",") > MAX_CONTAINERS:
+            raise bad_value(key, listed, f"at most {MAX_CONTAINERS} names")
 
 
 def variables(role: str, index: int, cluster: TaskCluster | None) -> list[Json]:
@@ -42,7 +56,7 @@ def receivers(template: Pod, intent: Intent) -> tuple[Container, ...]:
     for name in intent.containers:
         if name not in present:
             raise bad_value(keys.CONTAINERS, name, f"one of the template's containers: {', '.join(present)}")
-    return tuple(present[name] for name in intent.containers)
+    return tuple(present[name] for name in dict.fromkeys(intent.containers))
 
 
 def _annotation(key: str) -> Json:
