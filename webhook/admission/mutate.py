@@ -5,6 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
+from webhook.admission.copies import ServicesIn, is_copy, set_free
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
 from webhook.model import keys, names
@@ -63,14 +66,18 @@ class _Place(NamedTuple):
     job: TaskCluster | Unsettled
 
 
-def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
+def mutate(request: Request, jobs: JobSource, settings: Settings, services_in: ServicesIn = lambda _: ()) -> Answer:
     if request.object_kind != POD or request.operation != "CREATE" or request.sub_resource:
         return Answer()
     if request.object is None:
         raise Refusal("the review holds no pod")
     pod = typed(request.in_namespace(request.object), Pod)
+    patch, warnings = Patch(request.object), []
+    if is_copy(pod, request.object):
+        warnings = set_free(patch, pod, services_in)
+        pod = typed(request.in_namespace(request.object), Pod)
     if not has_opted_in(pod, settings.aliases):
-        return Answer()
+        return Answer(patch.operations, warnings)
     if not pod.spec.containers:
         raise Refusal("spec.containers: a pod needs at least one")
     _check_owner(pod.metadata)
@@ -82,25 +89,33 @@ def mutate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
     if not replaceable:
         check_irreplaceable(pod)
 
-    patch = Patch(request.object)
     _route(patch, pod)
     if replaceable and intent.anchored and intent.wants_backup(effective_request(pod)):
         _hasten_failover(patch, pod, settings.failover_after)
-    if intent.job is None:
-        return Answer(patch.operations)
+    if intent.job is not None:
+        warnings += _admit_task(patch, pod, JobKey(pod.metadata.namespace, intent.job), request, jobs, settings)
+    return Answer(patch.operations, warnings)
+
+
+def _admit_task(
+    patch: Patch, pod: Pod, key: JobKey, request: Request, jobs: JobSource, settings: Settings
+) -> list[str]:
+    """Returns warnings."""
+    owner = owner_of(pod.metadata)
     # A second call, after some later webhook's change, finds the work done, unless that change was hostNetwork.
     if _was_mutated(pod):
+        if owner.kind == POD:
+            _check_vacant(pod, owner, key, jobs, settings)
         if _has_variable(pod, "TF_CONFIG"):
-            _declare_port(patch, pod, task_port(pod, intent))
-        return Answer(patch.operations)
-    key, owner = JobKey(pod.metadata.namespace, intent.job), owner_of(pod.metadata)
+            _declare_port(patch, pod, task_port(pod, intent_of(pod)))
+        return []
     place = _find_place(pod, owner, key, jobs, settings)
     _inject(patch, pod, place)
     if owner.kind != POD:  # a warning would go to its controller, not to the user
-        return Answer(patch.operations)
+        return []
     if pod.metadata.name and not request.dry_run:
         jobs.expect(key, owner)
-    return Answer(patch.operations, hazards(place.workload, place.member, place.job))
+    return hazards(place.workload, place.member, place.job)
 
 
 def _check_owner(meta: Meta) -> None:
@@ -145,6 +160,11 @@ def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: Se
         if owner.kind == POD or _is_made_from(pod.metadata, place.workload):
             return place
     return _place_among(jobs.confirmed(key, first), pod, owner, key, settings)
+
+
+def _check_vacant(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: Settings) -> None:
+    """A saved task can be created again, with its old node and status, but not while another pod is that task."""
+    _find_place(Pod(pod.metadata, replace(pod.spec, node_name="")), owner, key, jobs, settings)
 
 
 def _is_made_from(pod: Meta, workload: Workload) -> bool:

@@ -49,6 +49,13 @@ class Patch:
         else:
             self.set(path, [item])
 
+    def drop_named(self, path: Path, name: str) -> None:
+        """Writes the list anew without the items of that name."""
+        items = self.get(path) or []
+        kept = [item for item in items if item.get("name") != name]
+        if len(kept) < len(items):
+            self.set(path, kept)
+
     def _record(self, path: Path, value: object) -> None:
         self.operations.append({"op": "add", "path": _pointer(path), "value": value})
 

@@ -1,6 +1,6 @@
 """The webhook process: /mutate and /validate, with the job controller beside them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -13,9 +13,11 @@ from certs.renewal import Lifetimes
 from webhook.admission.mutate import Settings, mutate
 from webhook.admission.review import Answer, Request, Review, respond
 from webhook.admission.validate import validate
+from webhook.cluster import kinds, listing
 from webhook.cluster.cert_store import SecretStore
 from webhook.cluster.client import ApiError, Client
 from webhook.controllers.jobs import JobController
+from webhook.model.objects import Service
 from webhook.model.refusal import Refusal
 from webhook.server.app import Outcome, body, cache_check, new_app, post
 from webhook.server.runner import Address
@@ -73,7 +75,10 @@ def build(client: Client, settings: Settings) -> Flask:
 
         post(app, route, answer)
 
-    hook("/mutate", lambda request: mutate(request, controller.jobs, settings), "deny")
+    def services_in(namespace: str) -> Iterable[Service]:
+        return listing.objects(client, kinds.path("Service", namespace), {}, Service)
+
+    hook("/mutate", lambda request: mutate(request, controller.jobs, settings, services_in), "deny")
     hook("/validate", lambda request: validate(request, controller.jobs, settings), "allow")
     controller.start()
     return app

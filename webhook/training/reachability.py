@@ -8,9 +8,13 @@ from webhook.model.selectors import has_labels
 from webhook.model.workloads import JOBSET_PREFIX, Workload
 from webhook.training.members import Member, valid_members
 
-# Controllers add these to pods, so a selector may use them though the template lacks them.
 _ADDED_LABELS = ("batch.kubernetes.io/", "statefulset.kubernetes.io/", "apps.kubernetes.io/", JOBSET_PREFIX)
 _ADDED_LEGACY_LABELS = ("job-name", "controller-uid", "controller-revision-hash", "pod-template-hash")
+
+
+def is_controllers_label(key: str) -> bool:
+    """Controllers add these to pods, so a selector may use them though the template lacks them."""
+    return key.startswith(_ADDED_LABELS) or key in _ADDED_LEGACY_LABELS
 
 
 def service_faults(run: Sequence[Workload], services: Mapping[tuple[str, str], Service], *, has_all: bool) -> list[str]:
@@ -58,7 +62,7 @@ def _selector_fault(workload: Workload, service: Service) -> str | None:
         return "has no selector: make it select this workload's pods"
     labels = workload.template.metadata.labels
     for key, value in service.spec.selector.items():
-        added = key not in labels and (key.startswith(_ADDED_LABELS) or key in _ADDED_LEGACY_LABELS)
+        added = key not in labels and is_controllers_label(key)
         if not added and labels.get(key) != value:
             return f"selects {key}={value}, which this workload's pods lack: change its selector, or add the label"
     return None

@@ -1,0 +1,101 @@
+"""Sets free the pods that `kubectl debug --copy-to` makes, which arrive with all that we gave their originals.
+
+A copy has its original's spec and no owner. It has the labels and the annotations only if they were asked for.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from webhook.admission.patching import Patch
+from webhook.model import keys
+from webhook.model.meta import Json, Wire, typed
+from webhook.model.objects import Service
+from webhook.model.pods import Container, Pod
+from webhook.model.selectors import has_labels
+from webhook.training.reachability import is_controllers_label
+from webhook.training.variables import NAMES
+
+ServicesIn = Callable[[str], Iterable[Service]]
+
+# kubectl's other commands name themselves as the manager, as in kubectl-create. This one leaves the program's name.
+_DEBUG_MANAGER = re.compile(r"kubectl(-debug|\..*)?")
+_TRACES = (keys.MARKER_RESOURCE, keys.OWN_CONTAINERS, "POD_INDEX")
+_WARNING = (
+    "this copy of a task runs outside its job, with no TF_CONFIG, no host name and no label that a Service selects"
+)
+
+
+class _Writer(Wire, frozen=True):
+    """An entry of managedFields, which the API server fills in before it calls any webhook."""
+
+    manager: str = ""
+    operation: str = ""
+    fields_v1: Json = {}
+
+
+def is_copy(pod: Pod, raw: Json) -> bool:
+    """A saved pod that is created again, and a pod that we see for the second time, look alike but for their writer."""
+    meta = pod.metadata
+    if meta.controller is not None:
+        return False
+    if keys.JOB not in meta.labels and _has_task_marks(pod):
+        return True
+    for writer in typed((raw.get("metadata") or {}).get("managedFields") or (), tuple[_Writer, ...]):
+        if writer.operation == "Update" and _DEBUG_MANAGER.fullmatch(writer.manager):
+            sent = json.dumps(writer.fields_v1)
+            return any(trace in sent for trace in _TRACES)
+    return False
+
+
+def set_free(patch: Patch, pod: Pod, services_in: ServicesIn) -> list[str]:
+    """Returns warnings."""
+    meta = pod.metadata
+    # With these, the original's controller would adopt the copy, and then delete one of the two.
+    _drop(patch, "labels", filter(is_controllers_label, meta.labels))
+    was_task = keys.JOB in meta.labels or _has_task_marks(pod) or any(map(_has_variables, pod.spec.containers))
+    if was_task or pod.spec.node_name:
+        _drop(patch, "labels", (key for key in meta.labels if key.startswith((keys.PREFIX, keys.EDGE_DELAY_PREFIX))))
+        # POD_COUNT may still be read from its annotation.
+        ours = (key for key in meta.annotations if key.startswith(keys.PREFIX) and key != keys.POD_COUNT)
+        _drop(patch, "annotations", ours)
+    else:  # it keeps its delay bound, but nothing will replace it
+        _drop(patch, "annotations", (keys.BACKUP, keys.MOVABLE))
+    if not was_task:
+        return []
+    _leave_services(patch, pod, services_in)
+    _stop_being_a_task(patch, pod)
+    return [_WARNING]
+
+
+def _has_task_marks(pod: Pod) -> bool:
+    return keys.OWN_CONTAINERS in pod.metadata.annotations or pod.spec.has_gate(keys.GATE)
+
+
+def _has_variables(container: Container) -> bool:
+    return all(container.variable(name) for name in NAMES if name != "TF_CONFIG")
+
+
+def _leave_services(patch: Patch, pod: Pod, services_in: ServicesIn) -> None:
+    for field in ("hostname", "subdomain"):
+        if patch.get(("spec", field)):
+            patch.set(("spec", field), "")
+    if labels := patch.get(("metadata", "labels")):
+        selectors = (service.spec.selector for service in services_in(pod.metadata.namespace))
+        _drop(patch, "labels", (key for selector in selectors if has_labels(labels, selector) for key in selector))
+
+
+def _stop_being_a_task(patch: Patch, pod: Pod) -> None:
+    """With TF_CONFIG its program would call the job's tasks as a second of its index. Its arguments need the rest."""
+    patch.drop_named(("spec", "schedulingGates"), keys.GATE)
+    for field, containers in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers)):
+        for position, container in enumerate(containers):
+            patch.drop_named(("spec", field, position, "ports"), keys.HOST_PORT_NAME)
+            if _has_variables(container):
+                patch.drop_named(("spec", field, position, "env"), "TF_CONFIG")
+
+
+def _drop(patch: Patch, field: str, unwanted: Iterable[str]) -> None:
+    present: Mapping[str, str] = patch.get(("metadata", field)) or {}
+    if dropped := present.keys() & unwanted:
+        patch.set(("metadata", field), {key: value for key, value in present.items() if key not in dropped})
