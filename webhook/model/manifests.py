@@ -12,7 +12,7 @@ from webhook.model import keys, names, workloads
 from webhook.model.meta import Json, Meta, Object, Wire, typed
 from webhook.model.pods import Named, Pod
 from webhook.model.refusal import Refusal, bad_value
-from webhook.model.workloads import JOBSET_PREFIX, Controller, Workload
+from webhook.model.workloads import Controller, Replica, Workload
 
 MAX_TASKS = 10_000  # well past what fits in a TF_CONFIG; it keeps a huge `replicas` from costing anything
 # These two keep a JobSet's check inside /validate's timeout. Real ones have a few entries, of one job.
@@ -117,16 +117,12 @@ def _jobs_of(jobset: _JobSet, entry: _Entry, awaits: str) -> list[Applied]:
         completion_mode=job.spec.completion_mode or "Indexed",
         template=replace(template, spec=replace(template.spec, subdomain=subdomain)),
     )
+    # The Jobs differ only in name and number, so the template is read once.
+    model, stem = workloads.from_job(Controller(meta, spec)), f"{meta.name}-{entry.name}"
     jobs = []
     for number in range(entry.replicas):
-        labels = {
-            JOBSET_PREFIX + "jobset-name": meta.name,
-            JOBSET_PREFIX + "replicatedjob-name": entry.name,
-            JOBSET_PREFIX + "job-index": str(number),
-            JOBSET_PREFIX + "replicatedjob-replicas": str(entry.replicas),
-        }
-        made = Controller(replace(meta, name=f"{meta.name}-{entry.name}-{number}", labels=labels), spec)
-        jobs.append(Applied(dataclasses.replace(workloads.from_job(made), awaits=awaits), (meta, job.metadata)))
+        ref, replica = model.ref._replace(name=f"{stem}-{number}"), Replica(stem, number, entry.replicas)
+        jobs.append(Applied(dataclasses.replace(model, ref=ref, replica=replica, awaits=awaits), (meta, job.metadata)))
     return jobs
 
 
