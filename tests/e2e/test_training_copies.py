@@ -17,6 +17,8 @@ TASK = {"job": "j", "within": "rack", "labels": {"app": "t", "team": "ml"}}
 CHIEF = TASK | {"role": "chief", "roles": "chief,worker"}
 WORKERS = stateful_set("w", 1, job="j", roles="chief,worker", within="rack")
 HOST = {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+APART = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "t"}}}
+ONE_A_NODE = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}}}
 JOBS = {
     "StatefulSet": [stateful_set("t", 2, extra={"serviceName": "own"}, **TASK)],
     "Job": [indexed_job("t", 2, **TASK)],
@@ -75,9 +77,10 @@ def test_a_copy_of_a_task_runs_outside_the_job(tenant, kind):
     assert all((condition(made, "TFConfigCurrent") or {}).get("reason") != "OutOfDate" for made in after)
 
 
-def test_a_copy_of_a_gated_task_runs(tenant):
+@pytest.mark.parametrize("asks", [{}, {"kueue.x-k8s.io/podset-preferred-topology": "rack"}], ids=["ours", "stock"])
+def test_a_copy_of_a_gated_task_runs(tenant, asks):
     tenant.cluster.add_nodes(racks(r1=1))
-    tenant.create(WORKERS)
+    tenant.create(stateful_set("w", 1, job="j", roles="chief,worker", annotations=asks))
     (task,) = wait_for(tenant.pods, "the worker")
     for number, flags in enumerate(FLAGS):
         debug(tenant, task, f"copy{number}", *flags)
@@ -90,6 +93,21 @@ def test_a_copy_does_not_hold_its_tasks_port(tenant):
     tenant.create(stateful_set("t", 2, spec=HOST, **TASK))
     debug(tenant, running(tenant, 2)[0], "copy", LABELS, ANNOTATIONS)
     running(tenant, 3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"gpus": 1}, {"spec": HOST, "container": {"ports": [{"containerPort": 2222}]}}, {"spec": ONE_A_NODE}],
+    ids=["GPU", "declared port", "anti-affinity"],
+)
+def test_a_waiting_copy_does_not_take_the_place_of_a_replacement(tenant, options):
+    tenant.cluster.add_nodes(racks(r1=2))
+    tenant.create(stateful_set("t", 2, **TASK, **options))
+    debug(tenant, running(tenant, 2)[0], "copy")
+    wait_for(lambda: tenant.pods()[0]["status"].get("conditions"), "the copy to wait")
+    tenant.delete("Pod", "t-1")
+    running(tenant, 2, "t")
+    assert "nodeName" not in tenant.pods()[0]["spec"]
 
 
 def test_a_copy_of_a_delay_bound_pod_runs(tenant):

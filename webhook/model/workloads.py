@@ -8,6 +8,7 @@ from typing import NamedTuple
 from webhook.model import keys, names
 from webhook.model.meta import Condition, Meta, Object, Wire
 from webhook.model.pods import Pod
+from webhook.model.refusal import quoted
 
 STATEFUL_SET, JOB, DEPLOYMENT, POD = "StatefulSet", "Job", "Deployment", "Pod"
 JOBSET_PREFIX = "jobset.sigs.k8s.io/"
@@ -22,7 +23,8 @@ class Ref(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+        # An owner reference can be edited to hold any text.
+        return " ".join(part if names.is_object_name(part) else quoted(part) for part in (self.kind, self.name))
 
     @property
     def api_version(self) -> str:

@@ -148,6 +148,8 @@ def _no_room(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Wait:
         near = " and ".join(map(str, pod.asked.intent.anchored))
         where = f"the {counted(len(fitting.allowed[shape]), 'node')} {f'within {near}' if near else 'that it may use'}"
         size = described(pod.request) or "a pod slot"
+        if pod.ports:
+            size += f" and host port {min(pod.ports)}" if len(pod.ports) == 1 else f" and {len(pod.ports)} host ports"
         if pod.job is None:
             return Wait(Reason.NoRoom, f"The pod needs {size}; there is no room on {where}.")
         what = counted(needed, "pod" if len(shapes) == 1 else pod.asked.intent.role)

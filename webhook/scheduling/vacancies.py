@@ -6,7 +6,6 @@ A controller takes seconds to minutes to make one. A waiting job that got in fir
 from collections import Counter
 from typing import NamedTuple
 
-from webhook.model.resources import add
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.group import Group
 from webhook.scheduling.site import Site
@@ -43,14 +42,14 @@ class Vacancies:
                     kept.append(vacancy)
             self._keep(group, kept[::-1])
 
-    def kept_from(self, group: Group) -> dict[str, dict[str, int]]:
-        """By node. A higher priority may take the room, as it might have evicted the task."""
-        room: dict[str, dict[str, int]] = {}
+    def kept_from(self, group: Group) -> dict[str, list[PodInfo]]:
+        """The tasks that have left, by node. A higher priority may take the room, as it might have evicted them."""
+        gone: dict[str, list[PodInfo]] = {}
         for other, vacancies in self._open.items():
             for pod, _ in vacancies if other is not group else ():
                 if pod.priority >= group.priority:
-                    add(room.setdefault(pod.node, {}), pod.request)
-        return room
+                    gone.setdefault(pod.node, []).append(pod)
+        return gone
 
     def _keep(self, group: Group, kept: list[_Vacancy]) -> None:
         before = self._open.pop(group, [])

@@ -155,6 +155,11 @@ def _filter_alone(
     broken_rule = Reason.OutOfBounds if pod.asked.intent.bounds else Reason.NoNode
     refused = {node: broken_rule for node in nodes if node not in permitted}
     refused |= {node: Reason.RoomKept for node in view.contested & permitted if not view.has_room(pod, node)}
+    # kube-scheduler may see a task go before we do, and its room is for its replacement.
+    for node in permitted - fitting.slots(pod.asked.shape, view).keys():
+        tasks = [other for other in waitlist.site.room.bound(node) if other.job]
+        if tasks and not view.has_room(pod, node) and view.without(tasks).has_room(pod, node):
+            refused[node] = Reason.RoomKept
     passed = [node for node in nodes if node not in refused]
     if passed:
         waitlist.holds.drop_open(group)

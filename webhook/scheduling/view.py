@@ -1,11 +1,12 @@
 """The room that one waiting group may use, perhaps supposing that some pods were gone."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from webhook.model.resources import Resources, add, fits, lacking, total
 from webhook.placement.packing import slots
 from webhook.placement.pods import PodInfo
+from webhook.placement.rules.clashes import clash
 from webhook.scheduling.site import Site
 
 
@@ -16,6 +17,7 @@ class Reserved:
     claimed: Mapping[str, Resources] = field(default_factory=dict)  # by jobs that have waited longer
     promised: Mapping[str, Resources] = field(default_factory=dict)  # to placeholders on their way, and replaced tasks
     backed: Mapping[str, Resources] = field(default_factory=dict)  # to replacements, as far as placeholders lack it
+    vacated: Mapping[str, Sequence[PodInfo]] = field(default_factory=dict)  # their ports and anti-affinity still count
 
 
 class View:
@@ -54,6 +56,8 @@ class View:
         return found
 
     def is_clear(self, pod: PodInfo, node: str) -> bool:
+        if any(clash(pod, task) for task in self.reserved.vacated.get(node, ())):
+            return False
         return all(other.uid in self._gone for other in self.site.room.clashing(pod, node))
 
     def has_room(self, pod: PodInfo, node: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
-from webhook.model.resources import add
+from webhook.model.resources import add, total
 from webhook.model.workloads import Ref
 from webhook.placement.pods import PodInfo, Shape
 from webhook.scheduling.claims import Claims, overtakers
@@ -71,10 +71,11 @@ class Waitlist:
 
     def view(self, group: Group) -> View:
         reserved = self._reserve("" if group.is_job else str(group.key))
-        promised = self.vacancies.kept_from(group)
+        vacated = self.vacancies.kept_from(group)
+        promised = {node: total(task.request for task in tasks) for node, tasks in vacated.items()}
         for node, amount in reserved.promised.items():
             add(promised.setdefault(node, {}), amount)
-        return View(self.site, Reserved(self.claims.ahead_of(group), promised, reserved.backed))
+        return View(self.site, Reserved(self.claims.ahead_of(group), promised, reserved.backed, vacated))
 
     def settle(self, now: float, before: Group | None = None, most: int | None = None) -> bool:
         """Decides the stale groups that are due, or those ahead of one. Returns whether `most` cut that short."""

@@ -16,5 +16,7 @@ webhooks:
         expression: |-
           'closeknit.io/job' in object.?metadata.?labels.orValue({})
           || 'closeknit.io/max-delay' in object.?metadata.?annotations.orValue({})
+          || 'closeknit.io/own-containers' in object.?metadata.?annotations.orValue({})
+          || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'closeknit.io/job-incomplete')
           || object.?spec.?schedulerName.orValue('') in {{ include "closeknit.schedulerNames" . }}
 {{- end }}
