@@ -167,7 +167,6 @@ def test_default_mode_runs_only_the_extender_on_the_control_plane():
     assert "system:kube-scheduler" not in json.dumps(list(objects.values()))
 
 
-
 @pytest.mark.parametrize(
     "values", [{}, DEFAULT_MODE, {"scheduler": {"enabled": False}}, {"webhook": {"enabled": False}}]
 )

@@ -15,7 +15,7 @@ from webhook.cli.main import main
 from webhook.model import keys
 from webhook.scheduling.waits import Reason
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 TEXT = {page: page.read_text() for page in PAGES}
 BLOCKS = [block for text in TEXT.values() for block in re.findall(r"^```yaml\n(.*?)^```", text, re.M | re.S)]
 WORKLOADS = [made for made in map(yaml.safe_load, BLOCKS) if "kind" in made]
