@@ -9,7 +9,7 @@ from sandbox.cluster import Cluster
 from sandbox.nodes import node
 from sandbox.paths import CHART
 from sandbox.waiting import wait_for
-from tests.builders import deployment, pod
+from tests.builders import pod
 from tests.e2e.tenant import Tenant
 from webhook.extender.own_pods import guard_pod
 from webhook.model import keys
@@ -175,12 +175,28 @@ def test_they_prefer_a_small_cloud_node_to_a_large_one_at_the_edge(cluster, clou
     expect(cluster, "cloud-0", "cloud-1")
 
 
-def test_neither_a_full_node_nor_a_guard_keeps_them_out_and_no_user_preempts_them(cluster, tenant):
+def test_a_replica_waits_for_a_full_node_and_evicts_nobody(cluster, tenant):
+    cluster.add_nodes([node("full", cpu="2")])
+    tenant.create(pod("filler", cpu=2, labels={"app": "filler"}))
+    tenant.bound("filler", 1)
+    cluster.add_nodes([node("roomy")])
+
+    cluster.apply_chart({})
+
+    def waiting():
+        said = [made["status"].get("conditions", []) for made in cluster.api.list("Pod", NAMESPACE)]
+        return sum("preemptionPolicy=Never" in str(conditions) for conditions in said)
+
+    wait_for(lambda: waiting() == 2, "a replica of each server to wait")
+    assert tenant.nodes_of("filler") == ["full"]
+    tenant.delete("Pod", "filler")
+    expect(cluster, "full", "roomy")
+
+
+def test_no_guard_keeps_them_out_and_no_user_preempts_them(cluster, tenant):
     api = cluster.api
     api.create({"kind": "PriorityClass", "metadata": {"name": "highest"}, "value": 1_000_000_000})
     cluster.add_nodes([node("only", cpu="2")])
-    tenant.create(deployment("filler", cpu=2))
-    tenant.bound("filler", 1)
     install(cluster)
     guard = guard_pod(Guard("only", "default-scheduler", keys.GUARD_CLASS, (("cpu", 2000),)), "pause", [])
     name = api.request("POST", api.path("Pod", None, NAMESPACE), guard)["metadata"]["name"]

@@ -173,11 +173,18 @@ def test_default_mode_runs_only_the_extender_on_the_control_plane():
 def test_every_server_has_a_class_of_the_charts_and_no_hook_has(values):
     objects = render(values | FILE_AGENT)
 
-    for name, template in templates(objects).items():
+    for template in templates(objects).values():
         priority = objects["PriorityClass", template["spec"]["priorityClassName"]]
         assert priority["value"] == 1_000_000_000
-        assert (priority.get("preemptionPolicy") == "Never") == (name == "closeknit-agent")
+        assert priority["preemptionPolicy"] == "Never"
     assert "priorityClassName" not in json.dumps([obj for (kind, _), obj in objects.items() if kind == "Job"])
+
+
+@pytest.mark.parametrize("policies", [True, False])
+def test_the_webhook_has_the_verb_to_delete_services_only_where_a_policy_refuses_it(policies):
+    rules = render({"admissionPolicies": {"enabled": policies}})["ClusterRole", "closeknit-webhook"]["rules"]
+
+    assert any("delete" in rule["verbs"] for rule in rules if "services" in rule["resources"]) == policies
 
 
 def test_a_class_of_the_users_replaces_the_charts():

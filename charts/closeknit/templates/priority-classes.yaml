@@ -6,9 +6,11 @@ kind: PriorityClass
 metadata:
   name: closeknit-server
   labels: {{- include "closeknit.labels" (list . (ternary "scheduler" "webhook" .Values.scheduler.enabled)) | nindent 4 }}
-description: closeknit's webhook and scheduler. Only system pods preempt them.
+description: closeknit's webhook and scheduler. They preempt nobody, and only system pods preempt them.
 # Above a guard, which only a running extender can remove. Not above a placeholder, so that backup room is kept.
 value: 1000000000
+# A replica must avoid its sibling's node, so an install or a rollout would otherwise evict from any other that is full.
+preemptionPolicy: Never
 {{- end }}
 {{- if .Values.agent.enabled }}
 ---

@@ -11,8 +11,11 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  # The webhook deletes no Service. OwnerReferencesPermissionEnforcement asks for that verb to let it add an owner.
-  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
+  {{- if .Values.admissionPolicies.enabled }}
+  # OwnerReferencesPermissionEnforcement asks for this verb to let it add an owner. A policy refuses every use of it.
+  - {apiGroups: [""], resources: [services], verbs: [delete]}
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if not .Values.webhook.certManager.enabled }}
   - apiGroups: [admissionregistration.k8s.io]
