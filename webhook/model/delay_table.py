@@ -28,6 +28,7 @@ _UNIT_AFTER_NAME = re.compile(rf"\s*[(\[]({_UNIT})[)\]]$")
 _UNKNOWN = re.compile(r"[-:\u2013\u2014?x]*|#?n/?a|n\.a\.|nan|null|none|inf|unknown|\\n")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _NAME = re.compile(r"[a-z0-9][-a-z0-9_./]*")
+_ADDRESS = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){3}")  # OKE names each node so
 _SUMMARIES = ("total", "sum", "average", "mean", "median", "min", "max")
 _EXPECTED = "a matrix in ms whose first row and first column name nodes or domains"
 
@@ -83,25 +84,32 @@ def _header_position(rows: list[_Row]) -> int:
         below = {next(filter(None, other.cells)) for other in rows[position + 1 :]} if position < 20 else set()
         above = [earlier for earlier in named[:20] if earlier < position]
         repeats_row_names = len(below.intersection(row.cells[1:])) > 1
-        if repeats_row_names and (position in named or _names_by_number(row, is_first=not above)):
+        if repeats_row_names and (position in named or _names_by_number(rows[position:], is_first=not above)):
             return position
         has_delay = above and any(_CELL.fullmatch(cell) for cell in row.cells[1:])
         if has_delay and (position not in named or len(row.cells) <= len(rows[above[-1]].cells)):
             return above[-1]
     if not named:
-        raise Refusal(f"line {rows[0].line if rows else 1}: there is no row of names: expected {_EXPECTED}")
+        raise Refusal(
+            f"line {rows[0].line if rows else 1}: there is no row of names: expected {_EXPECTED}. "
+            "If the names are numbers, put a word such as rack in the corner"
+        )
     return named[0]
 
 
-def _names_by_number(row: _Row, *, is_first: bool) -> bool:
+def _names_by_number(rows: list[_Row], *, is_first: bool) -> bool:
     """A symmetric matrix's first row of delays repeats its first column too, so a header must show in its corner."""
-    corner, *columns = row.cells
-    if corner:
-        return _is_name(corner)
-    return is_first and all(column.isdecimal() for column in columns if column)
+    corner = rows[0].cells[0]
+    if not _UNKNOWN.fullmatch(corner):
+        return not _CELL.fullmatch(corner)
+    # A blank corner may be the start of a blank diagonal.
+    diagonal = (row.cells[position] for position, row in enumerate(rows) if position < len(row.cells))
+    return is_first and any(map(_CELL.fullmatch, diagonal))
 
 
 def _is_name(cell: str) -> bool:
+    if _ADDRESS.fullmatch(cell):
+        return True
     return not (_CELL.fullmatch(cell) or _UNKNOWN.fullmatch(cell) or cell.strip("()[]") in _MICROSECONDS)
 
 
