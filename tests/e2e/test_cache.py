@@ -305,11 +305,11 @@ def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down_before_it
 
 
 def test_a_lease_that_lapses_and_is_renewed_by_the_same_holder_counts_as_taken_again(client, monkeypatch):
+    monkeypatch.setattr(lease, "_DURATION_SECONDS", 1)
     taken = []
     one = Lease(client, "lapsing", "one", lambda: taken.append("one"))
     one.take()
-    monkeypatch.setattr(lease, "_DURATION_SECONDS", 0)
-    assert not one.held
+    wait_for(lambda: not one.held, "the Lease to lapse")
 
     one.take()
 

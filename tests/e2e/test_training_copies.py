@@ -154,3 +154,17 @@ def test_a_saved_task_is_a_task_again_once_its_original_has_finished(tenant, tmp
             assert (made["metadata"]["labels"]["closeknit.io/job"], tf_config(made)) == ("j", wanted)
             finish(name)
             kubectl(tenant, "delete", "pod", "t")
+
+
+def test_a_controllers_task_can_be_restored_without_its_owner(tenant):
+    """As a backup tool does it."""
+    tenant.cluster.add_nodes(racks(r1=2))
+    tenant.create(stateful_set("t", 2, **TASK))
+    saved = running(tenant, 2)[0]
+    kubectl(tenant, "delete", "statefulset", "t")
+    wait_for(lambda: not tenant.api.list("Pod", tenant.namespace), "the pods to go")
+    meta = {key: saved["metadata"][key] for key in ("name", "labels", "annotations")}
+
+    tenant.create({"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": saved["spec"] | {"nodeName": ""}})
+
+    assert tf_config(tenant.pods()[0]) == tf_config(saved)

@@ -33,6 +33,7 @@ from webhook.training.assembly import Conflict, Unsettled, assemble
 from webhook.training.hazards import hazards
 from webhook.training.members import Member, member_of
 from webhook.training.ports import missing_host_port, task_port
+from webhook.training.reachability import is_controllers_label
 from webhook.training.runs import current_run
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import check_containers, variables
@@ -164,6 +165,8 @@ def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: Se
 
 def _check_vacant(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: Settings) -> None:
     """A saved task can be created again, with its old node and status, but not while another pod is that task."""
+    if any(map(is_controllers_label, pod.metadata.labels)):
+        return  # restored or orphaned without its owner, which will adopt it
     _find_place(Pod(pod.metadata, replace(pod.spec, node_name="")), owner, key, jobs, settings)
 
 
