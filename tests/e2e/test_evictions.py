@@ -145,6 +145,9 @@ class Behind:
     def evictions(self, _key):
         return self._due
 
+    def begin_eviction(self, _key, _uid):
+        return True
+
 
 @pytest.mark.parametrize(("fate", "left"), [("waiting", 0), ("deleted", 2), ("bound", 2), ("deleted later", 1)])
 def test_the_api_server_is_asked_before_each_eviction(tenant, monkeypatch, fate, left):

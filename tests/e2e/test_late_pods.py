@@ -109,13 +109,27 @@ def test_exclusive_jobs_are_planned_from_their_declared_size_and_keep_their_room
     assert jobs.follow() == [["r2"] * 3, ["r3"] * 3]
 
 
+def test_the_followers_room_outlasts_a_restart_of_the_extender(tenant):
+    tenant.cluster.add_nodes(racks(r1=3))
+    jobs = ExclusiveJobs(tenant, "j", ["a"], 3)
+    tenant.bound("a", 1)
+
+    for container in tenant.cluster.containers("extender"):
+        container.kill()
+    tenant.create(indexed_job("later", 2, job="later", gpus=1))
+
+    assert "room for 0" in tenant.waiting("later", "NoRoom")
+    assert jobs.follow() == [["r1"] * 3]
+
+
 def test_no_leader_is_bound_until_each_exclusive_job_has_a_rack(tenant):
-    tenant.cluster.add_nodes(racks(r1=4, r2=4))
+    tenant.cluster.add_nodes(racks(r1=4))
     assert ExclusiveJobs(tenant, "first", ["first"], 2).follow() == [["r1"] * 2]
+    tenant.cluster.add_nodes(racks(r2=4))
 
     jobs = ExclusiveJobs(tenant, "j", ["a", "b"], 2)
 
-    assert "affinity" in tenant.waiting("a", "NoRoom")
+    tenant.event("NoRoom", "affinity")
     assert tenant.nodes_of("a") == tenant.nodes_of("b") == []
     tenant.cluster.add_nodes(racks(r3=2))
     assert jobs.follow() == [["r2"] * 2, ["r3"] * 2]

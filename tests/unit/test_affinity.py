@@ -8,8 +8,12 @@ import pytest
 
 from sandbox.nodes import node
 from tests.affinity_support import HOST, POWER, REQUIRED, affinity, random_job, random_nodes, term
-from tests.builders import BLOCK, GPU, RACK, indexed_job, racks
+from tests.builders import BLOCK, GPU, RACK, indexed_job, pod, racks
 from tests.plan_support import Planned, running
+from webhook.model.meta import typed
+from webhook.model.pods import Pod
+from webhook.placement.pods import pod_info
+from webhook.scheduling.relations import kinds_of
 
 EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 
@@ -152,3 +156,33 @@ def test_a_random_job_is_placed_whole_and_by_its_rules_if_it_fits_at_all(seed):
         assert keeps_rules(nodes, workloads, chosen)
     else:
         assert not any(map(any, chosen))
+
+
+def test_an_empty_block_is_found_behind_many_that_only_seem_to_have_room():
+    fragmented = [made for n in range(20) for made in racks(f"b{n}", **{f"s{n}": 1, f"t{n}": 3})]
+
+    plan = Planned(
+        *fragmented, *racks("empty", r1=4, r2=4), *halves(lambda app: affinity([term(RACK, app=app)]), within="block")
+    )
+
+    assert racks_of(plan, "a") == racks_of(plan, "b") == ["r1", "r1"]
+
+
+def test_each_workload_takes_the_rack_with_the_fewest_victims():
+    def rules(app):
+        others = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": "b" if app == "a" else "a"}}}
+        return affinity([term(RACK, app=app)], [others]) | {"priorityClassName": "system-cluster-critical"}
+
+    nodes = racks(r0=4, r1=4, r2=4)
+    names = {made["metadata"]["name"] for made in nodes} - {"r1-0", "r1-1", "r1-2", "r2-0"}
+
+    plan = Planned(*nodes, *(running(f"on-{name}", name, gpus=1) for name in sorted(names)), *halves(rules))
+
+    assert [evicted["name"][:5] for evicted in plan.json["evictions"]] == ["on-r2"]
+
+
+def test_pods_that_the_same_rules_select_are_one_kind_whatever_their_labels():
+    rules = affinity(apart=[term(HOST, index="0")])
+    pods = [pod(f"w-{n}", job="j", labels={"index": str(n)}, spec=rules) for n in range(5)]
+
+    assert list(map(len, kinds_of([pod_info(typed(made, Pod)) for made in pods]))) == [1, 4]

@@ -1,11 +1,16 @@
 """Who is evicted, and when nobody is."""
 
+import dataclasses
+
 import pytest
 
 from sandbox.nodes import node
 from tests.builders import deployment, pod, racks, stateful_set
 from tests.plan_support import Planned, running
 from tests.world import World
+from webhook.model.meta import typed
+from webhook.model.objects import DisruptionBudget
+from webhook.scheduling.waitlist import MAX_FUTURES_HELD
 
 HIGH = {"priorityClassName": "high"}
 URGENT = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 100}
@@ -101,3 +106,54 @@ def test_no_eviction_is_due_while_a_guard_is_missing():
 
     assert not world.ledger.evictions(key).victims
     assert world.ledger.orders().missing_guards == {guard}
+
+
+def allow(world, disruptions):
+    budget = {"spec": {"selector": {"matchLabels": {"app": "low"}}}, "status": {"disruptionsAllowed": disruptions}}
+    world.ledger.see_budget("ns", "b", typed(budget | {"metadata": {"name": "b"}}, DisruptionBudget))
+
+
+def test_no_eviction_is_due_once_a_budget_would_stop_the_last():
+    world, key = about_to_preempt()
+
+    allow(world, 1)
+
+    assert not world.ledger.evictions(key).victims
+
+
+def test_a_preemption_goes_on_when_its_own_eviction_lowers_the_budget():
+    world, key = about_to_preempt()
+    allow(world, 2)
+    first, second = (order.pod.uid for order in world.ledger.evictions(key).victims)
+    assert world.ledger.begin_eviction(key, first)
+
+    allow(world, 1)  # the watch on pods has yet to show the eviction
+
+    assert world.ledger.begin_eviction(key, second)
+
+
+def test_two_jobs_do_not_count_on_the_same_part_of_a_budget():
+    world = World(racks(r1=2, r2=2))
+    world.create(deployment("low", 4, gpus=1))
+    world.run(3)
+    allow(world, 3)
+    world.evict = lambda _: None
+
+    world.create(*(stateful_set(name, 2, job=name, gpus=1, spec=HIGH) for name in "ab"))
+    world.run(4)
+
+    assert [len(due.victims) for due in world.ledger.orders().evictions.values()] == [2]
+
+
+def test_all_the_room_that_victims_leave_for_pods_to_come_is_guarded():
+    size = MAX_FUTURES_HELD + 6
+    world = World(racks(r1=size))
+    for name in world.nodes:
+        world.land(pod(name, gpus=1), name)
+    world.evict = lambda _: None
+    world.create(stateful_set("w", size, job="w", gpus=1, spec=HIGH, extra={"podManagementPolicy": "OrderedReady"}))
+    world.workloads["w"] = (world.workloads["w"][0], dataclasses.replace(world.workloads["w"][1], wanted=1))
+
+    world.run(3)
+
+    assert {guard.node for guard in world.ledger.orders().guards} == set(world.nodes)

@@ -40,16 +40,14 @@ class Evictor:
 
     def run(self, key: GroupKey) -> None:
         """Raises ApiError if some eviction should be tried again."""
-        tried: set[str] = set()
+        victims, bindings = self._ledger.evictions(key)
         failure = None
-        while self._may_act():
-            victims, bindings = self._ledger.evictions(key)
-            order = next((order for order in victims if order.pod.uid not in tried), None)
-            if order is None:
+        for position, order in enumerate(victims):
+            checks = (bindings, victims) if position == 0 else (bindings[:1], ())
+            if not self._may_act() or (bindings and not self._would_succeed(key, *checks)):
                 break
-            if bindings and not self._would_succeed(key, bindings[:1] if tried else bindings, () if tried else victims):
+            if not self._ledger.begin_eviction(key, order.pod.uid):
                 break
-            tried.add(order.pod.uid)
             try:
                 evict(self._client, order.pod.ref, order.pod.uid)
             except ApiError as error:

@@ -41,10 +41,11 @@ class Takeover:
     is_secured: bool = False  # and that room is held
     is_ours: bool = True  # otherwise the victims were leaving already
     is_visible: bool = False  # kube-scheduler has offered the cleared room, so no guard hides it
+    is_evicting: bool = False  # the first eviction has been sent, though the watch may not show it yet
     cleared_at: float | None = None
 
     def has_begun(self, is_staying: Callable[[PodInfo], bool]) -> bool:
-        return not all(map(is_staying, self.victims))
+        return self.is_evicting or not all(map(is_staying, self.victims))
 
 
 @dataclass

@@ -36,4 +36,13 @@ class Holds:
         if future := self.remove(group, future_uid(pod.owner, pod.asked.ordinal)):
             self.add(group, Hold(pod, future.node))
             group.confirmed.discard(pod.asked.shape)
-            group.broken |= future.pod.asked.shape.rules != pod.asked.shape.rules
+            group.broken |= not self._suits(future, pod)
+
+    def _suits(self, future: Hold, pod: PodInfo) -> bool:
+        """A follower in a JobSet has a nodeSelector in place of its leader's affinity, and fits the same node."""
+        planned, ask = future.pod, pod.asked
+        if planned.asked.shape.rules == ask.shape.rules:
+            return True
+        is_alike = (planned.request, planned.ports, planned.repels) == (pod.request, pod.ports, pod.repels)
+        has_no_new_rule = planned.asked.intent == ask.intent and not ask.follows_pods
+        return is_alike and has_no_new_rule and future.node in self._site.admitting(ask.node_rules)

@@ -226,10 +226,16 @@ class Ledger:
     def evictions(self, key: GroupKey) -> Evictions:
         """What the group needs at this moment, with every change that the watches have shown taken into account."""
         with self._lock:
-            now, group = self._clock(), self._waitlist.groups.get(key)
-            if group:
-                self._waitlist.decide_now(group, now)
-            return self._orders(now).evictions.get(key, Evictions())
+            return self._evictions(key)
+
+    def begin_eviction(self, key: GroupKey, uid: str) -> bool:
+        """Whether that eviction is still needed. If so, the plan is now kept even if a better one turns up."""
+        with self._lock:
+            if not any(order.pod.uid == uid for order in self._evictions(key).victims):
+                return False
+            if takeover := self._waitlist.groups[key].takeover:
+                takeover.is_evicting = True
+            return True
 
     def anchor_addresses(self) -> dict[str, str]:
         """The agents' addresses on the nodes that bounds refer to, the most used first. Empty if no agent runs."""
@@ -254,6 +260,12 @@ class Ledger:
         with self._lock:
             yield self._clock()
         self._wake()
+
+    def _evictions(self, key: GroupKey) -> Evictions:
+        now = self._clock()
+        if group := self._waitlist.groups.get(key):
+            self._waitlist.decide_now(group, now)
+        return self._orders(now).evictions.get(key, Evictions())
 
     def _orders(self, now: float) -> Orders:
         backups = self._upkeep.backups

@@ -59,6 +59,7 @@ class Observer:
 
     def budgets_changed(self, now: float) -> None:
         for group in list(self._waitlist.active):
+            self._waitlist.check_preemption(group, now)
             if group.wait and (self._site.settings.moves or any(map(self._site.outranks_any, group.pending))):
                 self._waitlist.touch(group, now)
 
@@ -125,6 +126,8 @@ class Observer:
             waitlist.touch(group, now)
         for group in waitlist.active:  # once all the holds are counted
             group.broken = bool(group.holds) and not inheritance.is_sound(self._site, group)
+        for group in list(waitlist.groups.values()):
+            waitlist.restore_futures(group, now)
 
     def removable_guards(self, now: float) -> set[str]:
         """Nobody knows whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
@@ -239,7 +242,7 @@ class Observer:
         for group in list(self._waitlist.active):
             if delays_changed and any(hold.pod.asked.intent.peers is not None for hold in group.open_holds):
                 group.broken = True
-            group.broken |= self._waitlist.may_spare_victims(group)
+            self._waitlist.check_preemption(group, now)
             if group.wait or group.broken:
                 self._waitlist.touch(group, now)
 

@@ -25,6 +25,7 @@ class Circumstances:
     being_moved: Collection[str] = ()
     resting: Collection[Ref] = ()
     overtakers: Callable[[], Iterable[tuple[PodInfo, str]]] = tuple  # pods that got room while this group waited
+    others_victims: Callable[[], Sequence[PodInfo]] = tuple
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def _by_taking(group: Group, fitting: Fitting, pods: Sequence[PodInfo], given: C
     if found := displace(fitting, pods, view, placeholders):
         return Decision(found[0], Takeover(Means.HANDOVER, found[1]))
     may_preempt = given.may_preempt and group.is_job and all(map(site.outranks_any, pods))
-    if may_preempt and (found := preempt(fitting, pods, view)):
+    if may_preempt and (found := preempt(fitting, pods, view, given.others_victims())):
         return Decision(found[0], Takeover(Means.PRIORITY, found[1]))
     if (
         given.may_move

@@ -19,8 +19,11 @@ Displacement = tuple[Nodes, tuple[PodInfo, ...]]
 _MAX_BUDGET_ROUNDS = 8
 
 
-def preempt(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Displacement | None:
-    """A DaemonSet's pod can run nowhere else, so it is taken only if no other pods will do."""
+def preempt(fitting: Fitting, pods: Sequence[PodInfo], view: View, doomed: Sequence[PodInfo]) -> Displacement | None:
+    """A DaemonSet's pod can run nowhere else, so it is taken only if no other pods will do.
+
+    `doomed` are other groups' victims, which have the first call on their disruption budgets.
+    """
     site, priority = fitting.site, min(pod.priority for pod in pods)
     lower = [
         other
@@ -29,8 +32,8 @@ def preempt(fitting: Fitting, pods: Sequence[PodInfo], view: View) -> Displaceme
         if other.priority < priority and (other.job is None or other.job != pods[0].job) and is_evictable(site, other)
     ]
     others = [other for other in lower if not is_daemon(other)]
-    found = _among(fitting, pods, view, others)
-    return found if found or len(others) == len(lower) else _among(fitting, pods, view, lower)
+    found = _among(fitting, pods, view, others, doomed)
+    return found if found or len(others) == len(lower) else _among(fitting, pods, view, lower, doomed)
 
 
 def other_victims(pod: PodInfo, node: str, offered: Sequence[PodInfo], view: View) -> tuple[PodInfo, ...]:
@@ -45,7 +48,9 @@ def other_victims(pod: PodInfo, node: str, offered: Sequence[PodInfo], view: Vie
     return tuple(sorted(victims, key=lambda victim: -victim.priority))
 
 
-def _among(fitting: Fitting, pods: Sequence[PodInfo], view: View, lower: Sequence[PodInfo]) -> Displacement | None:
+def _among(
+    fitting: Fitting, pods: Sequence[PodInfo], view: View, lower: Sequence[PodInfo], doomed: Sequence[PodInfo]
+) -> Displacement | None:
     """Takes from the lowest priorities that suffice, and never past a disruption budget."""
     site = fitting.site
     barred = {
@@ -59,7 +64,7 @@ def _among(fitting: Fitting, pods: Sequence[PodInfo], view: View, lower: Sequenc
         candidates = [o for o in lower if o.leaving or (o.priority <= highest and (tasks or o.job is None))]
         for _ in range(_MAX_BUDGET_ROUNDS):
             found = displace(fitting, pods, view, candidates, barred)
-            protected = _past_budget(site, found[1], candidates) if found else None
+            protected = _past_budget(site, found[1], candidates, doomed) if found else None
             if not protected:
                 return found
             candidates = [other for other in candidates if other.uid not in protected]
@@ -122,8 +127,8 @@ def is_evictable(site: Site, pod: PodInfo) -> bool:
     return not budgets or (len(budgets) == 1 and budgets[0].status.disruptions_allowed > 0)
 
 
-def exceeds_budget(site: Site, victims: Sequence[PodInfo]) -> bool:
-    return bool(_past_budget(site, victims, victims))
+def exceeds_budget(site: Site, victims: Sequence[PodInfo], doomed: Sequence[PodInfo] = ()) -> bool:
+    return bool(_past_budget(site, victims, victims, doomed))
 
 
 def _harm(victim: PodInfo) -> int:
@@ -153,9 +158,13 @@ def _spared_first(pod: PodInfo) -> tuple[bool, bool, int, bool, float, str]:
     return pod.leaving, not is_daemon(pod), -pod.priority, pod.job is None, pod.created, pod.name
 
 
-def _past_budget(site: Site, victims: Sequence[PodInfo], candidates: Sequence[PodInfo]) -> set[str]:
+def _past_budget(
+    site: Site, victims: Sequence[PodInfo], candidates: Sequence[PodInfo], doomed: Sequence[PodInfo]
+) -> set[str]:
     """For each budget that the victims exceed, all of its candidates but as many victims as it allows."""
-    spent: Counter[tuple[str, str]] = Counter()
+    own = {victim.uid for victim in victims}
+    others = (other for other in doomed if other.uid not in own)
+    spent = Counter((other.namespace, budget.metadata.name) for other in others for budget in _budgets_of(site, other))
     exceeded, allowed = set(), set()
     for victim in victims:
         for budget in () if victim.leaving else _budgets_of(site, victim):

@@ -13,13 +13,18 @@ _SEPARATOR = " "  # no label key or level has one, so these rules cannot be take
 
 
 def kinds_of(pods: Sequence[PodInfo]) -> list[list[PodInfo]]:
-    """Interchangeable pods, in rank order: of one shape, and alike in the labels that the job's own rules read."""
+    """Interchangeable pods, in rank order: of one shape, and selected by the same of the job's own rules."""
     samples = {pod.asked.shape: pod for pod in pods}.values()
     terms = [term for pod in samples for term in (*pod.repels, *pod.shuns, *pod.asked.affinity)]
-    read = sorted({key for term in terms if term.label_selector for key in term.label_selector.keys})
+    selectors = [term.label_selector for term in terms if term.label_selector]
+    read = sorted({key for selector in selectors for key in selector.keys})
+    selected: dict[tuple[str | None, ...], bytes] = {}  # siblings seldom differ in a label that is read
     kinds: dict[object, list[PodInfo]] = {}
     for pod in sorted(pods, key=lambda pod: pod.asked.rank):
-        kinds.setdefault((pod.asked.shape, *map(pod.labels.get, read)), []).append(pod)
+        values = tuple(map(pod.labels.get, read))
+        if values not in selected:
+            selected[values] = bytes(selector.matches(pod.labels) for selector in selectors)
+        kinds.setdefault((pod.asked.shape, selected[values]), []).append(pod)
     return list(kinds.values())
 
 

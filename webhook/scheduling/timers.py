@@ -9,7 +9,7 @@ from webhook.scheduling.waits import Reason, Wait
 _UNCONFIRMED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
 _LAG_SECONDS = 0.5  # a refusal that we cannot explain is often a binding that our watch has yet to show
 _HOLD_SECONDS = 60.0
-_FUTURE_SECONDS = 300.0  # the pod before has to pull its image and become ready
+FUTURE_SECONDS = 300.0  # the pod before has to pull its image and become ready
 _MAX_GRACE_SECONDS = 600.0
 _VOLUME_BINDING_SECONDS = 630.0  # kube-scheduler waits up to 600 for volumes between choosing a node and binding
 _FIRST_REST_SECONDS = 10.0
@@ -122,7 +122,7 @@ def show_wait(group: Group, now: float) -> bool:
 def _patience(group: Group) -> float:
     takeover = group.takeover
     if all(hold.is_future for hold in group.open_holds):
-        return _FUTURE_SECONDS
+        return FUTURE_SECONDS
     if group.unchecked or not group.is_firm:
         return _UNCONFIRMED_SECONDS
     if takeover and takeover.cleared_at is None:

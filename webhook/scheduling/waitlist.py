@@ -10,14 +10,16 @@ from webhook.model.workloads import Ref
 from webhook.placement.pods import PodInfo, Shape
 from webhook.scheduling.claims import Claims, overtakers
 from webhook.scheduling.evidence import vouched_for
+from webhook.scheduling.fitting import Fitting
 from webhook.scheduling.group import Group, GroupKey, Hold, Means, Takeover
 from webhook.scheduling.holds import Holds
 from webhook.scheduling.planning import Circumstances, Decision, decide, summed
+from webhook.scheduling.preemption import exceeds_budget
 from webhook.scheduling.readiness import Batch, batch_of
 from webhook.scheduling.rollouts import outdated_pods
 from webhook.scheduling.site import Site
 from webhook.scheduling.spots import Spots
-from webhook.scheduling.timers import note_progress, note_refusal
+from webhook.scheduling.timers import FUTURE_SECONDS, note_progress, note_refusal
 from webhook.scheduling.vacancies import Vacancies
 from webhook.scheduling.view import Reserved, View
 from webhook.scheduling.waits import LACK_OF_ROOM, Reason, Wait
@@ -114,12 +116,31 @@ class Waitlist:
             note_refusal(group, cause, now, is_binding=False)
             self.touch(group, now)
 
-    def may_spare_victims(self, group: Group) -> bool:
-        """Whether its preemption has yet to begin, so that room elsewhere would make it needless."""
-        takeover = group.takeover
-        if takeover is None or takeover.means is not Means.PRIORITY or not takeover.victims:
-            return False
-        return not takeover.has_begun(self.site.is_staying)
+    def check_preemption(self, group: Group, now: float) -> None:
+        """Until its first eviction, a preemption is dropped if the job fits without it, or a budget now forbids it."""
+        site, takeover = self.site, group.takeover
+        if takeover is None or takeover.means is not Means.PRIORITY or takeover.has_begun(site.is_staying):
+            return
+        if group.broken or not takeover.victims:
+            return
+        held = [(hold.pod, hold.node) for hold in group.open_holds]
+        pods, view = [pod for pod, _ in held], self.view(group).without((), held)
+        is_forbidden = exceeds_budget(site, takeover.victims, self._victims_of_others(group))
+        if is_forbidden or (pods and Fitting(site, pods, group.placed, group.evidence).place(pods, view)):
+            group.broken = True
+            self.touch(group, now)
+
+    def restore_futures(self, group: Group, now: float) -> None:
+        """After a restart. No pod records the room that was kept for those that do not exist yet."""
+        if group.broken or not any(w.ordered or w.leader_first for w in group.workloads.values()):
+            return
+        last_bound = max((pod.bound_at if pod.node else now for pod, _ in group.placed), default=None)
+        if last_bound is None or now > last_bound + FUTURE_SECONDS:
+            return
+        if isinstance(batch := batch_of(group), Batch) and batch.futures:
+            group.asked = group.whole = True
+            self._plan(group, batch, now)
+            self.touch(group, now)
 
     def check_node(self, node: str, now: float, *, changed: bool = False) -> None:
         """After a pod has landed on the node, or the node has changed: is the room that is held there still good?"""
@@ -145,12 +166,10 @@ class Waitlist:
     def _wake_for_freed_room(self, now: float) -> None:
         freed, self.site.freed = self.site.freed, set()
         for group in list(self.active) if freed else ():
-            waits = group.wait and group.wait.reason is not Reason.WaitingForPods and group not in self.stale
-            preempts = self.may_spare_victims(group)
-            if waits or preempts:
+            self.check_preemption(group, now)
+            if group.wait and group.wait.reason is not Reason.WaitingForPods and group not in self.stale:
                 rules = {pod.asked.node_rules for pod in group.pending}
                 if any(not self.site.admitting(rule).isdisjoint(freed) for rule in rules) or group.evidence:
-                    group.broken |= preempts
                     self.touch(group, now)
 
     def _attempt(self, group: Group, now: float) -> None:
@@ -184,7 +203,7 @@ class Waitlist:
         for uid in before:
             self.holds.remove(group, uid)
         self._call_off_moves(group.takeover)
-        pods = [*batch.required, *batch.optional, *batch.futures[:MAX_FUTURES_HELD]]
+        pods = [*batch.required, *batch.optional, *batch.futures]
         decision, instead = Decision(), None
         if pods:
             given = self._circumstances(group, pods[0], now)
@@ -193,8 +212,11 @@ class Waitlist:
                 instead = self._instead_of_early_plans(group, batch, given, now)
             decision = instead or decision
 
+        # Only held room is guarded, and a leader's followers all come at once.
+        holds_all = decision.takeover or any(workload.leader_first for workload in group.workloads.values())
+        unheld = [] if holds_all else batch.futures[MAX_FUTURES_HELD:]
         futures = {pod.uid for pod in batch.futures}
-        for pod in pods:
+        for pod in pods[: len(pods) - len(unheld)]:
             if pod.uid in decision.nodes:
                 self.holds.add(group, Hold(pod, decision.nodes[pod.uid], is_future=pod.uid in futures))
         after = {hold.pod.uid: hold.node for hold in group.open_holds}
@@ -209,7 +231,7 @@ class Waitlist:
             group.wait = group.wait._replace(message=text)
         if group.broken:
             self.touch(group, now)
-        self.claims.set(group, decision.claim or summed(batch.futures[MAX_FUTURES_HELD:], decision.nodes), now)
+        self.claims.set(group, decision.claim or summed(unheld, decision.nodes), now)
         self.vacancies.close(group)
         if moved:
             group.giving_back.clear()
@@ -288,7 +310,13 @@ class Waitlist:
             being_moved={uid for uid, spot in self.spots.open.items() if spot.moving},
             resting=self._moved_at.keys(),
             overtakers=lambda: overtakers(group, self.groups.values()),
+            others_victims=lambda: self._victims_of_others(group),
         )
+
+    def _victims_of_others(self, group: Group) -> list[PodInfo]:
+        """Those that still run, so their disruption budgets do not show them yet."""
+        takeovers = (other.takeover for other in self.active if other.takeover and other is not group)
+        return [victim for takeover in takeovers for victim in takeover.victims if self.site.is_staying(victim)]
 
 
 def _lacks_room(group: Group) -> bool:

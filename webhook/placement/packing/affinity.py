@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from webhook.placement.packing.inputs import Demand, Host, Path, domains_of, left_after, slots
 from webhook.placement.packing.planner import pack
@@ -25,27 +26,75 @@ def pack_with_affinity(hosts: Sequence[Host], demands: Sequence[Demand], occupie
         return pack(hosts, demands, occupied)
     by_name = {host.name: host for host in hosts}
     rough_demands = _with_affinity_as_within(demands)
-    for _ in range(_MAX_TRIES):
-        rough = _pack_one_per_domain(hosts, rough_demands, occupied)
-        if rough is None or _keeps_rules(by_name, demands, rough):
-            return rough
-        chosen = {
-            demand.within: by_name[names[0]].domains[demand.within]
-            for demand, names in zip(rough_demands, rough, strict=True)
-            if demand.within
-        }
-        confined = [
-            replace(demand, allowed=_in_domain(by_name, rough_demand, chosen), within=None)
-            for demand, rough_demand in zip(demands, rough_demands, strict=True)
-        ]
-        near = [*occupied, *(by_name[name].path for names in rough for name in names)]
-        if (answer := _in_parts(by_name, confined, near)) or not chosen:
+    rough = _pack_one_per_domain(hosts, rough_demands, occupied)
+    if rough is None:
+        return None
+    if answer := _refined(by_name, demands, rough_demands, rough, occupied):
+        return answer
+    for narrowed in _in_each_domain(by_name, rough_demands):
+        usable = [by_name[name] for name in by_name.keys() & set[str]().union(*(each.allowed for each in narrowed))]
+        rough = _pack_one_per_domain(usable, narrowed, occupied)
+        if rough and (answer := _refined(by_name, demands, narrowed, rough, occupied)):
             return answer
-        rough_demands = [
-            replace(demand, allowed=demand.allowed - _in_domain(by_name, demand, chosen)) if demand.within else demand
-            for demand in rough_demands
-        ]
     return None
+
+
+def _refined(
+    hosts: Mapping[str, Host],
+    demands: Sequence[Demand],
+    rough_demands: Sequence[Demand],
+    rough: Answer,
+    occupied: Collection[Path],
+) -> Answer | None:
+    """An answer that keeps every rule, in the `within` domains of the rough one."""
+    if _keeps_rules(hosts, demands, rough):
+        return rough
+    confined = []
+    for demand, rough_demand, names in zip(demands, rough_demands, rough, strict=True):
+        allowed = demand.allowed & hosts.keys()
+        if rule := rough_demand.within:
+            allowed = {name for name in allowed if hosts[name].domains.get(rule) == hosts[names[0]].domains[rule]}
+        confined.append(replace(demand, allowed=allowed, within=None))
+    return _in_parts(hosts, confined, [*occupied, *(hosts[name].path for names in rough for name in names)])
+
+
+def _in_each_domain(hosts: Mapping[str, Host], demands: Sequence[Demand]) -> Iterator[list[Demand]]:
+    """The demands, confined to one domain of a `within` rule: the cheapest and fullest, then the roomiest."""
+    rule = next((demand.within for demand in demands if demand.within), None)
+    if rule is None:
+        return
+    bound = [demand for demand in demands if demand.within == rule]
+    found = _domains_with_room(hosts, rule, bound)
+    cheapest = sorted(found, key=lambda domain: (domain.penalty, domain.room, min(domain.names)))
+    roomiest = sorted(cheapest[_MAX_TRIES:], key=lambda domain: -domain.room)
+    for domain in (*cheapest[:_MAX_TRIES], *roomiest[:_MAX_TRIES]):
+        yield [replace(each, allowed=each.allowed & domain.names) if each.within == rule else each for each in demands]
+
+
+class _Domain(NamedTuple):
+    names: set[str]
+    room: int
+    penalty: int  # of the cheapest hosts that would hold the pods
+
+
+def _domains_with_room(hosts: Mapping[str, Host], rule: str, demands: Sequence[Demand]) -> list[_Domain]:
+    """Those that have room for each of the demands alone."""
+    members: defaultdict[Hashable, list[Host]] = defaultdict(list)
+    for name in hosts.keys() & set[str]().union(*(demand.allowed for demand in demands)):
+        if rule in hosts[name].domains:
+            members[hosts[name].domains[rule]].append(hosts[name])
+    found = []
+    for domain in members.values():
+        domain.sort(key=lambda host: (host.penalty, host.name))
+        room = [[slots(h.free, each.request) if h.name in each.allowed else 0 for h in domain] for each in demands]
+        if any(sum(counts) < each.count for counts, each in zip(room, demands, strict=True)):
+            continue
+        needed, penalty = sum(each.count for each in demands), 0
+        for host, *counts in zip(domain, *room, strict=True):
+            if needed > 0 and any(counts):
+                needed, penalty = needed - max(counts), penalty + host.penalty
+        found.append(_Domain({host.name for host in domain}, sum(map(sum, room)), penalty))
+    return found
 
 
 def _with_affinity_as_within(demands: Sequence[Demand]) -> Sequence[Demand]:
@@ -54,13 +103,6 @@ def _with_affinity_as_within(demands: Sequence[Demand]) -> Sequence[Demand]:
     if len({demand.together for demand in grouped}) != 1 or any(demand.within for demand in grouped):
         return demands
     return [replace(demand, within=demand.together.rule) if demand.together else demand for demand in demands]
-
-
-def _in_domain(hosts: Mapping[str, Host], demand: Demand, chosen: Mapping[str, Hashable]) -> Set[str]:
-    rule = demand.within
-    if rule is None:
-        return demand.allowed
-    return {name for name in demand.allowed & hosts.keys() if hosts[name].domains.get(rule) == chosen[rule]}
 
 
 def _pack_one_per_domain(hosts: Sequence[Host], demands: Sequence[Demand], occupied: Collection[Path]) -> Answer | None:
@@ -136,27 +178,20 @@ class _Progress:
         return False
 
     def _candidates(self, part: list[int]) -> Iterator[Set[str]]:
-        """The domains with room for each of the part's demands: the nearest first, then the fullest."""
+        """The domains with room for each of the part's demands: the nearest first, then the cheapest and fullest."""
         together = self._demands[part[0]].together
         if together is None:
             yield self._hosts.keys()
             return
-        members: defaultdict[Hashable, set[str]] = defaultdict(set)
-        room: defaultdict[Hashable, dict[int, int]] = defaultdict(lambda: dict.fromkeys(part, 0))
-        for index in part:
-            for name in self._allowed(index, self._hosts.keys()):
-                host = self._hosts[name]
-                if together.rule in host.domains and (count := slots(host.free, self._demands[index].request)):
-                    members[host.domains[together.rule]].add(name)
-                    room[host.domains[together.rule]][index] += count
+        demands = [replace(self._demands[index], allowed=self._allowed(index, self._hosts.keys())) for index in part]
 
-        def rank(domain: Hashable) -> tuple[int, int, str]:
-            paths = (self._hosts[name].path for name in members[domain])
+        def rank(domain: _Domain) -> tuple[int, int, int, str]:
+            paths = (self._hosts[name].path for name in domain.names)
             shared = max(len(prefix) for prefix in domains_of(paths) & self._near_domains)
-            return -shared, sum(room[domain].values()), min(members[domain])
+            return -shared, domain.penalty, domain.room, min(domain.names)
 
-        roomy = (domain for domain in room if all(room[domain][i] >= self._demands[i].count for i in part))
-        yield from (members[domain] for domain in sorted(roomy, key=rank))
+        for domain in sorted(_domains_with_room(self._hosts, together.rule, demands), key=rank):
+            yield domain.names
 
     def _allowed(self, index: int, names: Set[str]) -> Set[str]:
         demand = self._demands[index]
