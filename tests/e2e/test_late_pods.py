@@ -5,6 +5,7 @@ import pytest
 from sandbox.waiting import wait_for
 from tests.affinity_support import affinity, term
 from tests.builders import GPU, RACK, deployment, indexed_job, racks, stateful_set
+from tests.e2e.scenes import fill
 from tests.e2e.tenant import throughout
 
 EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
@@ -63,12 +64,12 @@ def test_a_waiting_deployment_starts_once_its_template_is_corrected(tenant):
 class ExclusiveJobs:
     """Plays the Job controller and JobSet's webhook: pod 0 gets the affinity, and the rest follow once it is bound."""
 
-    def __init__(self, tenant, job, names, size):
+    def __init__(self, tenant, job, names, size, spec=None):
         self._tenant, self._size, self._jobs = tenant, size, {}
         for number, name in enumerate(names):
             keys = {"roles": f"worker={size * len(names)}", "first_index": number * size}
             extra = {"managedBy": "example.com/test"}
-            options = {"annotations": {EXCLUSIVE: RACK}, "labels": {"job-key": name}, "extra": extra}
+            options = {"annotations": {EXCLUSIVE: RACK}, "labels": {"job-key": name}, "extra": extra, "spec": spec}
             tenant.create(indexed_job(name, size, job=job, gpus=1, **keys, **options))
             self._jobs[name] = tenant.api.get("Job", name, tenant.namespace)
         for name in names:
@@ -107,6 +108,18 @@ def test_exclusive_jobs_are_planned_from_their_declared_size_and_keep_their_room
 
     assert "room for 5" in tenant.waiting("later", "NoRoom")
     assert jobs.follow() == [["r2"] * 3, ["r3"] * 3]
+
+
+def test_room_that_was_preempted_for_is_kept_until_the_followers_have_it(tenant, priority_class):
+    urgent = {"priorityClassName": priority_class(1000)}
+    tenant.cluster.add_nodes(racks(r1=4, r2=4, r3=4))
+    fill(tenant, 12)
+
+    jobs = ExclusiveJobs(tenant, "j", ["a", "b", "c"], 4, urgent)
+
+    assert jobs.follow() == [["r1"] * 4, ["r2"] * 4, ["r3"] * 4]
+    assert len(tenant.events("Preempted")) == 12
+    assert tenant.overcommitted() == []
 
 
 def test_the_followers_room_outlasts_a_restart_of_the_extender(tenant):

@@ -69,7 +69,7 @@ def plan_orders(
     for group in sorted(groups, key=lambda group: group.arrival):
         if own := _own_evictions(site, group):
             orders.evictions[group.key] = Evictions(own)
-        if group.takeover and not group.unchecked and group.holds:
+        if _is_guarded(group):
             _take_over(site, group, orders, guarded, now)
     orders.guards = {
         Guard(node, scheduler, priority_class, tuple(sorted(amount.items())))
@@ -83,6 +83,14 @@ def plan_orders(
         if group.takeover and any(hold.node in unguarded for hold in group.holds.values()):
             orders.evictions.pop(group.key, None)
     return orders
+
+
+def _is_guarded(group: Group) -> bool:
+    """Once victims have left, their room stays guarded even while kube-scheduler checks a new kind of pod."""
+    takeover = group.takeover
+    if takeover is None or not group.holds:
+        return False
+    return takeover.is_evicting or takeover.cleared_at is not None or not group.unchecked
 
 
 def _own_evictions(site: Site, group: Group) -> list[Eviction]:
@@ -114,7 +122,8 @@ def _take_over(
         add(guarded.setdefault((hold.node, priority_class), {}), hold.pod.request)
 
     pod = holds[0].pod
-    is_due = group.whole and not group.broken and (takeover.is_secured or not takeover.moves)
+    is_checked = group.whole and not group.broken and not group.unchecked
+    is_due = is_checked and (takeover.is_secured or not takeover.moves)
     victims = []
     for victim in filter(site.is_staying, takeover.victims) if is_due else ():
         if site.is_ours(victim, keys.PLACEHOLDER):
