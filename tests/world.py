@@ -19,9 +19,9 @@ from webhook.model.resources import fits, less, total
 from webhook.model.workloads import CONTROLLERS, Controller
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import pod_info
-from webhook.scheduling.ledger import Ledger
+from webhook.scheduling.protocol.filter import Victims
+from webhook.scheduling.scheduler import Scheduler
 from webhook.scheduling.settings import Settings
-from webhook.scheduling.verdicts import Victims
 
 TICK = 0.1
 _UNREACHABLE = (Taint("node.kubernetes.io/unreachable", "", "NoExecute"),)
@@ -36,7 +36,7 @@ class World:
         self.rng = random.Random(seed)
         self.now = 1000.0
         # On odd seeds, jobs are planned ahead as they are on a large cluster.
-        self.settings = Settings(**{"namespace": "closeknit", "costly_pass": 1 if seed % 2 else 500} | settings)
+        self.settings = Settings(**{"namespace": "closeknit", "lookahead_nodes": 1 if seed % 2 else 500} | settings)
         self.nodes = {made["metadata"]["name"]: node_info(typed(made, Node)) for made in nodes}
         self.pods, self.workloads, self.guards = {}, {}, {}
         self.evictions = []
@@ -50,26 +50,26 @@ class World:
         self.restart()
 
     def restart(self):
-        self.ledger = Ledger(self.settings, lambda: self.now)
+        self.scheduler = Scheduler(self.settings, lambda: self.now)
         self._watch, self._unwritten = deque(), []
         for node in self.nodes.values():
-            self.ledger.see_node(None, node)
+            self.scheduler.see_node(None, node)
         for _, workload in self.workloads.values():
-            self.ledger.see_workload(None, workload)
+            self.scheduler.see_workload(None, workload)
         for pod in (*self.pods.values(), *self.guards.values()):
-            self.ledger.see_pod(None, pod)
-        self.ledger.resume()
+            self.scheduler.see_pod(None, pod)
+        self.scheduler.resume()
 
     def create(self, *manifests):
         for made in manifests:
             name = made["metadata"]["name"]
             source = typed(made | {"metadata": {"name": name, "namespace": "ns", "uid": self._uid()}}, Controller)
             workload = dataclasses.replace(CONTROLLERS[made["kind"]](source), created=self.now)
-            self.ledger.see_workload(self.workloads.get(name, (None, None))[1], workload)
+            self.scheduler.see_workload(self.workloads.get(name, (None, None))[1], workload)
             self.workloads[name] = (made, workload)
 
     def delete(self, name):
-        self.ledger.see_workload(self.workloads.pop(name)[1], None)
+        self.scheduler.see_workload(self.workloads.pop(name)[1], None)
         for pod in self.of(name):
             self._terminate(pod)
 
@@ -82,17 +82,17 @@ class World:
     def set_down(self, name, down=True):
         old = self.nodes[name]
         self.nodes[name] = dataclasses.replace(old, down=down, taints=_UNREACHABLE if down else ())
-        self.ledger.see_node(old, self.nodes[name])
+        self.scheduler.see_node(old, self.nodes[name])
         self._retry_at.clear()
 
     def of(self, app):
-        return [pod for pod in self.pods.values() if pod.labels.get("app") == app and not pod.leaving]
+        return [pod for pod in self.pods.values() if pod.labels.get("app") == app and not pod.terminating]
 
     def nodes_of(self, app):
         return sorted(pod.node for pod in self.of(app) if pod.node)
 
     def reasons(self, app):
-        return {pod.ask.planned.reason for pod in self.of(app) if not pod.node and pod.ask.planned}
+        return {pod.scheduling.planned.reason for pod in self.of(app) if not pod.node and pod.scheduling.planned}
 
     def free(self, node):
         return less(self.nodes[node].allocatable, total(pod.request for pod in self.pods.values() if pod.node == node))
@@ -118,7 +118,7 @@ class World:
 
     def _deliver(self):
         for _ in range(self.rng.randint(len(self._watch) // 2, len(self._watch))):
-            self.ledger.see_pod(*self._watch.popleft())
+            self.scheduler.see_pod(*self._watch.popleft())
 
     def land(self, made, node):
         """Another scheduler's pod, which is there at once."""
@@ -131,7 +131,7 @@ class World:
         self._put(None, replace(info, uid=self._uid(), node="", created=self.now))
 
     def _control(self):
-        present = Counter(pod.labels.get("app") for pod in self.pods.values() if not pod.leaving)
+        present = Counter(pod.labels.get("app") for pod in self.pods.values() if not pod.terminating)
         for name, (made, workload) in self.workloads.items():
             if name in self.backing_off:
                 continue
@@ -151,14 +151,14 @@ class World:
                 self._add_pod({"metadata": template["metadata"] | meta, "spec": spec})
 
     def _terminate(self, pod):
-        if not pod.leaving:
-            self._put(pod, replace(pod, leaving=True) if pod.node else None)
+        if not pod.terminating:
+            self._put(pod, replace(pod, terminating=True) if pod.node else None)
 
     def _reap(self):
         for pod in list(self.pods.values()):
-            if pod.node and self.nodes[pod.node].down and not pod.leaving:
+            if pod.node and self.nodes[pod.node].down and not pod.terminating:
                 self._terminate(pod)
-            if pod.leaving and pod.labels.get("app") not in self.lingering and self.rng.random() < 0.3:
+            if pod.terminating and pod.labels.get("app") not in self.lingering and self.rng.random() < 0.3:
                 self._put(pod, None)
 
     def _schedule(self):
@@ -180,7 +180,9 @@ class World:
     def _has_room(self, pod, node, without=()):
         """As the pod's own scheduler sees it: less the room of its nominated pods."""
         if pod.scheduler == "closeknit":
-            others = (other for other in self.pods.values() if other.ask and not other.node and other.uid != pod.uid)
+            others = (
+                other for other in self.pods.values() if other.scheduling and not other.node and other.uid != pod.uid
+            )
             kept = [o.request for o in others if o.nominated == node and o.priority >= pod.priority]
         else:
             kept = [
@@ -190,7 +192,7 @@ class World:
         return fits(pod.request, room)
 
     def _attempt(self, pod):
-        rules = pod.ask.node_rules if pod.ask else None
+        rules = pod.scheduling.node_rules if pod.scheduling else None
         usable = [
             name
             for name, node in self.nodes.items()
@@ -203,31 +205,31 @@ class World:
             return
         passed = self.offer(pod, [pod.nominated]) if pod.nominated in offered else []
         if passed := passed or (self.offer(pod, offered) if offered else []):
-            scores = self.ledger.prioritize(pod, passed) if len(passed) > 1 else {passed[0]: 0}
+            scores = self.scheduler.prioritize(pod, passed) if len(passed) > 1 else {passed[0]: 0}
             self._bind(self.pods[pod.uid], max(passed, key=lambda node: (scores[node], self.rng.random())))
             return
         nominated = self._preempt(pod, [node for node in usable if node not in offered])
         self._retry_at[pod.uid] = self.now + 300
         (self._deaf.discard if offered else self._deaf.add)(pod.uid)
         pod = self.pods[pod.uid]
-        if (pod.ask.tried, pod.nominated) != (True, nominated):
-            self._put(pod, replace(pod, nominated=nominated, ask=replace(pod.ask, tried=True)))
+        if (pod.scheduling.tried, pod.nominated) != (True, nominated):
+            self._put(pod, replace(pod, nominated=nominated, scheduling=replace(pod.scheduling, tried=True)))
 
     def offer(self, pod, nodes):
-        verdict, must_record = self.ledger.filter(pod, nodes)
+        response, must_record = self.scheduler.filter(pod, nodes)
         if must_record:
             self._write(pod.uid)
-        return verdict.passed
+        return response.passed
 
     def _preempt(self, pod, full):
-        if pod.priority_class != "high" or not pod.ask.preempts:
+        if pod.priority_class != "high" or not pod.scheduling.preempts:
             return ""
         lower = {node: [o for o in self.pods.values() if o.node == node and o.priority < pod.priority] for node in full}
-        if any(other.leaving for other in lower.get(pod.nominated, ())):
+        if any(other.terminating for other in lower.get(pod.nominated, ())):
             return pod.nominated
         offers = {n: Victims(tuple(o.uid for o in v), 0) for n, v in lower.items() if v and self._has_room(pod, n, v)}
-        for node, victims in self.ledger.preempt(pod, offers).items() if offers else ():
-            self._guard(self.ledger.orders().guards)
+        for node, victims in self.scheduler.preempt(pod, offers).items() if offers else ():
+            self._guard(self.scheduler.actions().guards)
             for uid in victims.uids:
                 self.evict(self.pods[uid])
             return node
@@ -239,21 +241,21 @@ class World:
         self.on_bind(self.pods[pod.uid])
 
     def evict(self, pod):
-        if not pod.leaving:
+        if not pod.terminating:
             self.evictions.append(pod)
             self._terminate(pod)
 
     def _write(self, uid):
-        write = self.ledger.next_write(uid)
+        write = self.scheduler.next_write(uid)
         if write and (pod := self.pods.get(uid)):
             _, old, new = write
-            ask = replace(pod.ask, planned=new.condition or pod.ask.planned)
+            spec = replace(pod.scheduling, planned=new.condition or pod.scheduling.planned)
             nominated = new.nominated if new.nominated or old.nominated != new.nominated else pod.nominated
-            annotated = old.attempt != new.attempt or (old.nominated != new.nominated and write.pod.ask.tried)
+            annotated = old.attempt != new.attempt or (old.nominated != new.nominated and write.pod.scheduling.tried)
             if annotated and uid not in self._deaf:
                 self._retry_at.pop(uid, None)
-            self._put(pod, replace(pod, nominated=nominated, ask=ask))
-            self.ledger.wrote(write)
+            self._put(pod, replace(pod, nominated=nominated, scheduling=spec))
+            self.scheduler.wrote(write)
 
     def _guard(self, guards):
         for guard in sorted(guards - self.guards.keys()):
@@ -264,28 +266,28 @@ class World:
             self._watch.append((None, self.guards[guard]))
 
     def _extend(self):
-        self.ledger.step()
-        orders = self.ledger.orders()
-        self._guard(orders.guards)
-        victims = [order.pod for due in orders.evictions.values() for order in due.victims]
+        self.scheduler.step()
+        actions = self.scheduler.actions()
+        self._guard(actions.guards)
+        victims = [order.pod for due in actions.evictions.values() for order in due.victims]
         for pod in filter(None, (self.pods.get(victim.uid) for victim in victims)):
             self.evict(pod)
-        for pod in filter(None, (self.pods.get(pod.uid) for pod in orders.removals)):
+        for pod in filter(None, (self.pods.get(pod.uid) for pod in actions.removals)):
             self._put(pod, None)
-        for order in orders.additions:
+        for order in actions.additions:
             if not any(pod.name == order.name for pod in self.pods.values()):
                 made = placeholder_pod(order, "pause", [])
                 self._add_pod(made | {"metadata": made["metadata"] | {"namespace": "closeknit"}})
-        for pod, node in orders.bindings:
+        for pod, node in actions.bindings:
             if pod.uid in self.pods and not self.pods[pod.uid].node:
                 self._bind(self.pods[pod.uid], node)
-        for guard in self.guards.keys() - orders.guards:
-            if guard.name in orders.surplus_guards:
+        for guard in self.guards.keys() - actions.guards:
+            if guard.name in actions.surplus_guards:
                 self._watch.append((self.guards.pop(guard), None))
-        self._unwritten = list(dict.fromkeys([*self._unwritten, *self.ledger.take_unwritten()]))
+        self._unwritten = list(dict.fromkeys([*self._unwritten, *self.scheduler.take_unwritten()]))
         for _ in self._unwritten[: self.pace]:
             self._write(self._unwritten.pop(0))
-        for notice in self.ledger.take_notices().values():
+        for notice in self.scheduler.take_notices().values():
             if notice.condition and (pod := self.pods.get(notice.pod.uid)):
                 field = "backed_up" if notice.condition.type.endswith("BackedUp") else "replacement"
-                self._put(pod, replace(pod, ask=replace(pod.ask, **{field: notice.condition})))
+                self._put(pod, replace(pod, scheduling=replace(pod.scheduling, **{field: notice.condition})))

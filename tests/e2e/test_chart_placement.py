@@ -13,7 +13,7 @@ from tests.builders import pod
 from tests.e2e.tenant import Tenant
 from webhook.extender.own_pods import guard_pod
 from webhook.model import keys
-from webhook.scheduling.orders import Guard
+from webhook.scheduling.actions import Guard
 
 SERVERS = ("scheduler", "webhook")
 SIMULATED = ("--set=image.repository=pause", "--set=scheduler.image.repository=pause")

@@ -14,8 +14,8 @@ from webhook.cluster.events import Events
 from webhook.extender.evictions import Evictor
 from webhook.model.meta import typed
 from webhook.model.pods import Pod
-from webhook.scheduling.orders import Eviction, Evictions
-from webhook.views.plan.simulation import footprint
+from webhook.scheduling.actions import Eviction, Evictions
+from webhook.simulator.simulation import footprint
 
 
 @pytest.fixture

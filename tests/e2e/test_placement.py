@@ -244,7 +244,7 @@ def test_a_stream_of_jobs_never_breaks_within_or_overcommits(tenant):
 
 
 def test_on_a_large_cluster_queued_jobs_are_planned_ahead_and_as_tightly(tenant):
-    tenant.cluster.add_nodes(racks(**{f"r{number}": 4 for number in range(Settings.costly_pass // 4)}))
+    tenant.cluster.add_nodes(racks(**{f"r{number}": 4 for number in range(Settings.lookahead_nodes // 4)}))
     names = [f"j{number}" for number in range(12)]
     (scheduler,) = tenant.cluster.containers("kube-scheduler")
     with frozen(scheduler):

@@ -15,7 +15,7 @@ from tests.chart_support import FILE_AGENT, NAMESPACE
 from webhook.agent import labels, reports
 from webhook.extender.own_pods import placeholder_pod
 from webhook.model import keys
-from webhook.scheduling.orders import Placeholder
+from webhook.scheduling.actions import Placeholder
 
 _serials = count()
 USERS_POD = pod(

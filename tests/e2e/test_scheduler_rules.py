@@ -17,11 +17,11 @@ from webhook.model.meta import typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
 from webhook.placement.nodes import node_info
+from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.settings import Settings
-from webhook.scheduling.site import Site
-from webhook.views.plan.defaults import merge_label_keys
-from webhook.views.plan.kube_scheduler import KubeScheduler
-from webhook.views.plan.simulation import footprint
+from webhook.simulator.defaults import merge_label_keys
+from webhook.simulator.kube_scheduler import KubeScheduler
+from webhook.simulator.simulation import footprint
 
 NAMESPACES = ["one", "two"]
 
@@ -57,14 +57,14 @@ def cluster():
 
 
 def stand_in(api):
-    site = Site(Settings())
+    cache = ClusterCache(Settings())
     for made in api.list("Node"):
-        site.set_node(made["metadata"]["name"], node_info(typed(made, Node)))
-    kube = KubeScheduler(site)
+        cache.set_node(made["metadata"]["name"], node_info(typed(made, Node)))
+    kube = KubeScheduler(cache)
     for made in api.list("Pod"):
         info = footprint(typed(made, Pod))
-        site.move_pod(None, info)
-        kube.room.bind(info)
+        cache.move_pod(None, info)
+        kube.usage.bind(info)
     return kube
 
 

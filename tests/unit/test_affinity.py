@@ -13,7 +13,7 @@ from tests.plan_support import Planned, running
 from webhook.model.meta import typed
 from webhook.model.pods import Pod
 from webhook.placement.pods import pod_info
-from webhook.scheduling.relations import kinds_of
+from webhook.scheduling.planner.relations import kinds_of
 
 EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 
@@ -133,8 +133,8 @@ def keeps_rules(nodes, workloads, chosen):
         and len({labels[on][BLOCK] for _, on in pods}) > 1
     ):
         return False
-    has_room = all(count <= gpus[on] for on, count in Counter(on for _, on in pods).items())
-    return has_room and not any(conflict(a, b) or conflict(b, a) for a, b in combinations(pods, 2))
+    has_capacity = all(count <= gpus[on] for on, count in Counter(on for _, on in pods).items())
+    return has_capacity and not any(conflict(a, b) or conflict(b, a) for a, b in combinations(pods, 2))
 
 
 def fits_somehow(nodes, workloads):

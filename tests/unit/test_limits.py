@@ -52,8 +52,12 @@ def test_a_pod_that_bypassed_the_webhook_is_told_and_its_rules_are_not_looked_at
 
     info = pod_info(typed(made, Pod))
 
-    assert cause in info.ask.fault
-    assert (info.ask.node_rules.affinity, info.ask.node_rules.tolerations, info.repels) == (None, (), ())
+    assert cause in info.scheduling.fault
+    assert (info.scheduling.node_rules.affinity, info.scheduling.node_rules.tolerations, info.host_anti_affinity) == (
+        None,
+        (),
+        (),
+    )
 
 
 def test_a_wait_names_the_host_port():

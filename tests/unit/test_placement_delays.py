@@ -6,9 +6,9 @@ from webhook.placement.delays import Delays, labelled_pairs
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.scoring import scores
 from webhook.placement.topology import Topology
-from webhook.scheduling.readings import Readings
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.measurements import Measurements
 from webhook.scheduling.settings import Settings
-from webhook.scheduling.site import Site
 
 PLACES = {"a": ("b1", "r1"), "b": ("b1", "r2"), "c": ("b1", "r1"), "d": ("b2", "r1")}
 TOPOLOGY = Topology(
@@ -66,16 +66,16 @@ def test_rtt_labels(labels, pairs):
 
 @pytest.mark.parametrize(("deleted", "kept"), ["ab", "ba"])
 def test_a_deleted_nodes_labels_count_until_the_other_end_says_otherwise(deleted, kept):
-    site = Site(Settings(namespace="closeknit"))
-    site.set_node(deleted, NodeInfo(deleted, {"rtt-9": f"{kept}_c"}, (), {}))
-    site.set_node(kept, NodeInfo(kept, {"rtt-3": deleted}, (), {}))
-    site.set_node("c", NodeInfo("c", {}, (), {}))
-    assert site.nearest(frozenset([deleted])) == {deleted: 0, kept: 9000, "c": 9000}
+    cache = ClusterCache(Settings(namespace="closeknit"))
+    cache.set_node(deleted, NodeInfo(deleted, {"rtt-9": f"{kept}_c"}, (), {}))
+    cache.set_node(kept, NodeInfo(kept, {"rtt-3": deleted}, (), {}))
+    cache.set_node("c", NodeInfo("c", {}, (), {}))
+    assert cache.nearest(frozenset([deleted])) == {deleted: 0, kept: 9000, "c": 9000}
 
-    site.set_node(deleted, None)
+    cache.set_node(deleted, None)
 
-    assert site.nearest(frozenset([deleted])) == {kept: 3000, "c": 9000}
-    assert site.delays.between(kept, "c") is None
+    assert cache.nearest(frozenset([deleted])) == {kept: 3000, "c": 9000}
+    assert cache.delays.between(kept, "c") is None
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_deleted_nodes_labels_count_until_the_other_end_says_otherwise(deleted
     ],
 )
 def test_only_fresh_readings_count_unless_an_end_is_down(state, age, down, expected):
-    readings = Readings(lambda node: node != down)
+    readings = Measurements(lambda node: node != down)
 
     readings.see("a", Report("a", "", 5000, {"b": Reading("b", state, 700)}), 5000 + age)
 
@@ -99,7 +99,7 @@ def test_only_fresh_readings_count_unless_an_end_is_down(state, age, down, expec
 
 
 def test_a_reading_goes_stale_with_no_event():
-    readings = Readings(lambda node: True)
+    readings = Measurements(lambda node: True)
     readings.see("a", Report("a", "", 0, {"b": Reading("b", "live", 700)}), 0)
 
     assert [readings.expire(STALE_SECONDS + late) for late in (0, 1, 2)] == [False, True, False]

@@ -10,7 +10,7 @@ from webhook.placement.pods import pod_info
 from webhook.placement.rules.clashes import clash
 from webhook.placement.rules.selection import NOT_SELECTED
 from webhook.placement.rules.taints import NOT_TOLERATED
-from webhook.scheduling.site import why_not_admitted
+from webhook.scheduling.cache.cache import why_not_admitted
 
 GPU_ONLY = {"taints": [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]}
 
@@ -55,7 +55,7 @@ def disk(operator, *values):
 def test_which_nodes_admit_a_pod(pod_spec, node_spec, why_not):
     host = node_info(typed(node("n", {"disk": "ssd"}) | {"spec": node_spec}, Node))
 
-    assert why_not_admitted(info(spec=pod_spec).ask.node_rules, host) == why_not
+    assert why_not_admitted(info(spec=pod_spec).scheduling.node_rules, host) == why_not
 
 
 def port(number, **fields):

@@ -9,9 +9,9 @@ from webhook.extender.statuses import Statuses
 from webhook.model.meta import Condition, typed
 from webhook.model.pods import Pod
 from webhook.placement.pods import pod_info
-from webhook.scheduling.group import Report
-from webhook.scheduling.ledger import Write
-from webhook.scheduling.reports import planned_on
+from webhook.scheduling.podgroup.group import Report
+from webhook.scheduling.podgroup.status import planned_on
+from webhook.scheduling.scheduler import Write
 
 WAITING = Report(Condition("closeknit.io/Planned", "False", "NoRoom", "No room."), "", 0)
 
@@ -27,9 +27,9 @@ def test_a_bound_pod_gets_its_condition_where_it_cannot_be_nominated(node, calls
         if "nominatedNodeName" in body["status"]:
             raise ApiError(422, "status.nominatedNodeName: Forbidden: may not be set on pods that are already bound")
 
-    ledger = SimpleNamespace(next_write=lambda _: write, wrote=recorded.append)
+    scheduler = SimpleNamespace(next_write=lambda _: write, wrote=recorded.append)
 
-    Statuses(SimpleNamespace(patch=patch), ledger, None, lambda: True).record(info.uid)
+    Statuses(SimpleNamespace(patch=patch), scheduler, None, lambda: True).record(info.uid)
 
     assert (len(sent), list(sent[-1]), recorded) == (calls, ["conditions"], [write])
     assert sent[-1]["conditions"][0]["reason"] == "Planned"

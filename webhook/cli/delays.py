@@ -71,7 +71,7 @@ def command(
     if {"Node", "Pod"} <= snapshot.unread and not snapshot.pods:
         raise Refusal(f"you may list neither nodes nor the pods of {output.scope_text(scope)}")
     output.notes(snapshot.notes)
-    order, topology = places(snapshot), snapshot.site.topology
+    order, topology = places(snapshot), snapshot.cache.topology
     if unknown := next((node for node in nodes if node not in order), None):
         raise output.not_found("node", unknown, None, order)
     level = next((level for level in topology.levels if level.lower() == by.strip().lower()), "")
@@ -150,7 +150,7 @@ def _matrix(shown: "Heat", found: list["Pair"], snapshot: "Snapshot") -> None:
     if shown.left_out:
         output.line(f"{shown.left_out} columns are left out: name nodes, or use --by, -o wide or -o csv.")
     if unknown := len(snapshot.nodes) - len(
-        {name for pair in found for name in pair.nodes} & snapshot.site.nodes.keys()
+        {name for pair in found for name in pair.nodes} & snapshot.cache.nodes.keys()
     ):
         output.line(f"Nodes with no figure here: {unknown}.")
 

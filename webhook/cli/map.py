@@ -46,11 +46,11 @@ def command(
     table = files.read_delays(delays)
     with connected(kubeconfig, context, namespace) as client:
         snapshot = read_snapshot(client, levels=levels, delays=table, needs=["Node"], skips=["PodDisruptionBudget"])
-    output.notes([*snapshot.notes, *unused_levels(snapshot.site)])
+    output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     target = target or ("map.html" if sys.stdout.isatty() else "-")
     if target in ("json", "yaml"):
         delay_data = {"pairs": pairs(snapshot), "pods": bound_pods(snapshot)}
-        output.document(target, {"topology": tree(snapshot.site), "jobs": jobs(snapshot), "delays": delay_data})
+        output.document(target, {"topology": tree(snapshot.cache), "jobs": jobs(snapshot), "delays": delay_data})
     elif target == "-":
         click.echo(page(snapshot).encode(), nl=False)
     else:

@@ -15,7 +15,7 @@ from webhook.model.installation import NAME
 from webhook.scheduling.settings import Settings
 
 if TYPE_CHECKING:
-    from webhook.views.plan.world import World
+    from webhook.simulator.world import World
 
 _MANIFESTS = click.Path(allow_dash=True, readable=False)
 
@@ -59,9 +59,9 @@ def command(
     """
     from webhook.admission import mutate
     from webhook.cli.plan_tables import show
-    from webhook.cli.plan_webhook import LocalWebhook
-    from webhook.views.plan.outcome import make_plan
-    from webhook.views.plan.world import World, read_objects
+    from webhook.simulator.admission import LocalWebhook
+    from webhook.simulator.outcome import make_plan
+    from webhook.simulator.world import World, read_objects
 
     if not files:
         raise click.UsageError("name the manifests with -f FILE")
@@ -73,7 +73,7 @@ def command(
     given = {name: value for name, value in placement.items() if value}
     if live:
         from webhook.cluster.snapshot import read_snapshot
-        from webhook.views.plan.live import fill
+        from webhook.simulator.live import fill
 
         with connected(kubeconfig, context, namespace) as client:
             objects = read_objects(documents, client.namespace, world)

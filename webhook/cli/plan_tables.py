@@ -5,8 +5,8 @@ from collections import defaultdict
 from webhook.cli import output
 from webhook.cli.output import Cell, Styled
 from webhook.scheduling.waits import counted
-from webhook.views.plan.caveats import NOT_MODELLED
-from webhook.views.plan.outcome import Outcome, PlannedPod
+from webhook.simulator.caveats import NOT_MODELLED
+from webhook.simulator.outcome import Outcome, PlannedPod
 from webhook.views.words import ms, some
 
 _MAX_WARNINGS = 20

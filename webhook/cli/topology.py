@@ -40,16 +40,16 @@ def command(
     with connected(kubeconfig, context, namespace) as client:
         skips = (*CONTROLLERS, "Service", "PodDisruptionBudget", "NodeDelay")
         snapshot = read_snapshot(client, levels=levels, needs=["Node"], skips=skips)
-    output.notes([*snapshot.notes, *unused_levels(snapshot.site)])
+    output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     if "Pod" in snapshot.unread:
         output.notes(["there may be less free room than is shown"])
-    root = tree(snapshot.site)
+    root = tree(snapshot.cache)
     if output.document(form, root):
         return
     if not root.nodes:
         output.aside("No nodes found.")
         return
-    flat = len(snapshot.site.topology.levels) == 1
+    flat = len(snapshot.cache.topology.levels) == 1
     wide = form == "wide"
     output.records(_rows(root, root, "", wide or flat or root.nodes <= _MOST_NODES, wide))
     if flat and not snapshot.settings.levels:

@@ -16,8 +16,8 @@ from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.workloads import CONTROLLERS, POD, Controller, Ref, Workload
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
+from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.settings import Settings
-from webhook.scheduling.site import Site
 
 
 @dataclass(frozen=True)
@@ -40,19 +40,19 @@ class Snapshot:
         return [info for pod in self.pods if (info := pod_info(pod))]
 
     @cached_property
-    def site(self) -> Site:
-        site = Site(self.settings)
+    def cache(self) -> ClusterCache:
+        cache = ClusterCache(self.settings)
         for node in self.nodes:
-            site.set_node(node.metadata.name, node_info(node))
+            cache.set_node(node.metadata.name, node_info(node))
         for pod in self.pod_infos:
             if pod.node and not pod.finished:
-                site.move_pod(None, pod)
+                cache.move_pod(None, pod)
         for service in self.services:
-            site.set_selector(service.metadata.namespace, service.metadata.name, service.spec.selector)
+            cache.set_selector(service.metadata.namespace, service.metadata.name, service.spec.selector)
         # To a reader who may not list nodes they all look deleted, which would keep stale readings alive.
         for report in self.reports if self.nodes else ():
-            site.readings.see(report.node, report, self.now)
-        return site
+            cache.measurements.see(report.node, report, self.now)
+        return cache
 
 
 def read_snapshot(

@@ -11,9 +11,9 @@ from webhook.cluster.events import Events
 from webhook.cluster.pod_writes import bind, evict
 from webhook.cluster.queue import WorkQueue
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.group import GroupKey
-from webhook.scheduling.ledger import Ledger
-from webhook.scheduling.orders import Eviction, Evictions
+from webhook.scheduling.actions import Eviction, Evictions
+from webhook.scheduling.podgroup.group import GroupKey
+from webhook.scheduling.scheduler import Scheduler
 
 _WORKERS = 2
 _BUDGET_EXCEEDED = 429
@@ -21,9 +21,9 @@ _GONE_OR_BOUND = (404, 409)
 
 
 class Evictor:
-    def __init__(self, client: Client, ledger: Ledger, events: Events, may_act: Callable[[], bool]) -> None:
+    def __init__(self, client: Client, scheduler: Scheduler, events: Events, may_act: Callable[[], bool]) -> None:
         self._client = client
-        self._ledger = ledger
+        self._scheduler = scheduler
         self._events = events
         self._may_act = may_act
         self._queue: WorkQueue[GroupKey] = WorkQueue("evictions", self.run)
@@ -40,13 +40,13 @@ class Evictor:
 
     def run(self, key: GroupKey) -> None:
         """Raises ApiError if some eviction should be tried again."""
-        victims, bindings = self._ledger.evictions(key)
+        victims, bindings = self._scheduler.evictions(key)
         failure = None
         for position, order in enumerate(victims):
             checks = (bindings, victims) if position == 0 else (bindings[:1], ())
             if not self._may_act() or (bindings and not self._would_succeed(key, *checks)):
                 break
-            if not self._ledger.begin_eviction(key, order.pod.uid):
+            if not self._scheduler.begin_eviction(key, order.pod.uid):
                 break
             try:
                 evict(self._client, order.pod.ref, order.pod.uid)
@@ -69,7 +69,7 @@ class Evictor:
                 return False
             if not error.is_final:
                 raise
-            self._ledger.preemption_refused(key, f"pod {pod.name} could not be bound afterwards: {error}")
+            self._scheduler.preemption_refused(key, f"pod {pod.name} could not be bound afterwards: {error}")
             return False
         return True
 
@@ -86,6 +86,6 @@ class Evictor:
             except ApiError as error:
                 if not error.is_final and error.status != _BUDGET_EXCEEDED:
                     raise
-                self._ledger.preemption_refused(key, f"a pod on node {victim.node} cannot be evicted: {error}")
+                self._scheduler.preemption_refused(key, f"a pod on node {victim.node} cannot be evicted: {error}")
                 return False
         return True

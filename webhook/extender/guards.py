@@ -6,14 +6,14 @@ from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, ApiError, Client, ignoring
 from webhook.extender.own_pods import guard_pod, owners
 from webhook.model.workloads import POD
-from webhook.scheduling.ledger import Ledger
-from webhook.scheduling.orders import Guard
+from webhook.scheduling.actions import Guard
+from webhook.scheduling.scheduler import Scheduler
 
 
 class Guards:
-    def __init__(self, client: Client, ledger: Ledger, image: str) -> None:
+    def __init__(self, client: Client, scheduler: Scheduler, image: str) -> None:
         self._client = client
-        self._ledger = ledger
+        self._scheduler = scheduler
         self._image = image
         self._lock = threading.Lock()
 
@@ -24,7 +24,7 @@ class Guards:
                 self._nominate_or_create(guard)
         except ApiError as error:
             if error.is_final:
-                self._ledger.guard_refused(guard, str(error).replace(guard.name, "guard"))
+                self._scheduler.guard_refused(guard, str(error).replace(guard.name, "guard"))
             raise
 
     def _nominate_or_create(self, guard: Guard) -> None:

@@ -4,15 +4,15 @@ from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, Client
 from webhook.cluster.queue import WorkQueue
 from webhook.model.measurements import PROBE_SET_NAME, ProbeSet, probe_set
-from webhook.scheduling.ledger import Ledger
+from webhook.scheduling.scheduler import Scheduler
 
 _INTERVAL = 2.0
 
 
 class Measuring:
-    def __init__(self, client: Client, ledger: Ledger) -> None:
+    def __init__(self, client: Client, scheduler: Scheduler) -> None:
         self._client = client
-        self._ledger = ledger
+        self._scheduler = scheduler
         self._written: dict[str, str] = {}
         self._queue: WorkQueue[str] = WorkQueue("measuring", self._run)
 
@@ -24,11 +24,11 @@ class Measuring:
 
     def _run(self, name: str) -> None:
         self._name_anchors(name)
-        for node in self._ledger.obsolete_readings():
+        for node in self._scheduler.obsolete_readings():
             self._client.delete(kinds.path("NodeDelay", name=node))
 
     def _name_anchors(self, name: str) -> None:
-        addresses = self._ledger.anchor_addresses()
+        addresses = self._scheduler.anchor_addresses()
         if addresses == self._written:
             return
         path = kinds.path("ProbeSet", name=name)

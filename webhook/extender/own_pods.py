@@ -6,7 +6,7 @@ from webhook.model import keys
 from webhook.model.meta import Json, Object
 from webhook.model.quantity import written
 from webhook.model.resources import Resources
-from webhook.scheduling.orders import Guard, Placeholder
+from webhook.scheduling.actions import Guard, Placeholder
 
 
 def owners(client: Client) -> list[Json]:

@@ -8,11 +8,11 @@ from webhook.cluster import threads
 from webhook.cluster.client import Client
 from webhook.cluster.events import Events
 from webhook.cluster.lease import Lease
-from webhook.extender.errands import Errands
-from webhook.extender.feeds import feeds
+from webhook.extender.executor import Executor
+from webhook.extender.informers import informers
 from webhook.extender.measuring import Measuring
 from webhook.extender.statuses import Statuses
-from webhook.scheduling.ledger import Ledger
+from webhook.scheduling.scheduler import Scheduler
 from webhook.scheduling.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -24,13 +24,13 @@ _BATCH_SECONDS = 0.025  # gathers a burst of changes into one step
 class Extender:
     def __init__(self, client: Client, settings: Settings, lease: str, identity: str, pause_image: str) -> None:
         self._woken = threading.Event()
-        self.ledger = Ledger(settings, time.time, self._woken.set)
-        self.informers = feeds(client, self.ledger)
-        self.lease = Lease(client, lease, identity, self.ledger.resume)
+        self.scheduler = Scheduler(settings, time.time, self._woken.set)
+        self.informers = informers(client, self.scheduler)
+        self.lease = Lease(client, lease, identity, self.scheduler.resume)
         events = Events(client)
-        self.statuses = Statuses(client, self.ledger, events, lambda: self.lease.held)
-        self.errands = Errands(client, self.ledger, events, pause_image, self._is_active)
-        self._writers = (self.errands, self.statuses, Measuring(client, self.ledger))
+        self.statuses = Statuses(client, self.scheduler, events, lambda: self.lease.held)
+        self.executor = Executor(client, self.scheduler, events, pause_image, self._is_active)
+        self._writers = (self.executor, self.statuses, Measuring(client, self.scheduler))
 
     def start(self) -> None:
         for informer in self.informers:
@@ -55,12 +55,12 @@ class Extender:
                 for writer in self._writers:
                     writer.collect()
             else:
-                self.ledger.expire()
+                self.scheduler.expire()
             time.sleep(_BATCH_SECONDS)
 
     def _decide(self) -> None:
         try:
-            if self.ledger.step():
+            if self.scheduler.step():
                 self._woken.set()
         except Exception:  # the group has had its turn, so the others go on
             log.exception("a decision failed")

@@ -9,8 +9,8 @@ from webhook.cluster.pod_writes import condition_patch, patch_pod
 from webhook.cluster.queue import WorkQueue
 from webhook.model import keys
 from webhook.model.meta import Json
-from webhook.scheduling.ledger import Ledger, Write
-from webhook.scheduling.upkeep import Notice
+from webhook.scheduling.failover.controller import Notice
+from webhook.scheduling.scheduler import Scheduler, Write
 from webhook.scheduling.waits import Reason
 
 _HARMLESS = (Reason.MakingRoom.name, Reason.WaitingForPods.name)
@@ -20,10 +20,10 @@ _HEAD_START_SECONDS = 0.25
 
 
 class Statuses:
-    def __init__(self, client: Client, ledger: Ledger, events: Events, may_act: Callable[[], bool]) -> None:
+    def __init__(self, client: Client, scheduler: Scheduler, events: Events, may_act: Callable[[], bool]) -> None:
         self._may_act = may_act
         self._client = client
-        self._ledger = ledger
+        self._scheduler = scheduler
         self._events = events
         self._notices: dict[tuple[str, str], Notice] = {}
         self._reports: WorkQueue[str] = WorkQueue("report", self._write_report)
@@ -35,7 +35,7 @@ class Statuses:
 
     def collect(self) -> None:
         self._collect_reports()
-        for key, notice in self._ledger.take_notices().items():
+        for key, notice in self._scheduler.take_notices().items():
             self._notices[key] = notice
             self._notice_queue.add(key)
 
@@ -48,14 +48,14 @@ class Statuses:
     def give_head_start(self) -> None:
         """Waits a moment for the next pods' nominations, or kube-scheduler would overtake the writes."""
         self._collect_reports()
-        self._reports.hurry(self._ledger.unwritten_nominations(_HEAD_START_PODS), _HEAD_START_SECONDS)
+        self._reports.hurry(self._scheduler.unwritten_nominations(_HEAD_START_PODS), _HEAD_START_SECONDS)
 
     def _collect_reports(self) -> None:
-        for uid in self._ledger.take_unwritten():
+        for uid in self._scheduler.take_unwritten():
             self._reports.add(uid)
 
     def _write_report(self, uid: str) -> None:
-        write = self._ledger.next_write(uid)
+        write = self._scheduler.next_write(uid)
         if write is None or not self._may_act():  # if it acts again, it starts from what the pods say
             return
         pod, old, new = write
@@ -71,7 +71,7 @@ class Statuses:
         if new.condition and new.condition != old.condition and new.condition.status == "False":
             reason = new.condition.reason
             self._events.say(pod.ref, pod.uid, reason, new.condition.message, warning=reason not in _HARMLESS)
-        self._ledger.wrote(write)
+        self._scheduler.wrote(write)
 
     def _write_notice(self, key: tuple[str, str]) -> None:
         notice = self._notices.pop(key, None)
@@ -95,6 +95,6 @@ def _report_patch(write: Write) -> Json:
         status["nominatedNodeName"] = new.nominated or None
     patch: Json = {"status": status}
     # kube-scheduler does not retry a pod because our state has changed, but does when an annotation has.
-    if new.attempt != old.attempt or (new.nominated != old.nominated and pod.asked.tried):
+    if new.attempt != old.attempt or (new.nominated != old.nominated and pod.spec.tried):
         patch["metadata"] = {"annotations": {keys.RETRY: f"{time.time():.3f}"}}
     return patch

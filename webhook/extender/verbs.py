@@ -13,8 +13,8 @@ from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
-from webhook.scheduling.ledger import Ledger
-from webhook.scheduling.verdicts import Verdict, Victims
+from webhook.scheduling.protocol.filter import FilterResponse, Victims
+from webhook.scheduling.scheduler import Scheduler
 
 Envelope = dict[str, msgspec.Raw]
 
@@ -34,7 +34,7 @@ class Call:
     def __init__(self, envelope: Envelope) -> None:
         self._fields = {key.lower(): value for key, value in envelope.items()}
         info = pod_info(self._pod())
-        self.pod: PodInfo | None = info if info and info.ask and not info.node else None
+        self.pod: PodInfo | None = info if info and info.scheduling and not info.node else None
         self.names: list[str] | None = self._read("NodeNames", list[str])
         listed: _NodeList | None = None if self.names is not None else self._read("Nodes", _NodeList)
         # Kept raw, so that the nodes that pass go back exactly as they came.
@@ -69,21 +69,21 @@ class Call:
             raise Refusal(f"{key}: {error}") from error
 
 
-def filter_nodes(call: Call, ledger: Ledger, statuses: Statuses) -> Json:
-    verdict = Verdict(call.candidates, {})
+def filter_nodes(call: Call, scheduler: Scheduler, statuses: Statuses) -> Json:
+    response = FilterResponse(call.candidates, {})
     if call.pod:
-        _share_nodes(call, ledger)
-        verdict, must_record = ledger.filter(call.pod, call.candidates)
+        _share_nodes(call, scheduler)
+        response, must_record = scheduler.filter(call.pod, call.candidates)
         if must_record:
             statuses.record(call.pod.uid)
-        if verdict.passed and call.pod.job and len(call.candidates) >= ledger.site.settings.costly_pass:
+        if response.passed and call.pod.job and len(call.candidates) >= scheduler.cache.settings.lookahead_nodes:
             statuses.give_head_start()
     by_name = call.names is not None
     return filter_failure("") | {
-        "Nodes": None if by_name else {"metadata": {}, "items": [call.nodes[name] for name in verdict.passed]},
-        "NodeNames": verdict.passed if by_name else None,
+        "Nodes": None if by_name else {"metadata": {}, "items": [call.nodes[name] for name in response.passed]},
+        "NodeNames": response.passed if by_name else None,
         # Evicting a pod mends none of our refusals, so none of them may invite that.
-        "FailedAndUnresolvableNodes": verdict.refused,
+        "FailedAndUnresolvableNodes": response.refused,
     }
 
 
@@ -93,18 +93,18 @@ def filter_failure(text: str) -> Json:
     return empty | {"Error": text.replace("%", " ")}
 
 
-def prioritize(call: Call, ledger: Ledger) -> list[Json]:
+def prioritize(call: Call, scheduler: Scheduler) -> list[Json]:
     scores = dict.fromkeys(call.candidates, 0)
     if call.pod:
-        _share_nodes(call, ledger)
-        scores = ledger.prioritize(call.pod, call.candidates)
+        _share_nodes(call, scheduler)
+        scores = scheduler.prioritize(call.pod, call.candidates)
     return [{"Host": node, "Score": score} for node, score in scores.items()]
 
 
-def preempt(call: Call, ledger: Ledger, prepare: Callable[[PodInfo, str], bool]) -> Json:
+def preempt(call: Call, scheduler: Scheduler, prepare: Callable[[PodInfo, str], bool]) -> Json:
     if call.pod is None:
         return preempt_reply(call.offered)
-    chosen = ledger.preempt(call.pod, call.offered)
+    chosen = scheduler.preempt(call.pod, call.offered)
     return preempt_reply({node: victims for node, victims in chosen.items() if prepare(call.pod, node)})
 
 
@@ -118,9 +118,9 @@ def preempt_reply(chosen: dict[str, Victims]) -> Json:
     }
 
 
-def _share_nodes(call: Call, ledger: Ledger) -> None:
+def _share_nodes(call: Call, scheduler: Scheduler) -> None:
     if call.nodes:
-        ledger.hear_of([node_info(typed(_parsed(raw), Node)) for raw in call.nodes.values()])
+        scheduler.hear_of([node_info(typed(_parsed(raw), Node)) for raw in call.nodes.values()])
 
 
 def _parsed(raw: msgspec.Raw) -> object:

@@ -49,21 +49,21 @@ class NodeRules(msgspec.Struct, frozen=True):
     tolerations: tuple[Toleration, ...]
 
 
-class Shape(NamedTuple):
+class PodSignature(NamedTuple):
     """Pods of one shape fit the same nodes."""
 
     rules: bytes
     claims: tuple[str, ...]  # volumes and devices tie a pod to nodes in ways that only kube-scheduler knows
 
 
-class Ask(msgspec.Struct, frozen=True, gc=False):
+class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     intent: Intent
     fault: str | None  # why its keys cannot be read; the webhook would have refused it
     family: Ref  # its workload, or a controller of any other kind
     affinity: tuple[PodTerm, ...]  # required pod affinity
     together: bool  # that selects the pod itself, so the first such pod may go anywhere and the others follow it
     spreads: bool  # it has a hard topology spread constraint
-    shape: Shape
+    signature: PodSignature
     node_rules: NodeRules
     rank: tuple[int, int, int, int, str]
     follows_pods: bool  # it has required pod affinity, wide anti-affinity or spread: its nodes change as pods land
@@ -86,9 +86,9 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
         return self.spreads or (bool(self.affinity) and not self.together)
 
     @property
-    def is_foreseeable(self) -> bool:
+    def is_predictable(self) -> bool:
         """Whether we know all of its own rules."""
-        return not self.shape.claims and not self.follows_pods
+        return not self.signature.claims and not self.follows_pods
 
 
 class PodInfo(msgspec.Struct, frozen=True, gc=False):
@@ -103,17 +103,17 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     node: str
     nominated: str
     bound_at: float
-    leaving: bool
+    terminating: bool
     finished: bool
     grace: int
     request: Resources
     ports: HostPorts
-    repels: tuple[PodTerm, ...]  # required anti-affinity, per node
-    shuns: tuple[PodTerm, ...]  # and per any wider domain
+    host_anti_affinity: tuple[PodTerm, ...]  # required anti-affinity, per node
+    domain_anti_affinity: tuple[PodTerm, ...]  # and per any wider domain
     scheduler: str
     priority: int
     priority_class: str
-    ask: Ask | None
+    scheduling: SchedulingSpec | None
     workload: Workload | None  # a job's bare pod is its own
 
     @property
@@ -126,9 +126,9 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
         return None if name is None else JobKey(self.namespace, name)
 
     @property
-    def asked(self) -> Ask:
-        assert self.ask is not None
-        return self.ask
+    def spec(self) -> SchedulingSpec:
+        assert self.scheduling is not None
+        return self.scheduling
 
 
 def pod_info(pod: Pod) -> PodInfo | None:
@@ -143,7 +143,9 @@ def pod_info(pod: Pod) -> PodInfo | None:
     request = _shared(tuple(effective_request(pod).items()))
     ports = _host_ports(spec)
     readable = _within_limits(pod) if opted_in or spec.affinity.pod_anti_affinity.required else pod
-    repels = tuple(term for term in readable.spec.affinity.pod_anti_affinity.required if term.topology_key == HOSTNAME)
+    host_anti_affinity = tuple(
+        term for term in readable.spec.affinity.pod_anti_affinity.required if term.topology_key == HOSTNAME
+    )
     scheduled = pod.condition("PodScheduled")
     bound_at = scheduled.last_transition_time if scheduled and spec.node_name else None
     return PodInfo(
@@ -158,17 +160,17 @@ def pod_info(pod: Pod) -> PodInfo | None:
         node=sys.intern(spec.node_name),
         nominated=pod.status.nominated_node_name,
         bound_at=bound_at.timestamp() if bound_at else meta.created,
-        leaving=meta.deletion_timestamp is not None,
+        terminating=meta.deletion_timestamp is not None,
         finished=pod.finished,
         grace=spec.termination_grace_period_seconds,
         request=request,
         ports=ports,
-        repels=repels,
-        shuns=_shuns(readable.spec),
+        host_anti_affinity=host_anti_affinity,
+        domain_anti_affinity=_domain_anti_affinity(readable.spec),
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=sys.intern(spec.priority_class_name),
-        ask=_ask(pod, readable, owner, (request, ports, repels)) if opted_in else None,
+        scheduling=_ask(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None,
         workload=workload,
     )
 
@@ -178,18 +180,18 @@ def node_rules(pod: Pod) -> NodeRules:
     return NodeRules(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
 
 
-def _shuns(spec: PodSpec) -> tuple[PodTerm, ...]:
+def _domain_anti_affinity(spec: PodSpec) -> tuple[PodTerm, ...]:
     """Its required anti-affinity over domains wider than a node."""
     return tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key != HOSTNAME)
 
 
-def _ask(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> Ask:
+def _ask(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> SchedulingSpec:
     meta, spec = pod.metadata, readable.spec
     try:
         intent, fault = intent_of(pod), None
     except Refusal as refusal:
         intent, fault = Intent(), str(refusal)
-    rules, affinity, wider = node_rules(readable), spec.affinity.pod_affinity.required, _shuns(spec)
+    rules, affinity, wider = node_rules(readable), spec.affinity.pod_affinity.required, _domain_anti_affinity(spec)
     selected = [term.selects(meta.namespace, meta.namespace, meta.labels, if_unknown=True) for term in affinity]
     together = bool(selected) and all(selected)
     spreads = any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)
@@ -207,14 +209,14 @@ def _ask(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> Ask:
     )
     scheduled = pod.condition("PodScheduled")
     replica = meta.labels.get(JOBSET_PREFIX + "job-index", "")
-    return Ask(
+    return SchedulingSpec(
         intent=intent,
         fault=fault,
         family=Ref(controller.kind, meta.namespace, controller.name) if controller else owner,
         affinity=affinity,
         together=together,
         spreads=spreads,
-        shape=Shape(msgspec.json.encode(alike, order="sorted"), _claims(pod)),
+        signature=PodSignature(msgspec.json.encode(alike, order="sorted"), _claims(pod)),
         node_rules=rules,
         rank=(
             ROLES.index(intent.role),

@@ -4,30 +4,30 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from webhook.model.resources import Resources, add
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.group import Group
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.podgroup.group import PodGroup
 
 # Some pods never end, so a claim lapses. Each lasts twice as long as the last, so any job that does end is outwaited.
 _FIRST_CLAIM_SECONDS = 900.0
 
 
 class Claims:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._rooms: dict[Group, Mapping[str, Resources]] = {}
-        self._since: dict[Group, float] = {}
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self._rooms: dict[PodGroup, Mapping[str, Resources]] = {}
+        self._since: dict[PodGroup, float] = {}
 
-    def set(self, group: Group, claim: Mapping[str, Resources], now: float) -> None:
+    def set(self, group: PodGroup, claim: Mapping[str, Resources], now: float) -> None:
         old = self._rooms.pop(group, {})
         if old != claim:
-            self._site.freed.update(old)
+            self._cache.freed.update(old)
         if claim:
             self._rooms[group] = claim
             self._since.setdefault(group, now)
         else:
             self._since.pop(group, None)
 
-    def ahead_of(self, group: Group) -> dict[str, dict[str, int]]:
+    def ahead_of(self, group: PodGroup) -> dict[str, dict[str, int]]:
         claimed: dict[str, dict[str, int]] = {}
         # Part of a job that is left waiting holds room for nothing, so no claim keeps it from finishing.
         for other, claim in self._rooms.items() if self._rooms and not group.placed else ():
@@ -35,7 +35,7 @@ class Claims:
                 add(claimed.setdefault(node, {}), amount)
         return claimed
 
-    def expire(self, now: float) -> list[Group]:
+    def expire(self, now: float) -> list[PodGroup]:
         lapsed = [g for g, since in self._since.items() if now > since + _FIRST_CLAIM_SECONDS * 2**g.lapsed_claims]
         for group in lapsed:
             group.lapsed_claims, group.overtaken_from = group.lapsed_claims + 1, now
@@ -43,7 +43,7 @@ class Claims:
         return lapsed
 
 
-def overtakers(group: Group, groups: Iterable[Group]) -> Iterator[tuple[PodInfo, str]]:
+def overtakers(group: PodGroup, groups: Iterable[PodGroup]) -> Iterator[tuple[PodInfo, str]]:
     """Later groups' pods that got room while this one waited. Were it not for them it might fit by now."""
     since = max(group.overtaken_from, min((pod.created for pod in group.pending), default=float("inf")))
     for other in groups if group.is_job else ():

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.observer import Observer
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.event_handlers import Observer
 
 _SECONDS = 30.0
 
 
 class Hearsay:
-    def __init__(self, site: Site, observer: Observer) -> None:
-        self._site = site
+    def __init__(self, cache: ClusterCache, observer: Observer) -> None:
+        self._cache = cache
         self._observer = observer
         # Until when, by name and by UID. An entry goes when the watch reports the object.
         self.nodes: dict[str, float] = {}
@@ -20,7 +20,7 @@ class Hearsay:
 
     def of_nodes(self, nodes: Iterable[NodeInfo], now: float) -> None:
         for node in nodes:
-            if node.name not in self._site.nodes or node.name in self.nodes:
+            if node.name not in self._cache.nodes or node.name in self.nodes:
                 self.nodes[node.name] = now + _SECONDS
                 self._observer.node(node.name, node, now)
 
@@ -31,7 +31,7 @@ class Hearsay:
             return None
         if known is None or pod.uid in self.pods:
             self.pods[pod.uid] = now + _SECONDS
-        elif known.ask and not known.ask.gated:
+        elif known.scheduling and not known.scheduling.gated:
             return known
         self._observer.pod(pod.uid, pod, now)
         return pod

@@ -1,48 +1,52 @@
 """Keeps groups' holds and the room's accounts in step, and notes where room comes free."""
 
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.group import Group, Hold
-from webhook.scheduling.readiness import future_uid
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.podgroup.group import Hold, PodGroup
+from webhook.scheduling.podgroup.members import future_uid
 
 
 class Holds:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._room = site.room
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self._room = cache.usage
 
-    def add(self, group: Group, hold: Hold) -> None:
+    def add(self, group: PodGroup, hold: Hold) -> None:
         group.holds[hold.pod.uid] = hold
         self._room.hold(hold.pod, hold.node)
 
-    def remove(self, group: Group, uid: str) -> Hold | None:
+    def remove(self, group: PodGroup, uid: str) -> Hold | None:
         """For a hold that turns into something else, and so frees nothing."""
         hold = group.holds.pop(uid, None)
         if hold:
             self._room.release(hold.pod, hold.node)
         return hold
 
-    def drop(self, group: Group, uid: str) -> None:
+    def drop(self, group: PodGroup, uid: str) -> None:
         if hold := self.remove(group, uid):
-            self._site.freed.add(hold.node)
+            self._cache.freed.add(hold.node)
 
-    def drop_open(self, group: Group) -> None:
+    def drop_open(self, group: PodGroup) -> None:
         for hold in group.open_holds:
             self.drop(group, hold.pod.uid)
         group.confirmed.clear()
-        group.takeover, group.broken = None, group.broken and group.has_inherited
+        group.preemption, group.broken = None, group.broken and group.has_inherited
 
-    def inherit_future(self, group: Group, pod: PodInfo) -> None:
-        if future := self.remove(group, future_uid(pod.owner, pod.asked.ordinal)):
+    def inherit_future(self, group: PodGroup, pod: PodInfo) -> None:
+        if future := self.remove(group, future_uid(pod.owner, pod.spec.ordinal)):
             self.add(group, Hold(pod, future.node))
-            group.confirmed.discard(pod.asked.shape)
+            group.confirmed.discard(pod.spec.signature)
             group.broken |= not self._suits(future, pod)
 
     def _suits(self, future: Hold, pod: PodInfo) -> bool:
         """A follower in a JobSet has a nodeSelector in place of its leader's affinity, and fits the same node."""
-        planned, ask = future.pod, pod.asked
-        if planned.asked.shape.rules == ask.shape.rules:
+        planned, spec = future.pod, pod.spec
+        if planned.spec.signature.rules == spec.signature.rules:
             return True
-        is_alike = (planned.request, planned.ports, planned.repels) == (pod.request, pod.ports, pod.repels)
-        has_no_new_rule = planned.asked.intent == ask.intent and not ask.follows_pods
-        return is_alike and has_no_new_rule and future.node in self._site.admitting(ask.node_rules)
+        is_alike = (planned.request, planned.ports, planned.host_anti_affinity) == (
+            pod.request,
+            pod.ports,
+            pod.host_anti_affinity,
+        )
+        has_no_new_rule = planned.spec.intent == spec.intent and not spec.follows_pods
+        return is_alike and has_no_new_rule and future.node in self._cache.admitting(spec.node_rules)

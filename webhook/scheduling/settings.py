@@ -16,4 +16,4 @@ class Settings:
     backup_cap: Resources = field(default_factory=dict)
     moves: bool = False
     dedicated: bool = False  # our scheduler has no other profile, so no guard can hide room from it
-    costly_pass: int = 500  # from this many nodes, it pays to nominate pods before kube-scheduler reaches them
+    lookahead_nodes: int = 500  # from this many nodes, it pays to nominate pods before kube-scheduler reaches them

@@ -7,8 +7,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.group import Group
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.podgroup.group import PodGroup
 from webhook.training.runs import current_run
 
 _KEEP_SECONDS = 400.0  # a Job's longest backoff is 360
@@ -20,15 +20,15 @@ class _Vacancy(NamedTuple):
 
 
 class Vacancies:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._open: dict[Group, list[_Vacancy]] = {}
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self._open: dict[PodGroup, list[_Vacancy]] = {}
 
-    def note(self, group: Group, pod: PodInfo, now: float) -> None:
-        if pod.is_replaceable and pod.asked.intent.all_or_nothing and not group.gave_back:
+    def note(self, group: PodGroup, pod: PodInfo, now: float) -> None:
+        if pod.is_replaceable and pod.spec.intent.all_or_nothing and not group.gave_back:
             self._open.setdefault(group, []).append(_Vacancy(pod, now + _KEEP_SECONDS))
 
-    def close(self, group: Group) -> None:
+    def close(self, group: PodGroup) -> None:
         self._keep(group, [])
 
     def expire(self, now: float) -> None:
@@ -42,7 +42,7 @@ class Vacancies:
                     kept.append(vacancy)
             self._keep(group, kept[::-1])
 
-    def kept_from(self, group: Group) -> dict[str, list[PodInfo]]:
+    def kept_from(self, group: PodGroup) -> dict[str, list[PodInfo]]:
         """The tasks that have left, by node. A higher priority may take the room, as it might have evicted them."""
         gone: dict[str, list[PodInfo]] = {}
         for other, vacancies in self._open.items():
@@ -51,9 +51,9 @@ class Vacancies:
                     gone.setdefault(pod.node, []).append(pod)
         return gone
 
-    def _keep(self, group: Group, kept: list[_Vacancy]) -> None:
+    def _keep(self, group: PodGroup, kept: list[_Vacancy]) -> None:
         before = self._open.pop(group, [])
         if len(before) > len(kept):
-            self._site.freed.update(vacancy.pod.node for vacancy in before)
+            self._cache.freed.update(vacancy.pod.node for vacancy in before)
         if kept:
             self._open[group] = kept

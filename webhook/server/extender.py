@@ -53,20 +53,20 @@ def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
 
         post(app, route, answer)
 
-    ledger, prepare = extender.ledger, extender.errands.prepare_preemption
-    verb("/filter", lambda call: verbs.filter_nodes(call, ledger, extender.statuses), verbs.filter_failure)
-    verb("/prioritize", lambda call: verbs.prioritize(call, ledger), lambda _: [])
-    verb("/preempt", lambda call: verbs.preempt(call, ledger, prepare), lambda _: verbs.preempt_reply({}))
+    scheduler, prepare = extender.scheduler, extender.executor.prepare_preemption
+    verb("/filter", lambda call: verbs.filter_nodes(call, scheduler, extender.statuses), verbs.filter_failure)
+    verb("/prioritize", lambda call: verbs.prioritize(call, scheduler), lambda _: [])
+    verb("/preempt", lambda call: verbs.preempt(call, scheduler, prepare), lambda _: verbs.preempt_reply({}))
     extender.start()
     return app
 
 
 def _export_figures(extender: Extender) -> None:
     def waiting(reason: str) -> Callable[[], float]:
-        return lambda: extender.ledger.figures().waiting[reason]
+        return lambda: extender.scheduler.figures().waiting[reason]
 
     for reason in Reason:
         _WAITING.labels(reason.name).set_function(waiting(reason.name))
     _ACTIVE.set_function(lambda: extender.lease.held)
-    _BROKEN.set_function(lambda: extender.ledger.figures().broken_bounds)
-    _UNCOVERED.set_function(lambda: extender.ledger.figures().uncovered)
+    _BROKEN.set_function(lambda: extender.scheduler.figures().broken_bounds)
+    _UNCOVERED.set_function(lambda: extender.scheduler.figures().uncovered)

@@ -10,9 +10,9 @@ from webhook.cluster.snapshot import Snapshot
 from webhook.model.bounds import Bound
 from webhook.placement.delays import labelled_pairs
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.backups import backup_node
-from webhook.scheduling.needs import is_entitled
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.failover.backups import backup_node
+from webhook.scheduling.failover.needs import is_entitled
 from webhook.views.view import View
 from webhook.views.words import bound_text, natural
 
@@ -44,12 +44,12 @@ class BoundPod(View, frozen=True):
 
 def pairs(snapshot: Snapshot, only: Collection[str] = ()) -> list[Pair]:
     """Every pair of nodes of which anything is known; given `only`, those with an end in it."""
-    site, names = snapshot.site, places(snapshot)
+    cache, names = snapshot.cache, places(snapshot)
     found = []
-    for one, other in _candidates(site, names):
+    for one, other in _candidates(cache, names):
         if only and one not in only and other not in only:
             continue
-        delay = site.delays.sourced(one, other)
+        delay = cache.delays.sourced(one, other)
         if delay and delay.source != MEASURED:
             found.append(Pair((one, other), delay.microseconds / 1000, delay.source, None))
         elif probed := _probed(snapshot, one, other):
@@ -61,20 +61,20 @@ def pairs(snapshot: Snapshot, only: Collection[str] = ()) -> list[Pair]:
 
 def places(snapshot: Snapshot) -> list[str]:
     """The nodes in the order of the tree, and any deleted node that a bound still names."""
-    site = snapshot.site
+    cache = snapshot.cache
     anchors = {
         bound.name
         for pod in snapshot.pod_infos
-        if pod.ask
-        for bound in pod.ask.intent.anchored
-        if site.names_node(bound, pod.namespace)
+        if pod.scheduling
+        for bound in pod.scheduling.intent.anchored
+        if cache.names_node(bound, pod.namespace)
     }
 
     def position(node: str) -> tuple[bool, Sequence[object], Sequence[object]]:
-        place = site.topology.place(node)
+        place = cache.topology.place(node)
         return not place, [natural(step.value) for step in place], natural(node)
 
-    return sorted({*site.nodes, *anchors}, key=position)
+    return sorted({*cache.nodes, *anchors}, key=position)
 
 
 def as_csv(found: Iterable[Pair], order: Sequence[str]) -> str:
@@ -92,20 +92,22 @@ def as_csv(found: Iterable[Pair], order: Sequence[str]) -> str:
 
 def bound_pods(snapshot: Snapshot) -> list[BoundPod]:
     chosen = (
-        pod for pod in snapshot.pod_infos if pod.ask and pod.ask.intent.anchored and not (pod.finished or pod.leaving)
+        pod
+        for pod in snapshot.pod_infos
+        if pod.scheduling and pod.scheduling.intent.anchored and not (pod.finished or pod.terminating)
     )
-    return [_bound_pod(snapshot.site, pod) for pod in sorted(chosen, key=lambda p: (p.namespace, natural(p.name)))]
+    return [_bound_pod(snapshot.cache, pod) for pod in sorted(chosen, key=lambda p: (p.namespace, natural(p.name)))]
 
 
-def _candidates(site: Site, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _candidates(cache: ClusterCache, names: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Only a declared table can cover all pairs, and a large cluster has millions."""
-    if site.settings.delays:
+    if cache.settings.delays:
         return combinations(names, 2)
     rank = {name: position for position, name in enumerate(names)}
-    probed = ((node, peer) for node, report in site.readings.reports.items() for peer in report.peers)
+    probed = ((node, peer) for node, report in cache.measurements.reports.items() for peer in report.peers)
     ranked = {
         (min(rank[one], rank[other]), max(rank[one], rank[other]))
-        for one, other in (*probed, *labelled_pairs(site.nodes.values()))
+        for one, other in (*probed, *labelled_pairs(cache.nodes.values()))
         if one != other and one in rank and other in rank
     }
     return ((names[one], names[other]) for one, other in sorted(ranked))
@@ -113,7 +115,7 @@ def _candidates(site: Site, names: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def _probed(snapshot: Snapshot, one: str, other: str) -> tuple[str, int] | None:
     """Why the agents' figure would not count if it does not, and its age. None if they have not probed the pair."""
-    readings = snapshot.site.readings
+    readings = snapshot.cache.measurements
     ways = [(a, b) for a, b in ((one, other), (other, one)) if a in readings.reports and b in readings.reports[a].peers]
     counting = [(a, b) for a, b in ways if b in readings.measured.get(a, ())]
     if not ways:
@@ -122,24 +124,24 @@ def _probed(snapshot: Snapshot, one: str, other: str) -> tuple[str, int] | None:
     return SILENT if counting else STALE, max(0, int(snapshot.now - oldest))
 
 
-def _bound_pod(site: Site, pod: PodInfo) -> BoundPod:
-    said = pod.asked.backed_up
+def _bound_pod(cache: ClusterCache, pod: PodInfo) -> BoundPod:
+    said = pod.spec.backed_up
     waiting = "Arranging" if pod.node and is_entitled(pod) else None
     return BoundPod(
         namespace=pod.namespace,
         name=pod.name,
         node=pod.node or None,
-        bounds=[_bound(site, pod, bound) for bound in pod.asked.intent.anchored],
+        bounds=[_bound(cache, pod, bound) for bound in pod.spec.intent.anchored],
         backup=said.reason if said else waiting,
         backup_node=backup_node(said),
         backup_reason=said.message if said else None,
     )
 
 
-def _bound(site: Site, pod: PodInfo, bound: Bound) -> BoundView:
-    if pod.node not in site.nodes:
+def _bound(cache: ClusterCache, pod: PodInfo, bound: Bound) -> BoundView:
+    if pod.node not in cache.nodes:
         return BoundView(bound_text(bound), None, None)
-    delay = site.nearest(site.anchor_nodes(bound, pod)).get(pod.node)
+    delay = cache.nearest(cache.anchor_nodes(bound, pod)).get(pod.node)
     return BoundView(
         bound_text(bound), None if delay is None else delay / 1000, delay is not None and delay <= bound.limit
     )

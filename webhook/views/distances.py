@@ -6,7 +6,7 @@ from webhook.model.bounds import PEERS, Bound
 from webhook.model.workloads import JobKey
 from webhook.placement.nearness import diameter
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
 
 
 class Distance(msgspec.Struct, rename="camel"):
@@ -21,24 +21,24 @@ class Distance(msgspec.Struct, rename="camel"):
 
 
 class Distances:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
         self._diameters: dict[JobKey | None, int | None] = {}
 
     def of(self, pod: PodInfo) -> list[Distance]:
-        return [self._distance(pod, bound) for bound in pod.ask.intent.bounds] if pod.ask else []
+        return [self._distance(pod, bound) for bound in pod.scheduling.intent.bounds] if pod.scheduling else []
 
     def _distance(self, pod: PodInfo, bound: Bound) -> Distance:
-        site, source = self._site, None
+        cache, source = self._cache, None
         if bound.kind == PEERS:
             delay = self._diameter(pod)
         else:
-            known = (site.delays.sourced(pod.node, anchor) for anchor in site.anchor_nodes(bound, pod))
+            known = (cache.delays.sourced(pod.node, anchor) for anchor in cache.anchor_nodes(bound, pod))
             delay, source = min(filter(None, known), default=(None, None))
         return Distance(bound.anchor, bound.limit / 1000, None if delay is None else delay / 1000, source)
 
     def _diameter(self, pod: PodInfo) -> int | None:
         if pod.job not in self._diameters:
-            peers = (other for other in self._site.bound_in(pod.namespace).values() if other.job == pod.job)
-            self._diameters[pod.job] = diameter(sorted({peer.node for peer in peers}), self._site.delays.between)
+            peers = (other for other in self._cache.bound_in(pod.namespace).values() if other.job == pod.job)
+            self._diameters[pod.job] = diameter(sorted({peer.node for peer in peers}), self._cache.delays.between)
         return self._diameters[pod.job]

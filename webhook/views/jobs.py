@@ -113,7 +113,7 @@ class _Job:
             if own or declared.get(role)
         ]
         nodes = sorted({pod.spec.node_name for pod in self._live} - {""})
-        worst = diameter(nodes, self._snapshot.site.delays.between) if nodes else None
+        worst = diameter(nodes, self._snapshot.cache.delays.between) if nodes else None
         state, reason = self._state(tasks)
         notices = [notice for task, _ in self._pods if (notice := self._notice(task))]
         current = "Current" if any(task.tf_config for task in tasks) else None
@@ -207,7 +207,7 @@ class _Job:
 
     def _domains(self, nodes: Sequence[str]) -> dict[str, list[str]]:
         """A level counts only if every one of the nodes has it."""
-        topology, spanned = self._snapshot.site.topology, {}
+        topology, spanned = self._snapshot.cache.topology, {}
         for level in topology.levels[:-1]:
             paths = [topology.domains(level).get(node) for node in nodes]
             if nodes and all(paths):

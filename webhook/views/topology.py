@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from webhook.model import keys
 from webhook.model.resources import total
 from webhook.placement.levels import has_domain
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
 from webhook.views.view import View
 from webhook.views.words import natural
 
@@ -39,21 +39,21 @@ class Domain(View, frozen=True):
         return [*_ALWAYS_SHOWN, *self.devices]
 
 
-def tree(site: Site) -> Domain:
+def tree(cache: ClusterCache) -> Domain:
     """A node hangs under only the levels that it is labelled with."""
-    return _domain(site, CLUSTER, CLUSTER, sorted(site.nodes, key=natural), 0)
+    return _domain(cache, CLUSTER, CLUSTER, sorted(cache.nodes, key=natural), 0)
 
 
-def _domain(site: Site, level: str, name: str, nodes: Sequence[str], depth: int) -> Domain:
+def _domain(cache: ClusterCache, level: str, name: str, nodes: Sequence[str], depth: int) -> Domain:
     below: dict[tuple[float, str, str], list[str]] = {}
     leaves = []
     for node in nodes:
-        if rest := site.topology.place(node)[depth:]:
+        if rest := cache.topology.place(node)[depth:]:
             below.setdefault((-rest[0].height, rest[0].level, rest[0].value), []).append(node)
         else:
-            leaves.append(_node(site, node))
+            leaves.append(_node(cache, node))
     order = sorted(below, key=lambda key: (key[0], natural(key[2])))
-    children = [_domain(site, key[1], key[2], below[key], depth + 1) for key in order] + leaves
+    children = [_domain(cache, key[1], key[2], below[key], depth + 1) for key in order] + leaves
     return Domain(
         level=level,
         name=name,
@@ -69,8 +69,8 @@ def _domain(site: Site, level: str, name: str, nodes: Sequence[str], depth: int)
     )
 
 
-def _node(site: Site, name: str) -> Domain:
-    node, pods, free = site.nodes[name], site.room.bound(name), site.room.free(name)
+def _node(cache: ClusterCache, name: str) -> Domain:
+    node, pods, free = cache.nodes[name], cache.usage.bound(name), cache.usage.free(name)
     usable = not node.down and not node.cordoned
     return Domain(
         level=NODE,
@@ -80,7 +80,7 @@ def _node(site: Site, name: str) -> Domain:
         cordoned=int(node.cordoned and not node.down),
         allocatable=dict(node.allocatable),
         used=total(pod.request for pod in pods),
-        backup=total(pod.request for pod in pods if site.is_ours(pod, keys.PLACEHOLDER)),
+        backup=total(pod.request for pod in pods if cache.is_ours(pod, keys.PLACEHOLDER)),
         free={resource: max(free.get(resource, 0), 0) if usable else 0 for resource in node.allocatable},
         jobs=_most_first(Counter("/".join(pod.job) for pod in pods if pod.job).items()),
         children=[],
@@ -91,17 +91,17 @@ def _most_first(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
     return dict(sorted(counts, key=lambda item: (-item[1], item[0])))
 
 
-def absent_levels(site: Site) -> list[str]:
+def absent_levels(cache: ClusterCache) -> list[str]:
     """The configured label keys that give no node a domain."""
     return [
-        key for key in site.settings.levels if not any(has_domain(node.labels, key) for node in site.nodes.values())
+        key for key in cache.settings.levels if not any(has_domain(node.labels, key) for node in cache.nodes.values())
     ]
 
 
-def unused_levels(site: Site) -> list[str]:
+def unused_levels(cache: ClusterCache) -> list[str]:
     """Notes for configured levels that do nothing, as when a level's name is given for its label key."""
     return [
         f"no node has the label {key}: --levels takes label keys, such as topology.kubernetes.io/zone"
-        for key in absent_levels(site)
-        if site.nodes
+        for key in absent_levels(cache)
+        if cache.nodes
     ]

@@ -21,15 +21,15 @@ def attracts(terms: Sequence[PodTerm], home: str, pod: PodInfo) -> bool:
 
 def apart_keys(one: PodInfo, other: PodInfo) -> set[str]:
     """The node labels, other than the host name, in whose domains the two cannot both run."""
-    keys = {term.topology_key for term in one.shuns if selects(term, one.namespace, other)}
-    return keys | {term.topology_key for term in other.shuns if selects(term, other.namespace, one)}
+    keys = {term.topology_key for term in one.domain_anti_affinity if selects(term, one.namespace, other)}
+    return keys | {term.topology_key for term in other.domain_anti_affinity if selects(term, other.namespace, one)}
 
 
 def clear_of(pod: PodInfo, others: Placed, nodes: Mapping[str, NodeInfo], among: Set[str]) -> Set[str]:
     """Those nodes that no anti-affinity between the pod and the others rules out."""
     taken: dict[str, set[str]] = {}
     for other, node in others:
-        if node in nodes and other.uid != pod.uid and (pod.shuns or other.shuns):
+        if node in nodes and other.uid != pod.uid and (pod.domain_anti_affinity or other.domain_anti_affinity):
             for key in apart_keys(pod, other) & nodes[node].labels.keys():
                 taken.setdefault(key, set()).add(nodes[node].labels[key])
     for key, values in taken.items():

@@ -7,8 +7,8 @@ from webhook.placement.rules.affinity import selects
 def clash(one: PodInfo, other: PodInfo) -> bool:
     return (
         _share_a_port(one.ports, other.ports)
-        or any(selects(term, one.namespace, other) for term in one.repels)
-        or any(selects(term, other.namespace, one) for term in other.repels)
+        or any(selects(term, one.namespace, other) for term in one.host_anti_affinity)
+        or any(selects(term, other.namespace, one) for term in other.host_anti_affinity)
     )
 
 

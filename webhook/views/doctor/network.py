@@ -12,12 +12,16 @@ _NO_NODES = Verdict(SKIPPED, "You may not list nodes.")
 def levels(snapshot: Snapshot) -> list[Verdict]:
     if "Node" in snapshot.unread:
         return [_NO_NODES]
-    site, verdicts = snapshot.site, []
-    topology = site.topology
-    for key in absent_levels(site):
+    cache, verdicts = snapshot.cache, []
+    topology = cache.topology
+    for key in absent_levels(cache):
         fix = f"Correct the chart's value levels, or label the nodes: kubectl label node NAME {key}=VALUE"
         verdicts.append(Verdict(FAULT, f"No node has the level label {key}.", fix))
-    asked = {pod.ask.intent.within for pod in snapshot.pod_infos if pod.ask and not pod.node and not pod.finished}
+    asked = {
+        pod.scheduling.intent.within
+        for pod in snapshot.pod_infos
+        if pod.scheduling and not pod.node and not pod.finished
+    }
     for level in sorted(level for level in asked if level and not topology.domains(level)):
         fix = "Label the nodes, or name another level in closeknit.io/within. `closeknit topology` shows the levels."
         verdicts.append(Verdict(FAULT, f"A job waits to be within one {level}, but no node has that level.", fix))
@@ -27,24 +31,26 @@ def levels(snapshot: Snapshot) -> list[Verdict]:
     if len(topology.levels) == 1:
         fix = "Label the nodes, as with topology.gke.io/rack=NAME, or name your own keys in the chart's value levels."
         return [Verdict(WARNING, "No node has a topology label, so jobs are packed by node only.", fix)]
-    labelled = sum(bool(topology.place(node)) for node in site.nodes)
-    return [Verdict(OK, f"{', '.join(topology.levels[:-1])}, on {labelled} of {len(site.nodes)} nodes.")]
+    labelled = sum(bool(topology.place(node)) for node in cache.nodes)
+    return [Verdict(OK, f"{', '.join(topology.levels[:-1])}, on {labelled} of {len(cache.nodes)} nodes.")]
 
 
 def delays(snapshot: Snapshot) -> list[Verdict]:
     if "Node" in snapshot.unread:
         return [_NO_NODES]
-    site, verdicts = snapshot.site, []
-    if strangers := sorted(site.delays.unmatched_names(site.nodes), key=natural):
+    cache, verdicts = snapshot.cache, []
+    if strangers := sorted(cache.delays.unmatched_names(cache.nodes), key=natural):
         text = f"The table of delays names what is no node and no domain: {some(strangers)}."
         verdicts.append(
             Verdict(WARNING, text, "Correct the chart's value delays. `closeknit topology` shows the names.")
         )
-    if site.delays.any_known:
+    if cache.delays.any_known:
         return verdicts or [Verdict(OK, "Some are known: `closeknit delays` shows them.")]
     if "NodeDelay" in snapshot.unread or snapshot.installation.pods is None:
         return [Verdict(SKIPPED, "You may not read all of their sources.")]
-    if bound := [f"{pod.namespace}/{pod.name}" for pod in snapshot.pod_infos if pod.ask and pod.ask.intent.bounds]:
+    if bound := [
+        f"{pod.namespace}/{pod.name}" for pod in snapshot.pod_infos if pod.scheduling and pod.scheduling.intent.bounds
+    ]:
         text = f"None is known, so a bound holds only on its anchor's own node. These have one: {some(bound)}."
         return [Verdict(WARNING, text, "Set the chart's agent.enabled=true, or give it a table in its value delays.")]
     return [Verdict(OK, "None is known, and no pod has a bound.")]
@@ -53,10 +59,10 @@ def delays(snapshot: Snapshot) -> list[Verdict]:
 def agents(snapshot: Snapshot) -> list[Verdict]:
     if hidden := sorted(snapshot.unread & {"Node", "NodeDelay"}):
         return [Verdict(SKIPPED, f"You may not list {hidden[0]}s.")]
-    site, installed, now = snapshot.site, snapshot.installation, snapshot.now
+    cache, installed, now = snapshot.cache, snapshot.installation, snapshot.now
     look = look_at(installed, "agent")
-    reports = {report.node: report for report in snapshot.reports if site.is_up(report.node)}
-    running = {pod.spec.node_name: pod for pod in installed.running("agent") if site.is_up(pod.spec.node_name)}
+    reports = {report.node: report for report in snapshot.reports if cache.is_up(report.node)}
+    running = {pod.spec.node_name: pod for pod in installed.running("agent") if cache.is_up(pod.spec.node_name)}
     if not reports and not running:
         return [Verdict(OK, "None runs. Only measured delays need them.")]
     fresh = {node for node, report in reports.items() if not report.is_stale(now)}
@@ -80,7 +86,7 @@ def agents(snapshot: Snapshot) -> list[Verdict]:
         f"{node} to {peer}"
         for node in sorted(fresh)
         for peer, reading in reports[node].peers.items()
-        if reading.state == "silent" and site.is_up(peer)
+        if reading.state == "silent" and cache.is_up(peer)
     ]
     if silent:
         fix = "Let the agents reach each other's UDP port 9723 through firewalls and NetworkPolicies."
@@ -90,8 +96,8 @@ def agents(snapshot: Snapshot) -> list[Verdict]:
 
 def _gaps(snapshot: Snapshot) -> list[Verdict]:
     """A node with no level, or only a cloud's region and zone, is usual: an edge node, or a pool with no fabric."""
-    site = snapshot.site
-    places = {node: site.topology.place(node) for node in sorted(site.nodes, key=natural)}
+    cache = snapshot.cache
+    places = {node: cache.topology.place(node) for node in sorted(cache.nodes, key=natural)}
     above: dict[str, dict[str, str]] = {}  # by label key: the coarser levels that come with it, and their keys
     lacking: dict[str, list[str]] = {}
     for place in places.values():

@@ -18,9 +18,9 @@ from webhook.model.resources import described
 from webhook.model.spelling import meant_level
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
-from webhook.scheduling.fitting import Fitting
-from webhook.scheduling.site import Site, why_not_admitted
-from webhook.scheduling.view import Reserved, View
+from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
+from webhook.scheduling.cache.snapshot import Reserved, Snapshot
+from webhook.scheduling.planner.fit import FitProblem
 from webhook.scheduling.waits import counted
 from webhook.views.shortage import least_short, shortage
 
@@ -32,32 +32,34 @@ _SINGULAR = {"are": "is", "have": "has", "do": "does", "lack": "lacks"}
 
 
 class Misses:
-    def __init__(self, site: Site, pod: PodInfo, pods: Sequence[PodInfo], placed: Sequence[tuple[PodInfo, str]]):
+    def __init__(
+        self, cache: ClusterCache, pod: PodInfo, pods: Sequence[PodInfo], placed: Sequence[tuple[PodInfo, str]]
+    ):
         """`pods` are those that have to be placed together, `pod` among them. `placed` is the rest of its job."""
-        self._site, self._pod, self._pods, self._placed = site, pod, pods, placed
-        self._view = View(site, Reserved())
-        self._fitting = Fitting(site, pods, placed)
-        self._alike = sum(other.asked.shape == pod.asked.shape for other in pods)
+        self._cache, self._pod, self._pods, self._placed = cache, pod, pods, placed
+        self._view = Snapshot(cache, Reserved())
+        self._fitting = FitProblem(cache, pods, placed)
+        self._alike = sum(other.spec.signature == pod.spec.signature for other in pods)
 
     def fits(self, change: Change = lambda pod: pod, pods: Sequence[PodInfo] | None = None) -> str | None:
         """The node that the first pod would get."""
         changed = [change(pod) for pod in pods or self._pods]
-        fitting = Fitting(self._site, changed, [(change(pod), node) for pod, node in self._placed])
+        fitting = FitProblem(self._cache, changed, [(change(pod), node) for pod, node in self._placed])
         nodes = fitting.place(changed, self._view)
         return nodes.get(self._pod.uid, nodes[changed[0].uid]) if nodes else None
 
     def tally(self) -> list[tuple[int, str]]:
         """The nodes, counted by the first thing that rules them out."""
-        causes = Counter(map(self._cause, self._site.nodes)).most_common()
+        causes = Counter(map(self._cause, self._cache.nodes)).most_common()
         return [(count, cause if count > 1 else _singular(cause)) for cause, count in causes]
 
     def nearest(self) -> str | None:
-        allowed = self._fitting.allowed[self._pod.asked.shape]
+        allowed = self._fitting.allowed[self._pod.spec.signature]
         if not allowed:
             return self._nearest_outside()
-        level, slots = self._pod.asked.intent.within, self._fitting.slots(self._pod.asked.shape, self._view)
+        level, slots = self._pod.spec.intent.within, self._fitting.slots(self._pod.spec.signature, self._view)
         if level and slots:
-            domains, room = self._site.topology.domains(level), Counter[tuple[str, ...]]()
+            domains, room = self._cache.topology.domains(level), Counter[tuple[str, ...]]()
             for node, count in sorted(slots.items()):
                 room[domains[node]] += count
             domain, holds = room.most_common(1)[0]
@@ -72,16 +74,16 @@ class Misses:
         return [text for changes in tried for text in changes()]
 
     def _cause(self, node: str) -> str:
-        site, pod = self._site, self._pod
-        if cause := why_not_admitted(pod.asked.node_rules, site.nodes[node]):
+        cache, pod = self._cache, self._pod
+        if cause := why_not_admitted(pod.spec.node_rules, cache.nodes[node]):
             return cause
-        for bound in pod.asked.intent.anchored:
-            delay = site.nearest(site.anchor_nodes(bound, pod)).get(node)
+        for bound in pod.spec.intent.anchored:
+            delay = cache.nearest(cache.anchor_nodes(bound, pod)).get(node)
             if delay is None or delay > bound.limit:
                 return f"have no known delay to {bound.anchor}" if delay is None else f"are not within {bound}"
-        if (level := pod.asked.intent.within) and node not in site.topology.domains(level):
+        if (level := pod.spec.intent.within) and node not in cache.topology.domains(level):
             return f"have no {level} label"
-        if node not in self._fitting.allowed[pod.asked.shape]:
+        if node not in self._fitting.allowed[pod.spec.signature]:
             return "are outside the part of the network that it must keep to"
         if short := self._lack(node):
             return f"lack {' and '.join(sorted(short))}"
@@ -99,18 +101,18 @@ class Misses:
         name = max(short, key=lambda name: short[name] / request[name])
         free = written(name, max(0, self._view.free(node).get(name, 0)))
         text = f"Node {node} has {name} {free} free of the {written(name, request[name])} needed"
-        users = [other for other in self._site.room.bound(node) if other.request.get(name)]
+        users = [other for other in self._cache.usage.bound(node) if other.request.get(name)]
         if not users:
             return text + "."
         user = max(users, key=lambda other: (other.request[name], other.name))
-        who = "backup room" if self._site.is_ours(user, keys.PLACEHOLDER) else f"pod {user.namespace}/{user.name}"
+        who = "backup room" if self._cache.is_ours(user, keys.PLACEHOLDER) else f"pod {user.namespace}/{user.name}"
         return f"{text}; {who} takes {written(name, user.request[name])}."
 
     def _nearest_outside(self) -> str | None:
         pod, misses = self._pod, []
         for node in self._fitting.admitting(pod):
             delays = [
-                (self._site.nearest(self._site.anchor_nodes(b, pod)).get(node), b) for b in pod.asked.intent.anchored
+                (self._cache.nearest(self._cache.anchor_nodes(b, pod)).get(node), b) for b in pod.spec.intent.anchored
             ]
             known = [(delay - bound.limit, delay, bound) for delay, bound in delays if delay is not None]
             if known and len(known) == len(delays) and max(known)[0] > 0:
@@ -121,7 +123,7 @@ class Misses:
         return f"Node {node} is {milliseconds(delay)} from {bound.anchor}, {milliseconds(excess)} over the bound."
 
     def _wider_domain(self) -> Iterator[str]:
-        level = self._pod.asked.intent.within
+        level = self._pod.spec.intent.within
         if level is None:
             return
         if (meant := meant_level(level)) and self.fits(_asking(within=meant)):
@@ -136,7 +138,7 @@ class Misses:
 
     def _known_delays(self) -> Iterator[str]:
         """No bound is long enough where the delay is unknown."""
-        for bound in self._pod.asked.intent.bounds:
+        for bound in self._pod.spec.intent.bounds:
             if bound.kind == bounds.PEERS and not self.fits(_with_limit(bound, _HOUR)) and self.fits(_without(bound)):
                 yield (
                     "Make the delays between the nodes that have room known: run the agent on them, or declare them "
@@ -144,7 +146,7 @@ class Misses:
                 )
 
     def _longer_delay(self) -> Iterator[str]:
-        for bound in self._pod.asked.intent.bounds:
+        for bound in self._pod.spec.intent.bounds:
 
             def works(limit: int, bound: Bound = bound) -> str | None:
                 return self.fits(_with_limit(bound, limit))
@@ -158,7 +160,7 @@ class Misses:
                 yield f"Raise {what} to {to}: the pod then fits on node {works(limit)}."
 
     def _other_nodes(self) -> Iterator[str]:
-        rules, nodes = self._pod.asked.node_rules, self._site.nodes.values()
+        rules, nodes = self._pod.spec.node_rules, self._cache.nodes.values()
         if (rules.selector or rules.affinity) and (node := self.fits(_with_rules(selector=(), affinity=None))):
             yield f"Loosen its node selector or affinity, or label more nodes: without them it fits on node {node}."
         barring = Counter(node.taints for node in nodes if not node.down and taints.why_not(rules, node))
@@ -171,13 +173,13 @@ class Misses:
                 return
 
     def _less(self) -> Iterator[str]:
-        shape = self._pod.asked.shape
+        shape = self._pod.spec.signature
         for name, units in self._pod.request.items():
             step = 2**20 if name in ("memory", "ephemeral-storage") else 1
 
             def works(cut: int, name: str = name, left: int = units // step, step: int = step) -> str | None:
                 less = {**self._pod.request, name: (left - cut) * step}
-                return self.fits(lambda pod: replace(pod, request=less) if pod.asked.shape == shape else pod)
+                return self.fits(lambda pod: replace(pod, request=less) if pod.spec.signature == shape else pod)
 
             if units // step > 1 and works(units // step - 1):
                 amount = (units // step - _least(-1, units // step - 1, works)) * step
@@ -205,12 +207,12 @@ def _least(fails: int, works_at: int, works: Callable[[int], object]) -> int:
 
 
 def _with_intent(pod: PodInfo, intent: Intent) -> PodInfo:
-    return replace(pod, ask=replace(pod.asked, intent=intent))
+    return replace(pod, scheduling=replace(pod.spec, intent=intent))
 
 
 def _asking(within: str | None) -> Change:
     def change(pod: PodInfo) -> PodInfo:
-        intent = pod.asked.intent
+        intent = pod.spec.intent
         return _with_intent(pod, dataclasses.replace(intent, within=within)) if intent.within else pod
 
     return change
@@ -218,23 +220,23 @@ def _asking(within: str | None) -> Change:
 
 def _with_limit(bound: Bound, limit: int) -> Change:
     def change(pod: PodInfo) -> PodInfo:
-        raised = tuple(other._replace(limit=limit) if other == bound else other for other in pod.asked.intent.bounds)
-        return _with_intent(pod, dataclasses.replace(pod.asked.intent, bounds=raised))
+        raised = tuple(other._replace(limit=limit) if other == bound else other for other in pod.spec.intent.bounds)
+        return _with_intent(pod, dataclasses.replace(pod.spec.intent, bounds=raised))
 
     return change
 
 
 def _without(bound: Bound) -> Change:
     def change(pod: PodInfo) -> PodInfo:
-        kept = tuple(other for other in pod.asked.intent.bounds if other != bound)
-        return _with_intent(pod, dataclasses.replace(pod.asked.intent, bounds=kept))
+        kept = tuple(other for other in pod.spec.intent.bounds if other != bound)
+        return _with_intent(pod, dataclasses.replace(pod.spec.intent, bounds=kept))
 
     return change
 
 
 def _with_rules(**rules: object) -> Change:
     def change(pod: PodInfo) -> PodInfo:
-        changed: NodeRules = replace(pod.asked.node_rules, **rules)
-        return replace(pod, ask=replace(pod.asked, node_rules=changed))
+        changed: NodeRules = replace(pod.spec.node_rules, **rules)
+        return replace(pod, scheduling=replace(pod.spec, node_rules=changed))
 
     return change

@@ -6,7 +6,7 @@ from webhook.model.pods import Pod
 from webhook.model.resources import described
 from webhook.placement.levels import domain_name
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.waits import counted
 from webhook.views.distances import Distances
 from webhook.views.explain.report import Explanation
@@ -14,45 +14,45 @@ from webhook.views.shortage import least_short, shortage
 from webhook.views.words import ms
 
 
-def explain_placed(said: Explanation, site: Site, pod: Pod, info: PodInfo | None) -> None:
+def explain_placed(said: Explanation, cache: ClusterCache, pod: Pod, info: PodInfo | None) -> None:
     node = said.node = pod.spec.node_name
     said.state = "Terminating" if pod.metadata.deletion_timestamp else pod.status.phase if pod.finished else "Placed"
-    said.domains = {step.level: step.value for step in site.topology.place(node)}
+    said.domains = {step.level: step.value for step in cache.topology.place(node)}
     if pod.spec.scheduler_name != keys.SCHEDULER:
         said.why = f"It named its node, or {pod.spec.scheduler_name} chose it. closeknit had no say."
-    elif info is None or info.ask is None or pod.finished:
+    elif info is None or info.scheduling is None or pod.finished:
         said.why = "It has ended, and takes no room."
-    elif not site.nodes:
+    elif not cache.nodes:
         said.why = "closeknit placed it."
     else:
-        said.why = " ".join(filter(None, (_packing(said, site, info), _bounds(said, site, info)))) or (
+        said.why = " ".join(filter(None, (_packing(said, cache, info), _bounds(said, cache, info)))) or (
             "It has no job and no delay bound, so kube-scheduler chose among the nodes with room, cloud nodes first."
         )
-        _backup(said, site, pod, info)
+        _backup(said, cache, pod, info)
 
 
-def _packing(said: Explanation, site: Site, pod: PodInfo) -> str | None:
+def _packing(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None:
     if pod.job is None:
         return None
-    nodes = [other.node for other in site.bound_in(pod.namespace).values() if other.job == pod.job]
-    levels = site.topology.levels
-    paths = {site.topology.path(node) for node in nodes}
+    nodes = [other.node for other in cache.bound_in(pod.namespace).values() if other.job == pod.job]
+    levels = cache.topology.levels
+    paths = {cache.topology.path(node) for node in nodes}
     said.spans = {level: len({path[:depth] for path in paths}) for depth, level in enumerate(levels, 1)}
     shared = [level for level in levels if said.spans[level] == 1 and level in (*said.domains, "node")]
     split = [level for level in levels if said.spans[level] > 1][:1]
     parts = [f"in {level} {domain_name(said.domains.get(level, pod.node))}" for level in shared[-1:]]
     parts += [f"across {counted(said.spans[level], level)}" for level in split]
-    rule = f" {keys.WITHIN} keeps it in one {level}." if (level := pod.asked.intent.within) else ""
+    rule = f" {keys.WITHIN} keeps it in one {level}." if (level := pod.spec.intent.within) else ""
     return (
         f"Its job has {counted(len(nodes), 'pod')} {', '.join(parts)}, packed into the room that was free then.{rule}"
     )
 
 
-def _bounds(said: Explanation, site: Site, pod: PodInfo) -> str | None:
-    said.delays = Distances(site).of(pod)
+def _bounds(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None:
+    said.delays = Distances(cache).of(pod)
     if broken := [distance for distance in said.delays if not distance.holds]:
         said.reason = "DelayBoundBroken"
-        others = sorted((delay, node) for node, delay in _usable(site, pod).items())
+        others = sorted((delay, node) for node, delay in _usable(cache, pod).items())
         if others and pod.job is None:
             again = "Delete the pod" if pod.is_replaceable else "Delete the pod and create it again"
             said.changes.append(f"{again}: node {others[0][1]} is within its bounds and has room.")
@@ -60,24 +60,24 @@ def _bounds(said: Explanation, site: Site, pod: PodInfo) -> str | None:
             f"Raise the bound on {d.anchor} to {ms(d.delay_ms)} to accept the delay." for d in broken if d.delay_ms
         ]
         return f"Its bound on {broken[0].anchor} no longer holds. closeknit does not move a running pod for that."
-    reach = site.reach(pod)
+    reach = cache.reach(pod)
     if reach is None:
         return None
-    usable = site.admitting(pod.asked.node_rules).intersection(reach)
-    return f"Its bounds allow {len(usable)} of the {counted(len(site.nodes), 'node')}, and the nearest with room wins."
+    usable = cache.admitting(pod.spec.node_rules).intersection(reach)
+    return f"Its bounds allow {len(usable)} of the {counted(len(cache.nodes), 'node')}, and the nearest with room wins."
 
 
-def _usable(site: Site, pod: PodInfo) -> dict[str, int]:
-    admitting = site.admitting(pod.asked.node_rules)
-    return {n: delay for n, delay in (site.reach(pod) or {}).items() if n in admitting and not _lack(site, pod, n)}
+def _usable(cache: ClusterCache, pod: PodInfo) -> dict[str, int]:
+    admitting = cache.admitting(pod.spec.node_rules)
+    return {n: delay for n, delay in (cache.reach(pod) or {}).items() if n in admitting and not _lack(cache, pod, n)}
 
 
-def _lack(site: Site, pod: PodInfo, node: str) -> dict[str, int]:
-    return shortage(pod.request, site.room.free(node))
+def _lack(cache: ClusterCache, pod: PodInfo, node: str) -> dict[str, int]:
+    return shortage(pod.request, cache.usage.free(node))
 
 
-def _backup(said: Explanation, site: Site, pod: Pod, info: PodInfo) -> None:
-    condition, intent = pod.condition(keys.BACKUP_CONDITION), info.asked.intent
+def _backup(said: Explanation, cache: ClusterCache, pod: Pod, info: PodInfo) -> None:
+    condition, intent = pod.condition(keys.BACKUP_CONDITION), info.spec.intent
     if condition is None:
         if intent.anchored and info.job is None and not info.is_replaceable:
             said.backup = "None: no controller would replace this pod on another node."
@@ -87,13 +87,13 @@ def _backup(said: Explanation, site: Site, pod: Pod, info: PodInfo) -> None:
     said.backup = condition.message
     if condition.reason != "NoBackup":
         return
-    others = site.admitting(info.asked.node_rules) - {info.node}
-    if full := [node for node in others.intersection(site.reach(info) or ()) if _lack(site, info, node)]:
-        node = least_short(info.request, full, site.room.free)
-        said.changes.append(f"For backup room, free {described(_lack(site, info, node)) or 'a slot'} on node {node}.")
+    others = cache.admitting(info.spec.node_rules) - {info.node}
+    if full := [node for node in others.intersection(cache.reach(info) or ()) if _lack(cache, info, node)]:
+        node = least_short(info.request, full, cache.usage.free)
+        said.changes.append(f"For backup room, free {described(_lack(cache, info, node)) or 'a slot'} on node {node}.")
     for bound in intent.anchored if len(intent.anchored) == 1 else ():
-        delays = site.nearest(site.anchor_nodes(bound, info))
-        beyond = [(delays[n], n) for n in others if delays.get(n, 0) > bound.limit and not _lack(site, info, n)]
+        delays = cache.nearest(cache.anchor_nodes(bound, info))
+        beyond = [(delays[n], n) for n in others if delays.get(n, 0) > bound.limit and not _lack(cache, info, n)]
         for delay, node in sorted(beyond)[:1]:
             said.changes.append(
                 f"For backup room, raise the bound on {bound.anchor} to {milliseconds(delay)}: node {node} has room."

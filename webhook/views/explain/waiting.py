@@ -7,9 +7,9 @@ from webhook.model import bounds, keys
 from webhook.model.pods import Pod
 from webhook.model.resources import described
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.group import Group, group_key
-from webhook.scheduling.readiness import batch_of
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.podgroup.group import PodGroup, group_key
+from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.waits import Reason, Wait
 from webhook.views.explain.misses import Misses
 from webhook.views.explain.report import Explanation, NodeCount
@@ -32,7 +32,7 @@ def explain_waiting(said: Explanation, snapshot: Snapshot, pod: Pod, info: PodIn
         said.state, said.why = pod.status.phase if pod.finished else "Terminating", "It never had a node."
     elif pod.spec.scheduling_gates:
         _gated(said, pod)
-    elif pod.spec.scheduler_name != keys.SCHEDULER or info is None or info.ask is None:
+    elif pod.spec.scheduler_name != keys.SCHEDULER or info is None or info.scheduling is None:
         said.reason = scheduled.reason if scheduled else None
         text = scheduled.message if scheduled else "It has not tried the pod yet."
         said.why = f"{pod.spec.scheduler_name} places this pod, not closeknit. {text}"
@@ -66,13 +66,13 @@ def _gated(said: Explanation, pod: Pod) -> None:
 
 
 def _look_for_room(said: Explanation, snapshot: Snapshot, pod: PodInfo) -> None:
-    site, group = snapshot.site, _group(snapshot, pod)
+    cache, group = snapshot.cache, _group(snapshot, pod)
     batch = batch_of(group)
     if isinstance(batch, Wait):
         return
-    missing = [advice for bound in pod.asked.intent.anchored if (advice := _anchor_advice(site, pod, bound))]
-    together = [*batch.required, *batch.futures] if pod.asked.intent.all_or_nothing else [pod]
-    misses = Misses(site, pod, together, group.placed)
+    missing = [advice for bound in pod.spec.intent.anchored if (advice := _anchor_advice(cache, pod, bound))]
+    together = [*batch.required, *batch.futures] if pod.spec.intent.all_or_nothing else [pod]
+    misses = Misses(cache, pod, together, group.placed)
     said.nodes = [NodeCount(*entry) for entry in misses.tally()]
     if missing:
         said.changes += missing
@@ -80,35 +80,35 @@ def _look_for_room(said: Explanation, snapshot: Snapshot, pod: PodInfo) -> None:
         said.nearest_miss = f"Counting only the pods that have a node, it would fit on node {node}."
     else:
         said.nearest_miss = misses.nearest()
-        level = pod.asked.intent.within
-        is_unlabelled = level is not None and not site.topology.domains(level)
+        level = pod.spec.intent.within
+        is_unlabelled = level is not None and not cache.topology.domains(level)
         said.changes += [*misses.changes(), f"Give the nodes a {level} label." if is_unlabelled else _more_room(pod)]
 
 
-def _group(snapshot: Snapshot, pod: PodInfo) -> Group:
-    group = Group(group_key(pod), 0)
+def _group(snapshot: Snapshot, pod: PodInfo) -> PodGroup:
+    group = PodGroup(group_key(pod), 0)
     related = [other for other in snapshot.pod_infos if group_key(other) == group.key and other.uid != pod.uid]
     group.pods = {other.uid: other for other in (*related, pod) if not other.finished}
-    group.unbound = {uid: other for uid, other in group.pods.items() if not other.node and not other.leaving}
+    group.unbound = {uid: other for uid, other in group.pods.items() if not other.node and not other.terminating}
     bare = [other.workload for other in (*related, pod) if other.workload]
     group.workloads = {workload.uid: workload for workload in (*snapshot.workloads, *bare) if workload.job == group.key}
     return group
 
 
-def _anchor_advice(site: Site, pod: PodInfo, bound: bounds.Bound) -> str | None:
-    anchors = site.anchor_nodes(bound, pod)
+def _anchor_advice(cache: ClusterCache, pod: PodInfo, bound: bounds.Bound) -> str | None:
+    anchors = cache.anchor_nodes(bound, pod)
     if not anchors:
         return f"Create {bound.anchor} in namespace {pod.namespace}, or find out why it has no running pod."
-    if not site.nearest(anchors):
-        guesses = get_close_matches(bound.name, site.nodes, n=1)
+    if not cache.nearest(anchors):
+        guesses = get_close_matches(bound.name, cache.nodes, n=1)
         return f"Correct the anchor {bound.anchor}" + (f": there is a node {guesses[0]}." if guesses else ".")
-    if site.admitting(pod.asked.node_rules) and site.admitting(pod.asked.node_rules).isdisjoint(site.nearest(anchors)):
+    if cache.admitting(pod.spec.node_rules) and cache.admitting(pod.spec.node_rules).isdisjoint(cache.nearest(anchors)):
         return f"Make the delays to {bound.anchor} known: run the agent on the nodes, or declare them in a table."
     return None
 
 
 def _more_room(pod: PodInfo) -> str:
-    intent = pod.asked.intent
+    intent = pod.spec.intent
     near = " and ".join(map(str, intent.anchored))
     where = f" within {near}" if near else f" in one {intent.within}" if intent.within else ""
     needs = f" Each such pod needs {amounts}." if (amounts := described(pod.request)) else ""

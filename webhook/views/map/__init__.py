@@ -20,8 +20,8 @@ _HEAD = """<meta charset="utf-8">
 
 
 def page(snapshot: Snapshot) -> str:
-    root, found = tree(snapshot.site), jobs(snapshot)
-    racks = Racks(snapshot.site, root)
+    root, found = tree(snapshot.cache), jobs(snapshot)
+    racks = Racks(snapshot.cache, root)
     states = {f"{job.namespace}/{job.name}": _state(job) for job in found}
     taken = datetime.fromtimestamp(snapshot.now, UTC)
     body = [
@@ -36,7 +36,7 @@ def page(snapshot: Snapshot) -> str:
         body += [tag("p", tag("b", f"{job.namespace}/{job.name}"), f" {job.reason or ''}") for job in waiting]
     body.append(tag("h2", "Delays"))
     if pairs := delays.pairs(snapshot):
-        body += grid.heat_map(heat(pairs, delays.places(snapshot), snapshot.site.topology, grid.MOST_COLUMNS))
+        body += grid.heat_map(heat(pairs, delays.places(snapshot), snapshot.cache.topology, grid.MOST_COLUMNS))
     else:
         body.append(tag("p", "No delay is known."))
     if pods := delays.bound_pods(snapshot):

@@ -6,7 +6,7 @@ from math import ceil
 from webhook.model import keys
 from webhook.model.resources import add
 from webhook.placement.levels import domain_name
-from webhook.scheduling.site import Site
+from webhook.scheduling.cache.cache import ClusterCache
 from webhook.views.map.markup import Html, tag
 from webhook.views.topology import NODE, Domain
 from webhook.views.words import amount
@@ -16,8 +16,8 @@ _LEAST_SHARE = 0.15  # so that a job's smallest pod still shows
 
 
 class Racks:
-    def __init__(self, site: Site, root: Domain) -> None:
-        self._site, self._root = site, root
+    def __init__(self, cache: ClusterCache, root: Domain) -> None:
+        self._cache, self._root = cache, root
         self._dense = root.nodes > _MOST_NAMED
         self._classes = {job: f"j{number}" for number, job in enumerate(root.jobs)}
 
@@ -78,8 +78,8 @@ class Racks:
     def _shares(self, node: Domain) -> list[tuple[str, float]]:
         """Of the resource that the node has least of left."""
         taken: dict[str, dict[str, int]] = {}
-        for pod in self._site.room.bound(node.name):
-            other = "backup" if self._site.is_ours(pod, keys.PLACEHOLDER) else "other"
+        for pod in self._cache.usage.bound(node.name):
+            other = "backup" if self._cache.is_ours(pod, keys.PLACEHOLDER) else "other"
             add(taken.setdefault(self._classes["/".join(pod.job)] if pod.job else other, {}), pod.request)
         room = {resource: max(node.allocatable.get(resource, 0), 1) for resource in node.resources}
         scarce = max(room, key=lambda resource: node.used.get(resource, 0) / room[resource])

@@ -1,0 +1,42 @@
+"""The watches that feed the ledger."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from webhook.cluster.client import Client
+from webhook.cluster.informer import Informer
+from webhook.cluster.workloads import workload_informers
+from webhook.model.measurements import NodeDelay, Report
+from webhook.model.meta import Object
+from webhook.model.objects import DisruptionBudget, Node, Service
+from webhook.model.pods import Pod
+from webhook.placement.nodes import node_info
+from webhook.placement.pods import pod_info
+from webhook.scheduling.scheduler import Scheduler
+
+T = TypeVar("T", bound=Object)
+
+
+def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
+    def see_report(old: Report | None, new: Report | None) -> None:
+        if report := new or old:
+            scheduler.see_node_delay(report.node, new)
+
+    return [
+        Informer(client, "Node", Node, node_info, scheduler.see_node),
+        Informer(client, "Pod", Pod, pod_info, scheduler.see_pod),
+        *workload_informers(client, scheduler.see_workload),
+        Informer(
+            client, "PodDisruptionBudget", DisruptionBudget, DisruptionBudget.slim, _by_name(scheduler.see_budget)
+        ),
+        Informer(client, "Service", Service, Service.slim, _by_name(scheduler.see_service)),
+        Informer(client, "NodeDelay", NodeDelay, Report.of, see_report, optional=True),
+    ]
+
+
+def _by_name(see: Callable[[str, str, T | None], None]) -> Callable[[T | None, T | None], None]:
+    def on_change(old: T | None, new: T | None) -> None:
+        if changed := new or old:
+            see(changed.metadata.namespace, changed.metadata.name, new)
+
+    return on_change

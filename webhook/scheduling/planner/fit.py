@@ -1,0 +1,201 @@
+"""Turns a group's pods and hard rules into a packing problem, and solves it against a view of the room."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+
+from webhook.placement.packing import Demand, Host, pack_with_affinity
+from webhook.placement.pods import PodInfo, PodSignature
+from webhook.placement.rules.affinity import apart_keys, beside, clear_of, labelled
+from webhook.placement.rules.clashes import clash
+from webhook.placement.topology import Path
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.snapshot import Snapshot
+from webhook.scheduling.planner.peer_delay import MAX_HOSTS_TO_TIGHTEN, keep_near
+from webhook.scheduling.planner.relations import groups_of, keys_of, kinds_of, rule_of_keys
+from webhook.scheduling.podgroup.group import FilterResult
+
+Nodes = dict[str, str]  # pod UID to node
+
+_UNKNOWN_DELAY = 10_000_000
+
+
+class FitProblem:
+    def __init__(
+        self,
+        cache: ClusterCache,
+        pods: Sequence[PodInfo],
+        placed: Sequence[tuple[PodInfo, str]] = (),
+        filter_results: Mapping[PodSignature, FilterResult] | None = None,
+        *,
+        ignore_within: bool = False,
+    ) -> None:
+        self.cache = cache
+        self.placed = placed
+        self.filter_results = filter_results or {}
+        self.samples = {pod.spec.signature: pod for pod in reversed(pods)}
+        self._ignore_within = ignore_within
+        self._occupied = {node for _, node in placed}
+        self._shunning = [(pod, node) for pod, node in placed if pod.domain_anti_affinity]
+        everyone = (*self.samples.values(), *(pod for pod, _ in placed))
+        self.peer_limit = min((limit for pod in everyone if (limit := pod.spec.intent.peers) is not None), default=None)
+        self._reach = {signature: cache.reach(pod) for signature, pod in self.samples.items()}
+        self.allowed = {signature: self.permitted(pod, self.admitting(pod)) for signature, pod in self.samples.items()}
+
+    def admitting(self, pod: PodInfo) -> frozenset[str]:
+        """By kube-scheduler's rules: as we foresee them, corrected by what it has offered."""
+        nodes = self.cache.admitting(pod.spec.node_rules)
+        seen = self.filter_results.get(pod.spec.signature)
+        return (nodes | seen.unforeseen) - seen.refused if seen and not seen.is_as_foreseen else nodes
+
+    def pinned_domain(self, level: str) -> tuple[str, ...] | None:
+        """Where the job already is. Empty if that is on nodes without the label, which nothing can join."""
+        domains = self.cache.topology.domains(level)
+        used = Counter(domains.get(node, ()) for pod, node in self.placed if pod.spec.intent.within == level)
+        return max(used, key=lambda domain: (used[domain], domain)) if used else None
+
+    def slots(self, signature: PodSignature, snapshot: Snapshot) -> dict[str, int]:
+        """How many pods of the shape each node could take, with one node standing for a domain that takes only one."""
+        pod = self.samples[signature]
+        room = self._room(pod, snapshot)
+        for key in sorted(apart_keys(pod, pod)):
+            labels = {node: self._labels(node) for node in sorted(room, reverse=True)}
+            standing = {of_node[key]: node for node, of_node in labels.items() if key in of_node}
+            room = {node: room[node] for node in room if key not in labels[node]} | dict.fromkeys(standing.values(), 1)
+        return room
+
+    def _room(self, pod: PodInfo, snapshot: Snapshot) -> dict[str, int]:
+        room = snapshot.slots(pod.request, self._by_affinity(pod, snapshot))
+        if self.cache.usage.may_clash(pod):
+            alone = clash(pod, pod)
+            room = {node: 1 if alone else count for node, count in room.items() if snapshot.is_clear(pod, node)}
+        return room
+
+    def _by_affinity(self, pod: PodInfo, snapshot: Snapshot) -> Set[str]:
+        """The allowed nodes that suit the job's placed pods. kube-scheduler tells us about other bound pods."""
+        cache, terms = self.cache, pod.spec.affinity
+        nodes: Set[str] = self.allowed[pod.spec.signature]
+        if terms:
+            near = beside(terms, pod.namespace, self.placed, cache.nodes, nodes)
+            nodes = labelled(terms, cache.nodes, nodes) if near is None else near
+        if pod.domain_anti_affinity:
+            return clear_of(pod, (*self.placed, *snapshot.held), cache.nodes, nodes)
+        return clear_of(pod, self._shunning, cache.nodes, nodes)
+
+    def _labels(self, node: str) -> Mapping[str, str]:
+        return self.cache.nodes[node].labels if node in self.cache.nodes else {}
+
+    def place(
+        self,
+        pods: Sequence[PodInfo],
+        snapshot: Snapshot,
+        *,
+        barred: Mapping[PodSignature, Set[str]] | None = None,
+        cost: Callable[[str], int] | None = None,
+    ) -> Nodes | None:
+        """All of the pods, or None. `cost` outweighs delay among equally tight answers."""
+        kinds = kinds_of(pods)
+        rooms = []
+        for alike in kinds:
+            room = self._room(alike[0], snapshot)
+            for node in (barred or {}).get(alike[0].spec.signature, ()):
+                room.pop(node, None)
+            if sum(room.values()) < len(alike):
+                return None
+            rooms.append(room)
+        if len(kinds) == 1 and cost is None:
+            rooms = [self._shortlisted(pods[0], len(pods), rooms[0])]
+
+        demands = self._demands(kinds, rooms)
+        hosts = self._hosts(demands, snapshot, cost)
+        occupied = [self.cache.topology.path(node) for node in self._occupied]
+        answer = keep_near(
+            self.cache, hosts, demands, self.peer_limit, lambda some: pack_with_affinity(some, demands, occupied)
+        )
+        if answer is None:
+            return None
+        pairs = zip(kinds, answer, strict=True)
+        return {pod.uid: node for alike, nodes in pairs for pod, node in zip(alike, nodes, strict=True)}
+
+    def _demands(self, kinds: Sequence[Sequence[PodInfo]], rooms: Sequence[Mapping[str, int]]) -> list[Demand]:
+        samples = [alike[0] for alike in kinds]
+        groups = groups_of(kinds, [pod for pod, _ in self.placed])
+        shunning = samples if any(sample.domain_anti_affinity for sample in samples) else []
+        return [
+            Demand(
+                count=len(kinds[index]),
+                request=pod.request,
+                allowed=frozenset(rooms[index]),
+                within=self._within(pod),
+                avoids=frozenset(other for other, sample in enumerate(samples) if clash(pod, sample)),
+                together=groups.get(index),
+                apart=frozenset(
+                    (other, rule_of_keys(key))
+                    for other, sample in enumerate(shunning)
+                    for key in apart_keys(pod, sample)
+                ),
+            )
+            for index, pod in enumerate(samples)
+        ]
+
+    def _shortlisted(self, pod: PodInfo, pods: int, slots: dict[str, int]) -> dict[str, int]:
+        """On a large cluster, only the domain that will win, where room and the tree alone decide that."""
+        if len(slots) <= MAX_HOSTS_TO_TIGHTEN or self.placed or pod.spec.intent.bounds or clash(pod, pod):
+            return slots
+        if pod.spec.affinity or pod.domain_anti_affinity:
+            return slots
+        best = {node: slots[node] for node in self.cache.shortlist.best(slots, pods) or () if node in slots}
+        level = self._within(pod)
+        keeps_rule = level is None or len({self.cache.topology.domains(level)[node] for node in best}) == 1
+        return best if best and keeps_rule else slots
+
+    def _within(self, pod: PodInfo) -> str | None:
+        return None if self._ignore_within else pod.spec.intent.within
+
+    def permitted(self, pod: PodInfo, nodes: frozenset[str]) -> frozenset[str]:
+        """Those that keep closeknit's own hard rules."""
+        if self.cache.down:  # the taint comes later, and may be tolerated
+            nodes -= self.cache.down
+        if (reach := self._reach[pod.spec.signature]) is not None:
+            nodes = nodes.intersection(reach)
+        if self.cache.settings.cloud_only and not pod.spec.intent.bounds:
+            nodes = frozenset(filter(self.cache.is_cloud, nodes))
+        if level := self._within(pod):
+            domains, pinned = self.cache.topology.domains(level), self.pinned_domain(level)
+            nodes = nodes.intersection(domains if pinned is None else (n for n in domains if domains[n] == pinned))
+        if self.peer_limit is not None:
+            near = self.cache.within_bounds((frozenset([node]), self.peer_limit) for node in self._occupied)
+            nodes = nodes if near is None else nodes.intersection(near)
+        return nodes
+
+    def _hosts(self, demands: Sequence[Demand], snapshot: Snapshot, cost: Callable[[str], int] | None) -> list[Host]:
+        topology = self.cache.topology
+        domains = {demand.within: topology.domains(demand.within) for demand in demands if demand.within}
+        names = frozenset().union(*(demand.allowed for demand in demands))
+        rules = {demand.together.rule for demand in demands if demand.together}
+        for rule in rules.union(rule for demand in demands for _, rule in demand.apart):
+            domains[rule] = self.label_domains(keys_of(rule), names)
+        return [
+            Host(
+                node,
+                topology.path(node),
+                snapshot.free(node),
+                (cost(node) * 100 * _UNKNOWN_DELAY if cost else 0) + self.penalty(node),
+                {level: of_node[node] for level, of_node in domains.items() if node in of_node},
+            )
+            for node in names
+        ]
+
+    def label_domains(self, keys: Sequence[str], nodes: Iterable[str]) -> dict[str, Path]:
+        """Each node's values for these labels, if it has them all."""
+        found = ((node, self._labels(node)) for node in nodes)
+        return {node: tuple(labels[key] for key in keys) for node, labels in found if labels.keys() >= set(keys)}
+
+    def penalty(self, node: str) -> int:
+        """Delay, or for pods with no bound, being outside the cloud."""
+        cache = self.cache
+        reaches = [reach.get(node, 0) for reach in self._reach.values() if reach is not None]
+        penalty = max(reaches) if reaches else int(self.peer_limit is None and not cache.is_cloud(node))
+        if self._occupied and cache.delays.any_known and not cache.topology.place(node):
+            delays = [cache.delays.between(node, other) for other in self._occupied]
+            penalty += max(_UNKNOWN_DELAY if delay is None else delay for delay in delays)
+        return penalty

@@ -1,0 +1,124 @@
+"""Makes room for a delay-bound pod by moving a few others off one node, to free room within their own bounds."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import combinations, islice, product
+from typing import NamedTuple
+
+from webhook.model.bounds import Bound
+from webhook.model.resources import total
+from webhook.model.workloads import JOB, Ref
+from webhook.placement.pods import PodInfo
+from webhook.placement.rules.clashes import clash
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.snapshot import Snapshot
+from webhook.scheduling.planner.fit import FitProblem
+from webhook.scheduling.planner.preemption import exceeds_budget, is_evictable
+
+MAX_MOVED = 3
+_MAX_NODES = 16
+_MAX_CONSIDERED = 8  # pods on one node
+
+Move = tuple[PodInfo, str]
+
+
+class Rearrangement(NamedTuple):
+    node: str
+    moves: tuple[Move, ...]
+    placeholders: tuple[PodInfo, ...]  # on that node, which have to go too
+
+
+def plan_migration(
+    problem: FitProblem, pod: PodInfo, snapshot: Snapshot, resting: Collection[Ref]
+) -> Rearrangement | None:
+    """The fewest moves, on the nearest node, and to free room before backup room. `resting` were moved lately."""
+    cache, reach = problem.cache, problem.cache.reach(pod) or {}
+    if not cache.is_predictable(pod):
+        return None
+    nodes = sorted(problem.allowed[pod.spec.signature], key=lambda node: (reach.get(node, 0), node))
+    movable = dict(islice(((n, found) for n in nodes if (found := _movable(cache, pod, n, resting))), _MAX_NODES))
+    for count, into_backup, node in product(range(1, MAX_MOVED + 1), (False, True), movable):
+        for victims in combinations(movable[node], count):
+            gone = (
+                ()
+                if snapshot.without(victims).has_capacity(pod, node) or not into_backup
+                else _placeholders(cache, [node])
+            )
+            if not snapshot.without([*victims, *gone]).has_capacity(pod, node) or exceeds_budget(cache, victims):
+                continue
+            if moves := _destinations(cache, victims, snapshot, (pod, node), into_backup):
+                return Rearrangement(node, moves, gone)
+    return None
+
+
+def _placeholders(cache: ClusterCache, nodes: Iterable[str]) -> tuple[PodInfo, ...]:
+    return tuple(pod for node in nodes for pod in cache.placeholders.get(node, {}).values())
+
+
+def _movable(cache: ClusterCache, pod: PodInfo, node: str, resting: Collection[Ref]) -> list[PodInfo]:
+    found = [
+        other
+        for other in cache.usage.bound(node)
+        if other.namespace == pod.namespace and other.priority <= pod.priority and not other.terminating
+        if other.scheduling
+        and other.scheduling.intent.bounds
+        and other.scheduling.intent.movable
+        and cache.is_predictable(other)
+        if other.is_replaceable
+        and other.scheduling.family != pod.spec.family
+        and other.scheduling.family not in resting
+        if other.job is None and other.owner.kind != JOB  # a Job would lose its work, and count a failure
+        if is_evictable(cache, other)
+    ]
+    return sorted(found, key=lambda other: (other.priority, -other.created, other.name))[:_MAX_CONSIDERED]
+
+
+def _destinations(
+    cache: ClusterCache, victims: Sequence[PodInfo], snapshot: Snapshot, newcomer: Move, into_backup: bool
+) -> tuple[Move, ...] | None:
+    moves: list[Move] = []
+    for victim in sorted(victims, key=lambda pod: sorted(pod.request.items()), reverse=True):
+        taken = dict(snapshot.reserved.promised)
+        for moved, node in moves:
+            taken[node] = total([taken.get(node, {}), moved.request])
+        reach = cache.reach(victim) or {}
+        usable = cache.admitting(victim.spec.node_rules).intersection(reach) - cache.down
+        left = Snapshot(cache, replace(snapshot.reserved, promised=taken))
+        left = left.without(_placeholders(cache, usable)) if into_backup else left
+        for node in sorted(usable, key=lambda node: (reach[node], node)):
+            apart = not any(there == node and clash(victim, moved) for moved, there in moves)
+            trial = [*moves, (victim, node)]
+            if (
+                node != victim.node
+                and apart
+                and left.has_capacity(victim, node)
+                and _bounds_hold(cache, trial, newcomer)
+            ):
+                moves = trial
+                break
+        else:
+            return None
+    return tuple(moves)
+
+
+def _bounds_hold(cache: ClusterCache, moves: Sequence[Move], newcomer: Move) -> bool:
+    """Whether every pod that is anchored to a moved one is still near its anchor."""
+    moved = {pod.uid: node for pod, node in moves}
+    neighbours = cache.bound_in(newcomer[0].namespace).values()
+    dependants = [(pod, moved.get(pod.uid, pod.node)) for pod in neighbours if pod.scheduling and not pod.terminating]
+    return all(
+        _holds(cache, pod, node, bound, moved)
+        for pod, node in (newcomer, *dependants)
+        for bound in pod.spec.intent.anchored
+        if not cache.names_node(bound, pod.namespace)
+    )
+
+
+def _holds(cache: ClusterCache, pod: PodInfo, node: str, bound: Bound, moved: dict[str, str]) -> bool:
+    anchors = [other for other in cache.anchor_pods(bound, pod.namespace) if other.uid != pod.uid]
+    if not any(other.uid in moved for other in anchors):
+        return True
+    # A replacement has a new name, so an anchor that names the pod itself would be lost.
+    lasting = [other for other in anchors if other.uid not in moved or other.name != bound.name]
+    nodes = frozenset(moved.get(other.uid, other.node) for other in lasting)
+    return cache.nearest(nodes).get(node, bound.limit + 1) <= bound.limit

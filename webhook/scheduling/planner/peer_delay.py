@@ -1,0 +1,91 @@
+"""Delay among a job's own pods: the `peers` bound, and packing by delay where no label says what is near."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+
+from webhook.placement.nearness import diameter, near_sets
+from webhook.placement.packing import Demand, Host, slots
+from webhook.scheduling.cache.cache import ClusterCache
+
+Answer = list[list[str]]
+Solve = Callable[[Sequence[Host]], Answer | None]
+
+_ANY_KNOWN = 10**12
+_MAX_SETS = 16
+MAX_HOSTS_TO_TIGHTEN = 256
+_MAX_HALVINGS = 16
+
+
+def keep_near(
+    cache: ClusterCache, hosts: Sequence[Host], demands: Sequence[Demand], limit: int | None, solve: Solve
+) -> Answer | None:
+    answer = solve(hosts)
+    if answer is None or not (limit is not None or cache.delays.any_known):
+        return answer
+    search = _Search(cache, hosts, demands, solve)
+    if limit is not None and search.worst(answer) > limit:
+        answer = min(search.answers(limit, len(hosts)), key=search.cost, default=None)
+    if answer and len(hosts) <= MAX_HOSTS_TO_TIGHTEN and not all(map(cache.topology.place, chain(*answer))):
+        answer = search.tightened(answer)
+    return answer
+
+
+class _Search:
+    def __init__(self, cache: ClusterCache, hosts: Sequence[Host], demands: Sequence[Demand], solve: Solve) -> None:
+        self._cache = cache
+        self._hosts = {host.name: host for host in hosts}
+        self._demands = demands
+        self._solve = solve
+        self._known: dict[tuple[str, str], int | None] = {}
+        rules = {demand.within for demand in demands}
+        self._shared_rule = rules.pop() if len(rules) == 1 else None
+
+    def worst(self, answer: Answer) -> int:
+        worst = diameter(sorted(set(chain(*answer))), self._cache.delays.between)
+        return _ANY_KNOWN + 1 if worst is None else worst
+
+    def cost(self, answer: Answer) -> tuple[int, ...]:
+        used = [self._hosts[name] for name in set(chain(*answer))]
+        counts = (len({host.path[:depth] for host in used}) for depth in range(1, len(used[0].path) + 1))
+        return (*counts, sum(host.penalty for host in used), self.worst(answer))
+
+    def answers(self, limit: int, most: int) -> Iterator[Answer]:
+        room = {
+            name: max(
+                min(slots(host.free, demand.request), 1 if position in demand.avoids else demand.count)
+                for position, demand in enumerate(self._demands)
+                if name in demand.allowed
+            )
+            for name, host in self._hosts.items()
+        }
+        if len(self._demands) > 1:  # unlike pods may share a node, so this is only an upper bound
+            room = {name: sum(slots(self._hosts[name].free, d.request) for d in self._demands) for name in room}
+        pods = sum(demand.count for demand in self._demands)
+        for near in islice(near_sets(room, pods, limit, self._between, most), _MAX_SETS):
+            for name in sorted(room.keys() - near):  # the more choice, the tighter the packing
+                if all((delay := self._between(name, other)) is not None and delay <= limit for other in near):
+                    near.append(name)
+            if answer := self._solve([self._hosts[name] for name in near]):
+                yield answer
+
+    def tightened(self, best: Answer) -> Answer:
+        """Halves the range in which the least possible worst delay lies."""
+        low = 0
+        for _ in range(_MAX_HALVINGS):
+            worst = self.worst(best)
+            if worst <= low:
+                break
+            limit = _ANY_KNOWN if worst > _ANY_KNOWN else (low + worst - 1) // 2
+            nodes = len(set(chain(*best)))
+            better = next(
+                (answer for answer in self.answers(limit, nodes) if self.cost(answer) < self.cost(best)), None
+            )
+            best, low = (better, low) if better else (best, limit + 1)
+        return best
+
+    def _between(self, one: str, other: str) -> int | None:
+        if (one, other) not in self._known:
+            rule = self._shared_rule
+            apart = rule is not None and self._hosts[one].domains.get(rule) != self._hosts[other].domains.get(rule)
+            self._known[one, other] = None if apart else self._cache.delays.between(one, other)
+        return self._known[one, other]

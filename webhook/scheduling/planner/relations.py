@@ -1,0 +1,68 @@
+"""Which of a job's pods must share a domain, by their required affinity to each other."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from webhook.model.pods import PodTerm
+from webhook.placement.packing import Together
+from webhook.placement.pods import PodInfo
+from webhook.placement.rules.affinity import attracts
+
+_SEPARATOR = " "  # no label key or level has one, so these rules cannot be taken for a `within`
+
+
+def kinds_of(pods: Sequence[PodInfo]) -> list[list[PodInfo]]:
+    """Interchangeable pods, in rank order: of one shape, and selected by the same of the job's own rules."""
+    samples = {pod.spec.signature: pod for pod in pods}.values()
+    terms = [
+        term for pod in samples for term in (*pod.host_anti_affinity, *pod.domain_anti_affinity, *pod.spec.affinity)
+    ]
+    selectors = [term.label_selector for term in terms if term.label_selector]
+    read = sorted({key for selector in selectors for key in selector.keys})
+    selected: dict[tuple[str | None, ...], bytes] = {}  # siblings seldom differ in a label that is read
+    kinds: dict[object, list[PodInfo]] = {}
+    for pod in sorted(pods, key=lambda pod: pod.spec.rank):
+        values = tuple(map(pod.labels.get, read))
+        if values not in selected:
+            selected[values] = bytes(selector.matches(pod.labels) for selector in selectors)
+        kinds.setdefault((pod.spec.signature, selected[values]), []).append(pod)
+    return list(kinds.values())
+
+
+def groups_of(kinds: Sequence[Sequence[PodInfo]], placed: Sequence[PodInfo]) -> dict[int, Together]:
+    """By position in `kinds`. An affinity to one of the `placed` pods has its domains already, and makes no group."""
+    holders: dict[bytes, list[int]] = {}
+    for index, (pod, *_) in enumerate(kinds):
+        if pod.spec.affinity:
+            holders.setdefault(msgspec.json.encode(pod.spec.affinity, order="sorted"), []).append(index)
+    groups: dict[int, Together] = {}
+    # Those that follow another kind come last, so that they find its group.
+    for indexes in sorted(holders.values(), key=lambda indexes: not kinds[indexes[0]][0].spec.together):
+        pod = kinds[indexes[0]][0]
+        terms, home = pod.spec.affinity, pod.namespace
+        if any(attracts(terms, home, other) for other in placed):
+            continue
+        group = Together(indexes[0], rule_of(terms))
+        others = [index for index, kind in enumerate(kinds) if index not in indexes and attracts(terms, home, kind[0])]
+        # Of several selected pods any would do, which only kube-scheduler can settle as they land.
+        if len(others) == 1 and len(kinds[others[0]]) == 1:
+            theirs = groups.setdefault(others[0], group)
+            group = theirs if theirs.rule == group.rule else group
+        elif not pod.spec.together:
+            continue
+        groups |= dict.fromkeys(indexes, group)
+    return groups
+
+
+def rule_of(terms: Sequence[PodTerm]) -> str:
+    return rule_of_keys(*sorted({term.topology_key for term in terms}))
+
+
+def rule_of_keys(*keys: str) -> str:
+    """Names the domains in which nodes agree on all of these labels."""
+    return "".join(key + _SEPARATOR for key in keys)
+
+
+def keys_of(rule: str) -> list[str]:
+    return rule.split()

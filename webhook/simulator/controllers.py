@@ -1,0 +1,141 @@
+"""Stands in for Kubernetes' controllers: the Jobs and pods that a workload makes."""
+
+import copy
+import hashlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from webhook.model.meta import Json, typed
+from webhook.model.pods import Pod
+from webhook.model.workloads import (
+    COMPLETION_INDEX,
+    DEPLOYMENT,
+    JOB,
+    JOBSET_PREFIX,
+    STATEFUL_SET,
+    Workload,
+    exclusive_topology,
+    ordinal_of,
+)
+from webhook.placement.nodes import NodeInfo
+from webhook.placement.pods import node_rules
+from webhook.scheduling.cache.cache import why_not_admitted
+
+_RANDOM = "xxxxx"  # where a real name has random letters
+_TEMPLATE_HASH = "plan"
+_DAEMON_TOLERATIONS = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
+
+
+def children(kind: str, raw: Json) -> list[tuple[str, Json]]:
+    """The objects that make the pods, each with its kind. A CronJob is taken to run once."""
+    meta, spec = raw["metadata"], raw["spec"]
+    if kind == "CronJob":
+        return [(JOB, spec["jobTemplate"] | {"metadata": _beside(meta, f"{meta['name']}-{_RANDOM}", {})})]
+    if kind == "JobSet":
+        entries = spec["replicatedJobs"]
+        return [(JOB, _replica(raw, entry, number)) for entry in entries for number in range(entry.get("replicas", 1))]
+    return [(kind, raw)]
+
+
+def is_surplus(pod: Pod, workload: Workload, position: int) -> bool:
+    """Whether a scale-down removes it. `position` counts the workload's pods from the oldest."""
+    if not workload.indexed:
+        return position >= workload.wanted
+    ordinal = ordinal_of(pod.metadata, workload.ref.kind) or 0
+    return not 0 <= ordinal - workload.first_ordinal < workload.size
+
+
+def missing_pods(kind: str, raw: Json, workload: Workload, present: Sequence[Pod]) -> Iterator[Json]:
+    """`present` includes the pods that have finished."""
+    name = workload.ref.name
+    running = [pod for pod in present if not pod.finished]
+    count = max(0, workload.wanted - len(running))
+    if not workload.indexed:
+        for serial in range(count):
+            yield _pod(kind, raw, f"{name}-{str(serial).rjust(len(_RANDOM), 'x')}")
+        return
+    done = [pod for pod in present if kind == JOB and pod.status.phase == "Succeeded"]
+    taken = {ordinal_of(pod.metadata, kind) for pod in (*running, *done)}
+    free = (ordinal for ordinal in itertools.count(workload.first_ordinal) if ordinal not in taken)
+    for ordinal in itertools.islice(free, count):
+        yield _numbered_pod(kind, raw, ordinal)
+
+
+def daemon_pods(raw: Json, nodes: Iterable[NodeInfo], present: Sequence[Pod]) -> Iterator[Json]:
+    covered = {pod.spec.node_name for pod in present}
+    tolerations = [{"key": f"node.kubernetes.io/{key}", "operator": "Exists"} for key in _DAEMON_TOLERATIONS]
+    for node in nodes:
+        made = _pod("DaemonSet", raw, f"{raw['metadata']['name']}-{node.name}")
+        made["spec"]["tolerations"] = [*made["spec"].get("tolerations", ()), *tolerations]
+        if node.name not in covered and not why_not_admitted(node_rules(typed(made, Pod)), node):
+            term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
+            required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+            made["spec"].setdefault("affinity", {})["nodeAffinity"] = required
+            yield made
+
+
+def _numbered_pod(kind: str, raw: Json, ordinal: int) -> Json:
+    host = f"{raw['metadata']['name']}-{ordinal}"
+    made = _pod(kind, raw, host if kind == STATEFUL_SET else f"{host}-{_RANDOM}")
+    meta = made["metadata"]
+    made["spec"]["hostname"] = host
+    if kind == STATEFUL_SET:
+        made["spec"]["subdomain"] = raw["spec"].get("serviceName", "")
+        meta["labels"] |= {"statefulset.kubernetes.io/pod-name": host, "apps.kubernetes.io/pod-index": str(ordinal)}
+        if raw["spec"].get("volumeClaimTemplates"):
+            made["spec"]["volumes"] = [{"persistentVolumeClaim": {"claimName": host}}]
+    else:
+        meta["labels"][COMPLETION_INDEX] = meta["annotations"][COMPLETION_INDEX] = str(ordinal)
+    return made
+
+
+def _pod(kind: str, raw: Json, name: str) -> Json:
+    template, owner = copy.deepcopy(raw["spec"]["template"]), raw["metadata"]["name"]
+    given = template.get("metadata", {})
+    labels = given.get("labels", {})
+    if kind == DEPLOYMENT:
+        kind, owner, labels["pod-template-hash"] = "ReplicaSet", f"{owner}-{_TEMPLATE_HASH}", _TEMPLATE_HASH
+    elif kind == JOB:
+        labels |= {"job-name": owner, "batch.kubernetes.io/job-name": owner}
+    reference = {"apiVersion": "batch/v1" if kind == JOB else "apps/v1", "kind": kind, "name": owner}
+    meta = _beside(raw["metadata"], name, labels) | {
+        "annotations": given.get("annotations", {}),
+        "ownerReferences": [reference | {"controller": True}],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": template["spec"]}
+
+
+def _replica(jobset: Json, entry: Json, number: int) -> Json:
+    name, network = jobset["metadata"]["name"], jobset["spec"].get("network", {})
+    labels = {
+        JOBSET_PREFIX + "jobset-name": name,
+        JOBSET_PREFIX + "replicatedjob-name": entry["name"],
+        JOBSET_PREFIX + "job-index": str(number),
+        JOBSET_PREFIX + "replicatedjob-replicas": str(entry.get("replicas", 1)),
+    }
+    spec = {"completionMode": "Indexed"} | copy.deepcopy(entry["template"]["spec"])
+    spec["suspend"] = jobset["spec"].get("suspend", False)
+    spec["template"].setdefault("metadata", {}).setdefault("labels", {}).update(labels)
+    if network.get("enableDNSHostnames", True):
+        spec["template"]["spec"]["subdomain"] = network.get("subdomain") or name
+    meta = _beside(jobset["metadata"], f"{name}-{entry['name']}-{number}", labels)
+    around = (jobset["metadata"], entry["template"].get("metadata", {}))
+    if key := exclusive_topology({k: v for each in around for k, v in each.get("annotations", {}).items()}):
+        _make_exclusive(spec["template"], key, f"{meta['namespace']}/{meta['name']}")
+    return {"metadata": meta, "spec": spec}
+
+
+def _make_exclusive(template: Json, key: str, job: str) -> None:
+    """JobSet's webhook gives these rules to pod 0, and has the others follow it. That comes to the same domains."""
+    label, own = JOBSET_PREFIX + "job-key", hashlib.sha1(job.encode(), usedforsecurity=False).hexdigest()
+    template["metadata"]["labels"][label] = own
+    others = [{"key": label, "operator": "Exists"}, {"key": label, "operator": "NotIn", "values": [own]}]
+    selectors = {"podAffinity": {"matchLabels": {label: own}}, "podAntiAffinity": {"matchExpressions": others}}
+    for kind, selector in selectors.items():
+        rules = template["spec"].setdefault("affinity", {}).setdefault(kind, {})
+        term = {"topologyKey": key, "labelSelector": selector, "namespaceSelector": {}}
+        rules.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
+
+
+def _beside(meta: Json, name: str, labels: Json) -> Json:
+    return {"name": name, "namespace": meta["namespace"], "labels": labels}

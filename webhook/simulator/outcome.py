@@ -1,0 +1,128 @@
+"""Makes a plan, from a world to what is printed."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from webhook.model import keys
+from webhook.model.pods import Pod
+from webhook.placement.levels import Place, domain_name
+from webhook.placement.pods import node_rules
+from webhook.scheduling.failover.backups import backup_node
+from webhook.scheduling.settings import Settings
+from webhook.simulator.applying import Applier, Entry, Webhook
+from webhook.simulator.caveats import caveats
+from webhook.simulator.environment import environment
+from webhook.simulator.simulation import Simulation, footprint
+from webhook.simulator.starting import start_jobs
+from webhook.simulator.world import World
+from webhook.views.distances import Distance, Distances
+
+_NO_NODES = "No Node was given: add the output of kubectl get nodes,pods -A -o yaml, or use --live."
+
+
+class Backup(msgspec.Struct):
+    node: str | None
+    reason: str | None
+
+
+class PlannedPod(msgspec.Struct, omit_defaults=True):
+    namespace: str
+    name: str
+    env: dict[str, str]
+    node: str | None
+    reason: str | None
+    delays: list[Distance] = []
+    backup: Backup | None = None
+
+
+class Evicted(msgspec.Struct):
+    namespace: str
+    name: str
+    node: str
+    reason: str
+    replacement: str | None  # the node of the pod that its controller makes instead
+
+
+class Plan(msgspec.Struct, omit_defaults=True):
+    pods: list[PlannedPod]
+    evictions: list[Evicted] = []
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    jobs: list[str | None]  # for each of the plan's pods
+    places: dict[str, dict[str, str]]  # node to level to domain
+    notes: list[str]
+    warnings: list[str]
+
+
+def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain: str) -> Outcome:
+    applier = Applier(world, webhook)
+    entries = applier.run()
+    gated = start_jobs(world, applier.jobs, entries, cluster_domain)
+    asking = [e for e in entries if e.is_listed and (e.raw or not (e.pod.spec.node_name or e.pod.finished))]
+    simulation = Simulation(world, entries, settings)
+    simulation.run()
+
+    listed = [entry for entry in asking if entry.pod.metadata.labels.get(keys.MANAGED_BY) != keys.MANAGER]
+    cache, reasons = simulation.cache, _reasons(simulation, listed, gated)
+    distances = Distances(cache)
+    pods = []
+    for entry in listed:
+        pod, reason = entry.pod, reasons.get(entry)
+        planned = PlannedPod(pod.metadata.namespace, pod.metadata.name, environment(pod, entry.raw), None, reason)
+        if reason is None:
+            planned.node, planned.backup = pod.spec.node_name, _backup(pod)
+            planned.delays = distances.of(footprint(pod))
+        pods.append(planned)
+    evictions = [
+        Evicted(pod.metadata.namespace, pod.metadata.name, pod.spec.node_name, cause, _node_of(heir))
+        for pod, cause, heir in simulation.departures
+    ]
+    return Outcome(
+        Plan(pods, evictions),
+        [entry.pod.metadata.labels.get(keys.JOB) for entry in listed],
+        {pod.node: _domains(cache.topology.place(pod.node)) for pod in pods if pod.node},
+        list(dict.fromkeys([*world.notes, *(caveats(cache, listed) if cache.nodes else ())])),
+        list(dict.fromkeys(world.warnings)),
+    )
+
+
+def _domains(place: Place) -> dict[str, str]:
+    return {step.level: domain_name(step.value) for step in place}
+
+
+def _reasons(simulation: Simulation, entries: list[Entry], gated: dict[str, str]) -> dict[Entry, str]:
+    reasons: dict[Entry, str] = {}
+    for entry in entries:
+        pod = entry.pod
+        if entry.obstacle:
+            reasons[entry] = entry.obstacle
+        elif entry.after:  # it is not made while the one before it waits
+            reasons[entry] = reasons[entry.after]
+        elif not pod.spec.node_name:
+            reasons[entry] = gated.get(pod.metadata.uid) or _wait(simulation, pod)
+    return reasons
+
+
+def _wait(simulation: Simulation, pod: Pod) -> str:
+    if pod.spec.scheduling_gates:
+        return f"The pod waits for its scheduling gate {pod.spec.scheduling_gates[0].name} to be removed."
+    if not simulation.cache.nodes:
+        return _NO_NODES
+    planned = pod.condition(keys.PLACEMENT_CONDITION)
+    if planned and planned.status == "False":
+        return planned.message
+    return simulation.kube.why_not(footprint(pod), node_rules(pod))
+
+
+def _backup(pod: Pod) -> Backup | None:
+    condition = pod.condition(keys.BACKUP_CONDITION)
+    node = backup_node(condition)
+    return Backup(node, None if node else condition.message) if condition else None
+
+
+def _node_of(entry: Entry | None) -> str | None:
+    return (entry and entry.pod.spec.node_name) or None
