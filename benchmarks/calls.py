@@ -107,7 +107,7 @@ def _plan(bench: Rig, names: list[str], size: int) -> float:
     extender = bench.start_extender()
     pod = bench.api.list("Pod", namespace)[0]
     bench.await_rest()
-    milliseconds = _call(HTTPConnection(LOCALHOST, bench.extender_port), _body(pod, names))
+    milliseconds = _call(HTTPConnection(LOCALHOST, bench.extender_port, timeout=120), _body(pod, names))
     extender.kill()
     bench.clear(namespace)
     return milliseconds
@@ -132,7 +132,7 @@ def _repeated(
 def _paced(port: int, body: bytes, cores: set[int] | None) -> list[float]:
     if cores:
         os.sched_setaffinity(0, cores)
-    connection, times = HTTPConnection(LOCALHOST, port), []
+    connection, times = HTTPConnection(LOCALHOST, port, timeout=120), []
     for _ in range(_CALLS):
         times.append(_call(connection, body))
         time.sleep(_PAUSE)

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from sandbox import binaries, chart, pod_status
+from sandbox import binaries, chart, commands, pod_status
 from sandbox.api import Api, Object
 from sandbox.containers import RunningContainer
 from sandbox.control_plane import ControlPlane
@@ -71,6 +70,9 @@ class Cluster:
     def kubectl(
         self, *args: str | Path, stdin: str | None = None, check: bool = True
     ) -> subprocess.CompletedProcess[str]:
+        """`delete` does not wait unless given `--wait`: it can go on waiting for a new pod of the same name."""
+        if "delete" in args and not any(str(arg).startswith("--wait") for arg in args):
+            args = (*args, "--wait=false")
         return self._run("kubectl", args, stdin, check)
 
     def helm(self, *args: str | Path, stdin: str | None = None, check: bool = True) -> subprocess.CompletedProcess[str]:
@@ -161,10 +163,4 @@ class Cluster:
     def _run(
         self, program: str, args: Sequence[str | Path], stdin: str | None, check: bool
     ) -> subprocess.CompletedProcess[str]:
-        result = subprocess.run(
-            [binaries.find(program), *args], input=stdin or "", env=self.environment, capture_output=True, text=True
-        )
-        if check and result.returncode:
-            command = shlex.join([program, *map(str, args)])
-            raise SandboxError(f"{command} exited with status {result.returncode}:\n{result.stderr.strip()}")
-        return result
+        return commands.run([binaries.find(program), *args], stdin=stdin, env=self.environment, check=check)

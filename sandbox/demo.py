@@ -31,7 +31,7 @@ def _job_without_closeknit(cluster: Cluster, console: Console) -> list[Object]:
     with console.status("Placing the example job without its label, for comparison"):
         cluster.kubectl("apply", "-f", "-", stdin=yaml.safe_dump(job))
         pods = _placed(cluster, "job-name=stock", count=4)
-        cluster.kubectl("delete", "job", "stock", "--cascade=foreground")
+        cluster.kubectl("delete", "job", "stock", "--cascade=foreground", "--wait")
     return pods
 
 

@@ -39,7 +39,7 @@ class Process:
         with self._lock:
             if self.returncode is None:
                 os.killpg(self.pid, signal.SIGKILL)
-        self._exited.wait()
+        self.wait()
 
     def wait(self, timeout: float = 60) -> int:
         if not self._exited.wait(timeout):
@@ -118,7 +118,7 @@ class Supervisor:
             process.kill()
         os.close(self._to_reaper)
         os.close(self._from_owner)
-        self._reaper.wait()
+        self._reaper.wait(60)
 
     def _forget(self, process: Process) -> None:
         with self._lock:

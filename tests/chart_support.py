@@ -1,11 +1,10 @@
 """The chart as real helm renders it, and stand-ins for the other projects' CRDs that it uses."""
 
 import json
-import subprocess
 
 import yaml
 
-from sandbox import binaries
+from sandbox import binaries, commands
 from sandbox.paths import CHART, REPOSITORY
 from sandbox.waiting import wait_for
 
@@ -51,7 +50,7 @@ FOREIGN_KINDS = {
 
 def helm(*args, values, version="1.34.3"):
     argv = [binaries.find("helm"), *args, CHART, "-n", NAMESPACE, "--kube-version", version, "-f", "-"]
-    return subprocess.run(argv, input=json.dumps(values), capture_output=True, text=True)
+    return commands.run(argv, stdin=json.dumps(values), check=False)
 
 
 def render(values, *flags, **options):

@@ -3,12 +3,12 @@
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
-from sandbox import probes
+from sandbox import commands, probes
 from sandbox.ports import LOCALHOST, free_port
 
+BUILD_SECONDS = 900  # pip, mmdebstrap and buildah download what they install
 SERVERS = {"webhook": [], "extender": [], "agent": ["--node-name=here"]}
 PLAN = ["plan", "-f", "nodes.yaml", "-f", "indexed-job.yaml", "-o", "json"]  # in examples/
 IMPORT_EVERYTHING = """
@@ -22,7 +22,7 @@ print(webhook.__file__)
 
 
 def run(*argv, **options):
-    result = subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+    result = commands.run(argv, check=False, timeout=BUILD_SECONDS, **options)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     return result.stdout.strip()
 

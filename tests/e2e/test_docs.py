@@ -2,11 +2,11 @@
 
 import re
 import shlex
-import subprocess
 
 import pytest
 import yaml
 
+from sandbox import commands
 from sandbox.nodes import demo_nodes
 from sandbox.paths import REPOSITORY, SCRIPTS
 from sandbox.waiting import wait_for
@@ -56,7 +56,7 @@ def test_each_command_is_understood(installed, command, tmp_path):
     (tmp_path / "cluster.yaml").write_text((REPOSITORY / "examples/nodes.yaml").read_text())
     argv = [SCRIPTS / "closeknit", *shlex.split(command.replace("POD", "pod"))[1:]]
 
-    result = subprocess.run(argv, cwd=tmp_path, env=installed.environment, capture_output=True, text=True)
+    result = commands.run(argv, cwd=tmp_path, env=installed.environment, check=False)
 
     # 1 is an answer: this cluster lacks the page's pods and nodes.
     assert result.returncode in ((0,) if "examples/" in command else (0, 1)), result.stderr

@@ -1,12 +1,11 @@
 """The sandbox does what the other end-to-end tests take for granted."""
 
-import subprocess
+import signal
 import sys
-from pathlib import Path
 
 import pytest
 
-from sandbox import probes
+from sandbox import commands, probes
 from sandbox.cluster import Cluster
 from sandbox.environment import resolve_env
 from sandbox.errors import ApiError, SandboxError
@@ -15,6 +14,7 @@ from sandbox.nodes import demo_nodes
 from sandbox.paths import REPOSITORY
 from sandbox.waiting import wait_for
 from tests.builders import pod
+from tests.process_support import has_exited
 
 SECOND_SCHEDULER = """
 apiVersion: v1
@@ -55,11 +55,12 @@ spec:
 """
 
 DOOMED_OWNER = """
-import os, pathlib, sys
+import os, pathlib, signal, sys
 from sandbox.processes import Supervisor
 child = Supervisor(pathlib.Path(sys.argv[1])).spawn("child", ["sleep", "600"], os.environ)
+assert child.returncode is None
 print(child.pid, flush=True)
-sys.stdin.read()
+os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
@@ -73,13 +74,6 @@ def cluster():
 def is_ready(cluster, name, namespace=None):
     conditions = cluster.api.get("Pod", name, namespace)["status"].get("conditions", [])
     return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
-
-
-def has_exited(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 def test_a_job_runs_and_completes(cluster):
@@ -157,12 +151,10 @@ def test_failures_say_why(cluster):
 
 
 def test_nothing_outlives_an_owner_that_is_killed(tmp_path):
-    argv = [sys.executable, "-c", DOOMED_OWNER, tmp_path]
-    with subprocess.Popen(argv, cwd=REPOSITORY, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
-        child = int(owner.stdout.readline())
-        assert not has_exited(child)
-        owner.kill()
+    owner = commands.run([sys.executable, "-c", DOOMED_OWNER, tmp_path], cwd=REPOSITORY, check=False)
 
+    assert owner.returncode == -signal.SIGKILL
+    child = int(owner.stdout)
     wait_for(lambda: has_exited(child) and not tmp_path.exists(), "the child and its directory to go")
 
 

@@ -81,7 +81,7 @@ def test_a_broken_workload_can_be_scaled_down_and_deleted(tenant):
     assert (
         "Warning: Deployment c runs 2 pods" in kubectl("patch", "deployment/c", "-p", '{"spec":{"replicas":2}}').stderr
     )
-    kubectl("delete", "deployment/c", "--wait=false")
+    kubectl("delete", "deployment/c")
     tenant.patch("Deployment", "c", {"metadata": {"finalizers": None}})
     assert tenant.api.get("Deployment", "c", tenant.namespace) is None
 

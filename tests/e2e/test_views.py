@@ -3,12 +3,12 @@
 import json
 import random
 import re
-import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
 
+from sandbox import commands
 from sandbox.nodes import node
 from sandbox.paths import REPOSITORY
 from sandbox.waiting import wait_for
@@ -115,7 +115,7 @@ def test_the_serving_example_shows_through_the_kubectl_plugin(tenant, here):
 
     typed_so_far = {"COMP_WORDS": f"closeknit serving -n {tenant.namespace} cl", "COMP_CWORD": "4"}
     environment = tenant.cluster.environment | typed_so_far | {"_CLOSEKNIT_COMPLETE": "bash_complete"}
-    assert subprocess.check_output(["closeknit"], env=environment, text=True) == "plain,classifier\n"
+    assert commands.run(["closeknit"], env=environment).stdout == "plain,classifier\n"
 
 
 def random_status(chance, made, now):

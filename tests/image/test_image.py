@@ -12,7 +12,9 @@ from sandbox.nodes import node
 from sandbox.paths import REPOSITORY, STATE
 from sandbox.ports import LOCALHOST
 from tests.builders import pod
-from tests.packaging_support import IMPORT_EVERYTHING, PLAN, SERVERS, check_plan, check_server, run
+from tests.packaging_support import BUILD_SECONDS, IMPORT_EVERYTHING, PLAN, SERVERS, check_plan, check_server, run
+
+pytestmark = pytest.mark.time_limit(BUILD_SECONDS)
 
 NAMESPACE = "ops"
 ACCOUNTS = {"webhook": "closeknit-webhook", "extender": "closeknit-scheduler", "agent": "closeknit-agent"}

@@ -11,11 +11,12 @@ import re
 import select
 import socket
 import struct
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+
+from sandbox import commands
 
 _CLONE_NEWNET = 0x40000000
 _TUNSETIFF, _IFF_TUN, _IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
@@ -37,14 +38,14 @@ class Host:
         cleanup.callback(os.close, self.link)
         self.enter = ["nsenter", f"--net=/proc/{os.getpid()}/fd/{namespace}"]
         fcntl.ioctl(self.link, _TUNSETIFF, struct.pack("16sH22x", b"wan", _IFF_TUN | _IFF_NO_PI))
-        commands = f"link set lo up\naddress add {self.address}/24 dev wan\nlink set wan up\n"
-        subprocess.run([*self.enter, "ip", "-batch", "-"], input=commands, text=True, check=True)
+        batch = f"link set lo up\naddress add {self.address}/24 dev wan\nlink set wan up\n"
+        commands.run([*self.enter, "ip", "-batch", "-"], stdin=batch)
         self.listeners = [cleanup.enter_context(socket.create_server(("127.0.0.1", port))) for port in local_ports]
 
     def ping(self, other):
         """Round trips in ms."""
         argv = [*self.enter, "ping", "-n", "-c", "15", "-i", "0.03", other.address]
-        output = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
+        output = commands.run(argv).stdout
         return [float(ms) for ms in re.findall(r"time=([0-9.]+) ms", output)]
 
 

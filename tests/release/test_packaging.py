@@ -9,8 +9,10 @@ import pytest
 from sandbox.cluster import Cluster
 from sandbox.paths import REPOSITORY
 from tests.agent_support import install_crds
-from tests.packaging_support import IMPORT_EVERYTHING, PLAN, SERVERS, check_plan, check_server, run
+from tests.packaging_support import BUILD_SECONDS, IMPORT_EVERYTHING, PLAN, SERVERS, check_plan, check_server, run
 from webhook import __version__
+
+pytestmark = pytest.mark.time_limit(BUILD_SECONDS)
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,12 @@
 """`closeknit plan` with no cluster."""
 
 import json
-import subprocess
 import sys
 
 import pytest
 import yaml
 
+from sandbox import commands
 from sandbox.nodes import demo_nodes, node
 from sandbox.paths import REPOSITORY
 from tests.builders import GPU, RACK, deployment, indexed_job, plain_job, pod, racks, sites, stateful_set
@@ -249,7 +249,7 @@ def test_the_table_and_the_example_nodes_match_the_demo():
 def test_it_does_not_import_the_kubernetes_client():
     argv = [sys.executable, "-X", "importtime", "-m", "webhook", "plan", "-f", EXAMPLES / "nodes.yaml"]
 
-    result = subprocess.run(argv, capture_output=True, text=True, check=True)
+    result = commands.run(argv)
 
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "webhook.admission.mutate" in imported

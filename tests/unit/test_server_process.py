@@ -53,7 +53,11 @@ def running(folder, patience=600, most_connections=worker.MAX_CONNECTIONS):
     server = Server(free_port())
     server.log = folder / "log"
     argv = [sys.executable, "-m", __name__, str(server.port), str(patience), str(most_connections)]
-    with server.log.open("w") as log, subprocess.Popen(argv, stderr=log, cwd=Path(__file__).parents[2]) as process:
+    # Not under a Supervisor, which would kill the worker that one test expects to follow its master.
+    with (
+        server.log.open("w") as log,
+        subprocess.Popen(argv, stderr=log, cwd=Path(__file__).parents[2]) as process,  # noqa: TID251
+    ):
         try:
             server.process = process
             wait_for(server.answers, "the server")

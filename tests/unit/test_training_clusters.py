@@ -3,10 +3,10 @@
 import itertools
 import json
 import random
-import subprocess
 
 import pytest
 
+from sandbox import commands
 from tests.builders import deployment, indexed_job, plain_job, pod, stateful_set
 from tests.training_support import DeniedError, Namespace, env, is_gated, job_set, jobs_of, tf_config
 from webhook.training.tf_config import MAX_LENGTH
@@ -213,7 +213,7 @@ def test_a_job_that_shrank_to_one_task_while_gated_gets_an_empty_config():
 
 
 def test_the_longest_config_allowed_is_the_longest_that_exec_takes():
-    subprocess.run(["/bin/true"], env={"TF_CONFIG": "x" * MAX_LENGTH}, check=True)
+    commands.run(["/bin/true"], env={"TF_CONFIG": "x" * MAX_LENGTH})
 
     def length(size):
         tasks = ours(*(f"w-{number}" for number in range(size)))

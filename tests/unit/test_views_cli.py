@@ -4,13 +4,13 @@ import pty
 import re
 import shlex
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import click
 import pytest
 
+from sandbox import commands
 from sandbox.paths import REPOSITORY
 from tests.views_support import run
 from webhook.cli import completion, output
@@ -44,7 +44,7 @@ def unreachable(tmp_path):
 
 def test_help_loads_no_heavy_library():
     code = "import sys; from webhook.cli.main import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    loaded = commands.run([sys.executable, "-c", code]).stdout.split()
     assert "doctor" in loaded
     assert not {"kubernetes", "urllib3", "flask", "gunicorn", "cryptography", "rich", "numpy"} & set(loaded)
 
@@ -115,7 +115,7 @@ def test_bash_completes_with_the_printed_script():
     typed = 'COMP_WORDS=(closeknit top); COMP_CWORD=1; _closeknit_completion closeknit; echo "${COMPREPLY[@]}"'
     script = run("completion", "bash").stdout + typed
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    assert subprocess.check_output(["bash", "-c", script], env=os.environ | {"PATH": path}, text=True) == "topology\n"
+    assert commands.run(["bash", "-c", script], env=os.environ | {"PATH": path}).stdout == "topology\n"
 
 
 def test_a_table_is_aligned_and_its_text_cannot_steer_the_terminal(capsys):
@@ -127,7 +127,7 @@ def test_a_table_is_aligned_and_its_text_cannot_steer_the_terminal(capsys):
 def test_only_a_terminal_that_wants_colour_gets_it(variables, coloured):
     ours, theirs = pty.openpty()
     code = "from webhook.cli.output import *; line(Styled('x', 'red'))"
-    subprocess.run([sys.executable, "-c", code], stdout=theirs, env={"TERM": "xterm"} | variables, check=True)
+    commands.run([sys.executable, "-c", code], stdout=theirs, env={"TERM": "xterm"} | variables)
     assert (b"\x1b[" in os.read(ours, 100)) == coloured
     os.close(ours)
     os.close(theirs)
