@@ -12,7 +12,8 @@ import click
 from benchmarks.cover_cases import Edge, even_load, fed_back, generated_delays
 from benchmarks.cover_optimum import cost, least_room
 from benchmarks.report import narrow_row
-from webhook.model.delay_table import DelayTable, parse_delay_table
+from webhook.inputs.delay_table import parse_delay_table
+from webhook.model.delay_table import DelayTable
 from webhook.model.resources import Resources
 from webhook.placement.cover import Need, assign, backup_room
 

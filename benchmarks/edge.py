@@ -16,7 +16,7 @@ from benchmarks.rig import NAMESPACE, Rig, rig
 from sandbox.api import Object
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
-from webhook.cli.files import read_delays
+from webhook.inputs.files import read_delays
 from webhook.model.delay_table import DelayTable
 from webhook.model.meta import typed
 from webhook.model.pods import Pod

@@ -9,7 +9,7 @@ import msgspec
 
 from sandbox.environment import resolve_env
 from tests.builders import template
-from webhook.admission.mutate import Settings, mutate
+from webhook.admission.mutate import AdmissionSettings, mutate
 from webhook.admission.review import Review, respond
 from webhook.admission.validate import validate
 from webhook.model import keys
@@ -32,7 +32,7 @@ class Namespace:
     """Stored workloads, as the webhook's source of jobs."""
 
     def __init__(self, *manifests, name="ml", **settings):
-        self.name, self.settings = name, Settings(**settings)
+        self.name, self.settings = name, AdmissionSettings(**settings)
         self.stored, self.expected = {}, []
         for manifest in manifests:
             self.apply(manifest)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from click.testing import CliRunner
 
 from webhook.cli.main import main
-from webhook.cluster.snapshot import Snapshot, failures_of
+from webhook.inspection.state import ClusterState, failures_of
 from webhook.model import keys
 from webhook.model.listed_pods import ListedPod
 from webhook.model.measurements import Reading, Report
@@ -37,7 +37,7 @@ def snapshot(*manifests, levels=(), delays=None, **fields):
 
     controllers = [(make(source), source) for kind, make in CONTROLLERS.items() for source in of(kind, Controller)]
     pods = of("Pod", ListedPod)
-    return Snapshot(
+    return ClusterState(
         now=NOW,
         nodes=of("Node", Node),
         pods=pods,

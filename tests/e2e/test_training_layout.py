@@ -11,8 +11,8 @@ from sandbox.waiting import wait_for
 from tests.builders import indexed_job, stateful_set
 from tests.e2e.tenant import Tenant, condition
 from tests.training_support import env
-from webhook.cluster import jobs as job_cache
 from webhook.cluster.client import Client
+from webhook.controllers import job_cache
 from webhook.model.workloads import JobKey, Ref
 
 

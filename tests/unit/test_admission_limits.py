@@ -7,11 +7,10 @@ import pytest
 
 from tests.builders import deployment, indexed_job, pod, stateful_set
 from tests.training_support import DeniedError, Namespace, job_set, pods_of
-from webhook.admission import validate
+from webhook.admission import spelling, validate
 from webhook.admission.mutate import mutate
 from webhook.cluster import kinds
-from webhook.cluster.workloads import read_workload
-from webhook.model import spelling
+from webhook.controllers.job_cache import read_workload
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import Ref
 from webhook.training import assembly, members

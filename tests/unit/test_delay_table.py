@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from webhook.model.delay_table import parse_delay_table
+from webhook.inputs.delay_table import parse_delay_table
 from webhook.model.refusal import Refusal
 
 HALF = {("a", "b"): 4500, ("a", "c"): 1_200_000, ("b", "c"): 15_000}

@@ -4,7 +4,7 @@ import pytest
 
 from sandbox.nodes import node
 from tests.builders import RACK, pod, racks, sites, stateful_set
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.state import ClusterState
 from webhook.model.meta import typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
@@ -31,7 +31,7 @@ def waiting(name="p", reason="NoRoom", **options):
 
 
 def explained(nodes, *pods, workloads=()):
-    snapshot = Snapshot(0, [typed(raw, Node) for raw in nodes], pods, workloads)
+    snapshot = ClusterState(0, [typed(raw, Node) for raw in nodes], pods, workloads)
     return explain(snapshot, pods[0], ())
 
 

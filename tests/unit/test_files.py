@@ -12,7 +12,7 @@ import yaml
 from sandbox.paths import REPOSITORY
 from tests.builders import deployment, indexed_job, pod, stateful_set
 from tests.plan_support import listed, run
-from webhook.model.documents import parse_documents
+from webhook.inputs.documents import parse_documents
 
 NODE = """\
 apiVersion: v1

@@ -1,6 +1,6 @@
 import pytest
 
-from webhook.model.delay_table import parse_delay_table
+from webhook.inputs.delay_table import parse_delay_table
 from webhook.model.measurements import STALE_SECONDS, Reading, Report
 from webhook.placement.delays import Delays, labelled_pairs
 from webhook.placement.nodes import NodeInfo

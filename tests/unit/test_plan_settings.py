@@ -7,7 +7,7 @@ import pytest
 from tests.builders import RACK, deployment, indexed_job, racks, sites
 from tests.plan_support import Planned, listed, run, running, stored
 from tests.views_support import snapshot
-from webhook.model.installation import Installation, OwnPod
+from webhook.inspection.installation import Installation, OwnPod
 from webhook.model.meta import typed
 
 NODES = sites({("a", "b"): 2})
@@ -84,8 +84,8 @@ def test_live_refuses_a_hard_rule_where_the_scheduler_is_off(monkeypatch):
     server = typed({"spec": {"containers": [{"name": "webhook", "args": ["--no-scheduler"]}]}}, OwnPod)
     cluster = snapshot(*racks(r1=2), installation=Installation(pods=(server,)))
     monkeypatch.setattr("webhook.cluster.client.Client.connect", lambda *_: SimpleNamespace(namespace="ml"))
-    monkeypatch.setattr("webhook.cluster.snapshot.read_snapshot", lambda *_, **__: cluster)
-    monkeypatch.setattr("webhook.cluster.reader.Reader.need", lambda *_: [])
+    monkeypatch.setattr("webhook.inspection.state.read_state", lambda *_, **__: cluster)
+    monkeypatch.setattr("webhook.inspection.reader.Reader.need", lambda *_: [])
 
     plan = Planned(indexed_job("w", 2, job="w", within="rack"), flags=["--live"])
 

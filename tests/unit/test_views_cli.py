@@ -15,7 +15,7 @@ from sandbox.paths import REPOSITORY
 from tests.views_support import run
 from webhook.cli import completion, output
 from webhook.cli.main import main
-from webhook.model.installation import Server
+from webhook.inspection.installation import Server
 from webhook.views.delays import BoundPod, BoundView, Pair
 from webhook.views.doctor.findings import Finding
 from webhook.views.jobs import JobView, RoleView, TaskView

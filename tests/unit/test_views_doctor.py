@@ -7,9 +7,10 @@ from certs.issuing import new_authority
 from sandbox.nodes import node
 from tests.builders import BLOCK, RACK, pod, racks
 from tests.views_support import NOW, ago, placed, report, snapshot, stored
-from webhook.cluster.checkup import MUTATING, VALIDATING, Checkup
-from webhook.model.installation import ClientConfig, Hook, Installation, OwnPod, WebhookConfiguration
+from webhook.inspection.checkup import MUTATING, VALIDATING, Checkup
+from webhook.inspection.installation import Installation, OwnPod
 from webhook.model.meta import typed
+from webhook.model.objects import ClientConfig, Hook, WebhookConfiguration
 from webhook.views.doctor import examine
 
 FAILED = 'Internal error occurred: failed calling webhook "mutate.closeknit.io": failed to call webhook: '

@@ -7,7 +7,7 @@ import pytest
 from sandbox.nodes import node
 from tests.builders import BLOCK, GPU, RACK, pod, racks, sites
 from tests.views_support import placed, report, said, snapshot, stored
-from webhook.model.delay_table import parse_delay_table
+from webhook.inputs.delay_table import parse_delay_table
 from webhook.views.delays import as_csv, bound_pods, pairs, places
 from webhook.views.heat import heat
 from webhook.views.map import page

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from webhook.admission.copies import ServicesIn, is_copy, set_free
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
+from webhook.admission.spelling import check_keys, check_template
 from webhook.model import keys, names
 from webhook.model.intent import check_irreplaceable, intent_of, own_containers
 from webhook.model.meta import Meta, typed
@@ -17,7 +18,6 @@ from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.resources import effective_request
 from webhook.model.routing import has_opted_in, routed
-from webhook.model.spelling import check_keys, check_template
 from webhook.model.workloads import (
     DEPLOYMENT,
     POD,
@@ -51,7 +51,7 @@ class JobSource(Protocol):
 
 
 @dataclass(frozen=True)
-class Settings:
+class AdmissionSettings:
     cluster_domain: str = ""
     aliases: Collection[str] = ()
     failover_after: int = 20
@@ -67,7 +67,9 @@ class _Place(NamedTuple):
     job: TaskCluster | Unsettled
 
 
-def mutate(request: Request, jobs: JobSource, settings: Settings, services_in: ServicesIn = lambda _: ()) -> Answer:
+def mutate(
+    request: Request, jobs: JobSource, settings: AdmissionSettings, services_in: ServicesIn = lambda _: ()
+) -> Answer:
     if request.object_kind != POD or request.operation != "CREATE" or request.sub_resource:
         return Answer()
     if request.object is None:
@@ -99,7 +101,7 @@ def mutate(request: Request, jobs: JobSource, settings: Settings, services_in: S
 
 
 def _admit_task(
-    patch: Patch, pod: Pod, key: JobKey, request: Request, jobs: JobSource, settings: Settings
+    patch: Patch, pod: Pod, key: JobKey, request: Request, jobs: JobSource, settings: AdmissionSettings
 ) -> list[str]:
     """Returns warnings."""
     owner = owner_of(pod.metadata)
@@ -153,7 +155,7 @@ def _hasten_failover(patch: Patch, pod: Pod, seconds: int) -> None:
             patch.set(("spec", "tolerations", position, "tolerationSeconds"), seconds)
 
 
-def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: Settings) -> _Place:
+def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: AdmissionSettings) -> _Place:
     """A recent view will do, unless it refuses the pod or the pod shows it to be behind."""
     first = () if owner.kind == POD else (owner,)
     with suppress(Refusal):
@@ -163,7 +165,7 @@ def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: Se
     return _place_among(jobs.confirmed(key, first), pod, owner, key, settings)
 
 
-def _check_vacant(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: Settings) -> None:
+def _check_vacant(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: AdmissionSettings) -> None:
     """A saved task can be created again, with its old node and status, but not while another pod is that task."""
     if any(map(is_controllers_label, pod.metadata.labels)):
         return  # restored or orphaned without its owner, which will adopt it
@@ -179,7 +181,9 @@ def _is_made_from(pod: Meta, workload: Workload) -> bool:
     )
 
 
-def _place_among(workloads: Sequence[Workload], pod: Pod, owner: Ref, key: JobKey, settings: Settings) -> _Place:
+def _place_among(
+    workloads: Sequence[Workload], pod: Pod, owner: Ref, key: JobKey, settings: AdmissionSettings
+) -> _Place:
     if owner.kind == POD:
         own = from_pod(pod)
         workloads = [*(other for other in workloads if other.ref != owner), own]

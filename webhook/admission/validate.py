@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from webhook.admission.mutate import JobSource, Settings
+from webhook.admission.mutate import AdmissionSettings, JobSource
 from webhook.admission.review import Answer, Request
+from webhook.admission.spelling import check_keys, check_template, check_wrapper, closeknit_keys
 from webhook.model import keys
-from webhook.model.intent import check_irreplaceable, intent_of
+from webhook.model.intent import check_irreplaceable, intent_of, meant_level
 from webhook.model.manifests import Applied, by_template, workloads_in
 from webhook.model.meta import Json, Meta, Object, typed
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.routing import has_opted_in, routed, unread_edge_labels
-from webhook.model.spelling import check_keys, check_template, check_wrapper, closeknit_keys, meant_level
 from webhook.model.workloads import POD, JobKey, Workload
 from webhook.training.assembly import Conflict, assemble_once
 from webhook.training.hazards import hazards
@@ -19,7 +19,7 @@ from webhook.training.runs import current_run
 from webhook.training.variables import check_containers
 
 
-def validate(request: Request, jobs: JobSource, settings: Settings) -> Answer:
+def validate(request: Request, jobs: JobSource, settings: AdmissionSettings) -> Answer:
     kind, updating = request.object_kind, request.operation == "UPDATE"
     if request.object is None or request.sub_resource or (updating and kind == POD):
         return Answer()
@@ -57,7 +57,7 @@ def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
     return running(after) < running(before) or read(after) == read(before)
 
 
-def _check(kind: str, raw: Json, jobs: JobSource, settings: Settings, *, remember: bool) -> list[str]:
+def _check(kind: str, raw: Json, jobs: JobSource, settings: AdmissionSettings, *, remember: bool) -> list[str]:
     applied = workloads_in(kind, raw)
     groups = by_template(applied)
     check_keys(*(group[0].workload.template.metadata for group in groups), *_wrappers(groups))
@@ -84,7 +84,7 @@ def _wrappers(groups: list[list[Applied]]) -> list[Meta]:
     return list({id(meta): meta for group in groups for meta in group[0].wrappers}.values())
 
 
-def _check_pods(kind: str, applied: Applied, settings: Settings) -> list[str]:
+def _check_pods(kind: str, applied: Applied, settings: AdmissionSettings) -> list[str]:
     written = applied.workload.template
     check_containers(written)
     if kind != POD:
@@ -101,7 +101,7 @@ def _check_pods(kind: str, applied: Applied, settings: Settings) -> list[str]:
     return warnings
 
 
-def _check_job(entries: list[list[Workload]], existing: Sequence[Workload], settings: Settings) -> list[str]:
+def _check_job(entries: list[list[Workload]], existing: Sequence[Workload], settings: AdmissionSettings) -> list[str]:
     own = [workload for entry in entries for workload in entry]
     refs = {workload.ref for workload in own}
     run = current_run([*own, *(workload for workload in existing if workload.ref not in refs)])

@@ -69,5 +69,5 @@ def command(
         source = partial(file.read, topology_file)
     elif provider == "gce":
         source = partial(gce.read, metadata_url)
-    settings = agent.Settings(node_name, runner.Address(*listen), probe_interval, source, label_interval)
+    settings = agent.AgentSettings(node_name, runner.Address(*listen), probe_interval, source, label_interval)
     agent.serve(Client.connect(kubeconfig, context, namespace), settings)

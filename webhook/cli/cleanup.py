@@ -16,11 +16,11 @@ def command(context: str | None, kubeconfig: str | None) -> None:
     Failed. Pods that have a node are not touched, and nothing is while closeknit is installed. `helm uninstall` runs
     this for you.
     """
-    from webhook.cluster import stranded
+    from webhook.controllers.uninstall import end_pod, stranded_pods
 
     with connected(kubeconfig, context, None) as client:
-        pods = stranded.find(client)
+        pods = stranded_pods(client)
         for pod in pods:
-            click.echo(f"{pod.metadata.namespace}/{pod.metadata.name} {stranded.end(client, pod)}")
+            click.echo(f"{pod.metadata.namespace}/{pod.metadata.name} {end_pod(client, pod)}")
     if not pods:
         click.echo("No pod is stranded.")

@@ -62,7 +62,7 @@ def _from_cluster(read: Callable[["Client"], Iterable[str | None]]) -> Completer
 
 def _names(kind: str, namespaced: bool = False) -> Completer:
     def read(client: "Client") -> Iterable[str]:
-        from webhook.cluster.reader import Reader
+        from webhook.inspection.reader import Reader
         from webhook.model.meta import Object
 
         return (
@@ -77,7 +77,7 @@ node_names, namespace_names, pod_names = _names("Node"), _names("Namespace"), _n
 
 @_from_cluster
 def job_names(client: "Client") -> Iterable[str]:
-    from webhook.cluster.reader import Reader
+    from webhook.inspection.reader import Reader
     from webhook.model import keys
     from webhook.model.meta import Object
 
@@ -86,7 +86,7 @@ def job_names(client: "Client") -> Iterable[str]:
 
 @_from_cluster
 def serving_names(client: "Client") -> Iterable[str | None]:
-    from webhook.cluster.reader import Reader
+    from webhook.inspection.reader import Reader
     from webhook.model.serving import Deployment, serving_name
 
     return (serving_name(each.labels) for each in Reader(client).need("Deployment", Deployment, client.namespace))

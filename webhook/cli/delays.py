@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli import completion, files, kubectl, options, output
+from webhook.cli import completion, kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
+from webhook.inputs import files
 from webhook.model.refusal import Refusal, quoted
 
 if TYPE_CHECKING:
-    from webhook.cluster.snapshot import Snapshot
+    from webhook.inspection.state import ClusterState
     from webhook.views.delays import BoundPod, Pair
     from webhook.views.heat import Heat
 
@@ -57,7 +58,7 @@ def command(
       closeknit delays edge-1 -o wide
       closeknit delays -o csv > delays.csv
     """
-    from webhook.cluster.snapshot import read_snapshot
+    from webhook.inspection.state import read_state
     from webhook.model.workloads import CONTROLLERS
     from webhook.views.delays import as_csv, bound_pods, pairs, places
     from webhook.views.heat import heat
@@ -65,7 +66,7 @@ def command(
     table = files.read_delays(delays)
     with connected(kubeconfig, context, namespace) as client:
         scope, skips = "" if all_namespaces else client.namespace, (*CONTROLLERS, "PodDisruptionBudget")
-        snapshot = read_snapshot(
+        snapshot = read_state(
             client, namespace=scope, needs=["Node"] if form == "csv" else [], skips=skips, levels=levels, delays=table
         )
     if {"Node", "Pod"} <= snapshot.unread and not snapshot.pods:
@@ -118,7 +119,7 @@ def _pairs(found: list["Pair"]) -> None:
     )
 
 
-def _matrix(shown: "Heat", found: list["Pair"], snapshot: "Snapshot") -> None:
+def _matrix(shown: "Heat", found: list["Pair"], snapshot: "ClusterState") -> None:
     """Long names would leave room for few columns, so columns then go by the rows' numbers."""
     from webhook.views.words import age
 

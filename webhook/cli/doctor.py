@@ -24,14 +24,14 @@ def command(form: str | None, kubeconfig: str | None, context: str | None, names
       closeknit doctor
       closeknit doctor --context staging -o json
     """
-    from webhook.cluster.checkup import read_checkup
-    from webhook.cluster.snapshot import read_snapshot
+    from webhook.inspection.checkup import read_checkup
+    from webhook.inspection.state import read_state
     from webhook.model.workloads import CONTROLLERS
     from webhook.views.doctor import examine
     from webhook.views.doctor.findings import FAULT
 
     with connected(kubeconfig, context, namespace) as client:
-        snapshot = read_snapshot(client, skips=(*CONTROLLERS, "Service", "PodDisruptionBudget"))
+        snapshot = read_state(client, skips=(*CONTROLLERS, "Service", "PodDisruptionBudget"))
         findings = examine(snapshot, read_checkup(client, snapshot.installation))
     output.notes(snapshot.notes)
     if not output.document(form, findings):

@@ -8,8 +8,8 @@ import click
 
 from webhook.cli import completion, kubectl, options, output
 from webhook.cli.connection import connected
-from webhook.cli.files import read_delays
 from webhook.cli.output import Styled
+from webhook.inputs.files import read_delays
 from webhook.model.refusal import Refusal, quoted
 from webhook.placement.levels import domain_name
 
@@ -44,8 +44,8 @@ def command(
       closeknit explain job/mnist
       closeknit explain -n ml pod/trainer-0 -o json
     """
-    from webhook.cluster.reader import Reader
-    from webhook.cluster.snapshot import read_snapshot
+    from webhook.inspection.reader import Reader
+    from webhook.inspection.state import read_state
     from webhook.views.explain.choosing import kind_and_name
     from webhook.views.explain.events import read_events
     from webhook.views.explain.explaining import explain
@@ -58,7 +58,7 @@ def command(
         raise
     table = read_delays(delays)
     with connected(kubeconfig, context, namespace) as client:
-        snapshot = read_snapshot(client, levels=levels, delays=table, needs=["Pod"], skips=["PodDisruptionBudget"])
+        snapshot = read_state(client, levels=levels, delays=table, needs=["Pod"], skips=["PodDisruptionBudget"])
         pod = _find(snapshot.pods, kind, name, "" if all_namespaces else client.namespace)
         reader = Reader(client)
         events = read_events(reader, pod)

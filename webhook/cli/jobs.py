@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli import completion, files, kubectl, options, output
+from webhook.cli import completion, kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
+from webhook.inputs import files
 
 if TYPE_CHECKING:
     from webhook.views.jobs import JobView, TaskView
@@ -41,7 +42,7 @@ def command(
       closeknit jobs mnist -n ml
       closeknit jobs -o json
     """
-    from webhook.cluster.snapshot import read_snapshot
+    from webhook.inspection.state import read_state
     from webhook.model import keys
     from webhook.views.jobs import jobs
 
@@ -49,7 +50,7 @@ def command(
     with connected(kubeconfig, context, namespace) as client:
         scope = "" if all_namespaces else client.namespace
         skips = ["PodDisruptionBudget"]
-        snapshot = read_snapshot(
+        snapshot = read_state(
             client, namespace=scope, needs=["Pod"], skips=skips, pod_label=keys.JOB, levels=levels, delays=table
         )
     output.notes(snapshot.notes)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from webhook.cli import files, kubectl, options, output
+from webhook.cli import kubectl, options, output
 from webhook.cli.connection import connected
+from webhook.inputs import files
 from webhook.model.refusal import Refusal
 
 
@@ -37,7 +38,7 @@ def command(
       closeknit map -o map.html
       closeknit map --context edge > edge.html
     """
-    from webhook.cluster.snapshot import read_snapshot
+    from webhook.inspection.state import read_state
     from webhook.views.delays import bound_pods, pairs
     from webhook.views.jobs import jobs
     from webhook.views.map import page
@@ -45,7 +46,7 @@ def command(
 
     table = files.read_delays(delays)
     with connected(kubeconfig, context, namespace) as client:
-        snapshot = read_snapshot(client, levels=levels, delays=table, needs=["Node"], skips=["PodDisruptionBudget"])
+        snapshot = read_state(client, levels=levels, delays=table, needs=["Node"], skips=["PodDisruptionBudget"])
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     target = target or ("map.html" if sys.stdout.isatty() else "-")
     if target in ("json", "yaml"):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from webhook.cli.files import read_delays
+from webhook.inputs.files import read_delays
 from webhook.model import names
 from webhook.model.quantity import nanos, scheduler_units
 from webhook.model.refusal import Refusal

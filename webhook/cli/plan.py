@@ -9,9 +9,9 @@ import click
 
 from webhook.cli import kubectl, options
 from webhook.cli.connection import connected
-from webhook.cli.files import read_delays, read_documents
+from webhook.inputs.files import read_delays, read_documents
 from webhook.model import keys
-from webhook.model.installation import NAME
+from webhook.model.keys import NAME
 from webhook.scheduling.settings import Settings
 
 if TYPE_CHECKING:
@@ -72,12 +72,12 @@ def command(
     placement["delays"] = read_delays(delays)
     given = {name: value for name, value in placement.items() if value}
     if live:
-        from webhook.cluster.snapshot import read_snapshot
+        from webhook.inspection.state import read_state
         from webhook.simulator.live import fill
 
         with connected(kubeconfig, context, namespace) as client:
             objects = read_objects(documents, client.namespace, world)
-            snapshot = read_snapshot(client, levels=placement["levels"], delays=given.get("delays"), needs=["Node"])
+            snapshot = read_state(client, levels=placement["levels"], delays=given.get("delays"), needs=["Node"])
             fill(world, client, snapshot, objects)
         world.add(objects)
         settings = dataclasses.replace(snapshot.settings, **given)
@@ -91,7 +91,9 @@ def command(
         settings = Settings(namespace=_own_namespace(world), **given)
         has_scheduler = True
 
-    webhook = LocalWebhook(mutate.Settings(cluster_domain, aliases, has_scheduler=has_scheduler), settings.namespace)
+    webhook = LocalWebhook(
+        mutate.AdmissionSettings(cluster_domain, aliases, has_scheduler=has_scheduler), settings.namespace
+    )
     outcome = make_plan(world, webhook, settings, cluster_domain)
     show(outcome, form)
     if any(pod.node is None for pod in outcome.plan.pods):

@@ -49,7 +49,7 @@ def command(
       closeknit serving --type tf
       closeknit serving mnist --version v2
     """
-    from webhook.cluster.reader import Reader
+    from webhook.inspection.reader import Reader
     from webhook.model.listed_pods import ListedPod
     from webhook.model.serving import Deployment, Front, serving_name, type_named
     from webhook.views.serving import matching, narrowing_flags, servings

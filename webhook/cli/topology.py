@@ -33,13 +33,13 @@ def command(
       closeknit topology
       closeknit topology --levels example.com/hall,example.com/rack -o wide
     """
-    from webhook.cluster.snapshot import read_snapshot
+    from webhook.inspection.state import read_state
     from webhook.model.workloads import CONTROLLERS
     from webhook.views.topology import tree, unused_levels
 
     with connected(kubeconfig, context, namespace) as client:
         skips = (*CONTROLLERS, "Service", "PodDisruptionBudget", "NodeDelay")
-        snapshot = read_snapshot(client, levels=levels, needs=["Node"], skips=skips)
+        snapshot = read_state(client, levels=levels, needs=["Node"], skips=skips)
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     if "Pod" in snapshot.unread:
         output.notes(["there may be less free room than is shown"])

@@ -59,7 +59,7 @@ def command(
     Example:
       closeknit webhook --listen 127.0.0.1:10250 --tls-cert tls.crt --tls-key tls.key
     """
-    from webhook.admission.mutate import Settings
+    from webhook.admission.mutate import AdmissionSettings
     from webhook.cluster.client import Client
     from webhook.server import runner, tls, webhook
 
@@ -75,7 +75,7 @@ def command(
         names = webhook.ObjectNames(service, tls_secret, webhook_configuration)
         lifetimes = timedelta(seconds=ca_lifetime), timedelta(seconds=cert_lifetime)
         certificates = webhook.managed_tls(client, names, address, *lifetimes)
-    settings = Settings(cluster_domain, aliases, failover_after, has_scheduler=not no_scheduler)
+    settings = AdmissionSettings(cluster_domain, aliases, failover_after, has_scheduler=not no_scheduler)
     runner.serve(lambda: webhook.build(client, settings), [address], certificates)
 
 
@@ -83,8 +83,8 @@ def _installed_in(client: "Client", configuration: str, secret: str) -> str | No
     """Where an installed webhook keeps its CA. With a second CA, each would keep overwriting the other's caBundle."""
     from webhook.cluster import kinds
     from webhook.cluster.client import ApiError
-    from webhook.model.installation import WebhookConfiguration
     from webhook.model.meta import Object
+    from webhook.model.objects import WebhookConfiguration
 
     with suppress(ApiError):  # the server reports a cluster that it cannot use, and waits for it
         found = client.find(kinds.path("MutatingWebhookConfiguration", name=configuration), WebhookConfiguration)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from certs.store import Stored
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, ApiError, Client
-from webhook.model.installation import WebhookConfiguration
 from webhook.model.meta import Object
+from webhook.model.objects import WebhookConfiguration
 
 _KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 

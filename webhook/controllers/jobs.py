@@ -9,8 +9,8 @@ from typing import Any
 from webhook.cluster.client import Client
 from webhook.cluster.events import REPEAT_SECONDS, Events
 from webhook.cluster.informer import Informer
-from webhook.cluster.jobs import Jobs
 from webhook.cluster.queue import WorkQueue
+from webhook.controllers.job_cache import Jobs
 from webhook.controllers.services import Services
 from webhook.controllers.tasks import carry_out, is_unwritten
 from webhook.model.meta import Condition

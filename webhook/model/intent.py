@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import TypeVar
 
 from webhook.model import bounds, keys, names, roles
@@ -11,11 +12,11 @@ from webhook.model.pods import Container, Pod
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.resources import Resources
 from webhook.model.roles import Roles
-from webhook.model.routing import reads_edge_labels
 
 T = TypeVar("T")
 
 NAMED_LEVELS = ("region", "zone", "block", "rack", "machine", "node")
+_FLAGS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,16 @@ def intent_of(pod: Pod) -> Intent:
     )
 
 
+def all_or_nothing(pod: Pod) -> bool | None:
+    """What the annotation says. None if it is absent, or malformed, which `intent_of` refuses."""
+    return _as_flag(pod.metadata.annotations.get(keys.ALL_OR_NOTHING, ""))
+
+
+def reads_edge_labels(pod: Pod) -> bool:
+    """Whether a routed pod's `delay_` labels are bounds: only if it named our scheduler itself."""
+    return pod.spec.scheduler_name == keys.SCHEDULER and keys.ROUTED not in pod.metadata.annotations
+
+
 def check_irreplaceable(pod: Pod) -> None:
     """For a pod that no controller would replace on another node."""
     for key in (keys.BACKUP, keys.MOVABLE):
@@ -107,6 +118,14 @@ def own_containers(pod: Pod) -> tuple[Container, ...]:
     return tuple(container for container in pod.spec.containers if container.name in recorded) or pod.spec.containers
 
 
+def meant_level(within: str) -> str | None:
+    """Any word is a valid label key, so a misspelt level cannot be refused."""
+    if within in NAMED_LEVELS or "/" in within:
+        return None
+    word = within.lower()
+    return "node" if word in ("host", "hostname") else next(iter(get_close_matches(word, NAMED_LEVELS, 1, 0.75)), None)
+
+
 def _role(pod: Pod) -> str:
     if keys.ROLE in pod.metadata.labels:
         return roles.role_named(keys.ROLE, pod.metadata.labels[keys.ROLE])
@@ -117,11 +136,14 @@ def _role(pod: Pod) -> str:
     return named.pop() if named else roles.WORKER
 
 
+def _as_flag(text: str) -> bool | None:
+    return _FLAGS.get(text.strip().lower())
+
+
 def _flag(key: str, text: str) -> bool:
-    word = text.strip().lower()
-    if word not in ("true", "false"):
+    if (flag := _as_flag(text)) is None:
         raise bad_value(key, text, '"true" or "false"')
-    return word == "true"
+    return flag
 
 
 def _index(key: str, text: str) -> int:

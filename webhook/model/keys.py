@@ -2,6 +2,8 @@
 
 PREFIX = "closeknit.io/"
 SCHEDULER = "closeknit"
+NAME = "closeknit"  # of the webhook configurations, and the usual one of the namespace
+OWN_PODS = "app.kubernetes.io/name=closeknit"  # selects the pods that the chart runs
 
 # Set by users.
 JOB = PREFIX + "job"

@@ -1,8 +1,10 @@
 """The other Kubernetes objects that closeknit reads."""
 
+from urllib.parse import urlsplit
+
 from msgspec import field
 
-from webhook.model.meta import Condition, Object, Wire
+from webhook.model.meta import Condition, Meta, Object, Wire
 from webhook.model.quantity import Quantity
 from webhook.model.selectors import LabelSelector
 
@@ -57,3 +59,22 @@ class BudgetStatus(Wire, frozen=True):
 class DisruptionBudget(Object, frozen=True):
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
+
+
+class ClientConfig(Wire, frozen=True):
+    ca_bundle: bytes = b""
+    service: Meta | None = None
+    url: str = ""
+
+    @property
+    def host(self) -> str | None:
+        return f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname
+
+
+class Hook(Wire, frozen=True):
+    name: str = ""
+    client_config: ClientConfig = ClientConfig()
+
+
+class WebhookConfiguration(Object, frozen=True):
+    webhooks: tuple[Hook, ...] = ()

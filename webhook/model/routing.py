@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from webhook.model import keys
+from webhook.model.intent import all_or_nothing, reads_edge_labels
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 
@@ -40,11 +41,6 @@ def routed(pod: Pod, aliases: Collection[str], has_scheduler: bool = True) -> Po
     return replace(pod, metadata=meta, spec=replace(pod.spec, scheduler_name=keys.SCHEDULER))
 
 
-def reads_edge_labels(pod: Pod) -> bool:
-    """Whether a routed pod's `delay_` labels are bounds: only if it named our scheduler itself."""
-    return pod.spec.scheduler_name == keys.SCHEDULER and keys.ROUTED not in pod.metadata.annotations
-
-
 def unread_edge_labels(pod: Pod) -> list[str]:
     """A remark for each `delay_` label that a routed pod's author may believe to be a bound."""
     if reads_edge_labels(pod) or pod.spec.scheduler_name not in (*_NO_CHOICE, keys.SCHEDULER):
@@ -65,7 +61,7 @@ def _edge_labels(pod: Pod) -> list[str]:
 
 def _hard_rules(pod: Pod, aliases: Collection[str]) -> list[str]:
     rules = [key for key in (keys.WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
-    if pod.metadata.annotations.get(keys.ALL_OR_NOTHING, "").strip().lower() == "true":
+    if all_or_nothing(pod):
         rules.append(keys.ALL_OR_NOTHING)
     if _names_us(pod, aliases):
         rules += _edge_labels(pod)

@@ -1,1 +1,5 @@
-"""Pure decisions about where pods may go and where they go best."""
+"""Pure decisions about where pods may go and where they go best.
+
+Start at `topology.py`. `packing/` chooses the nodes of a job, `cover/` chooses backup nodes, and `rules/` predicts
+kube-scheduler's filters.
+"""

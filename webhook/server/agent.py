@@ -21,7 +21,7 @@ from webhook.server.runner import Address
 
 
 @dataclass(frozen=True)
-class Settings:
+class AgentSettings:
     node: str
     listen: Address
     probe_interval: float
@@ -42,7 +42,7 @@ class _Node(Wire, frozen=True):
     status: _NodeStatus = _NodeStatus()
 
 
-def serve(client: Client, settings: Settings) -> None:
+def serve(client: Client, settings: AgentSettings) -> None:
     # Bound before gunicorn forks, so that a port in use is one plain error and not a crashing worker.
     try:
         answering, asking = packets.open_socket(*settings.listen), packets.open_socket(settings.listen.host, 0)

@@ -10,7 +10,7 @@ from flask import Flask
 
 from certs.keeper import Keeper
 from certs.renewal import Lifetimes
-from webhook.admission.mutate import Settings, mutate
+from webhook.admission.mutate import AdmissionSettings, mutate
 from webhook.admission.review import Answer, Request, Review, respond
 from webhook.admission.validate import validate
 from webhook.cluster import kinds, listing
@@ -49,7 +49,7 @@ def managed_tls(client: Client, names: ObjectNames, listen: Address, ca: timedel
     )
 
 
-def build(client: Client, settings: Settings) -> Flask:
+def build(client: Client, settings: AdmissionSettings) -> Flask:
     controller = JobController(client, settings.cluster_domain)
     why_unready = cache_check(controller.informers)
     app = new_app(why_unready)

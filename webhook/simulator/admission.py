@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from webhook.admission.mutate import JobSource, Settings, mutate
+from webhook.admission.mutate import AdmissionSettings, JobSource, mutate
 from webhook.admission.review import Answer, Request
 from webhook.admission.validate import validate
 from webhook.model.meta import Json, typed
@@ -13,7 +13,7 @@ from webhook.model.routing import has_opted_in
 
 
 class LocalWebhook:
-    def __init__(self, settings: Settings, namespace: str) -> None:
+    def __init__(self, settings: AdmissionSettings, namespace: str) -> None:
         self._settings = settings
         self._exempt = ("kube-system", namespace)
 
@@ -26,7 +26,9 @@ class LocalWebhook:
             return [f"the webhook is not called in namespace {namespace}, so its closeknit keys have no effect"]
         return self._call(mutate, raw, jobs)
 
-    def _call(self, handle: Callable[[Request, JobSource, Settings], Answer], raw: Json, jobs: JobSource) -> list[str]:
+    def _call(
+        self, handle: Callable[[Request, JobSource, AdmissionSettings], Answer], raw: Json, jobs: JobSource
+    ) -> list[str]:
         namespace = raw["metadata"]["namespace"]
         if namespace in self._exempt:
             return []

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from webhook.cluster.client import Client
-from webhook.cluster.reader import Reader
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.reader import Reader
+from webhook.inspection.state import ClusterState
 from webhook.model.workloads import CONTROLLERS, Controller
 from webhook.simulator.defaults import LimitRange, PriorityClass
 from webhook.simulator.schema import Checked
 from webhook.simulator.world import World, key_of
 
 
-def fill(world: World, client: Client, snapshot: Snapshot, objects: Sequence[Checked]) -> None:
+def fill(world: World, client: Client, snapshot: ClusterState, objects: Sequence[Checked]) -> None:
     world.now, world.is_live = snapshot.now, True
     world.nodes = {node.metadata.name: node for node in snapshot.nodes}
     world.pods = {key_of(pod.metadata): pod for pod in snapshot.pods}

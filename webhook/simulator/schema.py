@@ -8,8 +8,9 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
+from webhook.inputs.documents import Document
+from webhook.inputs.yaml_text import Path
 from webhook.model import names
-from webhook.model.documents import Document
 from webhook.model.measurements import NodeDelay
 from webhook.model.meta import Json, Object, Wire, typed
 from webhook.model.objects import DisruptionBudget, Node, Service
@@ -17,7 +18,6 @@ from webhook.model.pods import Pod
 from webhook.model.quantity import Quantity, nanos
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.workloads import Controller
-from webhook.model.yaml_text import Path
 from webhook.simulator.defaults import LimitRange, PriorityClass
 
 

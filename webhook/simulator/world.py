@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from webhook.model.documents import Document
+from webhook.inputs.documents import Document
 from webhook.model.measurements import Report
 from webhook.model.meta import Meta
 from webhook.model.objects import DisruptionBudget, Node, Service

@@ -1,1 +1,4 @@
-"""Pure decisions about a job's tasks and their TF_CONFIG."""
+"""Pure decisions about a job's tasks and their TF_CONFIG.
+
+Start at `assembly.py`, which turns a job's workloads into one cluster. `tasks.py` says what each pod then needs.
+"""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import combinations
 
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.state import ClusterState
 from webhook.model.bounds import Bound
 from webhook.placement.delays import labelled_pairs
 from webhook.placement.pods import PodInfo
@@ -42,7 +42,7 @@ class BoundPod(View, frozen=True):
     backup_reason: str | None
 
 
-def pairs(snapshot: Snapshot, only: Collection[str] = ()) -> list[Pair]:
+def pairs(snapshot: ClusterState, only: Collection[str] = ()) -> list[Pair]:
     """Every pair of nodes of which anything is known; given `only`, those with an end in it."""
     cache, names = snapshot.cache, places(snapshot)
     found = []
@@ -59,7 +59,7 @@ def pairs(snapshot: Snapshot, only: Collection[str] = ()) -> list[Pair]:
     return found
 
 
-def places(snapshot: Snapshot) -> list[str]:
+def places(snapshot: ClusterState) -> list[str]:
     """The nodes in the order of the tree, and any deleted node that a bound still names."""
     cache = snapshot.cache
     anchors = {
@@ -90,7 +90,7 @@ def as_csv(found: Iterable[Pair], order: Sequence[str]) -> str:
     return text.getvalue()
 
 
-def bound_pods(snapshot: Snapshot) -> list[BoundPod]:
+def bound_pods(snapshot: ClusterState) -> list[BoundPod]:
     chosen = (
         pod
         for pod in snapshot.pod_infos
@@ -113,7 +113,7 @@ def _candidates(cache: ClusterCache, names: Sequence[str]) -> Iterator[tuple[str
     return ((names[one], names[other]) for one, other in sorted(ranked))
 
 
-def _probed(snapshot: Snapshot, one: str, other: str) -> tuple[str, int] | None:
+def _probed(snapshot: ClusterState, one: str, other: str) -> tuple[str, int] | None:
     """Why the agents' figure would not count if it does not, and its age. None if they have not probed the pair."""
     readings = snapshot.cache.measurements
     ways = [(a, b) for a, b in ((one, other), (other, one)) if a in readings.reports and b in readings.reports[a].peers]

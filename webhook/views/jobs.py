@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from math import isfinite
 
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.state import ClusterState
 from webhook.model import keys, roles
 from webhook.model.intent import Intent, intent_of
 from webhook.model.listed_pods import ListedPod
@@ -63,7 +63,7 @@ class JobView(View, frozen=True):
     tasks: list[TaskView]
 
 
-def jobs(snapshot: Snapshot) -> list[JobView]:
+def jobs(snapshot: ClusterState) -> list[JobView]:
     workloads: defaultdict[JobKey, list[Workload]] = defaultdict(list)
     pods: defaultdict[JobKey, list[tuple[Task, ListedPod]]] = defaultdict(list)
     for workload in snapshot.workloads:
@@ -78,7 +78,7 @@ def jobs(snapshot: Snapshot) -> list[JobView]:
     return [_Job(snapshot, key, workloads[key], pods[key]).view() for key in order]
 
 
-def name_faults(snapshot: Snapshot, run: Sequence[Workload]) -> list[str]:
+def name_faults(snapshot: ClusterState, run: Sequence[Workload]) -> list[str]:
     """Why a job's tasks cannot reach each other. They look healthy all the while."""
     if sum(workload.size for workload in run) < 2:
         return []
@@ -88,7 +88,7 @@ def name_faults(snapshot: Snapshot, run: Sequence[Workload]) -> list[str]:
 
 class _Job:
     def __init__(
-        self, snapshot: Snapshot, key: JobKey, workloads: list[Workload], pods: list[tuple[Task, ListedPod]]
+        self, snapshot: ClusterState, key: JobKey, workloads: list[Workload], pods: list[tuple[Task, ListedPod]]
     ) -> None:
         self._snapshot, self._key = snapshot, key
         self._run = current_run(workloads)
@@ -215,7 +215,7 @@ class _Job:
         return spanned | ({"node": sorted(nodes, key=natural)} if nodes else {})
 
 
-def _cluster_domain(snapshot: Snapshot, pods: Sequence[ListedPod]) -> str:
+def _cluster_domain(snapshot: ClusterState, pods: Sequence[ListedPod]) -> str:
     """A user who cannot see the webhook's flags can still see what it wrote."""
     if snapshot.installation.running("webhook"):
         return snapshot.installation.cluster_domain

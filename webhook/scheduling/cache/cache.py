@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from webhook.model import bounds, keys
 from webhook.model.bounds import Bound
-from webhook.model.installation import OWN_PODS
+from webhook.model.keys import OWN_PODS
 from webhook.model.objects import DisruptionBudget
 from webhook.placement.anchors import anchor_pods
 from webhook.placement.delays import Delays, labelled_pairs

@@ -1,12 +1,12 @@
 """Checks an installation, and says how to mend each fault."""
 
-from webhook.cluster.checkup import Checkup
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.checkup import Checkup
+from webhook.inspection.state import ClusterState
 from webhook.views.doctor import admission, network, scheduler
 from webhook.views.doctor.findings import Finding
 
 
-def examine(snapshot: Snapshot, checkup: Checkup) -> list[Finding]:
+def examine(snapshot: ClusterState, checkup: Checkup) -> list[Finding]:
     checks = {
         "webhook": admission.webhook(snapshot, checkup),
         "certificate": admission.certificate(snapshot, checkup),

@@ -1,8 +1,8 @@
 """Checks of the webhook, of its certificate, and of the pods that should have passed through it."""
 
 from certs.pair import read_certificates
-from webhook.cluster.checkup import MUTATING, VALIDATING, Checkup
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.checkup import MUTATING, VALIDATING, Checkup
+from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.views.doctor.findings import (
@@ -23,7 +23,7 @@ _INVALID = 422
 _EXPIRY_WARNING = 30 * 86400  # the webhook renews its CA when four times this is left
 
 
-def webhook(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
+def webhook(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     installed = snapshot.installation
     if checkup.mutating is None and MUTATING not in checkup.unread:
         return [Verdict(FAULT, f"There is no {MUTATING} closeknit, so no pod gets TF_CONFIG.", INSTALL)]
@@ -37,7 +37,7 @@ def webhook(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
     return verdicts
 
 
-def certificate(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
+def certificate(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     namespace = snapshot.installation.namespace
     renew = (
         f"A running webhook mends this within a minute. If it does not, read its log, or start afresh: "
@@ -56,7 +56,7 @@ def certificate(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
     return [verdict for verdict in verdicts if verdict.fix] or verdicts[:1]
 
 
-def pods(snapshot: Snapshot) -> list[Verdict]:
+def pods(snapshot: ClusterState) -> list[Verdict]:
     installed = snapshot.installation
     missed = [pod.metadata for pod in snapshot.pods if pod.is_live and _was_missed(pod, installed.aliases)]
     verdicts = []
@@ -74,7 +74,7 @@ def pods(snapshot: Snapshot) -> list[Verdict]:
     return verdicts or [Verdict(OK, "No opted-in pod has missed the webhook.")]
 
 
-def _reachability(snapshot: Snapshot, checkup: Checkup) -> Verdict:
+def _reachability(snapshot: ClusterState, checkup: Checkup) -> Verdict:
     status, said = checkup.answer
     if f'"{_HOOK}" denied the request' in said:
         return Verdict(OK, "The API server reaches it.")

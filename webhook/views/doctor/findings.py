@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from webhook.model.installation import Installation, OwnPod
+from webhook.inspection.installation import Installation, OwnPod
 from webhook.views.view import View
 from webhook.views.words import some
 

@@ -1,6 +1,6 @@
 """Checks of what placement knows about the network: level labels, delays and the agents."""
 
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.state import ClusterState
 from webhook.model.measurements import STALE_SECONDS
 from webhook.views.doctor.findings import FAULT, OK, SKIPPED, WARNING, Verdict, look_at
 from webhook.views.topology import absent_levels
@@ -9,7 +9,7 @@ from webhook.views.words import age, natural, some
 _NO_NODES = Verdict(SKIPPED, "You may not list nodes.")
 
 
-def levels(snapshot: Snapshot) -> list[Verdict]:
+def levels(snapshot: ClusterState) -> list[Verdict]:
     if "Node" in snapshot.unread:
         return [_NO_NODES]
     cache, verdicts = snapshot.cache, []
@@ -35,7 +35,7 @@ def levels(snapshot: Snapshot) -> list[Verdict]:
     return [Verdict(OK, f"{', '.join(topology.levels[:-1])}, on {labelled} of {len(cache.nodes)} nodes.")]
 
 
-def delays(snapshot: Snapshot) -> list[Verdict]:
+def delays(snapshot: ClusterState) -> list[Verdict]:
     if "Node" in snapshot.unread:
         return [_NO_NODES]
     cache, verdicts = snapshot.cache, []
@@ -56,7 +56,7 @@ def delays(snapshot: Snapshot) -> list[Verdict]:
     return [Verdict(OK, "None is known, and no pod has a bound.")]
 
 
-def agents(snapshot: Snapshot) -> list[Verdict]:
+def agents(snapshot: ClusterState) -> list[Verdict]:
     if hidden := sorted(snapshot.unread & {"Node", "NodeDelay"}):
         return [Verdict(SKIPPED, f"You may not list {hidden[0]}s.")]
     cache, installed, now = snapshot.cache, snapshot.installation, snapshot.now
@@ -94,7 +94,7 @@ def agents(snapshot: Snapshot) -> list[Verdict]:
     return verdicts or [Verdict(OK, f"{len(fresh)} of {len(reports.keys() | running.keys())} have a fresh report.")]
 
 
-def _gaps(snapshot: Snapshot) -> list[Verdict]:
+def _gaps(snapshot: ClusterState) -> list[Verdict]:
     """A node with no level, or only a cloud's region and zone, is usual: an edge node, or a pool with no fabric."""
     cache = snapshot.cache
     places = {node: cache.topology.place(node) for node in sorted(cache.nodes, key=natural)}

@@ -1,7 +1,7 @@
 """Checks that something places opted-in pods."""
 
-from webhook.cluster.checkup import Checkup
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.checkup import Checkup
+from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.listed_pods import ListedPod
 from webhook.views.doctor.findings import (
@@ -26,7 +26,7 @@ _CONFIGURE = (
 )
 
 
-def scheduler(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
+def scheduler(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     installed = snapshot.installation
     if installed.server("webhook").is_on("--no-scheduler"):
         fix = "Set the chart's scheduler.enabled=true, or take their schedulerName out."
@@ -40,7 +40,7 @@ def scheduler(snapshot: Snapshot, checkup: Checkup) -> list[Verdict]:
     return [verdict for verdict in verdicts if verdict.status != OK] or verdicts
 
 
-def _extender(snapshot: Snapshot, checkup: Checkup, look: str) -> Verdict:
+def _extender(snapshot: ClusterState, checkup: Checkup, look: str) -> Verdict:
     installed = snapshot.installation
     fix = look if installed.running("extender") else INSTALL
     if "Lease" in checkup.unread:
@@ -54,7 +54,7 @@ def _extender(snapshot: Snapshot, checkup: Checkup, look: str) -> Verdict:
     return Verdict(OK, "An extender is active.")
 
 
-def _untried(snapshot: Snapshot, fix: str) -> list[Verdict]:
+def _untried(snapshot: ClusterState, fix: str) -> list[Verdict]:
     names = [f"{pod.metadata.namespace}/{pod.metadata.name}" for pod in snapshot.pods if _is_untried(pod, snapshot.now)]
     return [Verdict(FAULT, f"No scheduler named closeknit has looked at {some(names)}.", fix)] if names else []
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from webhook.cluster import kinds
 from webhook.cluster.client import ApiError
 from webhook.cluster.listing import objects
-from webhook.cluster.reader import FORBIDDEN, Reader
+from webhook.inspection.reader import FORBIDDEN, Reader
 from webhook.model.meta import Object, Wire
 from webhook.model.pods import Pod
 from webhook.views.explain.report import EventRow

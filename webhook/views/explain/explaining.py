@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.quantity import written
@@ -18,7 +18,7 @@ from webhook.views.explain.waiting import explain_waiting
 from webhook.views.jobs import name_faults
 
 
-def explain(snapshot: Snapshot, pod: Pod, events: Iterable[Event]) -> Explanation:
+def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explanation:
     meta, owner = pod.metadata, owner_of(pod.metadata)
     said = Explanation(
         namespace=meta.namespace,

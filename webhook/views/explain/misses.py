@@ -11,11 +11,10 @@ from msgspec.structs import replace
 
 from webhook.model import bounds, keys
 from webhook.model.bounds import Bound, milliseconds
-from webhook.model.intent import NAMED_LEVELS, Intent
+from webhook.model.intent import NAMED_LEVELS, Intent, meant_level
 from webhook.model.pods import Toleration
 from webhook.model.quantity import written
 from webhook.model.resources import described
-from webhook.model.spelling import meant_level
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
 from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.state import ClusterState
 from webhook.model import bounds, keys
 from webhook.model.pods import Pod
 from webhook.model.resources import described
@@ -26,7 +26,7 @@ _ADVICE = {
 _NOT_FOR_ROOM = (Reason.Invalid.name, Reason.BindingRefused.name)
 
 
-def explain_waiting(said: Explanation, snapshot: Snapshot, pod: Pod, info: PodInfo | None) -> None:
+def explain_waiting(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo | None) -> None:
     planned, scheduled = pod.condition(keys.PLACEMENT_CONDITION), pod.condition("PodScheduled")
     if not pod.is_live:
         said.state, said.why = pod.status.phase if pod.finished else "Terminating", "It never had a node."
@@ -65,7 +65,7 @@ def _gated(said: Explanation, pod: Pod) -> None:
         said.changes.append("Ask whatever set the gate, such as a queue, why it holds the pod.")
 
 
-def _look_for_room(said: Explanation, snapshot: Snapshot, pod: PodInfo) -> None:
+def _look_for_room(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> None:
     cache, group = snapshot.cache, _group(snapshot, pod)
     batch = batch_of(group)
     if isinstance(batch, Wait):
@@ -85,7 +85,7 @@ def _look_for_room(said: Explanation, snapshot: Snapshot, pod: PodInfo) -> None:
         said.changes += [*misses.changes(), f"Give the nodes a {level} label." if is_unlabelled else _more_room(pod)]
 
 
-def _group(snapshot: Snapshot, pod: PodInfo) -> PodGroup:
+def _group(snapshot: ClusterState, pod: PodInfo) -> PodGroup:
     group = PodGroup(group_key(pod), 0)
     related = [other for other in snapshot.pod_infos if group_key(other) == group.key and other.uid != pod.uid]
     group.pods = {other.uid: other for other in (*related, pod) if not other.finished}

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from webhook.cluster.snapshot import Snapshot
+from webhook.inspection.state import ClusterState
 from webhook.scheduling.waits import counted
 from webhook.views import delays
 from webhook.views.heat import heat
@@ -19,7 +19,7 @@ _HEAD = """<meta charset="utf-8">
 """
 
 
-def page(snapshot: Snapshot) -> str:
+def page(snapshot: ClusterState) -> str:
     root, found = tree(snapshot.cache), jobs(snapshot)
     racks = Racks(snapshot.cache, root)
     states = {f"{job.namespace}/{job.name}": _state(job) for job in found}

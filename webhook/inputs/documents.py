@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from webhook.inputs.yaml_text import Path, YamlText, number
 from webhook.model.meta import Json
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.yaml_text import Path, YamlText, number
 
 _JSON_GAP = re.compile(r"[\s\ufeff]*")
 _JSON = json.JSONDecoder(parse_constant=str, parse_float=number)

@@ -6,7 +6,7 @@ They cannot be repaired: a pod's scheduler is fixed, and without its gate a task
 from webhook.cluster import kinds, listing
 from webhook.cluster.client import Client
 from webhook.cluster.pod_writes import evict, patch_pod
-from webhook.model import installation, keys
+from webhook.model import keys
 from webhook.model.meta import Object
 from webhook.model.pods import Pod
 from webhook.model.workloads import POD, Ref
@@ -18,8 +18,8 @@ _FAILED = {
 }
 
 
-def find(client: Client) -> list[Pod]:
-    no_webhook = _is_gone(client, "MutatingWebhookConfiguration", installation.NAME)
+def stranded_pods(client: Client) -> list[Pod]:
+    no_webhook = _is_gone(client, "MutatingWebhookConfiguration", keys.NAME)
     no_scheduler = _is_gone(client, "PriorityClass", keys.PLACEHOLDER_CLASS)
     waiting = listing.objects(client, kinds.path(POD), {"fieldSelector": "spec.nodeName=,status.phase=Pending"}, Pod)
     return [
@@ -29,7 +29,7 @@ def find(client: Client) -> list[Pod]:
     ]
 
 
-def end(client: Client, pod: Pod) -> str:
+def end_pod(client: Client, pod: Pod) -> str:
     """Returns what was done. A pod with no controller is kept, since it may be the only copy of its manifest."""
     ref = Ref(POD, pod.metadata.namespace, pod.metadata.name)
     if pod.metadata.controller:

@@ -3,32 +3,12 @@
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-from webhook.model.meta import Condition, Meta, Object, Wire
+from webhook.model import keys
+from webhook.model.meta import Condition, Object, Wire
 from webhook.model.pods import EnvVar, Named
 
-NAME = "closeknit"  # of the webhook configurations, and the usual one of the namespace
-OWN_PODS = "app.kubernetes.io/name=closeknit"
 DELAYS_MAP, DELAYS_KEY = "closeknit-delays", "delays.csv"
-
-
-class ClientConfig(Wire, frozen=True):
-    ca_bundle: bytes = b""
-    service: Meta | None = None
-    url: str = ""
-
-    @property
-    def host(self) -> str | None:
-        return f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname
-
-
-class Hook(Named, frozen=True):
-    client_config: ClientConfig = ClientConfig()
-
-
-class WebhookConfiguration(Object, frozen=True):
-    webhooks: tuple[Hook, ...] = ()
 
 
 class ConfigMap(Object, frozen=True):
@@ -76,7 +56,7 @@ class OwnPod(Object, frozen=True):
 
 
 class Installation(NamedTuple):
-    namespace: str = NAME
+    namespace: str = keys.NAME
     pods: tuple[OwnPod, ...] | None = None  # None where they may not be read
 
     def running(self, server: str) -> list[OwnPod]:

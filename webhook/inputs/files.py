@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from webhook.model.delay_table import DelayTable, parse_delay_table
+from webhook.inputs.delay_table import parse_delay_table
+from webhook.model.delay_table import DelayTable
 from webhook.model.refusal import Refusal
 
 if TYPE_CHECKING:
-    from webhook.model.documents import Document
+    from webhook.inputs.documents import Document
 
 _STANDARD_INPUT = "-"
 _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
@@ -46,7 +47,7 @@ def read_delays(path: Path | None) -> DelayTable:
 
 def read_documents(names: Sequence[str], warnings: list[str], *, recursive: bool = False) -> list["Document"]:
     """Takes what kubectl's -f takes, URLs aside: files, folders, `-`, and several of them joined by commas."""
-    from webhook.model.documents import NotAManifest, parse_documents
+    from webhook.inputs.documents import NotAManifest, parse_documents
 
     documents = []
     for name, text, is_named in _texts(names, recursive):

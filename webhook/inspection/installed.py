@@ -1,9 +1,12 @@
 """Finds the installed closeknit and its settings, so that a view agrees with the extender."""
 
-from webhook.cluster.reader import Reader
-from webhook.model import installation
-from webhook.model.delay_table import DelayTable, parse_delay_table
-from webhook.model.installation import ConfigMap, Installation, OwnPod, WebhookConfiguration
+from webhook.inputs.delay_table import parse_delay_table
+from webhook.inspection import installation
+from webhook.inspection.installation import ConfigMap, Installation, OwnPod
+from webhook.inspection.reader import Reader
+from webhook.model import keys
+from webhook.model.delay_table import DelayTable
+from webhook.model.objects import WebhookConfiguration
 from webhook.model.refusal import Refusal
 from webhook.model.resources import amounts_of
 from webhook.scheduling.settings import Settings
@@ -11,12 +14,12 @@ from webhook.scheduling.settings import Settings
 
 def read_installation(reader: Reader) -> Installation:
     """Anyone can put our labels on a pod, so other namespaces are searched only when the likely one has none."""
-    configuration = reader.find("MutatingWebhookConfiguration", WebhookConfiguration, "", installation.NAME)
+    configuration = reader.find("MutatingWebhookConfiguration", WebhookConfiguration, "", keys.NAME)
     services = [hook.client_config.service for hook in configuration.webhooks] if configuration else []
     named = next((service.namespace for service in services if service), None)
-    namespace = named or installation.NAME
-    pods = reader.peek("Pod", OwnPod, namespace, installation.OWN_PODS)
-    if not pods and not named and (anywhere := reader.peek("Pod", OwnPod, "", installation.OWN_PODS)):
+    namespace = named or keys.NAME
+    pods = reader.peek("Pod", OwnPod, namespace, keys.OWN_PODS)
+    if not pods and not named and (anywhere := reader.peek("Pod", OwnPod, "", keys.OWN_PODS)):
         namespace = min(anywhere, key=lambda pod: pod.metadata.created).metadata.namespace
         pods = [pod for pod in anywhere if pod.metadata.namespace == namespace]
     return Installation(namespace, None if pods is None else tuple(pods))

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
+from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
-from webhook.cluster.workloads import read_workload, workload_informers
-from webhook.model import keys
+from webhook.cluster.workloads import workload_informers
+from webhook.model import keys, names
 from webhook.model.pods import Pod
-from webhook.model.workloads import JobKey, Ref, Workload
-from webhook.training.tasks import Task, task_of
+from webhook.model.workloads import CONTROLLERS, POD, Controller, JobKey, Ref, Workload
+from webhook.training.tasks import Task, bare_workload, task_of
 
 # Past this many workloads, the rest are small ones whose addresses a stale copy still gets right.
 _MAX_CONFIRMED = 8
@@ -126,6 +127,17 @@ class Jobs:
             jobs = _index(self._tasks, old, new)
         for job in jobs:
             self._on_change(job)
+
+
+def read_workload(client: Client, ref: Ref) -> Workload | None:
+    if not names.is_dns_name(ref.name):  # no workload has such a name, and an empty one would list them all
+        return None
+    path = kinds.path(*ref)
+    if ref.kind == POD:
+        pod = client.find(path, Pod)
+        return None if pod is None else bare_workload(pod)
+    source = client.find(path, Controller)
+    return None if source is None else CONTROLLERS[ref.kind](source)
 
 
 def _index(

@@ -5,7 +5,6 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from webhook.model import keys
-from webhook.model.intent import NAMED_LEVELS
 from webhook.model.meta import Meta
 from webhook.model.refusal import Refusal, quoted
 
@@ -52,14 +51,6 @@ def check_wrapper(wrapper: Meta, template: Meta) -> list[str]:
         for key in outer
         if outer[key] != inner[key]
     ]
-
-
-def meant_level(within: str) -> str | None:
-    """Any word is a valid label key, so a misspelt level cannot be refused."""
-    if within in NAMED_LEVELS or "/" in within:
-        return None
-    word = within.lower()
-    return "node" if word in ("host", "hostname") else next(iter(get_close_matches(word, NAMED_LEVELS, 1, 0.75)), None)
 
 
 def closeknit_keys(meta: Meta) -> list[str]:

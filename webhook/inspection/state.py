@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from webhook.cluster.client import Client
-from webhook.cluster.installed import read_installation, read_settings
-from webhook.cluster.reader import Reader
+from webhook.inspection.installation import Installation
+from webhook.inspection.installed import read_installation, read_settings
+from webhook.inspection.reader import Reader
 from webhook.model.delay_table import DelayTable
-from webhook.model.installation import Installation
 from webhook.model.listed_pods import ListedPod
 from webhook.model.measurements import NodeDelay, Report
 from webhook.model.objects import DisruptionBudget, Node, Service
@@ -21,7 +21,7 @@ from webhook.scheduling.settings import Settings
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ClusterState:
     now: float
     nodes: Sequence[Node] = ()
     pods: Sequence[ListedPod] = ()
@@ -55,7 +55,7 @@ class Snapshot:
         return cache
 
 
-def read_snapshot(
+def read_state(
     client: Client,
     *,
     namespace: str = "",
@@ -64,7 +64,7 @@ def read_snapshot(
     needs: Sequence[str] = (),
     skips: Sequence[str] = (),
     pod_label: str = "",
-) -> Snapshot:
+) -> ClusterState:
     """Reads one namespace, or else all, falling back to the client's own. `levels` and `delays` override.
 
     A forbidden kind becomes a note, or an ApiError if the caller `needs` it. Kinds in `skips` are not read.
@@ -83,7 +83,7 @@ def read_snapshot(
     budgets = reader.want("PodDisruptionBudget", DisruptionBudget, namespace, own, loss="they are not considered")
     measured = reader.want("NodeDelay", NodeDelay, loss="measured delays are unknown")
     settings = read_settings(reader, installation, levels, delays or {})
-    return Snapshot(
+    return ClusterState(
         now=time.time(),
         nodes=nodes,
         pods=pods,

@@ -5,10 +5,11 @@ from datetime import datetime
 
 from webhook.cluster import kinds
 from webhook.cluster.client import ApiError, Client
-from webhook.cluster.reader import Reader
-from webhook.model import installation, keys
-from webhook.model.installation import Installation, WebhookConfiguration
+from webhook.inspection.installation import Installation
+from webhook.inspection.reader import Reader
+from webhook.model import keys
 from webhook.model.meta import Object, Wire
+from webhook.model.objects import WebhookConfiguration
 
 MUTATING, VALIDATING = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 
@@ -43,8 +44,8 @@ def read_checkup(client: Client, installed: Installation) -> Checkup:
     classes = (keys.GUARD_CLASS, keys.PLACEHOLDER_CLASS)
     missing = tuple(name for name in classes if not reader.find("PriorityClass", Object, "", name))
     return Checkup(
-        mutating=reader.find(MUTATING, WebhookConfiguration, "", installation.NAME),
-        validating=reader.find(VALIDATING, WebhookConfiguration, "", installation.NAME),
+        mutating=reader.find(MUTATING, WebhookConfiguration, "", keys.NAME),
+        validating=reader.find(VALIDATING, WebhookConfiguration, "", keys.NAME),
         answer=_dry_run(client, "default" if client.namespace in installed.skipped else client.namespace),
         lease_renewed=lease.spec.renew_time.timestamp() if lease and lease.spec.renew_time else None,
         missing_classes=() if "PriorityClass" in reader.unread else missing,
