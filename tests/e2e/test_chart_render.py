@@ -1,12 +1,15 @@
 """The chart as real helm renders it."""
 
 import json
+import os
 import re
+from unittest import mock
 
+import click
 import pytest
 import yaml
-from kubernetes.utils import parse_quantity
 
+from sandbox.environment import resolve_env
 from sandbox.paths import CHART, REPOSITORY
 from tests.chart_support import (
     API_SERVER,
@@ -25,6 +28,7 @@ from tests.chart_support import (
 )
 from tests.views_support import run
 from webhook import __version__
+from webhook.cli.main import main
 
 
 @pytest.mark.parametrize("values", VARIANTS.values(), ids=VARIANTS)
@@ -42,27 +46,41 @@ def test_the_default_image_has_the_packages_version():
     assert containers(render({}))["webhook"]["image"] == f"closeknit:{__version__}"
 
 
+def flags_of(server, objects):
+    """What a server's own parser makes of the variables that a kubelet would give its container."""
+
+    def read(kind, name):
+        return {key: value.encode() for key, value in objects[kind, name]["data"].items()}
+
+    variables = resolve_env({}, containers(objects)[server], read)
+    command = main.get_command(click.Context(main), server)
+    with mock.patch.dict(os.environ, variables):
+        return command.make_context(server, ["--listen=127.0.0.1:1"]).params
+
+
 def test_values_reach_the_flags_and_files():
     objects = render(
         TUNED | FILE_AGENT | {"scheduler": {"port": 9000, "giveBackAfter": 10_000_000, "allowMoves": True}}
     )
     args = {name: set(container["args"]) for name, container in containers(objects).items()}
     pods = {name: template["spec"] for name, template in templates(objects).items()}
-
-    assert args["webhook"] >= {"--namespace=ops", "--cluster-domain=cluster.local", "--scheduler-alias=no"}
-    assert "--failover-after=7" in args["webhook"]
-    assert args["extender"] >= {
-        "--listen=127.0.0.1:9000",
-        "--levels=example.com/hall,rack",
-        "--delays=/etc/closeknit/delays.csv",
-        "--give-back-after=10000000",
-        "--cloud-only",
-        "--allow-moves",
-        "--backup-cap=cpu=8,memory=32Gi,",
-        "--pause-image=example.com/pause",
+    webhook = {"cluster_domain": "cluster.local", "aliases": ("custom-scheduler", "no"), "failover_after": 7}
+    extender = {
+        "levels": ("example.com/hall", "rack"),
+        "give_back_after": 10_000_000,
+        "cloud_only": True,
+        "moves": True,
+        "dedicated": True,
+        "backup_cap": {"cpu": 8000, "memory": 2**35},
+        "pause_image": "example.com/pause",
     }
+
+    assert {name: flags_of("webhook", objects)[name] for name in webhook} == webhook
+    assert {name: flags_of("extender", objects)[name] for name in extender} == extender
+    assert "--namespace=ops" in args["webhook"]
+    assert args["extender"] >= {"--listen=127.0.0.1:9000", "--delays=/etc/closeknit/delays.csv"}
     assert args["agent"] >= {"--provider=file", "--topology-file=/etc/closeknit/place.json"}
-    assert objects["ConfigMap", "closeknit-delays"]["data"] == {"delays.csv": TUNED["delays"]}
+    assert objects["ConfigMap", "closeknit-settings"]["data"]["delays.csv"] == TUNED["delays"]
     assert {pod["priorityClassName"] for pod in pods.values()} == {"system-cluster-critical"}
     assert {name for name, pod in pods.items() if "nodeSelector" in pod} == {"closeknit-webhook", "closeknit-scheduler"}
     assert not any(pod.get("hostNetwork") for pod in pods.values())
@@ -76,11 +94,27 @@ def test_the_schedulers_configuration_is_what_the_command_prints():
 
 
 def test_a_large_cap_is_a_quantity():
-    args = containers(render({"backup": {"capPerNamespace": {"memory": 34359738368, "cpu": 0.5}}}))["extender"]["args"]
+    objects = render({"backup": {"capPerNamespace": {"memory": 34359738368, "cpu": 0.5}}})
 
-    [cap] = (arg.removeprefix("--backup-cap=") for arg in args if arg.startswith("--backup-cap="))
-    amounts = dict(part.split("=") for part in cap.split(",") if part)
-    assert {name: parse_quantity(amount) for name, amount in amounts.items()} == {"cpu": 0.5, "memory": 2**35}
+    assert flags_of("extender", objects)["backup_cap"] == {"cpu": 500, "memory": 2**35}
+
+
+def test_settings_that_are_not_set_leave_their_flags_off():
+    objects = render(DEFAULT_MODE | {"levels": None, "schedulerAliases": None, "cloudOnly": None, "delays": None})
+    flags = flags_of("webhook", objects) | flags_of("extender", objects)
+    unset = ("cluster_domain", "aliases", "no_scheduler", "levels", "cloud_only", "moves", "dedicated", "backup_cap")
+
+    assert [name for name in unset if flags[name]] == []
+    assert flags_of("webhook", render({"scheduler": {"enabled": False}}))["no_scheduler"]
+
+
+@pytest.mark.parametrize(
+    ("values", "server"), [({"clusterDomain": "a.b"}, "closeknit-webhook"), ({"levels": ["a"]}, "closeknit-scheduler")]
+)
+def test_a_changed_setting_restarts_only_the_server_that_reads_it(values, server):
+    before, after = templates(render({})), templates(render(values))
+
+    assert [name for name in before if before[name] != after[name]] == [server]
 
 
 def test_with_cert_manager_the_webhook_writes_no_certificate():
@@ -198,8 +232,11 @@ def test_a_class_of_the_users_replaces_the_charts():
 @pytest.mark.parametrize(("off", "left"), [("webhook", "scheduler"), ("scheduler", "webhook")])
 def test_a_component_that_is_off_leaves_nothing(off, left, priority):
     objects = render(TUNED | {off: {"enabled": False}, "priorityClassName": priority}, "--no-hooks")
+    settings = objects.pop(("ConfigMap", "closeknit-settings"))["data"]
+    del objects["Role", "closeknit-settings-reader"]
 
     assert {obj["metadata"]["labels"]["app.kubernetes.io/component"] for obj in objects.values()} == {left}
+    assert ("cluster-domain" in settings, "levels" in settings) == (left == "webhook", left == "scheduler")
 
 
 @pytest.mark.parametrize("mode", ["second", "default"])

@@ -7,8 +7,7 @@ import pytest
 from tests.builders import RACK, deployment, indexed_job, racks, sites
 from tests.plan_support import Planned, listed, run, running, stored
 from tests.views_support import snapshot
-from webhook.inspection.installation import Installation, OwnPod
-from webhook.model.meta import typed
+from webhook.inspection.installation import Installation
 
 NODES = sites({("a", "b"): 2})
 NEAR = "node/a=10ms"
@@ -81,8 +80,7 @@ def test_a_path_in_the_table_of_delays_that_leads_to_no_domain_is_noted(tmp_path
 
 
 def test_live_refuses_a_hard_rule_where_the_scheduler_is_off(monkeypatch):
-    server = typed({"spec": {"containers": [{"name": "webhook", "args": ["--no-scheduler"]}]}}, OwnPod)
-    cluster = snapshot(*racks(r1=2), installation=Installation(pods=(server,)))
+    cluster = snapshot(*racks(r1=2), installation=Installation(has_scheduler=False))
     monkeypatch.setattr("webhook.cluster.client.Client.connect", lambda *_: SimpleNamespace(namespace="ml"))
     monkeypatch.setattr("webhook.inspection.state.read_state", lambda *_, **__: cluster)
     monkeypatch.setattr("webhook.inspection.reader.Reader.need", lambda *_: [])

@@ -15,7 +15,6 @@ from sandbox.paths import REPOSITORY
 from tests.views_support import run
 from webhook.cli import completion, output
 from webhook.cli.main import main
-from webhook.inspection.installation import Server
 from webhook.views.delays import BoundPod, BoundView, Pair
 from webhook.views.doctor.findings import Finding
 from webhook.views.jobs import JobView, RoleView, TaskView
@@ -131,11 +130,6 @@ def test_only_a_terminal_that_wants_colour_gets_it(variables, coloured):
     assert (b"\x1b[" in os.read(ours, 100)) == coloured
     os.close(ours)
     os.close(theirs)
-
-
-def test_a_servers_flags_are_read_in_each_form():
-    server = Server(args=("--levels=a", "--levels", "b", "--cloud-only"))
-    assert (server.value("--levels"), server.is_on("--cloud-only"), server.is_on("--allow-moves")) == ("b", True, False)
 
 
 def test_figures_are_short():

@@ -28,13 +28,13 @@ def trusting(bundle):
     return WebhookConfiguration(webhooks=(Hook(client_config=ClientConfig(ca_bundle=bundle)),))
 
 
-def own(*containers, ready=True, on="r1-0", args=()):
-    spec = {"nodeName": on, "containers": [{"name": name, "args": list(args)} for name in containers]}
+def own(*containers, ready=True, on="r1-0"):
+    spec = {"nodeName": on, "containers": [{"name": name} for name in containers]}
     status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
     return typed(stored({"spec": spec, "status": status}, name=f"{containers[0]}-x"), OwnPod)
 
 
-WEBHOOK, SCHEDULER = own("webhook", args=["--scheduler-alias=edge"]), own("extender", "kube-scheduler")
+WEBHOOK, SCHEDULER = own("webhook"), own("extender", "kube-scheduler")
 HEALTHY = Checkup(
     mutating=trusting(authority(300)),
     validating=trusting(authority(300)),
@@ -43,9 +43,10 @@ HEALTHY = Checkup(
 )
 
 
-def findings(*manifests, checkup=None, nodes=None, servers=(WEBHOOK, SCHEDULER), **fields):
+def findings(*manifests, checkup=None, nodes=None, servers=(WEBHOOK, SCHEDULER), has_scheduler=True, **fields):
     nodes = racks(r1=2) if nodes is None else nodes
-    state = snapshot(*nodes, *manifests, installation=Installation(pods=servers), **fields)
+    installed = Installation(pods=servers, aliases=("edge",), has_scheduler=has_scheduler)
+    state = snapshot(*nodes, *manifests, installation=installed, **fields)
     return examine(state, replace(HEALTHY, **checkup or {}))
 
 
@@ -144,7 +145,8 @@ def test_each_fault_of_the_cluster_is_named_with_a_fix(manifests, fields, expect
 
 def test_a_scheduler_that_is_turned_off_is_a_fault_only_for_a_pod_that_names_it():
     off = {
-        "servers": (own("webhook", args=["--no-scheduler"]),),
+        "servers": (WEBHOOK,),
+        "has_scheduler": False,
         "checkup": {"lease_renewed": None, "missing_classes": ("closeknit-guard", "closeknit-backup")},
     }
 

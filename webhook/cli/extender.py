@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from webhook.cli import options
+from webhook.model import keys
 
 
 @click.command("extender")
@@ -32,7 +33,7 @@ from webhook.cli import options
     help="Its kube-scheduler has no other profile. Without this, that is guessed from how soon it binds.",
 )
 @options.option("--pause-image", default="registry.k8s.io/pause:3.10", help="The image of placeholder pods.")
-@options.option("--lease", default="closeknit-extender", help="The Lease, in -n, that says which extender acts.")
+@options.option("--lease", default=keys.LEASE, help="The Lease, in -n, that says which extender acts.")
 @options.cluster
 def command(
     listen: tuple[str, int],

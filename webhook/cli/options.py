@@ -9,8 +9,8 @@ import click
 
 from webhook.inputs.files import read_delays
 from webhook.model import names
-from webhook.model.quantity import nanos, scheduler_units
 from webhook.model.refusal import Refusal
+from webhook.model.resources import parse_amounts
 
 if TYPE_CHECKING:
     from webhook.scheduling.settings import Settings
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|\S+/\S+")
 
 
 def option(flag: str, *more: str, **settings: Any) -> Callable[[F], F]:
@@ -82,17 +81,10 @@ def placement_settings(delays: Path | None, **others: Any) -> "Settings":
 
 
 def _amounts(_context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, int]:
-    amounts = {}
-    for part in filter(str.strip, text.split(",")):
-        resource, _, quantity = (word.strip() for word in part.partition("="))
-        fault = f"{part!r} is not resource=quantity, such as cpu=8, memory=32Gi or nvidia.com/gpu=2"
-        try:
-            amounts[resource] = scheduler_units(resource, nanos(quantity))
-        except Refusal as refusal:
-            raise click.BadParameter(fault) from refusal
-        if amounts[resource] < 0 or not _RESOURCE.fullmatch(resource):
-            raise click.BadParameter(fault)
-    return amounts
+    try:
+        return parse_amounts(text)
+    except Refusal as refusal:
+        raise click.BadParameter(str(refusal)) from refusal
 
 
 def _host_and_port(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:

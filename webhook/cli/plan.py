@@ -77,13 +77,13 @@ def command(
 
         with connected(kubeconfig, context, namespace) as client:
             objects = read_objects(documents, client.namespace, world)
-            snapshot = read_state(client, levels=placement["levels"], delays=given.get("delays"), needs=["Node"])
+            snapshot = read_state(client, needs=["Node"])
             fill(world, client, snapshot, objects)
         world.add(objects)
         settings = dataclasses.replace(snapshot.settings, **given)
-        cluster_domain = cluster_domain or snapshot.installation.cluster_domain
+        cluster_domain = cluster_domain or snapshot.installation.cluster_domain or ""
         aliases = aliases or snapshot.installation.aliases
-        has_scheduler = not snapshot.installation.server("webhook").is_on("--no-scheduler")
+        has_scheduler = snapshot.installation.has_scheduler
     else:
         world.add(read_objects(documents, namespace or "default", world))
         # Saved measurements are judged as of when they were saved.

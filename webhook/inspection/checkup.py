@@ -1,4 +1,4 @@
-"""What `doctor` reads beyond a snapshot. It never reads the Secret, which holds private keys."""
+"""What `doctor` reads beyond the cluster's state. It never reads the Secret, which holds private keys."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -37,10 +37,9 @@ class Checkup:
 
 def read_checkup(client: Client, installed: Installation) -> Checkup:
     reader = Reader(client)
-    lease_name = installed.server("extender").value("--lease") or "closeknit-extender"
-    lease = reader.find("Lease", _Lease, installed.namespace, lease_name)
-    if lease is None and not installed.running("extender"):  # one that was started by hand uses its context's
-        lease = Reader(client).find("Lease", _Lease, client.namespace, lease_name)
+    lease = reader.find("Lease", _Lease, installed.namespace, keys.LEASE)
+    if lease is None and not installed.running("extender"):  # an extender run by hand uses its context's namespace
+        lease = Reader(client).find("Lease", _Lease, client.namespace, keys.LEASE)
     classes = (keys.GUARD_CLASS, keys.PLACEHOLDER_CLASS)
     missing = tuple(name for name in classes if not reader.find("PriorityClass", Object, "", name))
     return Checkup(

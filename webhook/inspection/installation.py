@@ -1,40 +1,43 @@
-"""The objects that make up an installed closeknit, and the flags that its servers run with."""
+"""An installed closeknit: its namespace, its pods, and the settings that its chart publishes."""
 
-from collections.abc import Iterable
-from itertools import pairwise
 from typing import NamedTuple
 
+import msgspec
+
+from webhook.inputs.delay_table import parse_delay_table
+from webhook.inspection.reader import Reader
 from webhook.model import keys
 from webhook.model.meta import Condition, Object, Wire
-from webhook.model.pods import EnvVar, Named
+from webhook.model.objects import WebhookConfiguration
+from webhook.model.pods import Named
+from webhook.model.refusal import Refusal
+from webhook.model.resources import parse_amounts
+from webhook.scheduling.settings import Settings
 
-DELAYS_MAP, DELAYS_KEY = "closeknit-delays", "delays.csv"
+SETTINGS_MAP = "closeknit-settings"
 
 
-class ConfigMap(Object, frozen=True):
+class _Published(msgspec.Struct, rename="kebab"):
+    """The ConfigMap's data. Each key but the table's is the name of a server's flag."""
+
+    cluster_domain: str | None = None
+    scheduler_alias: str = ""
+    no_scheduler: bool = False
+    levels: str = ""
+    cloud_only: bool = False
+    backup_cap: str = ""
+    allow_moves: bool = False
+    give_back_after: float = Settings.give_back_after
+    dedicated_scheduler: bool = False
+    delays: str = msgspec.field(default="", name="delays.csv")
+
+
+class _ConfigMap(Object, frozen=True):
     data: dict[str, str] = {}
 
 
-class Server(Named, frozen=True):
-    args: tuple[str, ...] = ()
-    env: tuple[EnvVar, ...] = ()
-
-    def values(self, flag: str) -> list[str]:
-        """Every value given for a flag, else those of its CLOSEKNIT_ variable."""
-        given = [arg.partition("=")[2] for arg in self.args if arg.startswith(flag + "=")]
-        given += [value for arg, value in pairwise(self.args) if arg == flag]
-        variable = "CLOSEKNIT_" + flag.removeprefix("--").replace("-", "_").upper()
-        return given or [entry.value for entry in self.env if entry.name == variable]
-
-    def value(self, flag: str) -> str:
-        return next(reversed(self.values(flag)), "")
-
-    def is_on(self, flag: str) -> bool:
-        return flag in self.args or self.value(flag).lower() in ("1", "true", "t", "yes", "y", "on")
-
-
 class _Spec(Wire, frozen=True):
-    containers: tuple[Server, ...] = ()
+    containers: tuple[Named, ...] = ()
     node_name: str = ""
 
 
@@ -51,35 +54,68 @@ class OwnPod(Object, frozen=True):
         ready = any(condition.type == "Ready" and condition.status == "True" for condition in self.status.conditions)
         return ready and self.metadata.deletion_timestamp is None
 
-    def server(self, name: str) -> Server | None:
-        return next((container for container in self.spec.containers if container.name == name), None)
-
 
 class Installation(NamedTuple):
     namespace: str = keys.NAME
-    pods: tuple[OwnPod, ...] | None = None  # None where they may not be read
+    pods: tuple[OwnPod, ...] | None = None  # None if the user may not list them
+    cluster_domain: str | None = None  # None if the webhook's settings are unknown
+    aliases: tuple[str, ...] = ()
+    has_scheduler: bool = True
 
     def running(self, server: str) -> list[OwnPod]:
-        return [pod for pod in self.pods or () if pod.server(server)]
-
-    def server(self, name: str) -> Server:
-        """In a rollout, that of the newest ready pod. Where there is none, one with no flags."""
-        newest = _newest(self.running(name))
-        return (newest and newest.server(name)) or Server()
+        return [pod for pod in self.pods or () if Named(server) in pod.spec.containers]
 
     @property
     def skipped(self) -> tuple[str, str]:
         """The namespaces whose pods are not given to the webhook."""
         return self.namespace, "kube-system"
 
-    @property
-    def cluster_domain(self) -> str:
-        return self.server("webhook").value("--cluster-domain").strip().strip(".").lower()
 
-    @property
-    def aliases(self) -> tuple[str, ...]:
-        return tuple(word for value in self.server("webhook").values("--scheduler-alias") for word in value.split())
+def read_installation(reader: Reader) -> tuple[Installation, Settings]:
+    """Settings that cannot be read take their defaults, and the reader gets a note that says why."""
+    found = _locate(reader)
+    config = reader.find("ConfigMap", _ConfigMap, found.namespace, SETTINGS_MAP)
+    where = f"ConfigMap {found.namespace}/{SETTINGS_MAP}"
+    defaults = "so closeknit's default settings are assumed"
+    if config:
+        try:
+            return _with_settings(found, config.data)
+        except (Refusal, msgspec.ValidationError) as error:
+            reader.note(f"{where} is not valid, {defaults}: {error}")
+    elif "ConfigMap" in reader.unread:
+        reader.note(f"you may not read {where}, {defaults}: ask for the Role {SETTINGS_MAP}-reader in that namespace")
+    elif found.pods:
+        reader.note(f"there is no {where}, {defaults}: upgrade the chart, or pass flags such as --levels and --delays")
+    return found, Settings(namespace=found.namespace)
 
 
-def _newest(pods: Iterable[OwnPod]) -> OwnPod | None:
-    return max(pods, key=lambda pod: (pod.ready, pod.metadata.created), default=None)
+def _locate(reader: Reader) -> Installation:
+    """Anyone can put closeknit's labels on a pod, so other namespaces are searched only if the likely one has none."""
+    configuration = reader.find("MutatingWebhookConfiguration", WebhookConfiguration, "", keys.NAME)
+    services = [hook.client_config.service for hook in configuration.webhooks] if configuration else []
+    named = next((service.namespace for service in services if service), None)
+    namespace = named or keys.NAME
+    pods = reader.peek("Pod", OwnPod, namespace, keys.OWN_PODS)
+    if not pods and not named and (anywhere := reader.peek("Pod", OwnPod, "", keys.OWN_PODS)):
+        namespace = min(anywhere, key=lambda pod: pod.metadata.created).metadata.namespace
+        pods = [pod for pod in anywhere if pod.metadata.namespace == namespace]
+    return Installation(namespace, None if pods is None else tuple(pods))
+
+
+def _with_settings(found: Installation, data: dict[str, str]) -> tuple[Installation, Settings]:
+    published = msgspec.convert(data, _Published, strict=False)
+    installation = found._replace(
+        cluster_domain=published.cluster_domain,
+        aliases=tuple(published.scheduler_alias.split()),
+        has_scheduler=not published.no_scheduler,
+    )
+    return installation, Settings(
+        namespace=found.namespace,
+        levels=tuple(published.levels.replace(",", " ").split()),
+        delays=parse_delay_table(published.delays.removeprefix("\ufeff")) if published.delays else {},
+        give_back_after=published.give_back_after,
+        cloud_only=published.cloud_only,
+        backup_cap=parse_amounts(published.backup_cap),
+        moves=published.allow_moves,
+        dedicated=published.dedicated_scheduler,
+    )

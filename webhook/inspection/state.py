@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from webhook.cluster.client import Client
-from webhook.inspection.installation import Installation
-from webhook.inspection.installed import read_installation, read_settings
+from webhook.inspection.installation import Installation, read_installation
 from webhook.inspection.reader import Reader
 from webhook.model.delay_table import DelayTable
 from webhook.model.listed_pods import ListedPod
@@ -70,7 +69,7 @@ def read_state(
     A forbidden kind becomes a note, or an ApiError if the caller `needs` it. Kinds in `skips` are not read.
     """
     reader = Reader(client, needs, skips)
-    installation = read_installation(reader)
+    installation, settings = read_installation(reader)
     own = "" if namespace else client.namespace
     nodes = reader.want("Node", Node, loss="domains, room and delays are unknown")
     pods = reader.want("Pod", ListedPod, namespace, own, label=pod_label, loss="those pods are left out")
@@ -82,7 +81,6 @@ def read_state(
     services = reader.want("Service", Service, namespace, own, loss="service/ anchors may be unknown")
     budgets = reader.want("PodDisruptionBudget", DisruptionBudget, namespace, own, loss="they are not considered")
     measured = reader.want("NodeDelay", NodeDelay, loss="measured delays are unknown")
-    settings = read_settings(reader, installation, levels, delays or {})
     return ClusterState(
         now=time.time(),
         nodes=nodes,
@@ -91,7 +89,7 @@ def read_state(
         services=services,
         budgets=budgets,
         reports=[Report.of(resource) for resource in measured],
-        settings=settings,
+        settings=replace(settings, levels=levels or settings.levels, delays=delays or settings.delays),
         installation=installation,
         notes=reader.notes,
         unread=frozenset(reader.unread),

@@ -3,6 +3,7 @@
 PREFIX = "closeknit.io/"
 SCHEDULER = "closeknit"
 NAME = "closeknit"  # of the webhook configurations, and the usual one of the namespace
+LEASE = "closeknit-extender"  # says which extender acts
 OWN_PODS = "app.kubernetes.io/name=closeknit"  # selects the pods that the chart runs
 
 # Set by users.

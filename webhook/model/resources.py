@@ -1,14 +1,17 @@
 """Amounts of resources, counted as kube-scheduler counts them."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from webhook.model.pods import Container, ContainerStatus, Pod
 from webhook.model.quantity import Quantity, nanos, scheduler_units, written
+from webhook.model.refusal import Refusal
 
 # Resource name to millicores or whole units.
 Resources = Mapping[str, int]
 
 _HUGE = "hugepages-"
+_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|\S+/\S+")
 
 
 def total(amounts: Iterable[Resources]) -> dict[str, int]:
@@ -53,6 +56,21 @@ def fits(request: Resources, free: Resources) -> bool:
 
 def amounts_of(quantities: Mapping[str, Quantity]) -> dict[str, int]:
     return _in_units(_exact(quantities))
+
+
+def parse_amounts(text: str) -> dict[str, int]:
+    """Reads a flag's value, such as cpu=8,memory=32Gi. Raises Refusal."""
+    amounts = {}
+    for part in filter(str.strip, text.split(",")):
+        resource, _, quantity = (word.strip() for word in part.partition("="))
+        fault = Refusal(f"{part!r} is not resource=quantity, such as cpu=8, memory=32Gi or nvidia.com/gpu=2")
+        try:
+            amounts[resource] = scheduler_units(resource, nanos(quantity))
+        except Refusal:
+            raise fault from None
+        if amounts[resource] < 0 or not _RESOURCE.fullmatch(resource):
+            raise fault
+    return amounts
 
 
 def effective_request(pod: Pod) -> dict[str, int]:

@@ -216,8 +216,8 @@ class _Job:
 
 
 def _cluster_domain(snapshot: ClusterState, pods: Sequence[ListedPod]) -> str:
-    """A user who cannot see the webhook's flags can still see what it wrote."""
-    if snapshot.installation.running("webhook"):
+    """A user who may not read the webhook's settings can still see the domain in a pod's TF_CONFIG."""
+    if snapshot.installation.cluster_domain is not None:
         return snapshot.installation.cluster_domain
     for pod in sorted(pods, key=lambda pod: -pod.metadata.created):
         if keys.CLUSTER_DIGEST in pod.metadata.annotations:

@@ -28,7 +28,7 @@ _CONFIGURE = (
 
 def scheduler(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     installed = snapshot.installation
-    if installed.server("webhook").is_on("--no-scheduler"):
+    if not installed.has_scheduler:
         fix = "Set the chart's scheduler.enabled=true, or take their schedulerName out."
         return _untried(snapshot, fix) or [Verdict(OK, "It is turned off, so jobs get their variables only.")]
     look = look_at(installed, "scheduler")

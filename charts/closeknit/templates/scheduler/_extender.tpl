@@ -9,27 +9,12 @@
     - --status-listen=[$(POD_IP)]:{{ last . }}
     - --namespace={{ $root.Release.Namespace }}
     - --lease=closeknit-extender
-    {{- with $root.Values.levels }}
-    - --levels={{ join "," . }}
-    {{- end }}
     {{- if $root.Values.delays }}
     - --delays=/etc/closeknit/delays.csv
     {{- end }}
-    {{- if $root.Values.cloudOnly }}
-    - --cloud-only
-    {{- end }}
-    {{- with $root.Values.backup.capPerNamespace }}
-    - --backup-cap={{ range $name, $amount := . }}{{ $name }}={{ $amount }},{{ end }}
-    {{- end }}
-    {{- if $root.Values.scheduler.allowMoves }}
-    - --allow-moves
-    {{- end }}
-    {{- if eq $root.Values.scheduler.mode "second" }}
-    - --dedicated-scheduler
-    {{- end }}
-    - --pause-image={{ $root.Values.backup.pauseImage }}
-    - --give-back-after={{ int $root.Values.scheduler.giveBackAfter }}
-  env: {{- include "closeknit.env" $root | nindent 4 }}
+  env:
+    {{- include "closeknit.env" $root | nindent 4 }}
+    {{- include "closeknit.extenderSettings" $root | include "closeknit.settingsEnv" | trim | nindent 4 }}
   ports:
     - {name: status, containerPort: {{ last . }}}
   {{- include "closeknit.probes" (list (last .) "HTTP") | nindent 2 }}
@@ -45,6 +30,6 @@
 {{- define "closeknit.extenderVolumes" -}}
 - {name: tmp, emptyDir: {}}
 {{- if .Values.delays }}
-- {name: delays, configMap: {name: closeknit-delays}}
+- {name: delays, configMap: {name: closeknit-settings, items: [{key: delays.csv, path: delays.csv}]}}
 {{- end }}
 {{- end }}

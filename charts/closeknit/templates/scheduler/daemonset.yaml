@@ -9,7 +9,7 @@ spec:
     metadata:
       labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 8 }}
       annotations:
-        checksum/delays: {{ .Values.delays | default "" | sha256sum | quote }}
+        {{- include "closeknit.extenderChecksum" . | nindent 8 }}
     spec:
       serviceAccountName: closeknit-scheduler
       # To share 127.0.0.1 with the cluster's kube-scheduler, a static pod on the host's network.

@@ -15,7 +15,7 @@ spec:
       labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 8 }}
       annotations:
         checksum/config: {{ include "closeknit.schedulerConfig" . | sha256sum | quote }}
-        checksum/delays: {{ .Values.delays | default "" | sha256sum | quote }}
+        {{- include "closeknit.extenderChecksum" . | nindent 8 }}
         kubectl.kubernetes.io/default-container: extender
     spec:
       serviceAccountName: closeknit-scheduler

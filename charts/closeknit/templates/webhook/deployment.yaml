@@ -9,6 +9,8 @@ spec:
   template:
     metadata:
       labels: {{- include "closeknit.labels" (list . "webhook") | nindent 8 }}
+      annotations:
+        checksum/settings: {{ include "closeknit.webhookSettings" . | sha256sum | quote }}
     spec:
       serviceAccountName: closeknit-webhook
       {{- include "closeknit.serverPod" (list . "webhook") | nindent 6 }}
@@ -27,17 +29,9 @@ spec:
             - --tls-secret=closeknit-webhook-tls
             - --webhook-configuration=closeknit
             {{- end }}
-            {{- with .Values.clusterDomain }}
-            - --cluster-domain={{ . }}
-            {{- end }}
-            {{- range .Values.schedulerAliases }}
-            - --scheduler-alias={{ . }}
-            {{- end }}
-            {{- if not .Values.scheduler.enabled }}
-            - --no-scheduler
-            {{- end }}
-            - --failover-after={{ int .Values.backup.failoverAfter }}
-          env: {{- include "closeknit.env" . | nindent 12 }}
+          env:
+            {{- include "closeknit.env" . | nindent 12 }}
+            {{- include "closeknit.webhookSettings" . | include "closeknit.settingsEnv" | trim | nindent 12 }}
           ports:
             # A private GKE control plane reaches only ports 443 and 10250.
             - {name: https, containerPort: 10250}

@@ -1,0 +1,18 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "closeknit.metadata" (list . "settings" "closeknit-settings") | nindent 2 }}
+data:
+  {{- if .Values.webhook.enabled }}
+  {{- include "closeknit.webhookSettings" . | nindent 2 }}
+  {{- end }}
+  {{- if .Values.scheduler.enabled }}
+  {{- include "closeknit.extenderSettings" . | nindent 2 }}
+  delays.csv: {{ .Values.delays | default "" | quote }}
+  {{- end }}
+---
+# For users of the command line. The chart binds it to nobody, because the table of delays names nodes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "closeknit.metadata" (list . "settings" "closeknit-settings-reader") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [closeknit-settings], verbs: [get]}
