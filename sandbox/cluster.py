@@ -71,7 +71,7 @@ class Cluster:
         self, *args: str | Path, stdin: str | None = None, check: bool = True
     ) -> subprocess.CompletedProcess[str]:
         """`delete` does not wait unless given `--wait`: it can go on waiting for a new pod of the same name."""
-        if "delete" in args and not any(str(arg).startswith("--wait") for arg in args):
+        if "delete" in args and "can-i" not in args and not any(str(arg).startswith("--wait") for arg in args):
             args = (*args, "--wait=false")
         return self._run("kubectl", args, stdin, check)
 
