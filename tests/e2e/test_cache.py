@@ -279,7 +279,9 @@ def test_an_error_does_not_repeat_the_pod_that_the_api_server_quotes(cluster, cl
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down_before_its_next_renewal(client, monkeypatch):
+def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down_before_its_next_renewal(
+    client, proxy, monkeypatch
+):
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 600)
     monkeypatch.setattr(lease, "_DURATION_SECONDS", 6000)
     taken = []
@@ -294,6 +296,8 @@ def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down_before_it
 
         wait_for(lambda: not one.held, "the first to stand down")
         assert other.held
+        # A holder that loses the Lease in the middle of a renewal learns of it only at the next one.
+        wait_for(lambda: sum("watch=true" in path for _, path, _ in proxy.calls) == 2, "the second to watch the Lease")
 
         one.take()
 
