@@ -1,0 +1,1 @@
+"""What must hold, one subject a file. Each check reads the `State` and writes to the `Report`."""
