@@ -3,15 +3,20 @@
 import codecs
 import copy
 import json
+import os
+import pty
 import random
 import re
+import sys
+import tracemalloc
 
 import pytest
 import yaml
 
+from sandbox import commands
 from sandbox.paths import REPOSITORY
 from tests.builders import deployment, indexed_job, pod, stateful_set
-from tests.plan_support import listed, run
+from tests.plan_support import listed, run, running
 from webhook.inputs.documents import parse_documents
 
 NODE = """\
@@ -100,7 +105,7 @@ def test_an_unquoted_number_keeps_its_spelling_and_gets_a_warning():
 def test_scalars_and_merges_are_read_as_kubectl_reads_them():
     text = "kind: K\napiVersion: v\nbase: &b {a: 1, b: 2}\nv: [0644, 0x10, 1:30, yes, 2.0, =, ~, {<<: *b, a: 3}]"
 
-    assert parse_documents(text, "f")[0].raw["v"] == [420, 16, "1:30", True, 2, "=", None, {"a": 3, "b": 2}]
+    assert next(parse_documents(text, "f")).raw["v"] == [420, 16, "1:30", True, 2, "=", None, {"a": 3, "b": 2}]
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
@@ -273,3 +278,98 @@ def test_any_value_in_any_field_is_planned_or_refused_but_never_crashes(seed):
             parent, key = rng.choice(list(_slots(objects)))
             parent[key] = copy.deepcopy(rng.choice(values))
         assert_answered(listed(objects))
+
+
+def dump_of(form, *objects):
+    """As kubectl prints it: the items come before the kind."""
+    made = {"apiVersion": "v1", "items": json.loads(json.dumps(objects)), "kind": "List"}
+    return json.dumps(made, indent=4) if form == "json" else yaml.safe_dump(made)
+
+
+def line_of(text, words):
+    return text.count("\n", 0, text.index(words)) + 1
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+@pytest.mark.parametrize(
+    ("change", "words", "cause"),
+    [
+        ({"cpu": "2 cores"}, "2 cores", "cpu: '2 cores' is not valid"),
+        ({"cpu": "-7"}, "-7", "cpu: it cannot be negative"),
+        ({"spec": {"overhead": {"cpu": "much"}}}, "much", "cpu: 'much' is not valid"),
+        ({"spec": {"priority": "top"}}, "top\n", "spec.priority: expected a whole number"),
+        ({"name": "My_Pod"}, "My_Pod", "'My_Pod' is not a valid name"),
+    ],
+)
+def test_a_fault_in_a_dumps_running_pod_is_told_with_its_line(form, change, words, cause):
+    faulty = running(**{"name": "b", "on": "n1"} | change)
+    text = dump_of(form, OBJECTS[1], running("a", "n1"), faulty, running("c", "n1"))
+    words = words.replace("\n", '"') if form == "json" else words
+
+    assert f"line {line_of(text, words)}: {cause}" in plan(text).stderr
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+def test_a_dump_that_was_cut_short_is_refused(form):
+    text = dump_of(form, *OBJECTS)
+
+    result = plan(text[: text.rindex("kind")])
+
+    assert (result.exit_code, result.stdout) == (2, "")
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+def test_a_lists_items_take_their_kind_from_it_even_if_that_comes_last(form):
+    bare = {key: value for key, value in OBJECTS[1].items() if key not in ("kind", "apiVersion")}
+    text = dump_of(form, bare).replace("List", "NodeList")
+
+    assert [document.kind for document in parse_documents(text, "f")] == ["Node"]
+
+
+def test_two_dumps_with_no_dashes_between_them_are_refused():
+    assert "'items' is given twice" in plan(dump_of("yaml", OBJECTS[0]) + dump_of("yaml", OBJECTS[1])).stderr
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+def test_a_dump_is_read_without_holding_all_of_its_objects(form):
+    text = dump_of(form, *(running(f"p{number}", "n1", cpu=1) for number in range(1000)))
+
+    tracemalloc.start()
+    count = sum(1 for _ in parse_documents(text, "f"))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert count == 1000
+    assert peak < 1000 * 1000  # as dicts, each pod takes over 2,000 bytes
+
+
+def test_a_large_file_gets_a_progress_bar_only_on_a_terminal(tmp_path):
+    (tmp_path / "dump.yaml").write_text(f"{CLEAN}# {'x' * 1_000_000}\n")
+    argv = [sys.executable, "-m", "webhook", "plan", "-f", str(tmp_path / "dump.yaml")]
+    ours, theirs = pty.openpty()
+
+    commands.run(["sh", "-c", '"$@" 2>&1 >/dev/null', "sh", *argv], stdout=theirs)
+
+    shown = os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert re.search(rb"Reading \S+dump.yaml .*100%", shown)
+    assert "Reading" not in commands.run(argv).stderr
+
+
+@pytest.mark.parametrize(
+    ("entries", "cause"),
+    [
+        ([], "spec.replicatedJobs is missing or empty"),
+        ([{"template": OBJECTS[0]}], "spec.replicatedJobs[0]: it has no name"),
+        ([{"name": "e"}], "spec.replicatedJobs[0].template.spec.template.spec.containers is missing"),
+        ([{"name": "e", "replicas": -1, "template": OBJECTS[0]}], "replicas cannot be negative"),
+        ([{"name": "e", "replicas": 10_001, "template": OBJECTS[0]}], "plan takes at most 10000 Jobs"),
+    ],
+)
+def test_a_jobset_that_can_make_no_jobs_is_refused(entries, cause):
+    jobset = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": "s"}}
+
+    result = plan(listed([jobset | {"spec": {"replicatedJobs": entries}}]))
+
+    assert (result.exit_code, cause in result.stderr) == (2, True)

@@ -1,7 +1,10 @@
 """`closeknit plan`."""
 
 import dataclasses
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,15 +12,18 @@ import click
 
 from webhook.cli import kubectl, options
 from webhook.cli.connection import connected
+from webhook.cli.output import printable
 from webhook.inputs.files import read_delays, read_documents
 from webhook.model import keys
 from webhook.model.keys import NAME
 from webhook.scheduling.settings import Settings
 
 if TYPE_CHECKING:
+    from webhook.inputs.documents import Document
     from webhook.simulator.world import World
 
 _MANIFESTS = click.Path(allow_dash=True, readable=False)
+_LARGE_FILE = 1_000_000  # characters; a smaller file is read too quickly for a progress bar
 
 
 @click.command("plan", short_help="Show the variables and the node that each pod would get.")
@@ -68,7 +74,12 @@ def command(
     if (kubeconfig or context) and not live:
         raise click.UsageError("--kubeconfig and --context have no effect without --live")
     world = World(time.time())
-    documents = read_documents([*files, *more], world.warnings, recursive=recursive)
+
+    def read_files(default_namespace: str) -> None:
+        documents = read_documents([*files, *more], world.warnings, recursive=recursive, progress=_with_progress)
+        with closing(documents):  # ends the progress bar before an error is printed
+            world.add(read_objects(documents, default_namespace, world))
+
     placement["delays"] = read_delays(delays)
     given = {name: value for name, value in placement.items() if value}
     if live:
@@ -76,16 +87,15 @@ def command(
         from webhook.simulator.live import fill
 
         with connected(kubeconfig, context, namespace) as client:
-            objects = read_objects(documents, client.namespace, world)
+            read_files(client.namespace)
             snapshot = read_state(client, needs=["Node"])
-            fill(world, client, snapshot, objects)
-        world.add(objects)
+            fill(world, client, snapshot)
         settings = dataclasses.replace(snapshot.settings, **given)
         cluster_domain = cluster_domain or snapshot.installation.cluster_domain or ""
         aliases = aliases or snapshot.installation.aliases
         has_scheduler = snapshot.installation.has_scheduler
     else:
-        world.add(read_objects(documents, namespace or "default", world))
+        read_files(namespace or "default")
         # Saved measurements are judged as of when they were saved.
         world.now = max((report.measured_at for report in world.reports.values()), default=0) or world.now
         settings = Settings(namespace=_own_namespace(world), **given)
@@ -98,6 +108,18 @@ def command(
     show(outcome, form)
     if any(pod.node is None for pod in outcome.plan.pods):
         raise click.exceptions.Exit(1)
+
+
+def _with_progress(documents: Iterator["Document"], name: str, length: int) -> Iterator["Document"]:
+    is_hidden = length < _LARGE_FILE or not sys.stderr.isatty()
+    label, step, shown = f"Reading {printable(name)}", length // 100, 0
+    with click.progressbar(length=length, label=label, file=sys.stderr, hidden=is_hidden) as bar:
+        for document in documents:
+            if document.source.end - shown > step:
+                bar.update(document.source.end - shown)
+                shown = document.source.end
+            yield document
+        bar.update(length)
 
 
 def _own_namespace(world: "World") -> str:

@@ -1,28 +1,60 @@
-"""Splits YAML or JSON text into Kubernetes objects, each of which can say on which line any of its fields is."""
+"""Splits YAML or JSON text into Kubernetes objects, each of which can say on which line any of its fields is.
+
+A List's items are read one at a time, because a dump of a large cluster takes gigabytes as dicts.
+"""
 
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from webhook.inputs.yaml_text import Path, YamlText, number
-from webhook.model.meta import Json
+import msgspec
+
+from webhook.inputs.yaml_text import YamlNode, YamlText, number
+from webhook.model.meta import Json, Wire
 from webhook.model.refusal import Refusal, quoted
 
+FieldPath = tuple[str | int, ...]  # keys and positions
+
+_JSON_START = re.compile(r"\s*[{\[]")
 _JSON_GAP = re.compile(r"[\s\ufeff]*")
 _JSON = json.JSONDecoder(parse_constant=str, parse_float=number)
 
 
-@dataclass(frozen=True)
-class Document:
-    raw: Json
-    source: YamlText
-    path: Path  # from the top of the source
+@dataclass(slots=True)
+class Source:
+    """One YAML document, JSON value or item of a List, in its file."""
 
-    @property
-    def kind(self) -> str:
-        return str(self.raw["kind"])
+    file: str
+    end: int  # how many characters of the file have been read with it
+    node: YamlNode | None = None
+    json_text: str = ""  # JSON is YAML too, so this is parsed for a node if a message needs a line
+    first_line: int = 1
+
+    def find(self, path: FieldPath) -> YamlNode:
+        """A field, or as much of its path as exists."""
+        if self.node is None:
+            self.node = YamlNode(None, 0)
+            with suppress(Refusal, RecursionError):
+                self.node = next(YamlText(self.json_text, self.file).nodes(split_lists=False))
+        node = self.node
+        for step in path:
+            if not node.children or step not in node.children:
+                break
+            node = node.children[step]
+        return node
+
+    def where(self, path: FieldPath) -> str:
+        return f"{self.file}: line {self.first_line + self.find(path).line}"
+
+
+class Document(NamedTuple):
+    kind: str
+    raw: Json
+    source: Source
+    path: FieldPath  # from the top of the source
 
     def where(self, *field: str | int) -> str:
         return self.source.where((*self.path, *field))
@@ -35,18 +67,57 @@ class NotAManifest(Refusal):
     """Sound YAML or JSON with no trace of a Kubernetes object, such as Helm values."""
 
 
-def parse_documents(text: str, name: str) -> list[Document]:
+class _JsonList(Wire, frozen=True):
+    api_version: str
+    kind: str
+    items: list[msgspec.Raw]
+
+
+def parse_documents(text: str, name: str) -> Iterator[Document]:
     """Lists are opened, and empty documents dropped. Raises Refusal with the file's name and the line."""
-    values = []
     try:
-        values = _values(text, name)
-        return [found for value, source, path in values for found in _objects(value, source, path)]
-    except Refusal as refusal:
-        if values and not any(_resembles_an_object(value) for value, _, _ in values):
-            raise NotAManifest(str(refusal)) from None
-        raise
+        if listed := _json_list(text):
+            yield from _json_items(listed, text, name)
+        else:
+            yield from _documents(_values(text, name))
     except RecursionError:
         raise Refusal(f"{name}: it is nested too deeply") from None
+
+
+def _json_list(text: str) -> _JsonList | None:
+    """None unless the whole text is one List in JSON, as kubectl prints it."""
+    try:
+        found = msgspec.json.decode(text, type=_JsonList)
+    except msgspec.DecodeError:
+        return None
+    return found if found.api_version and found.kind.endswith("List") else None
+
+
+def _json_items(listed: _JsonList, text: str, name: str) -> Iterator[Document]:
+    implied = _implied_by(listed.api_version, listed.kind)
+    start, end, line = 0, 0, 1
+    for raw in listed.items:
+        item = str(memoryview(raw), "utf-8")
+        previous, start = start, text.index(item, end)
+        end, line = start + len(item), line + text.count("\n", previous, start)
+        source = Source(name, end, None, item, line)
+        try:
+            value, _ = _JSON.raw_decode(item)
+        except ValueError:  # a number of thousands of digits, which YAML leaves as text
+            value = next(YamlText(item, name).nodes(split_lists=False)).value
+        yield from _objects(value, source, (), implied)
+
+
+def _documents(values: Iterator[tuple[Any, Source]]) -> Iterator[Document]:
+    is_manifest = False
+    for value, source in values:
+        is_manifest = is_manifest or _resembles_an_object(value)
+        try:
+            yield from _objects(value, source, (), {})
+        except Refusal as refusal:
+            if is_manifest or any(_resembles_an_object(later) for later, _ in values):
+                raise
+            raise NotAManifest(str(refusal)) from None
 
 
 def _resembles_an_object(value: Any) -> bool:
@@ -55,32 +126,35 @@ def _resembles_an_object(value: Any) -> bool:
     return any(isinstance(item, dict) and item.keys() & {"kind", "metadata", "spec"} for item in items)
 
 
-def _values(text: str, name: str) -> list[tuple[Any, YamlText, Path]]:
-    source, fault = YamlText(text, name), None
-    if text.lstrip().startswith(("{", "[")):
+def _values(text: str, name: str) -> Iterator[tuple[Any, Source]]:
+    json_fault = None
+    if _JSON_START.match(text):
         try:
-            return list(_json_values(text, name))
+            yield from list(_json_values(text, name))  # all or none, since YAML may start as JSON does
+            return
         except json.JSONDecodeError as error:
-            fault = Refusal(f"{name}: line {error.lineno}: this is not valid JSON: {error.msg}")
+            json_fault = Refusal(f"{name}: line {error.lineno}: this is not valid JSON: {error.msg}")
         except ValueError:  # a number of thousands of digits, which YAML leaves as text
             pass
+    stream = YamlText(text, name)
     try:
-        return [(value, source, (position,)) for position, value in enumerate(source.values())]
+        for node in stream.nodes(split_lists=json_fault is None):
+            yield node.value, Source(name, stream.position, node)
     except Refusal as refusal:
-        raise (fault if fault and "\n---" not in text else refusal) from None
+        raise (json_fault if json_fault and "\n---" not in text else refusal) from None
 
 
-def _json_values(text: str, name: str) -> Iterator[tuple[Any, YamlText, Path]]:
-    """One after another, as jq prints them. JSON is YAML too, which is how its lines are found."""
+def _json_values(text: str, name: str) -> Iterator[tuple[Any, Source]]:
+    """One after another, as jq prints them."""
     end, line = 0, 1
     while (gap := _JSON_GAP.match(text, end)) and (start := gap.end()) < len(text):
         value, end = _JSON.raw_decode(text, start)
         line += gap[0].count("\n")
-        yield value, YamlText(text[start:end], name, line), (0,)
+        yield value, Source(name, end, None, text[start:end], line)
         line += text.count("\n", start, end)
 
 
-def _objects(value: Any, source: YamlText, path: Path, implied: Json | None = None) -> Iterator[Document]:
+def _objects(value: Any, source: Source, path: FieldPath, implied: Json) -> Iterator[Document]:
     if value in (None, {}):
         return
     if isinstance(value, list):
@@ -90,13 +164,16 @@ def _objects(value: Any, source: YamlText, path: Path, implied: Json | None = No
     if not isinstance(value, dict):
         hint = ": print it with kubectl get -o yaml" if str(value).startswith("NAME") else ""
         raise Refusal(f"{source.where(path)}: {quoted(str(value))} is not a Kubernetes object{hint}")
-    raw = (implied or {}) | value
+    raw = implied | value
     for key in ("kind", "apiVersion"):
         if not raw.get(key) or not isinstance(raw[key], str):
             raise Refusal(f"{source.where(path)}: this is not a Kubernetes object: it has no {key}")
     if not (raw["kind"].endswith("List") and "items" in raw):
-        yield Document(raw, source, path)
+        yield Document(raw["kind"], raw, source, path)
         return
-    # The API server's own lists, such as a NodeList, leave the kind out of their items.
-    of_items = {"apiVersion": raw["apiVersion"], "kind": raw["kind"].removesuffix("List")}
-    yield from _objects(raw["items"], source, (*path, "items"), of_items)
+    yield from _objects(raw["items"], source, (*path, "items"), _implied_by(raw["apiVersion"], raw["kind"]))
+
+
+def _implied_by(api_version: str, list_kind: str) -> Json:
+    """The API server's own lists, such as a NodeList, leave the kind out of their items."""
+    return {"apiVersion": api_version, "kind": list_kind.removesuffix("List")}

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,9 @@ from webhook.model.refusal import Refusal
 
 if TYPE_CHECKING:
     from webhook.inputs.documents import Document
+
+# Passes one file's documents on. It also takes the file's name and length.
+Progress = Callable[[Iterator["Document"], str, int], Iterator["Document"]]
 
 _STANDARD_INPUT = "-"
 _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
@@ -45,24 +48,27 @@ def read_delays(path: Path | None) -> DelayTable:
         raise Refusal(f"{path}: {refusal}") from refusal
 
 
-def read_documents(names: Sequence[str], warnings: list[str], *, recursive: bool = False) -> list["Document"]:
+def read_documents(
+    names: Sequence[str], warnings: list[str], *, recursive: bool, progress: Progress
+) -> Generator["Document", None, None]:
     """Takes what kubectl's -f takes, URLs aside: files, folders, `-`, and several of them joined by commas."""
     from webhook.inputs.documents import NotAManifest, parse_documents
 
-    documents = []
+    count = 0
     for name, text, is_named in _texts(names, recursive):
-        if not text.strip():
+        if not text or text.isspace():
             warnings.append(f"{name} is empty")
         try:
-            documents += parse_documents(text, name)
+            for document in progress(parse_documents(text, name), name, len(text)):
+                count += 1
+                yield document
         except NotAManifest:
             if is_named:
                 raise
             warnings.append(f"{name} is skipped: there is no Kubernetes object in it")
-    if not documents:
+    if not count:
         listed = ", ".join("standard input" if name == _STANDARD_INPUT else name for name in names)
         raise Refusal(f"{listed}: there is no Kubernetes object in it")
-    return documents
 
 
 def _texts(names: Sequence[str], recursive: bool) -> Iterator[tuple[str, str, bool]]:

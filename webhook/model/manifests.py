@@ -29,7 +29,7 @@ class _CronSpec(Wire, frozen=True):
     job_template: Controller = Controller()
 
 
-class _CronJob(Object, frozen=True):
+class CronJob(Object, frozen=True):
     spec: _CronSpec = _CronSpec()
 
 
@@ -57,9 +57,10 @@ class _JobSetSpec(Wire, frozen=True):
     replicated_jobs: tuple[_Entry, ...] = ()
     network: _Network = _Network()
     startup_policy: _Startup = _Startup()
+    suspend: bool = False
 
 
-class _JobSet(Object, frozen=True):
+class JobSet(Object, frozen=True):
     spec: _JobSetSpec = _JobSetSpec()
 
 
@@ -76,11 +77,11 @@ def workloads_in(kind: str, raw: Json) -> list[Applied]:
             raise Refusal(f"{keys.JOB}: a DaemonSet has no fixed size: use a StatefulSet or an Indexed Job")
         return [Applied(workloads.from_deployment(source), (source.metadata,))]
     if kind == "CronJob":
-        cron = typed(raw, _CronJob)
+        cron = typed(raw, CronJob)
         job = cron.spec.job_template
         return [Applied(workloads.from_job(replace(job, metadata=cron.metadata)), (cron.metadata, job.metadata))]
     if kind == "JobSet":
-        jobset = typed(raw, _JobSet)
+        jobset = typed(raw, JobSet)
         _check_size(jobset.spec.replicated_jobs)
         entries = zip(jobset.spec.replicated_jobs, _awaited(jobset.spec), strict=True)
         return [applied for entry, awaits in entries for applied in _jobs_of(jobset, entry, awaits)]
@@ -105,7 +106,7 @@ def _check_size(entries: tuple[_Entry, ...]) -> None:
             raise bad_value("spec.replicatedJobs.name", entry.name, f"at most {names.LONGEST_LABEL} characters")
 
 
-def _jobs_of(jobset: _JobSet, entry: _Entry, awaits: str) -> list[Applied]:
+def _jobs_of(jobset: JobSet, entry: _Entry, awaits: str) -> list[Applied]:
     """The Jobs that JobSet's controller makes for one entry, with its defaults."""
     meta = jobset.metadata
     job = entry.template

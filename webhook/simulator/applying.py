@@ -85,7 +85,7 @@ class Applier:
         for pod in sorted(world.pods.values(), key=lambda pod: pod.metadata.created):
             if pod.metadata.deletion_timestamp is None:
                 self._owned[_owner(pod.metadata)].append(pod)
-                if workload_of(pod.metadata).kind == POD:
+                if keys.JOB in pod.metadata.labels and workload_of(pod.metadata).kind == POD:
                     self.jobs.put(None, from_pod(pod))
         for workload in world.workloads.values():
             self.jobs.put(None, workload)

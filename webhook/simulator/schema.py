@@ -4,15 +4,16 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from webhook.inputs.documents import Document
-from webhook.inputs.yaml_text import Path
+from webhook.inputs.documents import Document, FieldPath
 from webhook.model import names
+from webhook.model.manifests import CronJob, JobSet
 from webhook.model.measurements import NodeDelay
-from webhook.model.meta import Json, Object, Wire, typed
+from webhook.model.meta import Json, Object, typed
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
 from webhook.model.quantity import Quantity, nanos
@@ -20,42 +21,13 @@ from webhook.model.refusal import Refusal, quoted
 from webhook.model.workloads import Controller
 from webhook.simulator.defaults import LimitRange, PriorityClass
 
-
-class _CronSpec(Wire, frozen=True):
-    job_template: Controller
-
-
-class _CronJob(Object, frozen=True, kw_only=True):
-    spec: _CronSpec
-
-
-class _Entry(Wire, frozen=True):
-    name: str
-    template: Controller
-    replicas: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 1
-
-
-class _Network(Wire, frozen=True):
-    subdomain: str = ""
-
-
-class _JobSetSpec(Wire, frozen=True):
-    replicated_jobs: tuple[_Entry, ...]
-    network: _Network = _Network()
-    suspend: bool = False
-
-
-class _JobSet(Object, frozen=True, kw_only=True):
-    spec: _JobSetSpec
-
-
 # Each kind that matters to a plan, with its API group.
 _KINDS: dict[str, tuple[str, type[Object]]] = {
-    "CronJob": ("batch", _CronJob),
+    "CronJob": ("batch", CronJob),
     "DaemonSet": ("apps", Controller),
     "Deployment": ("apps", Controller),
     "Job": ("batch", Controller),
-    "JobSet": ("jobset.x-k8s.io", _JobSet),
+    "JobSet": ("jobset.x-k8s.io", JobSet),
     "LimitRange": ("", LimitRange),
     "Node": ("", Node),
     "NodeDelay": ("closeknit.io", NodeDelay),
@@ -69,7 +41,10 @@ _KINDS: dict[str, tuple[str, type[Object]]] = {
 _CLUSTER_WIDE = ("Node", "NodeDelay", "PriorityClass")
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions", "policy")
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "selector")
-_AMOUNT_MAPS = ("requests", "limits", "allocatable", "capacity", "overhead", "default", "defaultRequest", "max", "min")
+_AMOUNT_MAPS = (
+    *("requests", "limits", "allocatable", "capacity", "overhead", "allocatedResources"),
+    *("default", "defaultRequest", "max", "min"),  # of a LimitRange
+)
 _UNREAD = ("managedFields", "images", "podFailurePolicy", "volumes", "volumeClaimTemplates")
 _CHOICES = {"completionMode": ("Indexed", "NonIndexed"), "podManagementPolicy": ("OrderedReady", "Parallel")}
 _WORDS = {
@@ -85,7 +60,7 @@ _WORDS = {
 
 class Checked(NamedTuple):
     document: Document
-    raw: Json  # with no nulls, and with its namespace
+    raw: Json  # with no nulls, and with its namespace; a bound pod's is left as it was
     value: Any  # the kind's struct
 
     @property
@@ -113,6 +88,8 @@ def is_relevant(document: Document) -> bool:
 def checked(document: Document, namespace: str, warnings: list[str]) -> Checked:
     try:
         msgspec.json.encode(document.raw)
+        if pod := _sound_bound_pod(document, namespace):
+            return Checked(document, document.raw, pod)
         raw = _cleaned(document, document.raw, (), warnings)
     except RecursionError:
         raise document.refusal("it is nested too deeply") from None
@@ -131,6 +108,8 @@ def checked(document: Document, namespace: str, warnings: list[str]) -> Checked:
         if text and not names.is_dns_name(text):
             cause = f"{quoted(text)} is not a valid {key}: use lower-case letters, digits and hyphens"
             raise document.refusal(cause, "metadata", key)
+    if isinstance(value, JobSet):
+        _check_entries(document, value)
     for path, spec in _pod_specs(document.kind, raw):
         if not spec.get("containers") and not spec.get("nodeName"):
             raise document.refusal(f"{_dotted((*path, 'containers'))} is missing or empty", *path)
@@ -138,7 +117,47 @@ def checked(document: Document, namespace: str, warnings: list[str]) -> Checked:
     return Checked(document, raw, typed(raw, type(value)))
 
 
-def _cleaned(document: Document, value: Any, path: Path, warnings: list[str]) -> Any:
+def _sound_bound_pod(document: Document, namespace: str) -> Pod | None:
+    """Most of a dump is pods that have a node and no fault. They skip the walk through every field, which is slow."""
+    if document.kind != "Pod":
+        return None
+    try:
+        pod = msgspec.convert(document.raw, Pod)
+        for amounts in _amounts_in(pod):
+            if amounts and min(map(nanos, amounts.values())) < 0:
+                return None
+    except (msgspec.ValidationError, Refusal):
+        return None
+    if not pod.metadata.namespace:
+        pod = replace(pod, metadata=replace(pod.metadata, namespace=namespace))
+    is_named = names.is_dns_name(pod.metadata.name) and names.is_dns_name(pod.metadata.namespace)
+    return pod if is_named and pod.spec.node_name and pod.status.phase else None
+
+
+def _amounts_in(pod: Pod) -> list[dict[str, Quantity]]:
+    spec, status = pod.spec, pod.status
+    found = [spec.overhead, spec.resources.requests, spec.resources.limits]
+    for container in spec.containers + spec.init_containers:
+        found += container.resources.requests, container.resources.limits
+    for state in status.container_statuses + status.init_container_statuses:
+        found.append(state.allocated_resources)
+        if state.resources:
+            found += state.resources.requests, state.resources.limits
+    return found
+
+
+def _check_entries(document: Document, jobset: JobSet) -> None:
+    if not jobset.spec.replicated_jobs:
+        raise document.refusal("spec.replicatedJobs is missing or empty", "spec")
+    for position, entry in enumerate(jobset.spec.replicated_jobs):
+        path = ("spec", "replicatedJobs", position)
+        if not entry.name:
+            raise document.refusal(f"{_dotted(path)}: it has no name", *path)
+        if entry.replicas < 0:
+            raise document.refusal("replicas cannot be negative", *path, "replicas")
+
+
+def _cleaned(document: Document, value: Any, path: FieldPath, warnings: list[str]) -> Any:
     if isinstance(value, dict):
         # To the API server a label with no value is an empty one.
         blank = "" if path and path[-1] in _TEXT_MAPS[:-1] else None
@@ -162,15 +181,15 @@ def _cleaned(document: Document, value: Any, path: Path, warnings: list[str]) ->
     return value
 
 
-def _as_text(document: Document, value: object, path: Path, warnings: list[str]) -> Any:
+def _as_text(document: Document, value: object, path: FieldPath, warnings: list[str]) -> Any:
     if value is None or isinstance(value, str):
         return value
-    text = document.source.spelling((*document.path, *path)) or str(value).lower()
+    text = document.source.find((*document.path, *path)).spelling or str(value).lower()
     warnings.append(f'{document.where(*path)}: kubectl will refuse {text} without quotes here: write "{text}"')
     return text
 
 
-def _check_amount(document: Document, amount: Quantity, path: Path) -> None:
+def _check_amount(document: Document, amount: Quantity, path: FieldPath) -> None:
     try:
         if nanos(str(amount)) < 0:
             raise Refusal("it cannot be negative")
@@ -178,9 +197,9 @@ def _check_amount(document: Document, amount: Quantity, path: Path) -> None:
         raise document.refusal(f"{path[-1]}: {str(refusal).removeprefix('quantity: ')}", *path) from None
 
 
-def _pod_specs(kind: str, raw: Json) -> Iterator[tuple[Path, Json]]:
+def _pod_specs(kind: str, raw: Json) -> Iterator[tuple[FieldPath, Json]]:
     in_job = ("spec", "template", "spec")
-    paths: list[Path] = [("spec",)] if kind == "Pod" else [in_job] if _KINDS[kind][1] is Controller else []
+    paths: list[FieldPath] = [("spec",)] if kind == "Pod" else [in_job] if _KINDS[kind][1] is Controller else []
     if kind == "CronJob":
         paths = [("spec", "jobTemplate", *in_job)]
     if kind == "JobSet":
@@ -197,9 +216,8 @@ def _located(document: Document, message: str) -> Refusal:
     cause, _, at = message.partition(" - at `")
     path = tuple(int(number) if number else key for key, number in re.findall(r"(\w+)|\[([0-9]+)\]", at))
     cause = re.sub(r"`(\w+)[^`]*`", lambda match: _WORDS.get(match[1], match[1]), cause)
-    cause = cause.replace("Object missing required field", "it has no")
     return document.refusal(f"{_dotted(path) or document.kind}: {cause[0].lower()}{cause[1:]}", *path)
 
 
-def _dotted(path: Path) -> str:
+def _dotted(path: FieldPath) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")

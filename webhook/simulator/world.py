@@ -1,7 +1,7 @@
 """The cluster that a plan starts from, and the objects to be applied to it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -43,14 +43,14 @@ class World:
 
     def add(self, objects: Iterable[Checked]) -> None:
         """Of two objects with one name the later counts, and a manifest counts as later than a cluster's copy."""
-        applied: dict[tuple[str, Key], Checked] = {}
-        for made in sorted(objects, key=lambda made: not is_stored(made)):
+        applied = {}
+        for made in _stored_first(objects):
             if not self._keep(made):
                 applied[made.kind, key_of(made.value.metadata)] = made
         self.applied = list(applied.values())
 
     def _keep(self, made: Checked) -> bool:
-        """Returns whether there is no more to it."""
+        """Returns False for an object whose pods have yet to be made."""
         value, meta = made.value, made.value.metadata
         match made.kind:
             case "Node":
@@ -91,18 +91,28 @@ def is_stored(made: Checked) -> bool:
     return bool(meta.uid or meta.creation_timestamp or ran)
 
 
-def read_objects(documents: Iterable[Document], namespace: str, world: World) -> list[Checked]:
+def read_objects(documents: Iterable[Document], namespace: str, world: World) -> Iterator[Checked]:
     """Raises Refusal for one that the API server could not read."""
-    objects, others = [], Counter[str]()
+    others = Counter[str]()
     for document in documents:
         if is_relevant(document):
-            objects.append(checked(document, namespace, world.warnings))
+            yield checked(document, namespace, world.warnings)
         elif not document.kind.endswith(_INERT_KINDS):
             others[document.kind] += 1
     if others:
         listed = ", ".join(f"{count} {kind}" for kind, count in others.items())
         world.notes.append(f"left out, with any pods that they would make: {listed}")
-    return objects
+
+
+def _stored_first(objects: Iterable[Checked]) -> Iterator[Checked]:
+    """Only the manifests are held back, so that a dump's objects can be let go one by one."""
+    manifests = []
+    for made in objects:
+        if is_stored(made):
+            yield made
+        else:
+            manifests.append(made)
+    yield from manifests
 
 
 def _as_registered(node: Node) -> Node:
