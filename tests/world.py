@@ -12,6 +12,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from webhook.extender.own_pods import guard_pod, placeholder_pod
+from webhook.model import keys
 from webhook.model.meta import typed
 from webhook.model.objects import Node, Taint
 from webhook.model.pods import Pod
@@ -19,11 +20,16 @@ from webhook.model.resources import fits, less, total
 from webhook.model.workloads import CONTROLLERS, Controller
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import pod_info
-from webhook.scheduling.protocol.filter import Victims
+from webhook.scheduling.protocol.responses import Victims
 from webhook.scheduling.scheduler import Scheduler
 from webhook.scheduling.settings import Settings
 
 TICK = 0.1
+_FIELDS = {
+    keys.PLACEMENT_CONDITION: "planned",
+    keys.BACKUP_CONDITION: "backed_up",
+    keys.REPLACEMENT_CONDITION: "replacement",
+}
 _UNREACHABLE = (Taint("node.kubernetes.io/unreachable", "", "NoExecute"),)
 _ANYWHERE = {"nodeName": "any"}  # placement keeps no record of an ordinary pod until it has a node
 _CLASSES = {"": 0, "high": 1000, "closeknit-backup": 10**6, "closeknit-guard": 10**9} | {
@@ -49,8 +55,14 @@ class World:
         self._deaf = set()  # a new annotation does not requeue a pod that only kube-scheduler's own rules refused
         self.restart()
 
+    def monotonic(self):
+        return self.now - 900
+
+    def time(self):
+        return self.now
+
     def restart(self):
-        self.scheduler = Scheduler(self.settings, lambda: self.now)
+        self.scheduler = Scheduler(self.settings, self)
         self._watch, self._unwritten = deque(), []
         for node in self.nodes.values():
             self.scheduler.see_node(None, node)
@@ -103,6 +115,7 @@ class World:
             actors = [self._control, self._schedule, self._deliver, self._extend, self._reap]
             for actor in self.rng.sample(actors, len(actors)):
                 actor()
+            self.scheduler.check_invariants()
 
     def _uid(self):
         return f"uid-{next(self._serials)}"
@@ -218,7 +231,7 @@ class World:
     def offer(self, pod, nodes):
         response, must_record = self.scheduler.filter(pod, nodes)
         if must_record:
-            self._write(pod.uid)
+            self._write((pod.uid, keys.PLACEMENT_CONDITION))
         return response.passed
 
     def _preempt(self, pod, full):
@@ -245,17 +258,15 @@ class World:
             self.evictions.append(pod)
             self._terminate(pod)
 
-    def _write(self, uid):
-        write = self.scheduler.next_write(uid)
-        if write and (pod := self.pods.get(uid)):
-            _, old, new = write
-            spec = replace(pod.scheduling, planned=new.condition or pod.scheduling.planned)
-            nominated = new.nominated if new.nominated or old.nominated != new.nominated else pod.nominated
-            annotated = old.attempt != new.attempt or (old.nominated != new.nominated and write.pod.scheduling.tried)
-            if annotated and uid not in self._deaf:
-                self._retry_at.pop(uid, None)
+    def _write(self, key):
+        update = self.scheduler.status_update(key)
+        if update and (pod := self.pods.get(key[0])):
+            spec = replace(pod.spec, **({_FIELDS[update.topic]: update.record} if update.record else {}))
+            if update.wakes and pod.uid not in self._deaf:
+                self._retry_at.pop(pod.uid, None)
+            nominated = pod.nominated if update.nominated is None else update.nominated
             self._put(pod, replace(pod, nominated=nominated, scheduling=spec))
-            self.scheduler.wrote(write)
+            self.scheduler.status_written(update)
 
     def _guard(self, guards):
         for guard in sorted(guards - self.guards.keys()):
@@ -284,10 +295,6 @@ class World:
         for guard in self.guards.keys() - actions.guards:
             if guard.name in actions.surplus_guards:
                 self._watch.append((self.guards.pop(guard), None))
-        self._unwritten = list(dict.fromkeys([*self._unwritten, *self.scheduler.take_unwritten()]))
+        self._unwritten = list(dict.fromkeys([*self._unwritten, *self.scheduler.take_stale_statuses()]))
         for _ in self._unwritten[: self.pace]:
             self._write(self._unwritten.pop(0))
-        for notice in self.scheduler.take_notices().values():
-            if notice.condition and (pod := self.pods.get(notice.pod.uid)):
-                field = "backed_up" if notice.condition.type.endswith("BackedUp") else "replacement"
-                self._put(pod, replace(pod, scheduling=replace(pod.scheduling, **{field: notice.condition})))

@@ -98,7 +98,7 @@ def test_backup_room_gives_way_to_a_delay_bound_pod_but_to_no_other(tenant):
     tenant.create(deployment("q", cpu=2, max_delay=NEAR))
 
     assert tenant.bound("q", 1) == ["b"]
-    assert tenant.event("NoBackup", "no other node within its bounds has room")
+    assert tenant.event("NoBackup", "no other node within its bounds has capacity")
     assert tenant.overcommitted() == []
 
 
@@ -131,7 +131,7 @@ def test_a_pod_is_moved_to_make_room_for_one_with_a_tighter_bound(tenant):
 
     assert tenant.bound("tight", 1) == ["a"]
     assert tenant.bound("loose", 1) == ["b"]
-    assert "to make room for pod tight-" in tenant.event("Moved")
+    assert "to make way for pod tight-" in tenant.event("Moved")
     assert tenant.overcommitted() == []
 
 

@@ -28,7 +28,7 @@ def test_pods_take_the_nearest_room_and_wait_rather_than_break_the_bound(line):
     line.create(deployment("p", 3, cpu=2, max_delay="node/a=4ms", backup="false"))
 
     assert sorted(line.bound("p", 2)) == ["a", "b"]
-    assert line.event("NoRoom", "no room on the 2 nodes within 4 ms of node/a")
+    assert line.event("NoRoom", "no capacity on the 2 nodes within 4 ms of node/a")
 
 
 def test_several_bounds_hold_at_once(line):

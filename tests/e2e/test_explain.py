@@ -27,7 +27,7 @@ def test_a_waiting_job_gets_figures_the_nearest_miss_and_a_change_that_works(ten
 
     text = " ".join(explain(tenant, "pod/w-0").stdout.split())
 
-    assert "State: Waiting (NoDomain) Why: The job needs 3 pods in one rack; the roomiest, r1, holds 2." in text
+    assert "State: Waiting (NoDomain) Why: The job needs 3 pods in one rack; the best, r1, holds 2." in text
     assert f"Node r1-0 has nvidia.com/gpu 0 free of the 1 needed; pod {tenant.namespace}/squatter takes 1." in text
     assert "- Set closeknit.io/within to block" in text
     assert explained(tenant, "job/w")["name"] == "w-0"
@@ -52,7 +52,7 @@ def test_bounds_and_backups(tenant):
 
     assert near["delays"] == [{"anchor": "node/a", "limitMs": 3, "delayMs": 0, "source": "same node"}]
     assert "no backup room" in near["backup"]
-    assert near["changes"] == ["For backup room, raise the bound on node/a to 4 ms: node b has room."]
+    assert near["changes"] == ["For backup room, raise the bound on node/a to 4 ms: node b would do."]
     assert late["changes"][0] == "Raise closeknit.io/max-delay to node/a=4ms: the pod then fits on node b."
 
 

@@ -44,9 +44,9 @@ def test_a_job_that_no_rack_holds_waits_with_figures_and_starts_when_room_appear
 
     message = tenant.event("NoDomain")
 
-    assert "needs 4 pods in one rack; the roomiest, r1, holds 3" in message
+    assert "needs 4 pods in one rack; the best, r1, holds 3" in message
     assert "cluster autoscaler" in message
-    assert tenant.event("FailedScheduling", "closeknit: no single domain has room for the job")
+    assert tenant.event("FailedScheduling", "closeknit: no single domain has capacity for the job")
     assert tenant.nodes_of("w") == []
     tenant.delete("Pod", "squatter")
     assert rack_of(tenant.bound("w", 4, timeout=15)) == ["r1"]
@@ -144,7 +144,7 @@ def test_replaced_and_added_pods_rejoin_their_job(tenant):
     assert rack_of(tenant.bound("w", 3)) == ["r1"]
 
     tenant.patch("StatefulSet", "w", {"spec": {"replicas": 4}})
-    assert "r1, which has room for 0 of the 1 pod" in tenant.waiting("w", "NoDomain")
+    assert "r1, which has capacity for 0 of the 1 pod" in tenant.waiting("w", "NoDomain")
 
 
 def test_a_job_that_may_start_in_part_does(tenant):

@@ -100,7 +100,7 @@ def test_a_job_is_judged_whole_with_the_pods_that_are_still_to_come():
 
     said = job(racks(r1=2, r2=1), 3, gpus=1, within="rack", exist=1, extra=ordered)
 
-    assert said.nearest_miss == "The rack r1 has room for 2 of the 3 pods like this one."
+    assert said.nearest_miss == "The rack r1 has capacity for 2 of the 3 pods like this one."
     assert said.changes[:2] == [
         "Set closeknit.io/within to block: the job fits in one block now.",
         'Run 1 task fewer, or let 2 of the 3 start now with closeknit.io/all-or-nothing: "false".',
@@ -123,7 +123,7 @@ def test_a_placed_pod_is_told_of_a_broken_bound_and_a_stale_config():
     )
 
     assert (broken.reason, broken.delays[0].delay_ms, broken.delays[0].source) == ("DelayBoundBroken", 18, "label")
-    assert broken.changes[0] == "Delete the pod: node a is within its bounds and has room."
+    assert broken.changes[0] == "Delete the pod: node a is within its bounds and has capacity."
     assert task.why.startswith("Its job has 2 pods in rack r1, across 2 nodes")
     assert (task.tf_config, task.domains) == ("OutOfDate", {"block": "b1", "rack": "r1"})
 
@@ -173,4 +173,4 @@ def test_a_domain_with_an_empty_value_is_named():
     placed = explained(nodes, *(made(name, name, job="j", roles="worker=2") for name in "ab"))
 
     assert (placed.domains, 'in rack ""' in placed.why) == ({"rack": ""}, True)
-    assert job(nodes, 3, gpus=1, within="rack").nearest_miss.startswith('The rack "" has room for 2 of the 3')
+    assert job(nodes, 3, gpus=1, within="rack").nearest_miss.startswith('The rack "" has capacity for 2 of the 3')

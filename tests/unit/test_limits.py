@@ -63,7 +63,7 @@ def test_a_pod_that_bypassed_the_webhook_is_told_and_its_rules_are_not_looked_at
 def test_a_wait_names_the_host_port():
     plan = Planned(*racks(r1=1), indexed_job("w", 2, job="w", **ports(1)))
 
-    assert "each with a pod slot and host port 1000/TCP; there is room for 1" in plan.reason("w")
+    assert "each with a pod slot and host port 1000/TCP; there is capacity for 1" in plan.reason("w")
 
 
 def test_another_schedulers_pod_is_not_refused():

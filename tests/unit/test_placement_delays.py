@@ -102,7 +102,7 @@ def test_a_reading_goes_stale_with_no_event():
     readings = Measurements(lambda node: True)
     readings.see("a", Report("a", "", 0, {"b": Reading("b", "live", 700)}), 0)
 
-    assert [readings.expire(STALE_SECONDS + late) for late in (0, 1, 2)] == [False, True, False]
+    assert [readings.expire(STALE_SECONDS + late) for late in (0, 1, 2)] == [[], ["a"], []]
     assert readings.measured == {}
 
 

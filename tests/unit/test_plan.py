@@ -47,10 +47,13 @@ def test_the_order_of_a_jobs_workloads_does_not_matter():
 
 
 WAITS = {
-    "no room": (indexed_job("w", 5, job="w", gpus=1), "needs 5 pods, each with nvidia.com/gpu 1; there is room for 4"),
-    "no domain": (indexed_job("w", 3, job="w", gpus=1, within="rack"), "in one rack; the roomiest, r1, holds 2"),
+    "no room": (
+        indexed_job("w", 5, job="w", gpus=1),
+        "needs 5 pods, each with nvidia.com/gpu 1; there is capacity for 4",
+    ),
+    "no domain": (indexed_job("w", 3, job="w", gpus=1, within="rack"), "in one rack; the best, r1, holds 2"),
     "in order": (stateful_set("w", 5, job="w", gpus=1, extra=ORDERED), "needs 5 pods"),
-    "too large for any node": (indexed_job("w", 2, job="w", cpu=9), "there is room for 0"),
+    "too large for any node": (indexed_job("w", 2, job="w", cpu=9), "there is capacity for 0"),
     "selector": (indexed_job("w", 2, job="w", spec={"nodeSelector": {"a": "b"}}), "4 do not match its node selector"),
     "missing role": (indexed_job("w", 2, job="w", roles="chief,worker"), "no workload provides the role chief"),
     "suspended": (indexed_job("w", 2, job="w", extra={"suspend": True}), "Job w is suspended"),
@@ -149,7 +152,7 @@ def test_delays_and_backups_are_shown_and_a_chain_settles():
     )
 
     assert plan.of("first") + plan.of("near") == ["c", "a"]
-    assert "no room on the 1 node within 4 ms of deployment/first" in plan.reason("second")
+    assert "no capacity on the 1 node within 4 ms of deployment/first" in plan.reason("second")
     assert plan.of("near", "delays") == [[{"anchor": "node/a", "limitMs": 4, "delayMs": 0, "source": "same node"}]]
     assert plan.of("near", "backup") == [{"node": "b", "reason": None}]
 
@@ -165,7 +168,7 @@ def test_a_table_of_delays_and_saved_measurements_count(tmp_path):
     assert declared.of("p", "delays") == [[{"anchor": "node/a", "limitMs": 3, "delayMs": 2.5, "source": "table"}]]
     assert "no backup room" in declared.of("p", "backup")[0]["reason"]
     assert "names gone, which no node or domain is called" in declared.stderr
-    assert "no room on the 1 node within 3 ms" in measured.reason("p")
+    assert "no capacity on the 1 node within 3 ms" in measured.reason("p")
 
 
 def test_the_extenders_and_webhooks_settings_apply():
@@ -271,7 +274,7 @@ def test_within_takes_an_empty_value_for_a_domain(key, within):
     fitting, too_large = (Planned(*nodes, indexed_job("w", n, job="w", gpus=1, within=within)) for n in (2, 3))
 
     assert fitting.of("w") == ["a", "b"]
-    assert 'the roomiest, "", holds 2' in too_large.reason("w")
+    assert 'the best, "", holds 2' in too_large.reason("w")
 
 
 def test_the_table_names_a_domain_with_an_empty_value():

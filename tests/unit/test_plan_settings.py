@@ -29,7 +29,7 @@ def test_allow_moves_shows_the_move_that_makes_room(scheduler):
     (move,) = plan.json["evictions"]
     assert (plan.status, plan.of("tight")) == (0, ["a"])
     assert (move["name"], move["node"], move["replacement"]) == ("loose-5d8f-x", "a", "b")
-    assert "to make room for pod tight-" in move["reason"]
+    assert "to make way for pod tight-" in move["reason"]
 
 
 @pytest.mark.parametrize(("keys", "flags"), [({}, []), ({"movable": "false"}, ["--allow-moves"])])

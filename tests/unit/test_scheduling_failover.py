@@ -9,7 +9,6 @@ from sandbox.nodes import node
 from tests.builders import deployment, stateful_set
 from tests.world import World
 from webhook.model.resources import fits, total
-from webhook.scheduling.failover.backups import backup_node
 
 SEEDS = range(8)
 
@@ -45,7 +44,7 @@ def churn(world, rng, steps, **options):
 
 def covered(world):
     running = (pod for pod in world.pods.values() if pod.scheduling and pod.node and not pod.terminating)
-    return [(pod, backup) for pod in running if (backup := backup_node(pod.scheduling.backed_up))]
+    return [(pod, backup) for pod in running if pod.spec.backed_up and (backup := pod.spec.backed_up.node)]
 
 
 def placeholders(world, on=None):

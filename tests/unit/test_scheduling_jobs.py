@@ -60,7 +60,7 @@ def test_jobs_are_whole_or_hold_nothing_and_all_run_in_the_end(seed):
     world.run(3)
 
     assert not world.evictions
-    assert not world.scheduler.cache.usage.reserved_nodes
+    assert not world.scheduler.cache.usage.planned_nodes
     assert world.scheduler.metrics().waiting.total() == 0
 
 

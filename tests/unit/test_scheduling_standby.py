@@ -13,7 +13,7 @@ class WithStandby:
 
     def __init__(self, world):
         self._active = world.scheduler
-        self.standby = Scheduler(world.settings, lambda: world.now)
+        self.standby = Scheduler(world.settings, world)
         for node in world.nodes.values():
             self.standby.see_node(None, node)
 
@@ -39,7 +39,7 @@ def test_a_standby_keeps_nothing_of_jobs_that_have_ended():
     for number in range(5):
         run_a_job(world, f"ended{number}", 4)
 
-    world.scheduler.standby.expire()
+    world.scheduler.standby.stand_by()
 
     gc.collect()
     assert [each.key for each in gc.get_objects() if type(each) is PodGroup and "ended" in str(each.key)] == []

@@ -10,7 +10,7 @@ from tests.plan_support import Planned, running
 from tests.world import World
 from webhook.model.meta import typed
 from webhook.model.objects import DisruptionBudget
-from webhook.scheduling.queue import MAX_FUTURES_HELD
+from webhook.scheduling.cycle.cycle import MAX_FUTURES_PLANNED
 
 HIGH = {"priorityClassName": "high"}
 URGENT = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 100}
@@ -146,7 +146,7 @@ def test_two_jobs_do_not_count_on_the_same_part_of_a_budget():
 
 
 def test_all_the_room_that_victims_leave_for_pods_to_come_is_guarded():
-    size = MAX_FUTURES_HELD + 6
+    size = MAX_FUTURES_PLANNED + 6
     world = World(racks(r1=size))
     for name in world.nodes:
         world.land(pod(name, gpus=1), name)

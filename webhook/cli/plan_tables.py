@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from webhook.cli import output
 from webhook.cli.output import Cell, Styled
-from webhook.scheduling.waits import counted
+from webhook.model.words import counted
 from webhook.simulator.caveats import NOT_MODELLED
 from webhook.simulator.outcome import Outcome, PlannedPod
 from webhook.views.words import ms, some

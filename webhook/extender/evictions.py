@@ -11,8 +11,7 @@ from webhook.cluster.events import Events
 from webhook.cluster.pod_writes import bind, evict
 from webhook.cluster.queue import WorkQueue
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Eviction, Evictions
-from webhook.scheduling.podgroup.group import GroupKey
+from webhook.scheduling.actions import Eviction, Evictions, GroupKey
 from webhook.scheduling.scheduler import Scheduler
 
 _WORKERS = 2

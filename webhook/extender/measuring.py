@@ -24,7 +24,7 @@ class Measuring:
 
     def _run(self, name: str) -> None:
         self._name_anchors(name)
-        for node in self._scheduler.obsolete_readings():
+        for node in self._scheduler.obsolete_node_delays():
             self._client.delete(kinds.path("NodeDelay", name=node))
 
     def _name_anchors(self, name: str) -> None:

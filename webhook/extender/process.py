@@ -24,7 +24,7 @@ _BATCH_SECONDS = 0.025  # gathers a burst of changes into one step
 class Extender:
     def __init__(self, client: Client, settings: Settings, lease: str, identity: str, pause_image: str) -> None:
         self._woken = threading.Event()
-        self.scheduler = Scheduler(settings, time.time, self._woken.set)
+        self.scheduler = Scheduler(settings, time, self._woken.set)
         self.informers = informers(client, self.scheduler)
         self.lease = Lease(client, lease, identity, self.scheduler.resume)
         events = Events(client)
@@ -55,7 +55,7 @@ class Extender:
                 for writer in self._writers:
                     writer.collect()
             else:
-                self.scheduler.expire()
+                self.scheduler.stand_by()
             time.sleep(_BATCH_SECONDS)
 
     def _decide(self) -> None:

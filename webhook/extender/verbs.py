@@ -13,7 +13,7 @@ from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
-from webhook.scheduling.protocol.filter import FilterResponse, Victims
+from webhook.scheduling.protocol.responses import FilterResponse, Victims
 from webhook.scheduling.scheduler import Scheduler
 
 Envelope = dict[str, msgspec.Raw]
@@ -120,7 +120,7 @@ def preempt_reply(chosen: dict[str, Victims]) -> Json:
 
 def _share_nodes(call: Call, scheduler: Scheduler) -> None:
     if call.nodes:
-        scheduler.hear_of([node_info(typed(_parsed(raw), Node)) for raw in call.nodes.values()])
+        scheduler.see_called_nodes([node_info(typed(_parsed(raw), Node)) for raw in call.nodes.values()])
 
 
 def _parsed(raw: msgspec.Raw) -> object:

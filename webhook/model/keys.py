@@ -33,8 +33,12 @@ TF_CONFIG = PREFIX + "tf-config"  # this and the next feed the variables of a po
 POD_COUNT = PREFIX + "pod-count"
 ROUTED = PREFIX + "routed"  # the pod did not name our scheduler itself, so its delay_ labels are not for us
 RETRY = PREFIX + "retry"  # a new value makes kube-scheduler try the pod again
+PLANNED_NODE = PREFIX + "planned-node"  # this and the next two each name the node that a condition is about
+BACKUP_NODE = PREFIX + "backup-node"
+REPLACEMENT_NODE = PREFIX + "replacement-node"
 
-OWN_ANNOTATIONS = (OWN_CONTAINERS, TASK, CLUSTER_DIGEST, TF_CONFIG, POD_COUNT, ROUTED, RETRY)
+NODE_ANNOTATIONS = (PLANNED_NODE, BACKUP_NODE, REPLACEMENT_NODE)
+OWN_ANNOTATIONS = (OWN_CONTAINERS, TASK, CLUSTER_DIGEST, TF_CONFIG, POD_COUNT, ROUTED, RETRY, *NODE_ANNOTATIONS)
 
 GATE = PREFIX + "job-incomplete"
 MARKER_RESOURCE = PREFIX + "placed"  # a zero limit, which sends the pod to the extender of a shared scheduler

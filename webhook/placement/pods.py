@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from webhook.model import keys
 from webhook.model.intent import Intent, intent_of
 from webhook.model.limits import check_limits, check_pod_terms
-from webhook.model.meta import Condition
 from webhook.model.pods import Affinity, Pod, PodAffinity, PodSpec, PodTerm, Toleration
+from webhook.model.records import Record, read_record
 from webhook.model.refusal import Refusal
 from webhook.model.resources import Resources, effective_request
 from webhook.model.roles import ROLES
@@ -50,7 +50,7 @@ class NodeRules(msgspec.Struct, frozen=True):
 
 
 class PodSignature(NamedTuple):
-    """Pods of one shape fit the same nodes."""
+    """Pods with one signature fit the same nodes."""
 
     rules: bytes
     claims: tuple[str, ...]  # volumes and devices tie a pod to nodes in ways that only kube-scheduler knows
@@ -61,7 +61,7 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     fault: str | None  # why its keys cannot be read; the webhook would have refused it
     family: Ref  # its workload, or a controller of any other kind
     affinity: tuple[PodTerm, ...]  # required pod affinity
-    together: bool  # that selects the pod itself, so the first such pod may go anywhere and the others follow it
+    together: bool  # that affinity selects the pod's own labels, so the first such pod may go anywhere
     spreads: bool  # it has a hard topology spread constraint
     signature: PodSignature
     node_rules: NodeRules
@@ -72,9 +72,9 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     tried: bool  # kube-scheduler has failed to place it
     bind_error: str  # why its last binding failed, if that is how its last attempt ended
     digest: str | None
-    planned: Condition | None
-    backed_up: Condition | None
-    replacement: Condition | None
+    planned: Record | None
+    backed_up: Record | None
+    replacement: Record | None
 
     @property
     def ordinal(self) -> int:
@@ -170,7 +170,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=sys.intern(spec.priority_class_name),
-        scheduling=_ask(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None,
+        scheduling=_scheduling_spec(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None,
         workload=workload,
     )
 
@@ -185,7 +185,7 @@ def _domain_anti_affinity(spec: PodSpec) -> tuple[PodTerm, ...]:
     return tuple(term for term in spec.affinity.pod_anti_affinity.required if term.topology_key != HOSTNAME)
 
 
-def _ask(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> SchedulingSpec:
+def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> SchedulingSpec:
     meta, spec = pod.metadata, readable.spec
     try:
         intent, fault = intent_of(pod), None
@@ -231,9 +231,9 @@ def _ask(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> SchedulingSp
         tried=scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError"),
         bind_error=scheduled.message if scheduled and _BIND_ERROR.match(scheduled.message) else "",
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
-        planned=pod.condition(keys.PLACEMENT_CONDITION),
-        backed_up=pod.condition(keys.BACKUP_CONDITION),
-        replacement=pod.condition(keys.REPLACEMENT_CONDITION),
+        planned=read_record(pod, keys.PLACEMENT_CONDITION),
+        backed_up=read_record(pod, keys.BACKUP_CONDITION),
+        replacement=read_record(pod, keys.REPLACEMENT_CONDITION),
     )
 
 

@@ -1,251 +1,235 @@
-"""Applies the cluster's changes to the ledger's parts, and marks what each may have put out of date."""
+"""Applies each change in the cluster to the cache and the pod groups, and requeues the groups that it may concern.
 
-from collections import OrderedDict
+Freed capacity is not handled here: the cache reports it, and the queue's hints decide whom it wakes.
+"""
 
 from webhook.model import bounds, keys
+from webhook.model.objects import DisruptionBudget
 from webhook.model.workloads import POD, Workload
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.anti_affinity import anti_affinity_selectors
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import PlannedPod
+from webhook.scheduling.cache.snapshot import Snapshot
+from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.failover.controller import FailoverController
-from webhook.scheduling.podgroup import recovery as inheritance
-from webhook.scheduling.podgroup import timeouts as timers
-from webhook.scheduling.podgroup.group import PodGroup, group_key
-from webhook.scheduling.protocol.feasibility import explain_refusal
-from webhook.scheduling.queue import Waitlist
-
-_MAX_TOMBSTONES = 4096
-_INHERITED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
-_ARRIVAL_SECONDS = 3.0  # for a controller to create a replacement
+from webhook.scheduling.podgroup.feasibility import CACHE_LAG_SECONDS, without_node
+from webhook.scheduling.podgroup.group import Phase, PodGroup, group_key
+from webhook.scheduling.podgroup.state import PodGroups
+from webhook.scheduling.podgroup.status import StatusTracker
+from webhook.scheduling.queue.queue import SchedulingQueue
+from webhook.scheduling.waits import LACK_OF_CAPACITY
 
 
-class Observer:
-    def __init__(self, waitlist: Waitlist, failover: FailoverController) -> None:
-        self._waitlist = waitlist
-        self._cache = waitlist.cache
+class EventHandlers:
+    def __init__(
+        self,
+        cache: ClusterCache,
+        queue: SchedulingQueue,
+        groups: PodGroups,
+        statuses: StatusTracker,
+        preemptions: Preemptions,
+        failover: FailoverController,
+    ) -> None:
+        self._cache = cache
+        self._queue = queue
+        self._groups = groups
+        self._statuses = statuses
+        self._preemptions = preemptions
         self._failover = failover
         self.pods: dict[str, PodInfo] = {}
-        self._guards: dict[str, PodInfo] = {}
-        self._inherited_guards: set[str] = set()
-        self._resumed_at = 0.0
-        self.deleted: OrderedDict[str, None] = OrderedDict()  # kube-scheduler may still ask about one of these
-        self._anchored: set[PodGroup] = set()  # those that may be waiting for another pod
+        self._anchored: dict[str, dict[PodGroup, None]] = {}  # by namespace: the groups with a bound to other pods
 
-    def node(self, name: str, node: NodeInfo | None, now: float) -> None:
+    def node(self, name: str, node: NodeInfo | None) -> None:
         cache, old = self._cache, self._cache.nodes.get(name)
         if node == old:
             return
         was_up = cache.is_up(name)
         cache.set_node(name, node)
-        if was_up != cache.is_up(name) and cache.measurements.node_came_or_went(name, now):
-            self.readings_changed(now)
-        for pod in cache.usage.bound(name) if not cache.is_up(name) else ():
-            self._failover.backups.fail_over(pod)
-        for group in self._waitlist.active:
-            for seen in group.filter_results.values():
-                seen.forget(name)
-        self._waitlist.check_node(name, now, changed=True)
-        self._reconsider_all(now, delays_changed=not (old and node and old.labels == node.labels))
+        is_relabelled = not (old and node and old.labels == node.labels)
+        has_new_delays = was_up != cache.is_up(name) and cache.measurements.node_came_or_went(name, cache.wall_time)
+        if has_new_delays or is_relabelled:
+            self.delays(name)
+        self._failover.see_node(name)
+        for group in list(self._groups.waiting):
+            for signature, result in list(group.state.filter_results.items()):
+                if (forgotten := without_node(result, name)) != result:
+                    self._groups.record_filter_result(group, signature, forgotten)
+        self._check_plans_on(name, f"node {name} has changed", is_lost=True)
+        for group, _ in self._queue.demands():
+            if group.wait and (group.wait.reason not in LACK_OF_CAPACITY or len(group.pods) > len(group.unbound)):
+                self._groups.requeue(group, f"node {name} has changed")
 
-    def readings_changed(self, now: float) -> None:
-        self._cache.readings_changed()
-        self._reconsider_all(now, delays_changed=True)
+    def delays(self, node: str) -> None:
+        """Some delays to or from the node have changed."""
+        self._cache.delays_changed(node)
+        self._failover.see_delays(node)
+        for group in self._planned_groups():
+            has_peers = any(planned.pod.spec.intent.peers is not None for planned in group.unassumed)
+            if has_peers and node in (each for _, each in _planned_and_placed(group)):
+                self._groups.invalidate(group, f"delays to node {node} have changed")
+        for group, demand in self._queue.demands():
+            if any(pod.spec.intent.bounds for pod, _ in demand.pod_sets):
+                self._groups.requeue(group, f"delays to node {node} have changed")
 
-    def anchors_changed(self, namespace: str, now: float) -> None:
-        self._anchored &= self._waitlist.active
-        for group in self._anchored:
-            if any(pod.namespace == namespace for pod in group.unbound.values()):
-                self._waitlist.touch(group, now)
-        self._failover.stale |= self._failover.watches(namespace)
+    def anchors(self, namespace: str) -> None:
+        """The pods that some anchor in the namespace stands for may have changed."""
+        anchored = self._anchored.pop(namespace, {})
+        if waiting := {group: None for group in anchored if group.phase is not Phase.SCHEDULED}:
+            self._anchored[namespace] = waiting
+        for group in waiting:
+            self._groups.requeue(group, "an anchor has changed")
+        self._failover.see_anchors(namespace)
 
-    def budgets_changed(self, now: float) -> None:
-        for group in list(self._waitlist.active):
-            self._waitlist.check_preemption(group, now)
-            if group.wait and (self._cache.settings.moves or any(map(self._cache.outranks_any, group.pending))):
-                self._waitlist.touch(group, now)
+    def budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
+        old = self._cache.budgets.get(namespace, {}).get(name)
+        self._cache.set_budget(namespace, name, budget)
+        self._preemptions.reconsider_all()
+        if old is None or (budget and _allows_no_more(old, budget)):
+            return
+        for group, demand in self._queue.demands():
+            may_preempt = demand.preempting is not None and not demand.is_beyond_preemption
+            if demand.is_unpredictable or (may_preempt and any(map(self._cache.outranks_any, group.pending))):
+                self._groups.requeue(group, f"disruption budget {name} allows more")
 
-    def workload(self, old: Workload | None, new: Workload | None, now: float) -> None:
-        for workload, kept in ((old, False), (new, True)):
-            if workload and workload.job:
-                group = self._waitlist.group(workload.job)
-                if kept:
-                    group.workloads[workload.uid or str(workload.ref)] = workload
-                else:
-                    group.workloads.pop(workload.uid or str(workload.ref), None)
-                group.known_rank = None
-                if kept and old and old.template != workload.template and workload.ref.kind != POD:
-                    group.not_before, group.doubted = 0.0, set()  # the edit may have mended what it was resting for
-                if kept and old and old.wanted < workload.wanted and not group.unbound:
-                    group.grew_from[old.ref] = old.wanted
-                if kept or not new or new.job != workload.job:
-                    self._waitlist.touch(group, now)
+    def workload(self, old: Workload | None, new: Workload | None) -> None:
+        if old and old.job and not (new and (new.job, new.uid) == (old.job, old.uid)):
+            group = self._groups.get_or_create(old.job)
+            group.remove_workload(old)
+            self._groups.requeue(group, f"{old.ref} is gone")
+        if new and new.job:
+            group = self._groups.get_or_create(new.job)
+            group.set_workload(new, old)
+            if old and old.template != new.template and new.ref.kind != POD:
+                self._groups.end_backoff(group, f"{new.ref} has a new template")
+            else:
+                self._groups.requeue(group, f"{new.ref} has changed")
 
-    def pod(self, uid: str, pod: PodInfo | None, now: float) -> None:
+    def pod(self, uid: str, pod: PodInfo | None) -> None:
         old = self.pods.pop(uid, None)
         if pod:
             self.pods[uid] = pod
-        elif old and old.scheduling:
-            self.deleted[uid] = None
-            if len(self.deleted) > _MAX_TOMBSTONES:
-                self.deleted.popitem(last=False)
-        was, live = (None if p is None or p.finished else p for p in (old, pod))
-        before, after = (p if p and p.node else None for p in (was, live))
-        self._cache.move_pod(before, after)
         known = pod or old
-        if known and self._cache.is_ours(known, keys.GUARD):
-            self._guards.pop(uid, None)
-            self._guards |= {uid: pod} if pod else {}
-        elif known and self._cache.is_ours(known, keys.PLACEHOLDER):
-            self._failover.backups.see_placeholder(old, pod, now)
-            self._failover.stale = True
-            self._cache.freed.update([after.node] if after else [])  # a delay-bound pod may take it
+        if known is None:
+            return
+        was, live = (None if each is None or each.finished else each for each in (old, pod))
+        before, after = (each if each and each.node else None for each in (was, live))
+        self._cache.move_pod(before, after)
+        if self._cache.is_ours(known, keys.GUARD):
+            self._cache.guards.see(uid, pod)
+        elif self._cache.is_ours(known, keys.PLACEHOLDER):
+            self._failover.see_placeholder(old, pod)
         else:
             if (old and old.workload) or (pod and pod.workload):
-                self.workload(old.workload if old else None, pod.workload if pod else None, now)
-            self._regroup(was, live, now)
-            self._failover.see(uid, live)
+                self.workload(old.workload if old else None, pod.workload if pod else None)
+            self._member(was if was and was.scheduling else None, live if live and live.scheduling else None)
+            self._failover.see_pod(uid, live)
         if before or after:
-            self._room_changed(before, after, now)
+            self._bound_pod(before, after)
 
-    def resume(self, now: float) -> None:
-        """Forgets all plans, and takes up those that the pods' status records."""
-        waitlist = self._waitlist
-        self._failover.resume(now)
-        self._inherited_guards, self._resumed_at = {pod.name for pod in self._guards.values()}, now
-        for group in list(waitlist.groups.values()):
-            waitlist.claims.set(group, {}, now)
-            for uid in list(group.holds):
-                waitlist.holds.drop(group, uid)
-            group.rest()
-            group.written.clear()
-            group.attempt += 1
-            group.asked = any(pod.spec.tried for pod in group.pending)
-            for hold in inheritance.recorded_holds(group, now):
-                waitlist.holds.add(group, hold)
-                group.confirmed.add(hold.pod.spec.signature)
-            timers.note_progress(group, now)
-            waitlist.touch(group, now)
-        for group in waitlist.active:  # once all the holds are counted
-            group.broken = bool(group.holds) and not inheritance.is_sound(self._cache, group)
-        for group in list(waitlist.groups.values()):
-            waitlist.restore_futures(group, now)
-
-    def removable_guards(self, now: float) -> set[str]:
-        """Nobody knows whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
-        if now > self._resumed_at + (_INHERITED_SECONDS if self._waitlist.active else _ARRIVAL_SECONDS):
-            self._inherited_guards.clear()
-        return {pod.name for pod in self._guards.values()} - self._inherited_guards
-
-    @property
-    def nominated_guards(self) -> set[str]:
-        return {pod.name for pod in self._guards.values() if pod.nominated and not pod.terminating}
-
-    def _regroup(self, old: PodInfo | None, new: PodInfo | None, now: float) -> None:
-        old, new = (pod if pod and pod.scheduling else None for pod in (old, new))
+    def _member(self, old: PodInfo | None, new: PodInfo | None) -> None:
         if old and (new is None or group_key(new) != group_key(old)):
-            self._leave(self._waitlist.group(group_key(old)), old, now)
+            group = self._groups.get_or_create(group_key(old))
+            self._statuses.forget_pod(group, old.uid)
+            group.remove_pod(old.uid)
+            self._failover.replacements.unassign(old.uid, is_bound=False)
+            self._groups.remove_pod(group, old)
             old = None
-        if new:
-            self._join(self._waitlist.group(group_key(new)), old, new, now)
-
-    def _leave(self, group: PodGroup, pod: PodInfo, now: float) -> None:
-        for index in (group.pods, group.unbound, group.written, group.unwritten):
-            index.pop(pod.uid, None)
-        group.giving_back.discard(pod.uid)
-        group.known_rank = None
-        if pod.node and group.is_job:
-            self._waitlist.vacancies.note(group, pod, now)
-        self._waitlist.holds.drop(group, pod.uid)
-        self._waitlist.replacements.settled(pod.uid, bound=False)
-        self._waitlist.touch(group, now)
-
-    def _join(self, group: PodGroup, old: PodInfo | None, pod: PodInfo, now: float) -> None:
-        waitlist = self._waitlist
-        group.pods[pod.uid] = pod
-        if old is None:
-            group.known_rank, group.grew_at = None, now
-        if pod.node or pod.terminating:
-            self._stop_waiting(group, pod, now)
-        else:
-            group.unbound[pod.uid] = pod
-            if old is None:
-                waitlist.holds.inherit_future(group, pod)
-            # A failed attempt clears a nomination, and in a handover that may be all that keeps the room.
-            if group.preemption and old and old.nominated and not pod.nominated and pod.uid in group.written:
-                group.written[pod.uid] = group.written[pod.uid]._replace(nominated="")
-            group.broken |= old is not None and old.spec.signature != pod.spec.signature and pod.uid in group.holds
-            if any(bound.kind != bounds.NODE for bound in pod.spec.intent.anchored):
-                self._anchored.add(group)
-            asked = pod.spec.tried or (not group.is_job and waitlist.replacements.for_heir(pod) is not None)
-            group.is_early &= not asked
-            if old and _same_standing(old, pod) and asked <= group.asked:
-                waitlist.changed.add(group)
-                return
-            group.asked |= asked
-        waitlist.touch(group, now)
-
-    def _stop_waiting(self, group: PodGroup, pod: PodInfo, now: float) -> None:
-        if pod.terminating:
-            group.giving_back.discard(pod.uid)
-        if group.unbound.pop(pod.uid, None) is None:
+        if new is None:
             return
-        if pod.node:
-            group.grew_from.pop(pod.owner, None)
-        hold = self._waitlist.holds.remove(group, pod.uid)
-        if hold and hold.node != pod.node:
-            self._cache.freed.add(hold.node)
-        group.broken |= bool(pod.node and group.open_holds) and (hold is None or hold.node != pod.node)
-        self._waitlist.replacements.settled(pod.uid, bound=bool(pod.node))
-        timers.note_progress(group, now)
+        group = self._groups.get_or_create(group_key(new))
+        was_unbound = new.uid in group.unbound
+        group.set_pod(new, self._cache.now)
+        if new.uid in group.unbound:
+            self._unbound_member(group, old, new)
+        elif was_unbound:
+            self._failover.replacements.unassign(new.uid, is_bound=bool(new.node))
+            self._groups.stop_waiting(group, new)
+        else:
+            self._groups.requeue(group, f"pod {new.name} has changed")
 
-    def _room_changed(self, old: PodInfo | None, new: PodInfo | None, now: float) -> None:
-        waitlist, failover, cache = self._waitlist, self._failover, self._cache
+    def _unbound_member(self, group: PodGroup, old: PodInfo | None, pod: PodInfo) -> None:
+        if old is None:
+            self._groups.add_pending(group, pod)
+        elif old.spec.signature != pod.spec.signature and pod.uid in group.plan:
+            self._groups.invalidate(group, f"pod {pod.name} has changed")
+        # A failed attempt clears a nomination, which in a handover may be all that keeps the capacity.
+        if group.preemption and old and old.nominated and not pod.nominated:
+            self._statuses.note_nomination_cleared(group, pod.uid)
+        if any(bound.kind != bounds.NODE for bound in pod.spec.intent.anchored):
+            self._anchored.setdefault(pod.namespace, {})[group] = None
+
+        is_replacement = not group.is_job and self._failover.replacements.assign(pod) is not None
+        is_attempted = pod.spec.tried or is_replacement
+        is_first_attempt = is_attempted and (not group.state.is_attempted or group.state.is_speculative)
+        if old and _same_standing(old, pod) and not is_first_attempt:
+            self._statuses.note_change(group)
+        else:
+            self._groups.requeue(group, f"pod {pod.name} is pending", is_attempted=is_attempted)
+
+    def _bound_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
         pod = new or old
         assert pod is not None
-        departed = old is not None and (new is None or new.terminating > old.terminating)
-        if departed and pod.node in cache.nodes and cache.nodes[pod.node].cordoned:
-            failover.backups.fail_over(pod)  # a drain is a failure with notice
-        if new is None:
-            waitlist.replacements.forget(pod.uid)
-        altered = old is None or new is None or (old.request, old.labels) != (new.request, new.labels)
-        if departed:
-            waitlist.last_departure = now
-        if departed or (old and altered):
-            cache.freed.add(pod.node)
-        if new and altered:
-            waitlist.check_node(pod.node, now)
-        if new and old is None and new.domain_anti_affinity:
-            self._doubt_plans_near(new, now)
-        for group in list(waitlist.active) if old is None else ():
-            if group.filter_results and explain_refusal(group, pod.node, now) and group.wait:
-                waitlist.touch(group, now)
-        if departed or altered:
-            self.anchors_changed(pod.namespace, now)
-            failover.stale |= failover.backups.uncovered > 0 or pod.node in cache.placeholders
+        has_departed = old is not None and (new is None or (new.terminating and not old.terminating))
+        is_altered = old is None or new is None or (old.request, old.labels) != (new.request, new.labels)
+        if new and is_altered:
+            self._check_plans_on(pod.node, f"pod {pod.name} has taken capacity on node {pod.node}")
+        if old is None:
+            self._explain_refusals(pod.node)
+            self._unconfirm_plans_near(pod)
+        if has_departed or is_altered:
+            self._failover.see_usage(pod, has_departed=has_departed, is_gone=new is None)
+            self.anchors(pod.namespace)
 
-    def _doubt_plans_near(self, shunning: PodInfo, now: float) -> None:
-        """It may have closed a whole domain to jobs whose nodes were accepted before it came."""
-        for selector in anti_affinity_selectors(shunning):
-            for group in [g for g in self._waitlist.active if g.key != shunning.job and not g.preemption]:
-                if any(hold.is_inherited and selector.matches(hold.pod.labels) for hold in group.holds.values()):
-                    group.broken = True
-                    self._waitlist.touch(group, now)
-                pods = (hold.pod for hold in group.open_holds)
-                for signature in {pod.spec.signature for pod in pods if selector.matches(pod.labels)} & group.confirmed:
-                    group.confirmed.remove(signature)
-                    group.filter_results.pop(signature, None)
-                    group.attempt += 1
-                    timers.note_progress(group, now)
-                    self._waitlist.changed.add(group)
+    def _check_plans_on(self, node: str, cause: str, *, is_lost: bool = False) -> None:
+        """Invalidates the plans whose pods no longer fit the node. A binding that is on its way cannot be stopped."""
+        cache = self._cache
+        if node not in cache.usage.planned_nodes:
+            return
+        victims = (victim for _, preemption in self._preemptions.all() for victim in preemption.victims)
+        snapshot = Snapshot(cache).without(pod for pod in victims if pod.node == node and cache.is_bound(pod))
+        for pod in list(cache.usage.planned(node)):
+            group = self._groups.by_key[group_key(pod)]
+            planned = group.plan[pod.uid]
+            if (not planned.is_assumed or planned.is_recovered) and (is_lost or not snapshot.is_intact(pod, node)):
+                self._groups.invalidate(group, cause)
 
-    def _reconsider_all(self, now: float, *, delays_changed: bool) -> None:
-        self._failover.stale = True
-        for group in list(self._waitlist.active):
-            if delays_changed and any(hold.pod.spec.intent.peers is not None for hold in group.open_holds):
-                group.broken = True
-            self._waitlist.check_preemption(group, now)
-            if group.wait or group.broken:
-                self._waitlist.touch(group, now)
+    def _explain_refusals(self, node: str) -> None:
+        """A pod has landed on the node. If kube-scheduler has just refused the node, it only saw that pod sooner."""
+        for group in list(self._groups.with_refused_nodes):
+            for signature, result in list(group.state.filter_results.items()):
+                if node in result.refused and self._cache.now < result.at + CACHE_LAG_SECONDS:
+                    self._groups.record_filter_result(
+                        group, signature, result._replace(refused=result.refused - {node})
+                    )
+                    if group.wait:
+                        self._groups.requeue(group, f"a pod has landed on node {node}")
+
+    def _unconfirm_plans_near(self, pod: PodInfo) -> None:
+        """A newly bound pod's anti-affinity may rule out planned nodes. Confirm those plans again."""
+        cause = f"pod {pod.name} has an anti-affinity to its pods"
+        for selector in anti_affinity_selectors(pod):
+            for group in self._planned_groups():
+                if group.key == pod.job or group.preemption:
+                    continue
+                selected = [planned for planned in group.plan.values() if selector.matches(planned.pod.labels)]
+                if any(planned.is_recovered for planned in selected):
+                    self._groups.invalidate(group, cause)
+                signatures = {planned.pod.spec.signature for planned in selected if not planned.is_assumed}
+                for signature in signatures & group.state.assignment.confirmed:
+                    self._groups.unconfirm(group, signature, cause)
+
+    def _planned_groups(self) -> list[PodGroup]:
+        return [self._groups.by_key[key] for key in self._cache.reservations.owners(PlannedPod)]
+
+
+def _planned_and_placed(group: PodGroup) -> list[tuple[PodInfo, str]]:
+    return [*group.placed, *((planned.pod, planned.node) for planned in group.unassumed)]
+
+
+def _allows_no_more(old: DisruptionBudget, new: DisruptionBudget) -> bool:
+    return old.spec == new.spec and new.status.disruptions_allowed <= old.status.disruptions_allowed
 
 
 def _same_standing(old: PodInfo, new: PodInfo) -> bool:

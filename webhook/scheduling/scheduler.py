@@ -1,10 +1,9 @@
-"""The one owner of placement state. Every method takes the lock, and none does I/O."""
+"""The scheduler's public calls. Each takes the one lock, reads the clock once, and does no I/O."""
 
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import NamedTuple
 
 from webhook.model import keys, measurements
@@ -13,278 +12,324 @@ from webhook.model.workloads import Workload
 from webhook.placement.cover import assign
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Actions, Evictions, Guard, plan_actions
-from webhook.scheduling.cache.cache import ClusterCache, put
-from webhook.scheduling.cache.snapshot import Reserved, Snapshot
-from webhook.scheduling.clockwork import Clockwork
-from webhook.scheduling.event_handlers import Observer
-from webhook.scheduling.failover.controller import FailoverController, Notice
-from webhook.scheduling.failover.replacements import Replacements
-from webhook.scheduling.hearsay import Hearsay
-from webhook.scheduling.podgroup import status as reports
-from webhook.scheduling.podgroup import timeouts as timers
-from webhook.scheduling.podgroup.group import GroupKey, PodGroup, Report, group_key
-from webhook.scheduling.protocol import filter as verdicts
-from webhook.scheduling.protocol.filter import FilterResponse, Victims
+from webhook.scheduling import invariants
+from webhook.scheduling.actions import Actions, Evictions, GroupKey, Guard, StatusKey, StatusUpdate
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import PlannedPod, Rank, StarvedJob
+from webhook.scheduling.cache.snapshot import Snapshot
+from webhook.scheduling.clock import Clock
+from webhook.scheduling.cycle.cycle import SchedulingCycle
+from webhook.scheduling.cycle.desired import desired_actions
+from webhook.scheduling.cycle.preemptions import Preemptions
+from webhook.scheduling.cycle.timeouts import FUTURE_SECONDS, Timeouts
+from webhook.scheduling.event_handlers import EventHandlers
+from webhook.scheduling.failover.controller import FailoverController
+from webhook.scheduling.planner.inputs import PreemptionKind
+from webhook.scheduling.podgroup import recovery
+from webhook.scheduling.podgroup.group import Phase, PodGroup, group_key
+from webhook.scheduling.podgroup.state import PodGroups, Transition
+from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.protocol.lookahead import Lookahead
-from webhook.scheduling.queue import Waitlist
+from webhook.scheduling.protocol.responses import FilterResponse, Victims, refuse_all
+from webhook.scheduling.protocol.verbs import Verbs
+from webhook.scheduling.queue.queue import SchedulingQueue
 from webhook.scheduling.settings import Settings
+from webhook.scheduling.unwatched import UnwatchedObjects
 from webhook.scheduling.waits import Reason
-
-_DECISIONS_PER_STEP = 8  # then the lock is let go, so that kube-scheduler's calls get their turn
-
-
-class Write(NamedTuple):
-    pod: PodInfo
-    old: Report
-    new: Report
 
 
 class Metrics(NamedTuple):
-    waiting: Counter[str]  # groups, by reason
+    waiting: Counter[str]  # pod groups, by reason
+    phases: Counter[Phase]  # pod groups
+    transitions: Counter[tuple[str, Phase]]  # by name, and by the phase that they led to
     broken_bounds: int
     uncovered: int
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, clock: Callable[[], float], wake: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, settings: Settings, clock: Clock, wake: Callable[[], None] = lambda: None) -> None:
+        """`wake` is called after any change that may give `step` or the executor something to do."""
         self._clock = clock
         self._wake = wake
         self._lock = threading.Lock()
-        self.cache = ClusterCache(settings)
-        self._replacements = Replacements(self.cache)
-        self._failover = FailoverController(self.cache, self._replacements)
-        self._waitlist = Waitlist(self.cache, self._replacements, self._failover.backups.reserved)
-        self._observer = Observer(self._waitlist, self._failover)
-        self._lookahead = Lookahead(self._waitlist)
-        self._hearsay = Hearsay(self.cache, self._observer)
-        self._clockwork = Clockwork(self._waitlist, self._failover, self._observer, self._hearsay)
+        self.cache = cache = ClusterCache(settings)
+        self._failover = failover = FailoverController(cache)
+        self._statuses = statuses = StatusTracker()
+        self._queue = queue = SchedulingQueue(cache, self._rank_of)
+        self._groups = groups = PodGroups(cache, queue, self._on_change)
+        self._timeouts = Timeouts(cache, groups, statuses)
+        self._preemptions = Preemptions(cache, groups, statuses, failover)
+        self._cycle = SchedulingCycle(cache, queue, groups, self._preemptions, failover, clock)
+        self._verbs = Verbs(cache, queue, groups, statuses, self._cycle, failover.replacements)
+        self._lookahead = Lookahead(cache, groups, self._cycle)
+        self._handlers = EventHandlers(cache, queue, groups, statuses, self._preemptions, failover)
+        self._unwatched = UnwatchedObjects(cache, self._handlers)
 
     # What the watches report.
 
     def see_node(self, old: NodeInfo | None, new: NodeInfo | None) -> None:
-        with self._change() as now:
-            if new:
-                self._hearsay.nodes.pop(new.name, None)
-                self._observer.node(new.name, new, now)
-            elif old:
-                self._observer.node(old.name, None, now)
+        with self._changing():
+            if node := new or old:
+                self._unwatched.watched_node(node.name)
+                self._handlers.node(node.name, new)
 
     def see_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
-        with self._change() as now:
+        with self._changing():
             if pod := new or old:
-                self._hearsay.pods.pop(pod.uid, None)
-                self._observer.pod(pod.uid, new, now)
+                self._unwatched.watched_pod(pod, is_deleted=new is None)
+                self._handlers.pod(pod.uid, new)
 
     def see_workload(self, old: Workload | None, new: Workload | None) -> None:
-        with self._change() as now:
-            self._observer.workload(old, new, now)
+        with self._changing():
+            self._handlers.workload(old, new)
 
     def see_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
-        with self._change() as now:
-            put(self.cache.budgets, namespace, name, budget)
-            self._observer.budgets_changed(now)
+        with self._changing():
+            self._handlers.budget(namespace, name, budget)
 
     def see_service(self, namespace: str, name: str, service: Service | None) -> None:
-        with self._change() as now:
+        with self._changing():
             self.cache.set_selector(namespace, name, service.spec.selector if service else None)
-            self._observer.anchors_changed(namespace, now)
+            self._handlers.anchors(namespace)
 
     def see_node_delay(self, node: str, report: measurements.Report | None) -> None:
-        with self._change() as now:
-            if self.cache.measurements.see(node, report, now):
-                self._observer.readings_changed(now)
-
-    def resume(self) -> None:
-        with self._change() as now:
-            self._observer.resume(now)
-            self._clockwork.expire(now)
-            self._lookahead.forget()
-            _ = self.cache.shortlist  # built now, or the first job would wait for it
+        with self._changing():
+            if self.cache.measurements.see(node, report, self.cache.wall_time):
+                self._handlers.delays(node)
 
     # What kube-scheduler asks.
 
-    def hear_of(self, nodes: Sequence[NodeInfo]) -> None:
-        with self._change() as now:
-            self._hearsay.of_nodes(nodes, now)
+    def see_called_nodes(self, nodes: Sequence[NodeInfo]) -> None:
+        with self._changing():
+            self._unwatched.add_nodes(nodes)
 
     def filter(self, pod: PodInfo, nodes: Sequence[str]) -> tuple[FilterResponse, bool]:
-        """Also says whether the pod's report must be written before the answer is given."""
-        with self._change() as now:
+        """Also says whether the pod's status must be written before the answer is given."""
+        with self._changing():
             if self.cache.is_ours(pod, keys.PLACEHOLDER):
-                snapshot = Snapshot(self.cache, Reserved())
+                snapshot = Snapshot(self.cache)
                 refused = {node: Reason.RoomKept for node in nodes if not snapshot.has_capacity(pod, node)}
                 return FilterResponse([node for node in nodes if node not in refused], refused), False
             nominated = pod.nominated
-            probe = len(nodes) == 1 and nodes[0] == nominated
-            group, pod = self._pending(pod, now)
+            is_full_pass = len(nodes) != 1 or nodes[0] != nominated
+            group, pod = self._pending(pod)
             if group is None:
-                return FilterResponse([], dict.fromkeys(nodes, Reason.PlannedElsewhere)), False
+                return refuse_all(nodes, Reason.PlannedElsewhere), False
             # Our watch is behind, and may be about to show that this pod replaces another.
-            if pod.uid in self._hearsay.pods and self._replacements.awaits_heir(pod):
-                return FilterResponse([], dict.fromkeys(nodes, Reason.RoomKept)), False
-            response = verdicts.filter_nodes(self._waitlist, group, pod, nodes, probe, now)
-            if group.is_job and len(self.cache.nodes) >= self.cache.settings.lookahead_nodes and not probe:
-                self._lookahead.learn(group, pod, now)
-                self._lookahead.plan_ahead(now)
-            must_record = bool(response.passed) and reports.needs_record(group, pod, nominated)
-            if must_record:
-                group.unwritten[pod.uid] = reports.released_report(group, pod, response.passed[0])
-            elif response.passed:
-                group.unwritten.pop(pod.uid, None)
-            return response, must_record
+            if self._unwatched.has_pod(pod.uid) and self._failover.replacements.is_awaited(pod):
+                return refuse_all(nodes, Reason.RoomKept), False
+            response = self._verbs.filter(group, pod, nodes, is_full_pass=is_full_pass)
+            if group.is_job and is_full_pass and len(self.cache.nodes) >= self.cache.settings.lookahead_nodes:
+                self._lookahead.learn(group, pod)
+                self._lookahead.plan_ahead()
+            if not response.passed:
+                return response, False
+            return response, self._statuses.before_binding(group, pod, response.passed[0], nominated)
 
     def prioritize(self, pod: PodInfo, nodes: Sequence[str]) -> dict[str, int]:
-        with self._lock:
-            group = self._waitlist.groups.get(group_key(pod)) or PodGroup(group_key(pod), 0)
-            return verdicts.score_nodes(self._waitlist, group, pod, nodes)
+        with self._locked():
+            return self._verbs.prioritize(self._groups.by_key.get(group_key(pod)), pod, nodes)
 
     def preempt(self, pod: PodInfo, offered: Mapping[str, Victims]) -> dict[str, Victims]:
-        with self._change() as now:
-            group, pod = (None, pod) if self.cache.is_ours(pod, keys.PLACEHOLDER) else self._pending(pod, now)
-            return verdicts.choose_victims(self._waitlist, group, pod, offered, now) if group else {}
+        with self._changing():
+            group, pod = (None, pod) if self.cache.is_ours(pod, keys.PLACEHOLDER) else self._pending(pod)
+            return self._verbs.preempt(group, pod, offered) if group else {}
 
     # What the background does.
 
+    def resume(self) -> None:
+        """On becoming the active extender: forgets all plans, and takes up those that the pods record."""
+        with self._changing():
+            self._failover.resume()
+            self.cache.guards.inherit(self.cache.now)
+            self._statuses.forget_all()
+            self._lookahead.forget()
+            groups = list(self._groups.by_key.values())
+            for group in groups:
+                self._groups.recover(group, recovery.recorded_plan(group))
+            for group in groups:  # only now are all the plans counted
+                if group.plan and not recovery.is_sound(self.cache, group):
+                    self._groups.invalidate(group, "the plan from before the restart no longer holds")
+            for group in groups:
+                if batch := recovery.batch_with_futures(group, self.cache.wall_time - FUTURE_SECONDS):
+                    self._cycle.plan(group, batch)
+            self._expire(is_active=True)
+            _ = self.cache.shortlist  # built now, or the first job would wait for it
+
     def step(self) -> bool:
-        """Runs the timers and makes the decisions that are due. Returns whether more are."""
-        with self._lock:
-            now = self._clock()
-            self._clockwork.run(now)
-            if self._waitlist.settle(now, most=_DECISIONS_PER_STEP):
-                return True
-            self._lookahead.plan_ahead(now)
-            question = self._failover.question(now)
-        if question:
-            target = assign(question.needs, question.room, self.cache.settings.backup_cap)
-            with self._lock:
-                taking = [group for group in self._waitlist.active if group.preemption]
-                busy = self._replacements.in_demand(now) | {
-                    hold.node for group in taking for hold in group.holds.values()
-                }
-                self._failover.answer(question, target, busy, self._clock())
-        return False
+        """Applies the timeouts, and makes the decisions that are due for a slice of time. Returns whether more are."""
+        with self._locked():
+            self._preemptions.advance_all()
+            self._expire(is_active=True)
+            has_more = not self._cycle.run()
+            if not has_more:
+                self._lookahead.plan_ahead()
+            problem = self._failover.problem()
+        if problem:
+            target = assign(problem.needs, problem.room, self.cache.settings.backup_cap)  # slow, so outside the lock
+            with self._locked():
+                busy = {planned.node for group, _ in self._preemptions.all() for planned in group.plan.values()}
+                self._failover.apply(problem, target, busy)
+        return has_more
 
-    def expire(self) -> None:
-        """What a standby does in place of `step`."""
-        with self._lock:
-            self._clockwork.stand_by(self._clock())
+    def stand_by(self) -> None:
+        """What a standby does in place of `step`. It decides nothing, but what it keeps must run out."""
+        with self._locked():
+            self._expire(is_active=False)
+            self.cache.freed.take()
 
-    def take_unwritten(self) -> list[str]:
-        """The UIDs of pods whose status is behind."""
-        with self._lock:
-            changed, self._waitlist.changed = self._waitlist.changed, set()
-            for group in changed:
-                timers.show_wait(group, self._clock())
-                group.unwritten = reports.unwritten_reports(group)
-            return [uid for group in sorted(changed, key=lambda group: group.arrival) for uid in group.unwritten]
+    def take_transitions(self) -> list[Transition]:
+        """For the log."""
+        with self._locked():
+            transitions = list(self._groups.unlogged)
+            self._groups.unlogged.clear()
+            return transitions
 
-    def unwritten_nominations(self, per_group: int) -> list[str]:
-        """Of those, the pods that would cost kube-scheduler a pass over all nodes, as far as we know in its order."""
-        with self._lock:
-            groups = sorted((group for group in self._waitlist.active if group.holds), key=lambda group: group.rank)
-            nominees = ((uid for uid, report in group.unwritten.items() if report.nominated) for group in groups)
-            return [uid for uids in nominees for uid in islice(uids, per_group)]
-
-    def next_write(self, uid: str) -> Write | None:
-        with self._lock:
-            pod = self._observer.pods.get(uid)
-            group = self._waitlist.groups.get(group_key(pod)) if pod else None
-            if not (pod and group and uid in group.unwritten):
-                return None
-            old, new = reports.last_written(group, pod), group.unwritten[uid]
-            return None if old == new else Write(pod, old, new)
-
-    def wrote(self, write: Write) -> None:
-        with self._change():
-            group = self._waitlist.groups.get(group_key(write.pod))
-            if group and write.pod.uid in group.pods:
-                group.written[write.pod.uid] = write.new
-                self._waitlist.changed.add(group)
-
-    def placeholder_refused(self, name: str, cause: str) -> None:
-        with self._change() as now:
-            self._failover.backups.refused(name, cause, now)
-            self._failover.stale = True
-
-    def guard_refused(self, guard: Guard, cause: str) -> None:
-        text = f"the guard that would keep the room was refused in namespace {self.cache.settings.namespace}: {cause}"
-        with self._change() as now:
-            for key in {group_key(pod) for pod in self.cache.usage.held(guard.node)}:
-                self._waitlist.call_off(self._waitlist.groups[key], text, now)
-
-    def preemption_refused(self, key: GroupKey, cause: str) -> None:
-        with self._change() as now:
-            if group := self._waitlist.groups.get(key):
-                self._waitlist.call_off(group, cause, now)
-
-    def take_notices(self) -> dict[tuple[str, str], Notice]:
-        with self._lock:
-            notices, self._failover.notices = self._failover.notices, {}
-            return notices
+    # What is to be done in the cluster, and what became of it.
 
     def actions(self) -> Actions:
-        with self._lock:
-            return self._actions(self._clock())
+        with self._locked():
+            return self._actions()
 
     def evictions(self, key: GroupKey) -> Evictions:
         """What the group needs at this moment, with every change that the watches have shown taken into account."""
-        with self._lock:
+        with self._locked():
             return self._evictions(key)
 
     def begin_eviction(self, key: GroupKey, uid: str) -> bool:
-        """Whether that eviction is still needed. If so, the plan is now kept even if a better one turns up."""
-        with self._lock:
-            if not any(order.pod.uid == uid for order in self._evictions(key).victims):
+        """Whether that eviction is still needed. If so, the group's plan is now kept even if a better one turns up."""
+        with self._locked():
+            if not any(eviction.pod.uid == uid for eviction in self._evictions(key).victims):
                 return False
-            if preemption := self._waitlist.groups[key].preemption:
-                preemption.is_evicting = True
+            self._groups.begin_eviction(self._groups.by_key[key])
             return True
+
+    def take_stale_statuses(self) -> list[StatusKey]:
+        """The updates that have become due since the last call. Each stays due until `status_written`."""
+        with self._locked():
+            return self._statuses.take_stale(self.cache.now) + self._failover.take_stale_statuses()
+
+    def unwritten_nominations(self, per_group: int) -> list[StatusKey]:
+        """Of those, the ones that spare kube-scheduler a pass over all nodes, as far as we know in its order."""
+        with self._locked():
+            groups = [self._groups.by_key[key] for key in self.cache.reservations.owners(PlannedPod)]
+            groups.sort(key=lambda group: group.rank)
+            return [key for group in groups for key in self._statuses.unwritten_nominations(group, per_group)]
+
+    def status_update(self, key: StatusKey) -> StatusUpdate | None:
+        with self._locked():
+            uid, topic = key
+            if topic != keys.PLACEMENT_CONDITION:
+                return self._failover.status_update(key)
+            pod = self._handlers.pods.get(uid)
+            group = self._groups.by_key.get(group_key(pod)) if pod else None
+            return self._statuses.update(group, pod) if pod and group and uid in group.pods else None
+
+    def status_written(self, update: StatusUpdate) -> None:
+        with self._changing():
+            if update.topic != keys.PLACEMENT_CONDITION:
+                self._failover.status_written(update)
+            elif group := self._groups.by_key.get(group_key(update.pod)):
+                self._statuses.note_written(group, update)
+
+    def placeholder_refused(self, name: str, cause: str) -> None:
+        with self._changing():
+            self._failover.placeholder_refused(name, cause)
+
+    def guard_refused(self, guard: Guard, cause: str) -> None:
+        text = f"the guard that would keep the capacity was refused in namespace {self.cache.settings.namespace}"
+        with self._changing():
+            for key in {group_key(pod) for pod in self.cache.usage.planned(guard.node)}:
+                self._preemptions.call_off(self._groups.by_key[key], f"{text}: {cause}")
+
+    def preemption_refused(self, key: GroupKey, cause: str) -> None:
+        with self._changing():
+            if group := self._groups.by_key.get(key):
+                self._preemptions.call_off(group, cause)
+
+    # What others may want to know.
 
     def anchor_addresses(self) -> dict[str, str]:
         """The agents' addresses on the nodes that bounds refer to, the most used first. Empty if no agent runs."""
-        with self._lock:
-            known = self.cache.measurements.reports
-            return {
-                node: known[node].address if node in known else "" for node in self._failover.anchor_nodes() if known
-            }
+        with self._locked():
+            reports = self.cache.measurements.reports
+            nodes = self._failover.anchor_nodes() if reports else []
+            return {node: reports[node].address if node in reports else "" for node in nodes}
 
-    def obsolete_readings(self) -> list[str]:
+    def obsolete_node_delays(self) -> list[str]:
         """The nodes that are gone, whose agents have stopped, and that no bound refers to."""
-        with self._lock:
-            now, reports = self._clock(), self.cache.measurements.reports
-            gone = [node for node in reports.keys() - self.cache.nodes.keys() if reports[node].is_stale(now)]
-            return sorted(set(gone).difference(self._failover.anchor_nodes())) if gone else []
+        with self._locked():
+            cache, reports = self.cache, self.cache.measurements.reports
+            gone = {node for node in reports.keys() - cache.nodes.keys() if reports[node].is_stale(cache.wall_time)}
+            return sorted(gone.difference(self._failover.anchor_nodes())) if gone else []
 
-    def figures(self) -> Metrics:
-        with self._lock:
-            waiting = Counter(group.wait.reason.name for group in self._waitlist.active if group.wait)
-            return Metrics(waiting, len(self._failover.broken), self._failover.backups.uncovered)
+    def metrics(self) -> Metrics:
+        with self._locked():
+            groups, failover = self._groups, self._failover
+            waiting = Counter(group.wait.reason.name for group in groups.waiting if group.wait)
+            phases = Counter({phase: len(members) for phase, members in groups.in_phase.items()})
+            phases[Phase.SCHEDULED] = len(groups.by_key) - len(groups.waiting)
+            return Metrics(waiting, phases, groups.counts.copy(), len(failover.broken), failover.backups.uncovered)
+
+    def check_invariants(self) -> None:
+        """Raises AssertionError. It looks at every pod group, so it is for the simulator."""
+        with self._locked():
+            invariants.check(self.cache, self._groups, self._queue, self._timeouts)
 
     @contextmanager
-    def _change(self) -> Iterator[float]:
+    def _locked(self) -> Iterator[None]:
         with self._lock:
-            yield self._clock()
+            self.cache.now, self.cache.wall_time = self._clock.monotonic(), self._clock.time()
+            yield
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._locked():
+            yield
         self._wake()
 
-    def _evictions(self, key: GroupKey) -> Evictions:
-        now = self._clock()
-        if group := self._waitlist.groups.get(key):
-            self._waitlist.decide_now(group, now)
-        return self._actions(now).evictions.get(key, Evictions())
+    def _on_change(self, group: PodGroup) -> None:
+        self._statuses.note_change(group)
+        self._timeouts.note_change(group)
 
-    def _actions(self, now: float) -> Actions:
-        backups = self._failover.backups
-        groups = [group for group in self._waitlist.active if group.preemption or group.giving_back or group.outdated]
-        doomed = {victim.uid for group in groups if group.preemption for victim in group.preemption.victims}
-        actions = plan_actions(self.cache, groups, backups.exposed(doomed), self._observer.nominated_guards, now)
+    def _rank_of(self, pod: PodInfo) -> Rank | None:
+        group = self._groups.by_key.get(group_key(pod)) if pod.scheduling else None
+        return group.rank if group else None
+
+    def _expire(self, *, is_active: bool) -> None:
+        self.cache.expire()
+        for reservation in self.cache.reservations.remove_expired(self.cache.now):
+            group = self._groups.by_key.get(reservation.owner)  # type: ignore[call-overload]
+            if group and isinstance(reservation, PlannedPod):
+                self._groups.requeue(group, f"pod {reservation.pod.name} was assumed, and never bound")
+            elif group and isinstance(reservation, StarvedJob):
+                self._groups.lapse_starvation(group)
+            else:
+                self._failover.see_expired(reservation)
+        handovers = (each for _, each in self._preemptions.all() if each.kind is PreemptionKind.HANDOVER)
+        self._failover.expire({victim.uid for preemption in handovers for victim in preemption.victims})
+        for node in self.cache.measurements.expire(self.cache.wall_time):
+            self._handlers.delays(node)
+        self._unwatched.expire()
+        self._timeouts.run(is_active=is_active)
+
+    def _evictions(self, key: GroupKey) -> Evictions:
+        if group := self._groups.by_key.get(key):
+            self._cycle.run_through(group)
+        return self._actions().evictions.get(key, Evictions())
+
+    def _actions(self) -> Actions:
+        cache, backups = self.cache, self._failover.backups
+        victims = {victim.uid for _, preemption in self._preemptions.all() for victim in preemption.victims}
+        actions = desired_actions(cache, self._groups.acting, backups.exposed(victims), cache.guards.nominated)
         actions.removals += backups.removals
         actions.additions = backups.additions
-        actions.surplus_guards = self._observer.removable_guards(now) - {guard.name for guard in actions.guards}
+        removable = cache.guards.removable(cache.now, are_pods_waiting=bool(self._groups.waiting))
+        actions.surplus_guards = removable - {guard.name for guard in actions.guards}
         return actions
 
-    def _pending(self, pod: PodInfo, now: float) -> tuple[PodGroup | None, PodInfo]:
-        """The pod as we know it. No group if it has been bound or deleted since kube-scheduler picked it up."""
-        known = self._hearsay.of_pod(pod, now)
-        group = self._waitlist.groups.get(group_key(known)) if known else None
+    def _pending(self, pod: PodInfo) -> tuple[PodGroup | None, PodInfo]:
+        """The pod as the cache has it. No group if it has been bound or deleted since kube-scheduler picked it up."""
+        known = self._unwatched.add_pod(pod)
+        group = self._groups.by_key.get(group_key(known)) if known else None
         return (group if group and pod.uid in group.unbound else None), known or pod

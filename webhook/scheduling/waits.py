@@ -1,7 +1,14 @@
-"""Why a pod waits."""
+"""Why a pod waits: a cause and its facts. The sentence is made only when it is shown."""
 
+from collections.abc import Mapping
 from enum import Enum
-from typing import NamedTuple
+from string import Formatter
+from typing import Any, NamedTuple
+
+from webhook.model import keys
+from webhook.model.bounds import milliseconds
+from webhook.model.resources import described
+from webhook.model.words import counted
 
 
 class Reason(Enum):
@@ -11,27 +18,152 @@ class Reason(Enum):
     """
 
     WaitingForPods = "closeknit: waiting for the rest of the job"
-    NoRoom = "closeknit: not enough room"
-    NoDomain = "closeknit: no single domain has room for the job"
+    NoRoom = "closeknit: not enough capacity"
+    NoDomain = "closeknit: no single domain has capacity for the job"
     NoNode = "closeknit: not a node that this pod may use"
     OutOfBounds = "closeknit: not within the delay bound"
     NoAnchor = "closeknit: waiting for the delay anchor"
-    RoomKept = "closeknit: room is kept for other pods"
-    MakingRoom = "closeknit: waiting for evicted pods to leave"
+    RoomKept = "closeknit: capacity is reserved for other pods"
+    MakingRoom = "closeknit: waiting for victims to terminate"
     Unconfirmed = "closeknit: checking that the whole job can run"
     PlannedElsewhere = "closeknit: planned on another node"
     BindingRefused = "closeknit: waiting after refused bindings"
     Invalid = "closeknit: a label or annotation is not valid"
 
 
-PASSING = (Reason.WaitingForPods, Reason.MakingRoom, Reason.Unconfirmed, Reason.PlannedElsewhere)
-LACK_OF_ROOM = (Reason.NoRoom, Reason.NoDomain, Reason.RoomKept)
+TRANSIENT = (Reason.WaitingForPods, Reason.MakingRoom, Reason.Unconfirmed, Reason.PlannedElsewhere)
+LACK_OF_CAPACITY = (Reason.NoRoom, Reason.NoDomain, Reason.RoomKept)
+
+
+class Cause(Enum):
+    """A reason and a sentence. In the sentence, `{n:pod}` counts a noun; `_Wording` has the other formats."""
+
+    STRAY_POD = Reason.WaitingForPods, "Pod {pod} belongs to {owner}, which is not part of the job."
+    INCOMPLETE_JOB = Reason.WaitingForPods, "The job is not complete: {fault}."
+    SUSPENDED = Reason.WaitingForPods, "{owner} is suspended."
+    MISSING_POD = Reason.WaitingForPods, "Waiting for {owner} to exist with no scheduling gate."
+    MISSING_PODS = Reason.WaitingForPods, "Waiting for all {wanted:pod} of {owner} to exist with no scheduling gate."
+    OUTDATED_PODS = Reason.WaitingForPods, "Waiting for {owner} to replace its pods of an old template."
+    INVALID = Reason.Invalid, "Pod {pod}: {fault}"
+
+    NO_ADMITTING_NODE = Reason.NoNode, "Pod {pod} may use none of the {nodes:node}: {causes:tally}."
+    NODES_DOWN = Reason.NoNode, "Every node that pod {pod} may use is down."
+    NO_CLOUD_NODE = Reason.NoNode, "Pods with no delay bound go only to cloud nodes here, and it may use none."
+    CONFLICTING_RULES = Reason.NoNode, "No node meets all of pod {pod}'s rules at once."
+
+    NO_ANCHOR_POD = Reason.NoAnchor, "{anchor} does not exist, or has no pod on a working node."
+    NO_ANCHOR_NODE = Reason.NoAnchor, "There is no node named {name}."
+    NO_ANCHOR_NAMED = Reason.NoAnchor, "There is no node, and no placed workload or pod, named {name}."
+    UNKNOWN_DELAY = Reason.OutOfBounds, "No delay to {anchor} is known from any node that the pod may use."
+    TOO_FAR = (
+        Reason.OutOfBounds,
+        "No node that the pod may use is within {bound}; the nearest, {node}, is at {delay:ms}.",
+    )
+    CONFLICTING_BOUNDS = Reason.OutOfBounds, "No node is within all of: {bounds:list}."
+    FAR_FROM_PEERS = Reason.OutOfBounds, "No node is within {limit:ms} of the job's other pods."
+    NO_NEAR_NODES = (
+        Reason.OutOfBounds,
+        "No nodes known to be within {limit:ms} of each other have capacity for {needed:pod}.",
+    )
+
+    UNLABELLED = Reason.NoDomain, keys.WITHIN + " is {level}, but no node that the job may use has that label."
+    NO_NODE_IN_DOMAIN = Reason.NoDomain, "The job is in {level} {domain}, which has no node left for it."
+    OWN_DOMAIN_FULL = (
+        Reason.NoDomain,
+        "The job is in {level} {domain}, which has capacity for {available} of the {needed:{noun}} to come.",
+    )
+    DOMAINS_TOO_SMALL = (
+        Reason.NoDomain,
+        "The job needs {needed:{noun}} in one {level}; the best, {domain}, holds {available}.",
+    )
+    DOMAINS_FULL = Reason.NoDomain, "The job needs {needed:{noun}} in one {level}; none has capacity for any."
+    NO_DOMAIN_FOR_ALL = Reason.NoDomain, "The job needs {needed:pod} of {kinds} kinds in one {level}; none holds all."
+    NO_AFFINITY_DOMAIN = (
+        Reason.NoDomain,
+        "By their pod affinity, the job needs {needed:pod} of {owner} in one domain of {labels:and}; "
+        "the best holds {available}.",
+    )
+
+    NO_CAPACITY_FOR_POD = (
+        Reason.NoRoom,
+        "The pod needs {request:resources}{ports:ports}; there is no capacity on the {nodes:node} {bounds:where}.",
+    )
+    NO_CAPACITY_FOR_JOB = (
+        Reason.NoRoom,
+        "The job needs {needed:{noun}}, each with {request:resources}{ports:ports}; "
+        "there is capacity for {available} on the {nodes:node} {bounds:where}.",
+    )
+    NOT_ALL_TOGETHER = (
+        Reason.NoRoom,
+        "There is capacity for each kind of the job's {needed} pods, but not for all together.",
+    )
+    NOT_WITH_AFFINITY = (
+        Reason.NoRoom,
+        "There is capacity for each kind of the job's {needed} pods, but not for all together, "
+        "given their affinity and anti-affinity.",
+    )
+    RESERVED_FOR_OLDER_JOB = Reason.RoomKept, "The free capacity is reserved for a job that has waited longer."
+    RESERVED_FOR_REPLACEMENTS = Reason.RoomKept, "The free capacity is reserved for pods that are being replaced."
+
+    VICTIMS_TERMINATING = Reason.MakingRoom, "Waiting for {victims:pod} to leave. Planned on node {node}."
+    VICTIMS_OVERDUE = Reason.MakingRoom, "The victims did not terminate in time."
+    UNCONFIRMED = Reason.Unconfirmed, "Waiting for kube-scheduler to accept a plan."
+    NOT_TRIED = (
+        Reason.Unconfirmed,
+        "There is capacity, but kube-scheduler does not place pod {pod}: see that pod's FailedScheduling event.",
+    )
+    RECOVERED_PLAN_INVALID = (
+        Reason.Unconfirmed,
+        "The plan from before closeknit's restart no longer holds, and is taken back.",
+    )
+    BINDING_REFUSED = Reason.BindingRefused, "The reservation was given up for a while, because {refusal}."
 
 
 class Wait(NamedTuple):
-    reason: Reason
-    message: str
+    cause: Cause
+    facts: Mapping[str, Any]
+    fits_without_within: bool = False
+    preemption_refusal: str = ""
+
+    @property
+    def reason(self) -> Reason:
+        reason: Reason = self.cause.value[0]
+        return reason
+
+    @property
+    def message(self) -> str:
+        text = _Wording().vformat(self.cause.value[1], (), self.facts)
+        if self.fits_without_within:
+            text += f" Only {keys.WITHIN} is in the way, so the cluster autoscaler will not add nodes for it."
+        if self.preemption_refusal:
+            text += f" No pod is evicted for it, because {self.preemption_refusal}."
+        return text
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def because(cause: Cause, **facts: object) -> Wait:
+    return Wait(cause, facts)
+
+
+class _Wording(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        match format_spec:
+            case "":
+                return str(value)
+            case "ms":
+                return milliseconds(value)
+            case "list":
+                return ", ".join(map(str, value))
+            case "and":
+                return " and ".join(map(str, value))
+            case "where":
+                return f"within {self.format_field(value, 'and')}" if value else "that it may use"
+            case "tally":
+                return "; ".join(f"{number} {text}" for text, number in value.most_common()) or "add one"
+            case "resources":
+                return described(value) or "a pod slot"
+            case "ports" if len(value) == 1:
+                return f" and host port {min(value)}"
+            case "ports":
+                return f" and {len(value)} host ports" if value else ""
+            case noun:
+                return counted(value, noun)

@@ -63,10 +63,10 @@ def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
 
 def _export_figures(extender: Extender) -> None:
     def waiting(reason: str) -> Callable[[], float]:
-        return lambda: extender.scheduler.figures().waiting[reason]
+        return lambda: extender.scheduler.metrics().waiting[reason]
 
     for reason in Reason:
         _WAITING.labels(reason.name).set_function(waiting(reason.name))
     _ACTIVE.set_function(lambda: extender.lease.held)
-    _BROKEN.set_function(lambda: extender.scheduler.figures().broken_bounds)
-    _UNCOVERED.set_function(lambda: extender.scheduler.figures().uncovered)
+    _BROKEN.set_function(lambda: extender.scheduler.metrics().broken_bounds)
+    _UNCOVERED.set_function(lambda: extender.scheduler.metrics().uncovered)

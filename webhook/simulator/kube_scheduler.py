@@ -10,7 +10,7 @@ from webhook.placement.rules.affinity import apart_keys, attracts, beside, clear
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
 from webhook.scheduling.cache.usage import NodeUsage
-from webhook.scheduling.protocol.filter import Victims
+from webhook.scheduling.protocol.responses import Victims
 from webhook.views.shortage import shortage
 
 

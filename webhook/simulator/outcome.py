@@ -6,9 +6,9 @@ import msgspec
 
 from webhook.model import keys
 from webhook.model.pods import Pod
+from webhook.model.records import read_record
 from webhook.placement.levels import Place, domain_name
 from webhook.placement.pods import node_rules
-from webhook.scheduling.failover.backups import backup_node
 from webhook.scheduling.settings import Settings
 from webhook.simulator.applying import Applier, Entry, Webhook
 from webhook.simulator.caveats import caveats
@@ -119,9 +119,8 @@ def _wait(simulation: Simulation, pod: Pod) -> str:
 
 
 def _backup(pod: Pod) -> Backup | None:
-    condition = pod.condition(keys.BACKUP_CONDITION)
-    node = backup_node(condition)
-    return Backup(node, None if node else condition.message) if condition else None
+    record = read_record(pod, keys.BACKUP_CONDITION)
+    return Backup(record.node or None, None if record.node else record.message) if record else None
 
 
 def _node_of(entry: Entry | None) -> str | None:

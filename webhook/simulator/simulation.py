@@ -12,6 +12,7 @@ from webhook.model import keys
 from webhook.model.meta import Condition, Meta
 from webhook.model.pods import Container, Pod, PodSpec, PodStatus, Requirements
 from webhook.model.quantity import written
+from webhook.model.records import ANNOTATION_OF
 from webhook.model.refusal import Refusal
 from webhook.model.routing import routed
 from webhook.placement.nodes import node_info
@@ -40,7 +41,7 @@ class Departure(NamedTuple):
 class Simulation:
     def __init__(self, world: World, entries: Sequence[Entry], settings: Settings) -> None:
         self._now = world.now
-        self._scheduler = Scheduler(settings, lambda: self._now)
+        self._scheduler = Scheduler(settings, self)
         self.cache = self._scheduler.cache
         self.departures: list[Departure] = []
         self._entries: dict[str, Entry] = {}
@@ -55,6 +56,12 @@ class Simulation:
             if entry.obstacle is None and entry.after is None:
                 self._create(entry)
         self._scheduler.resume()
+
+    def monotonic(self) -> float:
+        return self._now
+
+    def time(self) -> float:
+        return self._now
 
     def run(self) -> None:
         quiet = 0
@@ -206,9 +213,6 @@ class Simulation:
         while scheduler.step():
             pass
         self._write_reports()
-        for notice in scheduler.take_notices().values():
-            if notice.condition and notice.pod.uid in self._entries:
-                self._set_condition(self._entries[notice.pod.uid], notice.condition)
         actions = scheduler.actions()
         self._place_guards(actions)
         for eviction in (order for due in actions.evictions.values() for order in due.victims):
@@ -236,12 +240,14 @@ class Simulation:
             self._tell(guard.name, pod_info(Pod(meta, status=PodStatus(nominated_node_name=guard.node))))
 
     def _write_reports(self) -> None:
-        for uid in self._scheduler.take_unwritten():
-            if write := self._scheduler.next_write(uid):
-                _, old, new = write
-                self._changes += (old.attempt, old.nominated) != (new.attempt, new.nominated)
-                self._set_condition(self._entries[uid], new.condition, new.nominated)
-                self._scheduler.wrote(write)
+        for key in self._scheduler.take_stale_statuses():
+            if (update := self._scheduler.status_update(key)) and (entry := self._entries.get(key[0])):
+                self._changes += update.wakes or update.nominated not in (None, entry.pod.status.nominated_node_name)
+                if record := update.record:
+                    annotations = entry.pod.metadata.annotations | {ANNOTATION_OF[record.type]: record.node}
+                    entry.pod = replace(entry.pod, metadata=replace(entry.pod.metadata, annotations=annotations))
+                self._set_condition(entry, record.condition if record else None, update.nominated)
+                self._scheduler.status_written(update)
 
 
 def footprint(pod: Pod) -> PodInfo:

@@ -11,7 +11,6 @@ from webhook.model.bounds import Bound
 from webhook.placement.delays import labelled_pairs
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.failover.backups import backup_node
 from webhook.scheduling.failover.needs import is_entitled
 from webhook.views.view import View
 from webhook.views.words import bound_text, natural
@@ -133,7 +132,7 @@ def _bound_pod(cache: ClusterCache, pod: PodInfo) -> BoundPod:
         node=pod.node or None,
         bounds=[_bound(cache, pod, bound) for bound in pod.spec.intent.anchored],
         backup=said.reason if said else waiting,
-        backup_node=backup_node(said),
+        backup_node=(said and said.node) or None,
         backup_reason=said.message if said else None,
     )
 

@@ -1,5 +1,6 @@
-"""The cluster as placement sees it: nodes, bound pods, delays, and answers derived from them."""
+"""The cluster as the watches have shown it: nodes, bound pods, delays, and answers derived from them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -17,8 +18,12 @@ from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import selection, taints
 from webhook.placement.topology import Topology, place_of
 from webhook.scheduling.cache.anti_affinity import AntiAffinityIndex
+from webhook.scheduling.cache.freed import FreedCapacity
+from webhook.scheduling.cache.guards import GuardPods
 from webhook.scheduling.cache.measurements import Measurements
+from webhook.scheduling.cache.reservations import ReservationTable
 from webhook.scheduling.cache.usage import NodeUsage
+from webhook.scheduling.clock import Deadlines
 from webhook.scheduling.settings import Settings
 
 T = TypeVar("T")
@@ -26,7 +31,7 @@ T = TypeVar("T")
 _MAX_DEPARTED = 512
 _MAX_CACHED = 512
 _MAX_OTHER_SCHEDULERS = 2  # besides the default scheduler
-_LATE_SECONDS = 10.0
+_LATE_SECONDS = 10.0  # past its grace period, after which a terminating pod is stuck
 
 
 def why_not_admitted(rules: NodeRules, node: NodeInfo) -> str | None:
@@ -36,16 +41,21 @@ def why_not_admitted(rules: NodeRules, node: NodeInfo) -> str | None:
 class ClusterCache:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.now = 0.0  # monotonic. The scheduler sets both times when it takes its lock
+        self.wall_time = 0.0
         self.usage = NodeUsage()
+        self.freed = FreedCapacity()
+        self.reservations = ReservationTable(self.usage, self.freed)
+        self.guards = GuardPods()
+        self.last_departure = -math.inf  # when a bound pod was last deleted, or began to terminate
         self.nodes: dict[str, NodeInfo] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self.placeholders: dict[str, dict[str, PodInfo]] = {}  # bound ones, by node
-        self.freed: set[str] = set()  # nodes on which room has come free since the waiting pods last looked
         self.terminating: dict[str, PodInfo] = {}
-        self.stuck: set[str] = set()  # the leaving pods that are overdue
+        self.stuck: set[str] = set()  # the terminating pods that are overdue
         self.down: set[str] = set()  # an index of the nodes
-        self._due: dict[str, float] = {}
-        self._shunning = AntiAffinityIndex()
+        self._stuck_at: Deadlines[str] = Deadlines()
+        self._anti_affinity = AntiAffinityIndex()
         # A deleted anchor still stands for its place, so its labels are kept.
         self._departed: dict[str, NodeInfo] = {}
         self._bound: dict[str, dict[str, PodInfo]] = {}  # by namespace
@@ -73,7 +83,11 @@ class ClusterCache:
             if len(self._departed) > _MAX_DEPARTED:
                 del self._departed[next(iter(self._departed))]
         self.usage.resize(name, old.allocatable if old else {}, node.allocatable if node else {})
-        (self.down.add if node and node.down else self.down.discard)(name)
+        self.down.discard(name)
+        if node and node.down:
+            self.down.add(name)
+        elif node:
+            self.freed.add(name)
         for rules, admitting in self._admitting.items():
             if (name in admitting) != (node is not None and not why_not_admitted(rules, node)):
                 self._admitting[rules] = admitting ^ {name}
@@ -81,8 +95,11 @@ class ClusterCache:
             self._topology = self._shortlist = self._delays = None
             self._nearest.clear()
 
-    def readings_changed(self) -> None:
+    def delays_changed(self, node: str) -> None:
         self._nearest.clear()
+
+    def set_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
+        put(self.budgets, namespace, name, budget)
 
     def set_selector(self, namespace: str, service: str, selector: Mapping[str, str] | None) -> None:
         put(self._selectors, namespace, service, selector)
@@ -93,7 +110,10 @@ class ClusterCache:
         for pod, kept in ((old, None), (new, new)):
             if pod is None:
                 continue
-            (self.usage.bind if kept else self.usage.unbind)(pod)
+            if kept:
+                self.usage.bind(pod)
+            else:
+                self.usage.unbind(pod)
             put(self._bound, pod.namespace, pod.uid, kept)
             if self.is_ours(pod, keys.PLACEHOLDER):
                 put(self.placeholders, pod.node, pod.uid, kept)
@@ -103,23 +123,35 @@ class ClusterCache:
             self._anchors.pop(pod.namespace, None)
         if new and new.terminating:
             self.terminating[new.uid] = new
+            if new.uid not in self._stuck_at and new.uid not in self.stuck:
+                self._stuck_at.set(new.uid, self.now + new.grace + _LATE_SECONDS)
+        elif old:
+            self._stuck_at.discard(old.uid)
+            self.stuck.discard(old.uid)
         if pod := new or old:
-            self._shunning.see(pod.uid, new)
+            self._anti_affinity.see(pod.uid, new)
+        self._note_freed(old, new)
 
-    def note_stuck(self, now: float) -> None:
-        self._due = {uid: self._due.get(uid, now + pod.grace + _LATE_SECONDS) for uid, pod in self.terminating.items()}
-        stuck = {uid for uid, due in self._due.items() if now > due}
-        self.freed.update(
-            self.terminating[uid].node for uid in stuck - self.stuck
-        )  # who waited for it must think again
-        self.stuck = stuck
+    def expire(self) -> None:
+        for uid in self._stuck_at.pop_due(self.now):
+            self.stuck.add(uid)
+            self.freed.add(self.terminating[uid].node)  # a group that waited for this pod must be planned again
+
+    def _note_freed(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        if old and (new is None or (new.terminating and not old.terminating)):
+            self.last_departure = self.now
+            self.freed.add_pod(old, old.node, old.priority)
+        elif old and new and (old.request, old.labels) != (new.request, new.labels):
+            self.freed.add(old.node)
+        elif new and old is None and self.is_ours(new, keys.PLACEHOLDER):
+            self.freed.add(new.node)  # a delay-bound pod may take a placeholder's capacity
 
     def is_predictable(self, pod: PodInfo) -> bool:
         """Whether we know all of the rules, its own and other pods', that decide where it can run."""
         return pod.spec.is_predictable and not self.is_under_anti_affinity(pod)
 
     def is_under_anti_affinity(self, pod: PodInfo) -> bool:
-        return self._shunning.concerns(pod)
+        return self._anti_affinity.concerns(pod)
 
     def is_ours(self, pod: PodInfo, component: str) -> bool:
         return (
@@ -139,8 +171,11 @@ class ClusterCache:
     def is_cloud(self, node: str) -> bool:
         return node in self.nodes and self.nodes[node].is_cloud
 
+    def is_bound(self, pod: PodInfo) -> bool:
+        return pod.uid in self.bound_in(pod.namespace)
+
     def is_staying(self, pod: PodInfo) -> bool:
-        return pod.uid in self.bound_in(pod.namespace) and pod.uid not in self.terminating
+        return self.is_bound(pod) and pod.uid not in self.terminating
 
     def outranks_any(self, pod: PodInfo) -> bool:
         return pod.spec.preempts and pod.priority > min(self._priorities, default=pod.priority)

@@ -23,8 +23,9 @@ class Measurements:
         concerned = [name for name, report in self.reports.items() if name == node or node in report.peers]
         return sum(self._update(name, now) for name in concerned) > 0
 
-    def expire(self, now: float) -> bool:
-        return sum(self._update(name, now) for name in list(self._fresh) if self.reports[name].is_stale(now)) > 0
+    def expire(self, now: float) -> list[str]:
+        """Returns the nodes whose measurements have gone stale."""
+        return [name for name in list(self._fresh) if self.reports[name].is_stale(now) and self._update(name, now)]
 
     def _update(self, node: str, now: float) -> bool:
         report, old = self.reports.get(node), self.measured.pop(node, {})

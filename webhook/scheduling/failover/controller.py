@@ -1,14 +1,18 @@
-"""Looks after delay-bound pods once they run: their backup room, and whether their bounds still hold."""
+"""Keeps each running delay-bound pod covered by backup room, and tells it when its bounds no longer hold."""
 
+import math
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Set
 
 from webhook.model import bounds
-from webhook.model.meta import Condition
 from webhook.model.names import is_dns_name
+from webhook.model.records import Record
 from webhook.placement.pods import PodInfo
+from webhook.scheduling.actions import Event, StatusKey, StatusUpdate
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import PendingPlaceholder, Replacement, Reservation
 from webhook.scheduling.failover.backups import BackupProblem, Backups
+from webhook.scheduling.failover.moves import Moves
 from webhook.scheduling.failover.replacements import Replacements
 from webhook.scheduling.failover.violations import violations
 
@@ -16,104 +20,136 @@ _INTERVAL = 0.2
 _BUSY_INTERVAL = 1.0
 
 
-class Notice(NamedTuple):
-    pod: PodInfo
-    condition: Condition | None = None
-    replaces: Condition | None = None
-    event: tuple[str, str] | None = None  # reason and message
-
-
 class FailoverController:
-    def __init__(self, cache: ClusterCache, replacements: Replacements) -> None:
+    def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
-        self._replacements = replacements
-        self.backups = Backups(cache, replacements)
-        self.pods: dict[str, PodInfo] = {}  # every delay-bound pod, placed or not
-        self.notices: dict[tuple[str, str], Notice] = {}
+        self.replacements = Replacements(cache)
+        self.moves = Moves(cache, self.replacements)
+        self.backups = Backups(cache, self.replacements)
         self.broken: dict[str, str] = {}
-        self.stale = True
-        self._namespaces: set[str] = set()
-        self._said_of_backups: dict[str, Condition] = {}
-        self._said_of_spots: dict[str, Condition] = {}
-        self._last = float("-inf")
+        self._pods: dict[str, PodInfo] = {}  # every delay-bound pod, placed or not
+        self._is_stale = True
+        self._namespaces: set[str] = set()  # where some bound may refer to pods
+        self._last = -math.inf
+        self._told: dict[StatusKey, Record] = {}  # it counts before the pod's own, as the watch may lag
+        self._updates: dict[StatusKey, StatusUpdate] = {}
+        self._untaken: dict[StatusKey, None] = {}
 
-    def see(self, uid: str, pod: PodInfo | None) -> None:
-        if pod and pod.scheduling and pod.scheduling.intent.bounds:
-            self.pods[uid] = pod
-            if any(bound.kind != bounds.NODE for bound in pod.scheduling.intent.anchored):
+    def see_pod(self, uid: str, pod: PodInfo | None) -> None:
+        if pod and pod.scheduling and pod.spec.intent.bounds:
+            self._pods[uid] = pod
+            if any(bound.kind != bounds.NODE for bound in pod.spec.intent.anchored):
                 self._namespaces.add(pod.namespace)
-        elif self.pods.pop(uid, None) is None:
+        elif self._pods.pop(uid, None) is None:
             return
-        self.stale = True
+        self._is_stale = True
 
-    def resume(self, now: float) -> None:
-        self.backups.resume(self.pods.values(), now)
-        self._replacements.resume(self.pods.values())
-        for pod in self.pods.values():
-            if pod.node and (
-                not self._cache.is_up(pod.node) or (pod.terminating and self._cache.nodes[pod.node].cordoned)
-            ):
+    def see_placeholder(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        self.backups.see_placeholder(old, new)
+        self._is_stale = True
+
+    def see_usage(self, pod: PodInfo, *, has_departed: bool, is_gone: bool) -> None:
+        """Any pod has been bound, resized, relabelled or deleted, or has begun to terminate."""
+        node = self._cache.nodes.get(pod.node)
+        if has_departed and node and node.cordoned:
+            self.backups.fail_over(pod)  # a drain is a failure with notice
+        if is_gone:
+            self.replacements.forget(pod.uid)
+        self._is_stale |= self.backups.uncovered > 0 or pod.node in self._cache.placeholders
+
+    def see_node(self, name: str) -> None:
+        if not self._cache.is_up(name):
+            for pod in self._cache.usage.bound(name):
                 self.backups.fail_over(pod)
-        self._replacements.resume_heirs(self.pods.values())
-        self._said_of_backups.clear()
-        self._said_of_spots.clear()
-        self.broken.clear()
-        self.stale = True
+        self._is_stale = True
 
-    @property
-    def has_open_record(self) -> bool:
-        return any(said.status == "True" for said in self._said_of_spots.values())
+    def see_delays(self, node: str) -> None:
+        """Some delays to or from the node have changed."""
+        self._is_stale = True
 
-    def watches(self, namespace: str) -> bool:
-        """Whether some bound there may refer to pods."""
-        return namespace in self._namespaces
+    def see_anchors(self, namespace: str) -> None:
+        self._is_stale |= namespace in self._namespaces
+
+    def see_expired(self, reservation: Reservation) -> None:
+        if isinstance(reservation, Replacement):
+            self.replacements.note_ended(reservation)
+        elif isinstance(reservation, PendingPlaceholder):
+            self.backups.avoid(reservation.node, "it was not scheduled in time")
+        self._is_stale = True
+
+    def placeholder_refused(self, name: str, cause: str) -> None:
+        self.backups.refused(name, cause)
+        self._is_stale = True
+
+    def resume(self) -> None:
+        cache, pods = self._cache, self._pods.values()
+        self.backups.resume(pods)
+        self.replacements.resume(pods)
+        for pod in pods:
+            if pod.node and (not cache.is_up(pod.node) or (pod.terminating and cache.nodes[pod.node].cordoned)):
+                self.backups.fail_over(pod)
+        self.replacements.resume_assigned(pods)
+        for told in (self._told, self._updates, self._untaken, self.broken):
+            told.clear()
+        self._is_stale = True
+
+    def expire(self, being_moved: Set[str]) -> None:
+        has_open_record = any(record.reason in ("Moving", "NodeLost") for record in self._told.values())
+        self._is_stale |= bool(self.replacements.all()) or has_open_record
+        self.replacements.reconcile(being_moved)
 
     def anchor_nodes(self) -> list[str]:
         """The nodes that bounds refer to, the most used first."""
         uses: Counter[str] = Counter()
-        for pod in self.pods.values():
+        for pod in self._pods.values():
             for bound in pod.spec.intent.bounds:
                 uses.update([pod.node] if bound.kind == bounds.PEERS else self._cache.anchor_nodes(bound, pod))
         return sorted(filter(is_dns_name, uses), key=lambda node: (-uses[node], node))
 
-    def question(self, now: float) -> BackupProblem | None:
+    def problem(self) -> BackupProblem | None:
         """None while there is nothing to look at."""
-        interval = _INTERVAL if self.stale else _BUSY_INTERVAL
-        if now < self._last + interval or not (self.stale or self.backups.is_busy):
+        cache, interval = self._cache, _INTERVAL if self._is_stale else _BUSY_INTERVAL
+        if cache.now < self._last + interval or not (self._is_stale or self.backups.is_busy):
             return None
-        self.stale, self._last = False, now
-        running = [
-            pod for pod in self.pods.values() if pod.node and not pod.terminating and self._cache.is_up(pod.node)
-        ]
-        self._namespaces &= {pod.namespace for pod in self.pods.values()}
-        found = violations(self._cache, running)
+        self._is_stale, self._last = False, cache.now
+        running = [pod for pod in self._pods.values() if pod.node and not pod.terminating and cache.is_up(pod.node)]
+        self._namespaces &= {pod.namespace for pod in self._pods.values()}
+        self._told = {key: record for key, record in self._told.items() if key[0] in self._pods}
+        found = violations(cache, running)
         for uid, (bound, message) in found.items():
             if self.broken.get(uid) != bound:
-                self.notices[uid, "bound"] = Notice(self.pods[uid], event=("DelayBoundBroken", message))
+                self._add(StatusUpdate(self._pods[uid], "DelayBoundBroken", event=Event("DelayBoundBroken", message)))
         self.broken = {uid: bound for uid, (bound, _) in found.items()}
-        self._record_spots()
-        return self.backups.question([pod for pod in running if pod.uid not in self._replacements.open], now)
+        for pod in self._pods.values():
+            if record := self.replacements.record(pod):
+                self._tell(pod, record, pod.spec.replacement)
+        return self.backups.problem([pod for pod in running if self.replacements.of(pod.uid) is None])
 
-    def answer(self, asked: BackupProblem, target: dict[str, str], busy: set[str], now: float) -> None:
-        conditions = self.backups.answer(asked, target, busy, now)
-        self._said_of_backups = {uid: said for uid, said in self._said_of_backups.items() if uid in conditions}
-        for uid, condition in conditions.items():
-            pod = self.pods.get(uid)
-            if pod and (condition.reason != "Arranging" or uid in self._said_of_backups or pod.spec.backed_up):
-                event = (condition.reason, condition.message) if condition.reason == "NoBackup" else None
-                self._say(self._said_of_backups, Notice(pod, condition, pod.spec.backed_up, event))
+    def apply(self, problem: BackupProblem, target: dict[str, str], busy: Set[str]) -> None:
+        """`target` is the solver's backup node for each pod. `busy` nodes are in the middle of a preemption."""
+        for uid, record in self.backups.apply(problem, target, self.replacements.busy_nodes() | busy).items():
+            pod = self._pods.get(uid)
+            # Most pods are covered a moment after they start, so the first word is the outcome.
+            if pod and (record.reason != "Arranging" or (uid, record.type) in self._told or pod.spec.backed_up):
+                self._tell(pod, record, pod.spec.backed_up)
 
-    def _record_spots(self) -> None:
-        conditions = {
-            uid: condition for uid, pod in self.pods.items() if (condition := self._replacements.condition(pod))
-        }
-        self._said_of_spots = {uid: said for uid, said in self._said_of_spots.items() if uid in conditions}
-        for uid, condition in conditions.items():
-            self._say(self._said_of_spots, Notice(self.pods[uid], condition, self.pods[uid].spec.replacement))
+    def take_stale_statuses(self) -> list[StatusKey]:
+        keys, self._untaken = list(self._untaken), {}
+        return keys
 
-    def _say(self, said: dict[str, Condition], notice: Notice) -> None:
-        """Only on a change. Our own last word counts before the pod's, as the watch may be behind."""
-        uid, condition = notice.pod.uid, notice.condition
-        if condition and not condition.says_same_as(said.get(uid, notice.replaces)):
-            self.notices[uid, condition.type] = notice
-            said[uid] = condition
+    def status_update(self, key: StatusKey) -> StatusUpdate | None:
+        return self._updates.get(key)
+
+    def status_written(self, update: StatusUpdate) -> None:
+        if self._updates.get(update.key) is update:
+            del self._updates[update.key]
+
+    def _tell(self, pod: PodInfo, record: Record, seen: Record | None) -> None:
+        if record != self._told.get((pod.uid, record.type), seen):
+            self._told[pod.uid, record.type] = record
+            event = Event(record.reason, record.message) if record.reason == "NoBackup" else None
+            self._add(StatusUpdate(pod, record.type, record, seen, event=event))
+
+    def _add(self, update: StatusUpdate) -> None:
+        self._updates[update.key] = update
+        self._untaken[update.key] = None

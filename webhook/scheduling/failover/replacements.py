@@ -1,148 +1,136 @@
-"""Backup room that is spoken for: by the replacement of a pod whose node has failed, or that is being moved.
+"""Reserves backup room for the replacement of a pod whose node has failed, or that is being moved.
 
-The old pod's condition records it, so that it outlasts a restart.
+The old pod records the reservation, so that it outlasts a restart.
 """
 
-import re
+import math
 from collections.abc import Iterable, Set
-from dataclasses import dataclass
+from dataclasses import replace
 
 from webhook.model import keys
-from webhook.model.meta import Condition
-from webhook.model.resources import Resources, add, fits, total
+from webhook.model.records import Record
+from webhook.model.resources import fits, total
 from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.podgroup.status import awaited_node
+from webhook.scheduling.cache.reservations import Replacement
 
-# How long a controller gets to create the replacement.
-_KEEP_SECONDS = 120.0
-_ARRIVAL_SECONDS = 3.0
-_KEPT = re.compile(r"Room for its replacement is kept on node (\S+?)\.$")
+_KEEP_SECONDS = 120.0  # how long a controller gets to create the replacement
+_ARRIVAL_SECONDS = 3.0  # how long it usually takes
 _MOVING, _REPLACED = "Moving", "Replaced"
-
-
-@dataclass
-class Spot:
-    pod: PodInfo
-    node: str
-    moving: bool  # we are moving the pod; otherwise its node has failed or is being drained
-    left_at: float | None = None
-    heir: str | None = None
-
-    @property
-    def condition(self) -> Condition:
-        text = f"Room for its replacement is kept on node {self.node}."
-        return Condition(keys.REPLACEMENT_CONDITION, "True", _MOVING if self.moving else "NodeLost", text)
 
 
 class Replacements:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
-        self.open: dict[str, Spot] = {}  # by the UID of the pod to be replaced
-        self._closed: set[str] = set()  # a pod on a dead node lingers long after it has been replaced
+        self._table = cache.reservations
+        self._replaced: set[str] = set()  # a pod on a dead node lingers long after it has been replaced
+
+    def all(self) -> list[Replacement]:
+        return self._table.all(Replacement)
+
+    def of(self, uid: str) -> Replacement | None:
+        """By the UID of the pod to be replaced."""
+        return self._table.of(Replacement, uid).get(uid)
+
+    def being_moved(self) -> set[str]:
+        return {row.name for row in self.all() if row.is_move}
 
     def resume(self, pods: Iterable[PodInfo]) -> None:
         """Another extender may have acted since this one last did, so only the pods' records count."""
-        self.open.clear()
-        self._closed.clear()
+        self._table.remove(*self.all())
+        self._replaced.clear()
         for pod in pods:
-            said = pod.spec.replacement
-            if said and said.reason == _REPLACED:
-                self._closed.add(pod.uid)
-            elif said and (match := _KEPT.match(said.message)):
-                self.keep(pod, match[1], moving=said.reason == _MOVING)
+            record = pod.spec.replacement
+            if record and record.reason == _REPLACED:
+                self._replaced.add(pod.uid)
+            elif record and record.node:
+                self.reserve(pod, record.node, is_move=record.reason == _MOVING)
 
-    def resume_heirs(self, pods: Iterable[PodInfo]) -> None:
-        """The pods that they replace may be gone, and their records with them."""
+    def resume_assigned(self, pods: Iterable[PodInfo]) -> None:
+        """A pending pod records its own node, as the pod that it replaces may be gone."""
         for pod in pods:
-            if not pod.node and not pod.job and (node := awaited_node(pod.spec.planned)) and not self.for_heir(pod):
-                self.open[f"before {pod.uid}"] = Spot(pod, node, moving=False, heir=pod.uid)
+            record = pod.spec.planned
+            if not pod.node and not pod.job and record and record.node and not self.assign(pod):
+                name = f"before {pod.uid}"
+                self._table.put(Replacement(name, name, record.node, pod.request, pod, assignee=pod.uid))
 
-    def condition(self, pod: PodInfo) -> Condition | None:
+    def record(self, pod: PodInfo) -> Record | None:
         """What the pod's status should say, if anything."""
-        if pod.uid in self.open:
-            return self.open[pod.uid].condition
-        if pod.uid in self._closed:
-            return Condition(keys.REPLACEMENT_CONDITION, "False", _REPLACED, "No room is kept any longer.")
-        return pod.spec.replacement and Condition(keys.REPLACEMENT_CONDITION, "False", "Staying", "The pod stays.")
+        if row := self.of(pod.uid):
+            text = f"Room for its replacement is kept on node {row.node}."
+            return Record(keys.REPLACEMENT_CONDITION, "True", _MOVING if row.is_move else "NodeLost", text, row.node)
+        if pod.uid in self._replaced:
+            return Record(keys.REPLACEMENT_CONDITION, "False", _REPLACED, "Nothing is reserved any longer.")
+        return pod.spec.replacement and Record(keys.REPLACEMENT_CONDITION, "False", "Staying", "The pod stays.")
 
-    def keep(self, pod: PodInfo, node: str, *, moving: bool = False) -> None:
-        if pod.uid not in self.open and pod.uid not in self._closed:
-            self.open[pod.uid] = Spot(pod, node, moving)
+    def reserve(self, pod: PodInfo, node: str, *, is_move: bool = False) -> None:
+        if self.of(pod.uid) is None and pod.uid not in self._replaced:
+            self._table.put(Replacement(pod.uid, pod.uid, node, pod.request, pod, is_move))
 
     def is_secured(self, uid: str) -> bool:
-        """Whether the room is recorded and held by placeholders, so that the pod can safely go."""
-        spot = self.open.get(uid)
-        pod = spot and self._cache.bound_in(spot.pod.namespace).get(uid)
-        if not (spot and pod and spot.condition.says_same_as(pod.spec.replacement)):
+        """Whether the reservation is recorded and held by placeholders, so that the pod can safely go."""
+        row = self.of(uid)
+        pod = row and self._cache.bound_in(row.pod.namespace).get(uid)
+        if not (row and pod and self.record(pod) == pod.spec.replacement):
             return False
-        held = total(
-            each.request for each in self._cache.placeholders.get(spot.node, {}).values() if not each.terminating
-        )
-        return fits(self.room().get(spot.node, {}), held)
+        placeholders = self._cache.placeholders.get(row.node, {}).values()
+        held = total(each.request for each in placeholders if not each.terminating)
+        return fits(self._table.for_replacements().get(row.node, {}), held)
 
-    def for_heir(self, pod: PodInfo) -> Spot | None:
-        """A pod inherits only from one that is leaving: a second replica or a rollout replaces nobody."""
-        for spot in self.open.values():
-            if spot.heir == pod.uid:
-                return spot
-        for spot in self.open.values():
-            same_slot = pod.owner.kind != STATEFUL_SET or spot.pod.name == pod.name
-            is_heir = spot.pod.spec.family == pod.spec.family and same_slot
-            if is_heir and spot.heir is None and not self._cache.is_staying(spot.pod):
-                spot.heir = pod.uid
-                return spot
+    def assign(self, pod: PodInfo) -> Replacement | None:
+        """Gives the pod the reservation of one that is leaving. A second replica or a rollout replaces nobody."""
+        rows = self.all()
+        if own := next((row for row in rows if row.assignee == pod.uid), None):
+            return own
+        for row in rows:
+            same_name = pod.owner.kind != STATEFUL_SET or row.pod.name == pod.name
+            is_sibling = row.pod.spec.family == pod.spec.family and same_name
+            if is_sibling and row.assignee is None and not self._cache.is_staying(row.pod):
+                assigned = replace(row, assignee=pod.uid)
+                self._table.put(assigned)
+                return assigned
         return None
 
-    def awaits_heir(self, pod: PodInfo) -> bool:
-        return any(spot.heir is None and spot.pod.spec.family == pod.spec.family for spot in self.open.values())
+    def is_awaited(self, pod: PodInfo) -> bool:
+        return any(row.assignee is None and row.pod.spec.family == pod.spec.family for row in self.all())
 
-    def settled(self, uid: str, *, bound: bool) -> None:
+    def unassign(self, uid: str, *, is_bound: bool) -> None:
         """A pending pod has been bound, or deleted."""
-        for key, spot in list(self.open.items()):
-            if spot.heir == uid:
-                spot.heir = None
-                if bound:
-                    self._close(key)
+        for row in self.all():
+            if row.assignee == uid and is_bound:
+                self._table.consume(row)
+                self.note_ended(row)
+            elif row.assignee == uid:
+                self._table.put(replace(row, assignee=None))
 
     def cancel(self, uid: str) -> None:
-        if uid in self.open:
-            self._cache.freed.add(self.open.pop(uid).node)
+        if row := self.of(uid):
+            self._table.remove(row)
+
+    def note_ended(self, row: Replacement) -> None:
+        if row.name in self._cache.bound_in(row.pod.namespace):
+            self._replaced.add(row.name)
 
     def forget(self, uid: str) -> None:
-        self._closed.discard(uid)
+        self._replaced.discard(uid)
 
-    def expire(self, now: float, being_moved: Set[str]) -> None:
-        for key, spot in list(self.open.items()):
-            pod = self._cache.bound_in(spot.pod.namespace).get(key)
+    def reconcile(self, being_moved: Set[str]) -> None:
+        """Ends the reservations that are no longer needed, and starts the clock of those whose pod has left."""
+        for row in self.all():
+            pod = self._cache.bound_in(row.pod.namespace).get(row.name)
             if pod and not pod.terminating:
-                stays = key not in being_moved if spot.moving else self._cache.is_up(pod.node)
-                if stays or not self._cache.is_up(spot.node):
-                    self.cancel(key)
-            elif not self._cache.is_up(spot.node):
-                self._close(key)
+                stays = row.name not in being_moved if row.is_move else self._cache.is_up(pod.node)
+                if stays or not self._cache.is_up(row.node):
+                    self._table.remove(row)
+            elif not self._cache.is_up(row.node):
+                self._table.remove(row)
+                self.note_ended(row)
             # A StatefulSet makes no replacement while the old pod exists.
-            elif pod is None or pod.owner.kind != STATEFUL_SET:
-                spot.left_at = spot.left_at or now
-                if now > spot.left_at + _KEEP_SECONDS:
-                    self._cache.freed.add(self._close(key).node)
+            elif row.expires == math.inf and (pod is None or pod.owner.kind != STATEFUL_SET):
+                self._table.put(replace(row, expires=self._cache.now + _KEEP_SECONDS))
 
-    def in_demand(self, now: float) -> set[str]:
+    def busy_nodes(self) -> set[str]:
         """The nodes to which a replacement is on its way."""
-        return {s.node for s in self.open.values() if s.heir or (s.left_at and now < s.left_at + _ARRIVAL_SECONDS)}
-
-    def room(self, asking: str = "") -> dict[str, Resources]:
-        """What is kept on each node, but for the asking pod's own spot and those that their heirs already hold."""
-        by_node: dict[str, dict[str, int]] = {}
-        for spot in self.open.values():
-            held = any(pod.uid == spot.heir for pod in self._cache.usage.held(spot.node))
-            if spot.heir != asking and not held:
-                add(by_node.setdefault(spot.node, {}), spot.pod.request)
-        return dict(by_node)
-
-    def _close(self, key: str) -> Spot:
-        spot = self.open.pop(key)
-        if key in self._cache.bound_in(spot.pod.namespace):
-            self._closed.add(key)
-        return spot
+        soon = self._cache.now + _KEEP_SECONDS - _ARRIVAL_SECONDS
+        return {row.node for row in self.all() if row.assignee or soon < row.expires < math.inf}

@@ -1,4 +1,4 @@
-"""Turns a group's pods and hard rules into a packing problem, and solves it against a view of the room."""
+"""Turns a group's pods and hard rules into a packing problem, and solves it against a snapshot."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
@@ -10,11 +10,9 @@ from webhook.placement.rules.clashes import clash
 from webhook.placement.topology import Path
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.snapshot import Snapshot
+from webhook.scheduling.planner.inputs import FilterResult, Nodes
 from webhook.scheduling.planner.peer_delay import MAX_HOSTS_TO_TIGHTEN, keep_near
 from webhook.scheduling.planner.relations import groups_of, keys_of, kinds_of, rule_of_keys
-from webhook.scheduling.podgroup.group import FilterResult
-
-Nodes = dict[str, str]  # pod UID to node
 
 _UNKNOWN_DELAY = 10_000_000
 
@@ -35,17 +33,17 @@ class FitProblem:
         self.samples = {pod.spec.signature: pod for pod in reversed(pods)}
         self._ignore_within = ignore_within
         self._occupied = {node for _, node in placed}
-        self._shunning = [(pod, node) for pod, node in placed if pod.domain_anti_affinity]
+        self._placed_with_anti_affinity = [(pod, node) for pod, node in placed if pod.domain_anti_affinity]
         everyone = (*self.samples.values(), *(pod for pod, _ in placed))
         self.peer_limit = min((limit for pod in everyone if (limit := pod.spec.intent.peers) is not None), default=None)
         self._reach = {signature: cache.reach(pod) for signature, pod in self.samples.items()}
         self.allowed = {signature: self.permitted(pod, self.admitting(pod)) for signature, pod in self.samples.items()}
 
     def admitting(self, pod: PodInfo) -> frozenset[str]:
-        """By kube-scheduler's rules: as we foresee them, corrected by what it has offered."""
+        """By kube-scheduler's rules: as predicted, corrected by what it has offered."""
         nodes = self.cache.admitting(pod.spec.node_rules)
         seen = self.filter_results.get(pod.spec.signature)
-        return (nodes | seen.unforeseen) - seen.refused if seen and not seen.is_as_foreseen else nodes
+        return (nodes | seen.unpredicted) - seen.refused if seen and not seen.is_as_predicted else nodes
 
     def pinned_domain(self, level: str) -> tuple[str, ...] | None:
         """Where the job already is. Empty if that is on nodes without the label, which nothing can join."""
@@ -54,21 +52,23 @@ class FitProblem:
         return max(used, key=lambda domain: (used[domain], domain)) if used else None
 
     def slots(self, signature: PodSignature, snapshot: Snapshot) -> dict[str, int]:
-        """How many pods of the shape each node could take, with one node standing for a domain that takes only one."""
+        """How many such pods each node could take. One node stands for a domain that takes only one."""
         pod = self.samples[signature]
-        room = self._room(pod, snapshot)
+        slots = self._usable_slots(pod, snapshot)
         for key in sorted(apart_keys(pod, pod)):
-            labels = {node: self._labels(node) for node in sorted(room, reverse=True)}
+            labels = {node: self._labels(node) for node in sorted(slots, reverse=True)}
             standing = {of_node[key]: node for node, of_node in labels.items() if key in of_node}
-            room = {node: room[node] for node in room if key not in labels[node]} | dict.fromkeys(standing.values(), 1)
-        return room
+            slots = {node: slots[node] for node in slots if key not in labels[node]} | dict.fromkeys(
+                standing.values(), 1
+            )
+        return slots
 
-    def _room(self, pod: PodInfo, snapshot: Snapshot) -> dict[str, int]:
-        room = snapshot.slots(pod.request, self._by_affinity(pod, snapshot))
+    def _usable_slots(self, pod: PodInfo, snapshot: Snapshot) -> dict[str, int]:
+        slots = snapshot.slots(pod.request, self._by_affinity(pod, snapshot))
         if self.cache.usage.may_clash(pod):
             alone = clash(pod, pod)
-            room = {node: 1 if alone else count for node, count in room.items() if snapshot.is_clear(pod, node)}
-        return room
+            slots = {node: 1 if alone else count for node, count in slots.items() if snapshot.is_clear(pod, node)}
+        return slots
 
     def _by_affinity(self, pod: PodInfo, snapshot: Snapshot) -> Set[str]:
         """The allowed nodes that suit the job's placed pods. kube-scheduler tells us about other bound pods."""
@@ -78,8 +78,8 @@ class FitProblem:
             near = beside(terms, pod.namespace, self.placed, cache.nodes, nodes)
             nodes = labelled(terms, cache.nodes, nodes) if near is None else near
         if pod.domain_anti_affinity:
-            return clear_of(pod, (*self.placed, *snapshot.held), cache.nodes, nodes)
-        return clear_of(pod, self._shunning, cache.nodes, nodes)
+            return clear_of(pod, (*self.placed, *snapshot.planned), cache.nodes, nodes)
+        return clear_of(pod, self._placed_with_anti_affinity, cache.nodes, nodes)
 
     def _labels(self, node: str) -> Mapping[str, str]:
         return self.cache.nodes[node].labels if node in self.cache.nodes else {}
@@ -94,18 +94,18 @@ class FitProblem:
     ) -> Nodes | None:
         """All of the pods, or None. `cost` outweighs delay among equally tight answers."""
         kinds = kinds_of(pods)
-        rooms = []
+        slots_by_kind = []
         for alike in kinds:
-            room = self._room(alike[0], snapshot)
+            slots = self._usable_slots(alike[0], snapshot)
             for node in (barred or {}).get(alike[0].spec.signature, ()):
-                room.pop(node, None)
-            if sum(room.values()) < len(alike):
+                slots.pop(node, None)
+            if not self._has_enough(alike, slots):
                 return None
-            rooms.append(room)
+            slots_by_kind.append(slots)
         if len(kinds) == 1 and cost is None:
-            rooms = [self._shortlisted(pods[0], len(pods), rooms[0])]
+            slots_by_kind = [self._shortlisted(pods[0], len(pods), slots_by_kind[0])]
 
-        demands = self._demands(kinds, rooms)
+        demands = self._demands(kinds, slots_by_kind)
         hosts = self._hosts(demands, snapshot, cost)
         occupied = [self.cache.topology.path(node) for node in self._occupied]
         answer = keep_near(
@@ -116,21 +116,48 @@ class FitProblem:
         pairs = zip(kinds, answer, strict=True)
         return {pod.uid: node for alike, nodes in pairs for pod, node in zip(alike, nodes, strict=True)}
 
-    def _demands(self, kinds: Sequence[Sequence[PodInfo]], rooms: Sequence[Mapping[str, int]]) -> list[Demand]:
+    def can_place(self, pods: Sequence[PodInfo], snapshot: Snapshot) -> bool:
+        """For like pods with no rule between them, counting slots is exact, and far cheaper than packing."""
+        kinds, pod = kinds_of(pods), pods[0]
+        if len(kinds) > 1 or self.peer_limit is not None or pod.spec.affinity or pod.domain_anti_affinity:
+            return self.place(pods, snapshot) is not None
+        return self._has_enough(pods, self._usable_slots(pod, snapshot))
+
+    def might_fit_by_preemption(self, pods: Sequence[PodInfo]) -> bool:
+        """False if the pods would not fit even with every pod of lower priority gone. It looks at no victim."""
+        priority = min(pod.priority for pod in pods)
+        for alike in kinds_of(pods):
+            counts, allowed = self.cache.usage.slots(alike[0].request, priority), self.allowed[alike[0].spec.signature]
+            if not self._has_enough(alike, {node: counts[node] for node in allowed.intersection(counts)}):
+                return False
+        return True
+
+    def _has_enough(self, alike: Sequence[PodInfo], slots: Mapping[str, int]) -> bool:
+        level = self._within(alike[0])
+        if level is None or len(alike) == 1:
+            return sum(slots.values()) >= len(alike)
+        domains, found = self.cache.topology.domains(level), Counter[Path]()
+        for node, count in slots.items():
+            found[domains[node]] += count
+            if found[domains[node]] >= len(alike):
+                return True
+        return False
+
+    def _demands(self, kinds: Sequence[Sequence[PodInfo]], slots_by_kind: Sequence[Mapping[str, int]]) -> list[Demand]:
         samples = [alike[0] for alike in kinds]
         groups = groups_of(kinds, [pod for pod, _ in self.placed])
-        shunning = samples if any(sample.domain_anti_affinity for sample in samples) else []
+        with_anti_affinity = samples if any(sample.domain_anti_affinity for sample in samples) else []
         return [
             Demand(
                 count=len(kinds[index]),
                 request=pod.request,
-                allowed=frozenset(rooms[index]),
+                allowed=frozenset(slots_by_kind[index]),
                 within=self._within(pod),
                 avoids=frozenset(other for other, sample in enumerate(samples) if clash(pod, sample)),
                 together=groups.get(index),
                 apart=frozenset(
                     (other, rule_of_keys(key))
-                    for other, sample in enumerate(shunning)
+                    for other, sample in enumerate(with_anti_affinity)
                     for key in apart_keys(pod, sample)
                 ),
             )
@@ -138,7 +165,7 @@ class FitProblem:
         ]
 
     def _shortlisted(self, pod: PodInfo, pods: int, slots: dict[str, int]) -> dict[str, int]:
-        """On a large cluster, only the domain that will win, where room and the tree alone decide that."""
+        """On a large cluster, only the domain that will win, where capacity and the tree alone decide that."""
         if len(slots) <= MAX_HOSTS_TO_TIGHTEN or self.placed or pod.spec.intent.bounds or clash(pod, pod):
             return slots
         if pod.spec.affinity or pod.domain_anti_affinity:
@@ -152,7 +179,7 @@ class FitProblem:
         return None if self._ignore_within else pod.spec.intent.within
 
     def permitted(self, pod: PodInfo, nodes: frozenset[str]) -> frozenset[str]:
-        """Those that keep closeknit's own hard rules."""
+        """The nodes that keep closeknit's own hard rules."""
         if self.cache.down:  # the taint comes later, and may be tolerated
             nodes -= self.cache.down
         if (reach := self._reach[pod.spec.signature]) is not None:
@@ -199,3 +226,10 @@ class FitProblem:
             delays = [cache.delays.between(node, other) for other in self._occupied]
             penalty += max(_UNKNOWN_DELAY if delay is None else delay for delay in delays)
         return penalty
+
+
+def slots_by_domain(slots: Mapping[str, int], domains: Mapping[str, Path]) -> Counter[Path]:
+    found: Counter[Path] = Counter()
+    for node in slots.keys() & domains.keys():
+        found[domains[node]] += slots[node]
+    return found

@@ -1,4 +1,4 @@
-"""Makes room for a delay-bound pod by moving a few others off one node, to free room within their own bounds."""
+"""Makes way for a delay-bound pod by moving a few others off one node, to other nodes within their own bounds."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -22,32 +22,29 @@ _MAX_CONSIDERED = 8  # pods on one node
 Move = tuple[PodInfo, str]
 
 
-class Rearrangement(NamedTuple):
+class Migration(NamedTuple):
     node: str
     moves: tuple[Move, ...]
     placeholders: tuple[PodInfo, ...]  # on that node, which have to go too
 
 
 def plan_migration(
-    problem: FitProblem, pod: PodInfo, snapshot: Snapshot, resting: Collection[Ref]
-) -> Rearrangement | None:
-    """The fewest moves, on the nearest node, and to free room before backup room. `resting` were moved lately."""
+    problem: FitProblem, pod: PodInfo, snapshot: Snapshot, lately_moved: Collection[Ref]
+) -> Migration | None:
+    """The fewest moves, on the nearest node, and to free capacity before backup room."""
     cache, reach = problem.cache, problem.cache.reach(pod) or {}
     if not cache.is_predictable(pod):
         return None
     nodes = sorted(problem.allowed[pod.spec.signature], key=lambda node: (reach.get(node, 0), node))
-    movable = dict(islice(((n, found) for n in nodes if (found := _movable(cache, pod, n, resting))), _MAX_NODES))
+    movable = dict(islice(((n, found) for n in nodes if (found := _movable(cache, pod, n, lately_moved))), _MAX_NODES))
     for count, into_backup, node in product(range(1, MAX_MOVED + 1), (False, True), movable):
         for victims in combinations(movable[node], count):
-            gone = (
-                ()
-                if snapshot.without(victims).has_capacity(pod, node) or not into_backup
-                else _placeholders(cache, [node])
-            )
+            needs_backup_room = into_backup and not snapshot.without(victims).has_capacity(pod, node)
+            gone = _placeholders(cache, [node]) if needs_backup_room else ()
             if not snapshot.without([*victims, *gone]).has_capacity(pod, node) or exceeds_budget(cache, victims):
                 continue
             if moves := _destinations(cache, victims, snapshot, (pod, node), into_backup):
-                return Rearrangement(node, moves, gone)
+                return Migration(node, moves, gone)
     return None
 
 
@@ -55,22 +52,22 @@ def _placeholders(cache: ClusterCache, nodes: Iterable[str]) -> tuple[PodInfo, .
     return tuple(pod for node in nodes for pod in cache.placeholders.get(node, {}).values())
 
 
-def _movable(cache: ClusterCache, pod: PodInfo, node: str, resting: Collection[Ref]) -> list[PodInfo]:
+def _movable(cache: ClusterCache, pod: PodInfo, node: str, lately_moved: Collection[Ref]) -> list[PodInfo]:
     found = [
         other
         for other in cache.usage.bound(node)
-        if other.namespace == pod.namespace and other.priority <= pod.priority and not other.terminating
-        if other.scheduling
-        and other.scheduling.intent.bounds
-        and other.scheduling.intent.movable
-        and cache.is_predictable(other)
-        if other.is_replaceable
-        and other.scheduling.family != pod.spec.family
-        and other.scheduling.family not in resting
-        if other.job is None and other.owner.kind != JOB  # a Job would lose its work, and count a failure
-        if is_evictable(cache, other)
+        if other.namespace == pod.namespace and other.priority <= pod.priority and _is_movable(cache, other)
+        if other.spec.family != pod.spec.family and other.spec.family not in lately_moved
     ]
     return sorted(found, key=lambda other: (other.priority, -other.created, other.name))[:_MAX_CONSIDERED]
+
+
+def _is_movable(cache: ClusterCache, pod: PodInfo) -> bool:
+    if pod.terminating or not pod.scheduling or not pod.spec.intent.bounds or not pod.spec.intent.movable:
+        return False
+    if pod.job or pod.owner.kind == JOB:  # a Job would lose its work, and count a failure
+        return False
+    return pod.is_replaceable and cache.is_predictable(pod) and is_evictable(cache, pod)
 
 
 def _destinations(
@@ -78,22 +75,18 @@ def _destinations(
 ) -> tuple[Move, ...] | None:
     moves: list[Move] = []
     for victim in sorted(victims, key=lambda pod: sorted(pod.request.items()), reverse=True):
-        taken = dict(snapshot.reserved.promised)
+        taken = dict(snapshot.withheld.for_pods)
         for moved, node in moves:
             taken[node] = total([taken.get(node, {}), moved.request])
         reach = cache.reach(victim) or {}
         usable = cache.admitting(victim.spec.node_rules).intersection(reach) - cache.down
-        left = Snapshot(cache, replace(snapshot.reserved, promised=taken))
+        left = Snapshot(cache, replace(snapshot.withheld, for_pods=taken))
         left = left.without(_placeholders(cache, usable)) if into_backup else left
         for node in sorted(usable, key=lambda node: (reach[node], node)):
-            apart = not any(there == node and clash(victim, moved) for moved, there in moves)
+            if node == victim.node or any(there == node and clash(victim, moved) for moved, there in moves):
+                continue
             trial = [*moves, (victim, node)]
-            if (
-                node != victim.node
-                and apart
-                and left.has_capacity(victim, node)
-                and _bounds_hold(cache, trial, newcomer)
-            ):
+            if left.has_capacity(victim, node) and _bounds_hold(cache, trial, newcomer):
                 moves = trial
                 break
         else:

@@ -1,9 +1,10 @@
-"""Chooses which pods must leave so that a whole group fits."""
+"""Chooses the victims that must leave so that a whole pod group fits."""
 
 import functools
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from webhook.model.objects import DisruptionBudget
 from webhook.model.resources import Resources, add, less, total
@@ -12,34 +13,44 @@ from webhook.placement.pods import PodInfo, PodSignature
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.snapshot import Snapshot
-from webhook.scheduling.planner.fit import FitProblem, Nodes
-
-Displacement = tuple[Nodes, tuple[PodInfo, ...]]
+from webhook.scheduling.planner.fit import FitProblem
+from webhook.scheduling.planner.inputs import Nodes
 
 _MAX_BUDGET_ROUNDS = 8
 
 
+class Displacement(NamedTuple):
+    nodes: Nodes
+    victims: tuple[PodInfo, ...]
+
+
 def preempt(
-    problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot, doomed: Sequence[PodInfo]
+    problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot, others_victims: Sequence[PodInfo]
 ) -> Displacement | None:
     """A DaemonSet's pod can run nowhere else, so it is taken only if no other pods will do.
 
-    `doomed` are other groups' victims, which have the first call on their disruption budgets.
+    Other groups' victims have the first call on their disruption budgets.
     """
     cache, priority = problem.cache, min(pod.priority for pod in pods)
+    nodes = frozenset().union(
+        *(
+            problem.allowed[each].intersection(cache.usage.slots(pod.request, priority))
+            for each, pod in problem.samples.items()
+        )
+    )
     lower = [
         other
-        for node in frozenset().union(*problem.allowed.values())
+        for node in nodes
         for other in cache.usage.bound(node)
         if other.priority < priority and (other.job is None or other.job != pods[0].job) and is_evictable(cache, other)
     ]
     others = [other for other in lower if not is_daemon(other)]
-    found = _among(problem, pods, snapshot, others, doomed)
-    return found if found or len(others) == len(lower) else _among(problem, pods, snapshot, lower, doomed)
+    found = _among(problem, pods, snapshot, others, others_victims)
+    return found if found or len(others) == len(lower) else _among(problem, pods, snapshot, lower, others_victims)
 
 
 def other_victims(pod: PodInfo, node: str, offered: Sequence[PodInfo], snapshot: Snapshot) -> tuple[PodInfo, ...]:
-    """For a lone pod: victims to take in place of kube-scheduler's, if it chose some that should be spared."""
+    """For a pod with no job: victims to take in place of kube-scheduler's, if it chose some that should be spared."""
     cache = snapshot.cache
     if not any(is_daemon(other) or is_exempt(cache, other) for other in offered) or not cache.is_predictable(pod):
         return ()
@@ -55,13 +66,15 @@ def _among(
     pods: Sequence[PodInfo],
     snapshot: Snapshot,
     lower: Sequence[PodInfo],
-    doomed: Sequence[PodInfo],
+    others_victims: Sequence[PodInfo],
 ) -> Displacement | None:
     """Takes from the lowest priorities that suffice, and never past a disruption budget."""
     cache = problem.cache
     barred = {
         signature: {
-            node for node in seen.refused_even_emptied if not snapshot.has_capacity(problem.samples[signature], node)
+            node
+            for node in seen.refused_after_preemption
+            if not snapshot.has_capacity(problem.samples[signature], node)
         }
         for signature, seen in problem.filter_results.items()
         if signature in problem.samples
@@ -72,7 +85,7 @@ def _among(
         candidates = [o for o in lower if o.terminating or (o.priority <= highest and (tasks or o.job is None))]
         for _ in range(_MAX_BUDGET_ROUNDS):
             found = displace(problem, pods, snapshot, candidates, barred)
-            protected = _past_budget(cache, found[1], candidates, doomed) if found else None
+            protected = _past_budget(cache, found.victims, candidates, others_victims) if found else None
             if not protected:
                 return found
             candidates = [other for other in candidates if other.uid not in protected]
@@ -84,7 +97,7 @@ def _among(
     highest = tiers[bisect_left(tiers[:-1], True, key=lambda tier: up_to(tier) is not None)]
     found = up_to(highest)
     # Evicting one task stops a whole job, which is worse than a looser fit for this one.
-    return (up_to(highest, tasks=False) or found) if found and any(victim.job for victim in found[1]) else found
+    return (up_to(highest, tasks=False) or found) if found and any(victim.job for victim in found.victims) else found
 
 
 def displace(
@@ -113,7 +126,9 @@ def displace(
     arriving: dict[str, list[PodInfo]] = {}
     for pod in pods:
         arriving.setdefault(nodes[pod.uid], []).append(pod)
-    return nodes, tuple(victim for node, incoming in arriving.items() for victim in victims(incoming, node))
+    return Displacement(
+        nodes, tuple(victim for node, incoming in arriving.items() for victim in victims(incoming, node))
+    )
 
 
 def is_daemon(pod: PodInfo) -> bool:
@@ -135,8 +150,8 @@ def is_evictable(cache: ClusterCache, pod: PodInfo) -> bool:
     return not budgets or (len(budgets) == 1 and budgets[0].status.disruptions_allowed > 0)
 
 
-def exceeds_budget(cache: ClusterCache, victims: Sequence[PodInfo], doomed: Sequence[PodInfo] = ()) -> bool:
-    return bool(_past_budget(cache, victims, victims, doomed))
+def exceeds_budget(cache: ClusterCache, victims: Sequence[PodInfo], others_victims: Sequence[PodInfo] = ()) -> bool:
+    return bool(_past_budget(cache, victims, victims, others_victims))
 
 
 def _harm(victim: PodInfo) -> int:
@@ -152,14 +167,14 @@ def _must_leave(incoming: Sequence[PodInfo], candidates: Iterable[PodInfo], free
     needed = total(pod.request for pod in incoming)
     spare = less(free, needed)
     samples = {pod.spec.signature: pod for pod in incoming}.values()
-    terminating = []
+    victims = []
     for other in sorted(candidates, key=_spared_first):
         stays = all(amount <= spare[resource] for resource, amount in other.request.items() if resource in needed)
         if stays and not any(clash(pod, other) for pod in samples):
             add(spare, other.request, -1)
         else:
-            terminating.append(other)
-    return terminating
+            victims.append(other)
+    return victims
 
 
 def _spared_first(pod: PodInfo) -> tuple[bool, bool, int, bool, float, str]:
@@ -167,11 +182,11 @@ def _spared_first(pod: PodInfo) -> tuple[bool, bool, int, bool, float, str]:
 
 
 def _past_budget(
-    cache: ClusterCache, victims: Sequence[PodInfo], candidates: Sequence[PodInfo], doomed: Sequence[PodInfo]
+    cache: ClusterCache, victims: Sequence[PodInfo], candidates: Sequence[PodInfo], others_victims: Sequence[PodInfo]
 ) -> set[str]:
     """For each budget that the victims exceed, all of its candidates but as many victims as it allows."""
     own = {victim.uid for victim in victims}
-    others = (other for other in doomed if other.uid not in own)
+    others = (other for other in others_victims if other.uid not in own)
     spent = Counter((other.namespace, budget.metadata.name) for other in others for budget in _budgets_of(cache, other))
     exceeded, allowed = set(), set()
     for victim in victims:

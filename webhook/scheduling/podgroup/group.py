@@ -1,75 +1,47 @@
-"""The pods that are placed together, a job's or one alone, and where their placement stands."""
+"""A pod group's members, and its state.
 
-from collections.abc import Callable, Iterator
+    PENDING ---> INCOMPLETE <--> UNSCHEDULABLE ---> RELEASING
+       |              |               |
+       +--------------+---------------+
+       v
+    RESERVED ---> PREEMPTING ---> BINDING ---> SCHEDULED
+       |              |               |
+       +--------------+---------------+
+       v
+    INVALIDATED, and from there to any phase in which a plan can leave a group
+
+A plan that needs no victims skips PREEMPTING. A new pod takes a SCHEDULED group back to PENDING.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
 from webhook.model import keys
-from webhook.model.meta import Condition
 from webhook.model.workloads import JobKey, Ref, Workload
 from webhook.placement.pods import PodInfo, PodSignature
+from webhook.scheduling.actions import GroupKey
+from webhook.scheduling.cache.reservations import PlannedPod, Rank, ReservationTable
+from webhook.scheduling.planner.inputs import FilterResult, Preemption, PreemptionKind
 from webhook.scheduling.waits import Wait
 from webhook.training.runs import current_run
 
-GroupKey = JobKey | str  # a lone pod's UID
-Rank = tuple[int, float, int]
+
+class Phase(Enum):
+    PENDING = auto()  # it waits for kube-scheduler to try a pod, or for its turn in the queue
+    INCOMPLETE = auto()  # some of its pods do not exist yet, or cannot be planned as they are
+    UNSCHEDULABLE = auto()  # no plan was found
+    RELEASING = auto()  # none was found in time for a job that is bound in part, so its bound pods are being evicted
+    RESERVED = auto()  # it has a plan, whose nodes kube-scheduler has yet to accept
+    PREEMPTING = auto()  # victims are leaving the plan's nodes
+    BINDING = auto()  # each pod may be bound to its planned node
+    INVALIDATED = auto()  # the plan no longer holds, and nothing is bound or evicted for it
+    SCHEDULED = auto()  # no pod waits for a node
 
 
-@dataclass
-class Hold:
-    pod: PodInfo
-    node: str
-    is_future: bool = False  # for a pod that its controller has yet to create
-    assumed_at: float | None = None  # kube-scheduler has been given the node, so a binding may be on its way
-    is_inherited: bool = False  # read from the pod's status after a restart, so it may not have been given yet
-
-
-class PreemptionKind(Enum):
-    PRIORITY = auto()  # we evict pods of lower priority
-    SCHEDULER = auto()  # kube-scheduler does, for a lone pod
-    HANDOVER = auto()  # the room was kept for this pod, or is backup room, or its pods are being moved
-
-
-@dataclass
-class Preemption:
-    """Room that other pods have to leave first, and that other schedulers must be kept off meanwhile."""
-
-    means: PreemptionKind
-    victims: tuple[PodInfo, ...]
-    moves: tuple[tuple[PodInfo, str], ...] = ()  # where the victims' replacements go, if that is arranged
-    is_secured: bool = False  # and that room is held
-    is_ours: bool = True  # otherwise the victims were leaving already
-    is_visible: bool = False  # kube-scheduler has offered the cleared room, so no guard hides it
-    is_evicting: bool = False  # the first eviction has been sent, though the watch may not show it yet
-    cleared_at: float | None = None
-
-    def has_begun(self, is_staying: Callable[[PodInfo], bool]) -> bool:
-        return self.is_evicting or not all(map(is_staying, self.victims))
-
-
-@dataclass
-class FilterResult:
-    """Where kube-scheduler's candidates for a shape differed from what we foresaw."""
-
-    at: float
-    uid: str
-    refused: frozenset[str] = frozenset()
-    unforeseen: frozenset[str] = frozenset()
-    refused_even_emptied: frozenset[str] = frozenset()
-    offered_emptied: frozenset[str] = frozenset()
-
-    @property
-    def is_as_foreseen(self) -> bool:
-        return not self.refused and not self.unforeseen
-
-    def forget(self, node: str) -> None:
-        for name in ("refused", "unforeseen", "refused_even_emptied", "offered_emptied"):
-            if node in (nodes := getattr(self, name)):
-                setattr(self, name, nodes - {node})
-
-
-class Refused(NamedTuple):
+class Refusal(NamedTuple):
     """The API server has refused a step of the group's plan, which is not tried again for a while."""
 
     cause: str
@@ -77,133 +49,173 @@ class Refused(NamedTuple):
     is_binding: bool  # then no plan can work; otherwise one that evicts nobody still can
 
 
-class Report(NamedTuple):
-    """What a pod's status should say."""
+@dataclass
+class Assignment:
+    """How far a plan has come. Its nodes are in the table of reservations."""
 
-    condition: Condition | None
-    nominated: str
-    attempt: int  # a change has kube-scheduler try the pod again
-
-
-@dataclass(eq=False)
-class PodGroup:
-    key: GroupKey
-    arrival: int
-    pods: dict[str, PodInfo] = field(default_factory=dict)
-    unbound: dict[str, PodInfo] = field(default_factory=dict)
-    workloads: dict[str, Workload] = field(default_factory=dict)
-    schedulers: set[str] = field(default_factory=lambda: {keys.SCHEDULER})
-    asked: bool = False  # kube-scheduler has called about it, or failed one of its pods
-    is_early: bool = False  # it counts as asked on the strength of a call about another job
-    displaced_at: float = float("-inf")  # when it took the nodes of such a group
-    grew_at: float = float("-inf")
-    known_rank: Rank | None = None
-
-    holds: dict[str, Hold] = field(default_factory=dict)
-    confirmed: set[PodSignature] = field(default_factory=set)  # kube-scheduler has accepted the nodes held for these
+    confirmed: set[PodSignature] = field(default_factory=set)  # kube-scheduler has accepted the nodes of these pods
     preemption: Preemption | None = None
-    broken: bool = False  # some held room is no longer there
+    has_destinations: bool = False  # placeholders hold the nodes to which the victims move
+    has_evicted: bool = False  # the first eviction has been sent, though the watch may not show it yet
+    cleared_at: float | None = None  # when the last victim was gone
+    is_visible: bool = False  # kube-scheduler has offered the cleared nodes, so no guard hides them from it
+
+
+@dataclass
+class GroupState:
+    """One spell of waiting. It is replaced whole when the group is scheduled, and when the extender takes over."""
+
+    phase: Phase = Phase.SCHEDULED
+    is_attempted: bool = False  # kube-scheduler has tried one of the pods
+    is_speculative: bool = False  # it has not: the group was planned ahead, on the strength of a call about another
+    is_complete: bool = True
+    is_invalid: bool = False
+    wait: Wait | None = None  # for the pods that have no reservation
+    assignment: Assignment = field(default_factory=Assignment)
     filter_results: dict[PodSignature, FilterResult] = field(default_factory=dict)
+    unchecked: frozenset[PodSignature] = frozenset()  # kube-scheduler must try these before any eviction or binding
 
-    wait: Wait | None = None  # for the pods that have no hold
-    whole: bool = False  # all of its pods exist
-    lapsed_claims: int = 0
-    overtaken_from: float = 0.0  # pods that were bound earlier no longer count as having overtaken it
-    grew_from: dict[Ref, int] = field(default_factory=dict)  # sizes at which it ran, until the added pods are bound
-    gave_back: bool = False
-    giving_back: set[str] = field(default_factory=set)
-    outdated: set[str] = field(default_factory=set)  # unbound pods that are evicted to get the new template
-    refused: Refused | None = None
+    releasing: set[str] = field(default_factory=set)  # bound pods to evict, to free their nodes
+    outdated: set[str] = field(default_factory=set)  # unbound pods to evict, to get them the new template
 
-    progress_at: float = 0.0
-    look_again: float | None = None
-    not_before: float = 0.0
+    progress_at: float = 0.0  # when a plan was last made, confirmed, cleared or partly bound
+    stranded_at: float | None = None
+    starved_at: float | None = None
+    starvation_lapses: int = 0
+
     failures: int = 0
-    doubted: set[PodSignature] = field(default_factory=set)  # kube-scheduler never came to look at these
-    stale_since: float = 0.0
-    stranded_since: float | None = None
-    preempt_from: float = 0.0
-    retry_at: float | None = None
-    retries: int = 0
-    attempt: int = 0
+    refusal: Refusal | None = None
+    backoff_until: float = 0.0
+    untried: frozenset[PodSignature] = frozenset()  # the backoff ends when kube-scheduler tries one of these
+    replan_at: float = math.inf
+    wake_at: float = math.inf
+    wakes: int = 0  # since the last progress
 
-    shown: Wait | None = None
-    show_at: float = 0.0
-    written: dict[str, Report] = field(default_factory=dict)
-    unwritten: dict[str, Report] = field(default_factory=dict)
+
+@dataclass
+class History:
+    """What outlasts a spell of waiting."""
+
+    wake_serial: int = 0  # a change has kube-scheduler try the pods again
+    preempt_from: float = 0.0  # a job that has wasted evictions does not evict again at once
+    has_released: bool = False  # its pods are leaving because we evicted them, so their nodes are not reserved
+    overtaken_from: float = 0.0  # by the wall clock. Pods that were bound earlier no longer count as overtaking it
+    displaced_at: float = -math.inf  # when it took the nodes of a speculative plan
+
+
+class PodGroup:
+    def __init__(self, key: GroupKey, arrival: int, reservations: ReservationTable) -> None:
+        self.key = key
+        self.arrival = arrival
+        self.pods: dict[str, PodInfo] = {}
+        self.unbound: dict[str, PodInfo] = {}
+        self.workloads: dict[str, Workload] = {}
+        self.schedulers = {keys.SCHEDULER}  # the scheduler names under which kube-scheduler calls us
+        self.grew_at = -math.inf
+        self.grew_from: dict[Ref, int] = {}  # sizes at which the job ran, until the added pods are bound
+        self.state = GroupState()
+        self.history = History()
+        self._reservations = reservations
+        self._rank: Rank | None = None
+
+    def set_pod(self, pod: PodInfo, now: float) -> None:
+        if pod.uid not in self.pods:
+            self._rank, self.grew_at = None, now
+        self.pods[pod.uid] = pod
+        if not pod.node and not pod.terminating:
+            self.unbound[pod.uid] = pod
+        elif self.unbound.pop(pod.uid, None) and pod.node:
+            self.grew_from.pop(pod.owner, None)
+
+    def remove_pod(self, uid: str) -> None:
+        self.pods.pop(uid, None)
+        self.unbound.pop(uid, None)
+        self._rank = None
+
+    def set_workload(self, workload: Workload, old: Workload | None = None) -> None:
+        if old and old.wanted < workload.wanted and not self.unbound:
+            self.grew_from[old.ref] = old.wanted
+        self.workloads[_identity(workload)] = workload
+        self._rank = None
+
+    def remove_workload(self, workload: Workload) -> None:
+        self.workloads.pop(_identity(workload), None)
+        self._rank = None
 
     @property
     def is_job(self) -> bool:
         return isinstance(self.key, JobKey)
 
     @property
-    def priority(self) -> int:
-        return -self.rank[0]
-
-    @property
     def rank(self) -> Rank:
-        """The lowest goes first: priority, then age."""
-        if self.known_rank is None:
+        """Priority, then age."""
+        if self._rank is None:
             parts = current_run(self.workloads.values()) or self.pods.values()
             priority = max((pod.priority for pod in self.pods.values()), default=0)
-            self.known_rank = (-priority, min((part.created for part in parts), default=0.0), self.arrival)
-        return self.known_rank
+            self._rank = (-priority, min((part.created for part in parts), default=0.0), self.arrival)
+        return self._rank
+
+    @property
+    def phase(self) -> Phase:
+        return self.state.phase
+
+    @property
+    def wait(self) -> Wait | None:
+        return self.state.wait
+
+    @property
+    def preemption(self) -> Preemption | None:
+        return self.state.assignment.preemption
 
     @property
     def pending(self) -> Iterator[PodInfo]:
-        """The pods that wait for us."""
+        """The unbound pods that are closeknit's to place."""
         return (pod for pod in self.unbound.values() if pod.scheduler in self.schedulers and not pod.spec.gated)
 
     @property
+    def plan(self) -> Mapping[str, PlannedPod]:
+        """By UID."""
+        return self._reservations.of(PlannedPod, self.key)
+
+    @property
+    def unassumed(self) -> list[PlannedPod]:
+        """The part of the plan that can still be changed."""
+        return [planned for planned in self.plan.values() if not planned.is_assumed]
+
+    @property
     def placed(self) -> list[tuple[PodInfo, str]]:
-        """The pods that have their node, or may be getting it at this moment."""
+        """The pods that are bound or assumed, each with its node."""
         bound = [(pod, pod.node) for pod in self.pods.values() if pod.node and not pod.terminating]
-        return bound + [(hold.pod, hold.node) for hold in self.holds.values() if hold.assumed_at is not None]
+        return bound + [(planned.pod, planned.node) for planned in self.plan.values() if planned.is_assumed]
+
+    def is_assumed(self, uid: str) -> bool:
+        return uid in self.plan and self.plan[uid].is_assumed
 
     @property
-    def open_holds(self) -> list[Hold]:
-        return [hold for hold in self.holds.values() if hold.assumed_at is None]
+    def has_recovered_plan(self) -> bool:
+        return any(planned.is_recovered for planned in self.plan.values())
 
     @property
-    def has_inherited(self) -> bool:
-        return any(hold.is_inherited for hold in self.holds.values())
-
-    @property
-    def is_firm(self) -> bool:
-        """Whether its pods go to the held nodes. A lone pod's hold usually just keeps its turn."""
+    def follows_plan(self) -> bool:
+        """Whether its pods go to the planned nodes. The plan of a pod with no job usually just keeps its turn."""
         return self.is_job or self.preemption is not None
 
     @property
+    def is_clearing(self) -> bool:
+        """Whether its plan waits for victims to leave."""
+        return self.preemption is not None and self.state.assignment.cleared_at is None
+
+    @property
     def evicts(self) -> bool:
-        """Whether its plan needs running pods to be evicted, by us or by kube-scheduler."""
-        preemption = self.preemption
-        if preemption is None or preemption.cleared_at is not None:
+        """Whether its plan needs running pods to be evicted, by closeknit or by kube-scheduler."""
+        if self.preemption is None or not self.is_clearing:
             return False
-        return preemption.means is not PreemptionKind.HANDOVER or bool(preemption.moves)
-
-    @property
-    def unchecked(self) -> set[PodSignature]:
-        """Held shapes that kube-scheduler must look at before anything is evicted or bound."""
-        pods = [hold.pod for hold in self.open_holds if not hold.is_future]
-        if self.preemption and self.preemption.cleared_at is None:
-            return {pod.spec.signature for pod in pods} - self.confirmed
-        doubtful = (pod.spec for pod in pods if pod.spec.signature not in self.filter_results)
-        return {spec.signature for spec in doubtful if not spec.awaits_pods} - self.confirmed
-
-    @property
-    def may_bind(self) -> bool:
-        cleared = self.preemption is None or self.preemption.cleared_at is not None
-        return self.whole and not self.broken and cleared and not self.unchecked
-
-    def rest(self) -> None:
-        """Nothing is left to place."""
-        self.confirmed, self.filter_results, self.doubted, self.giving_back = set(), {}, set(), set()
-        self.preemption = self.wait = self.shown = self.stranded_since = self.retry_at = self.look_again = None
-        self.outdated, self.refused = set(), None
-        self.not_before = self.show_at = 0.0
-        self.failures = self.retries = self.lapsed_claims = 0
-        self.broken = self.spec = self.is_early = False
+        return self.preemption.kind is not PreemptionKind.HANDOVER or bool(self.preemption.moves)
 
 
 def group_key(pod: PodInfo) -> GroupKey:
     return pod.job or pod.uid
+
+
+def _identity(workload: Workload) -> str:
+    return workload.uid or str(workload.ref)

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Set
-from dataclasses import dataclass, field
 from itertools import count, islice
 
 from msgspec.structs import replace
@@ -11,40 +10,43 @@ from webhook.model import keys
 from webhook.model.manifests import MAX_TASKS
 from webhook.model.workloads import POD, Ref, Workload
 from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import PlannedPod
+from webhook.scheduling.planner.inputs import Batch
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.rollouts import outdated_pods, superseded_pods
-from webhook.scheduling.waits import Reason, Wait, counted
+from webhook.scheduling.waits import Cause, Reason, Wait, because
 from webhook.training.assembly import Disagreement, Missing, assemble
 from webhook.training.runs import current_run
-
-
-@dataclass
-class Batch:
-    """Each list is in rank order."""
-
-    required: list[PodInfo]
-    optional: list[PodInfo]  # they may start without the rest
-    futures: list[PodInfo] = field(default_factory=list)  # pods that are created only once others have a node
-    expected: list[PodInfo] = field(default_factory=list)  # optional pods to come, which only guide the choice
 
 
 def future_uid(owner: Ref, ordinal: int) -> str:
     return f"future {owner.namespace}/{owner}-{ordinal}"
 
 
+def suits_future(cache: ClusterCache, future: PlannedPod, pod: PodInfo) -> bool:
+    """A follower in a JobSet has a nodeSelector in place of its leader's affinity, and fits the same node."""
+    old = future.pod
+    if old.spec.signature.rules == pod.spec.signature.rules:
+        return True
+    is_alike = (old.request, old.ports, old.host_anti_affinity) == (pod.request, pod.ports, pod.host_anti_affinity)
+    has_no_new_rule = old.spec.intent == pod.spec.intent and not pod.spec.follows_pods
+    return is_alike and has_no_new_rule and future.node in cache.admitting(pod.spec.node_rules)
+
+
 def batch_of(group: PodGroup) -> Batch | Wait:
-    if group.broken and group.has_inherited:  # a new plan must know which of its pods are being bound
-        return Wait(Reason.Unconfirmed, "The plan from before closeknit's restart no longer holds, and is taken back.")
-    if group.refused and group.refused.is_binding:
-        return Wait(Reason.BindingRefused, f"The room was given up for a while, because {group.refused.cause}.")
+    if group.state.is_invalid and group.has_recovered_plan:  # a new plan must know which pods are being bound
+        return because(Cause.RECOVERED_PLAN_INVALID)
+    if group.state.refusal and group.state.refusal.is_binding:
+        return because(Cause.BINDING_REFUSED, refusal=group.state.refusal.cause)
     if outdated := outdated_pods(group):
-        return Wait(Reason.WaitingForPods, f"Waiting for {outdated[0].owner} to replace its pods of an old template.")
+        return because(Cause.OUTDATED_PODS, owner=outdated[0].owner)
     superseded = {pod.uid for pod in superseded_pods(group)}
-    left_out = superseded | {uid for uid, hold in group.holds.items() if hold.assumed_at is not None}
+    left_out = superseded | {uid for uid, planned in group.plan.items() if planned.is_assumed}
     pending = sorted((pod for pod in group.pending if pod.uid not in left_out), key=lambda pod: pod.spec.rank)
     for pod in pending:
         if pod.spec.fault:
-            return Wait(Reason.Invalid, f"Pod {pod.name}: {pod.spec.fault}")
+            return because(Cause.INVALID, pod=pod.name, fault=pod.spec.fault)
     batch = Batch(
         required=[pod for pod in pending if pod.spec.intent.all_or_nothing],
         optional=[pod for pod in pending if not pod.spec.intent.all_or_nothing],
@@ -62,9 +64,9 @@ def _completed(batch: Batch, group: PodGroup, superseded: Set[str]) -> Batch | W
     known = {workload.ref for workload in run}
     for pod in (*batch.required, *batch.optional):
         if pod.owner not in known:
-            return Wait(Reason.WaitingForPods, f"Pod {pod.name} belongs to {pod.owner}, which is not part of the job.")
+            return because(Cause.STRAY_POD, pod=pod.name, owner=pod.owner)
     if batch.required and isinstance(job := assemble(run), Missing | Disagreement):
-        return Wait(Reason.WaitingForPods, f"The job is not complete: {job.message}.")
+        return because(Cause.INCOMPLETE_JOB, fault=job.message)
     for workload in run:
         if wait := _add_missing(batch, workload, present[workload.ref], group, superseded):
             return wait
@@ -95,7 +97,7 @@ def _add_missing(
     missing = min(workload.wanted, MAX_TASKS) - len(present)
     optional = workload.template.metadata.annotations.get(keys.ALL_OR_NOTHING, "").strip().lower() == "false"
     if workload.suspended and (present or not optional):
-        return Wait(Reason.WaitingForPods, f"{workload.ref} is suspended.")
+        return because(Cause.SUSPENDED, owner=workload.ref)
     if missing <= 0:
         return None
     is_rolling = any(group.pods[uid].owner == workload.ref for uid in superseded)
@@ -108,9 +110,10 @@ def _add_missing(
         ordinals = (ordinal for ordinal in count(workload.first_ordinal) if ordinal not in taken)
         if sample.scheduler in group.schedulers:
             batch.futures += [_like(sample, ordinal) for ordinal in islice(ordinals, missing)]
+    elif workload.ref.kind == POD:
+        return because(Cause.MISSING_POD, owner=workload.ref)
     else:
-        which = f"all {counted(workload.wanted, 'pod')} of {workload.ref}" if workload.ref.kind != POD else workload.ref
-        return Wait(Reason.WaitingForPods, f"Waiting for {which} to exist with no scheduling gate.")
+        return because(Cause.MISSING_PODS, wanted=workload.wanted, owner=workload.ref)
     return None
 
 

@@ -1,50 +1,61 @@
-"""Takes up the plan that a job's pods record, after a restart.
+"""Reads the plan that a job's pods record, after a restart, and judges whether it still holds.
 
-The last extender may have handed out any of those nodes, and the binding may still be on its way. So each counts as
-given until kube-scheduler asks about the pod again.
+The last extender may have handed out any of those nodes, and the binding may still be on its way. So each pod is
+assumed until kube-scheduler asks about it again.
 """
 
 from collections.abc import Iterable
 
+from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.snapshot import Reserved, Snapshot
+from webhook.scheduling.cache.reservations import Withheld
+from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.fit import FitProblem
+from webhook.scheduling.planner.inputs import Batch
 from webhook.scheduling.planner.relations import keys_of, rule_of
-from webhook.scheduling.podgroup.group import Hold, PodGroup
+from webhook.scheduling.podgroup.group import PodGroup
+from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.podgroup.status import planned_node
 
 
-def recorded_holds(group: PodGroup, now: float) -> list[Hold]:
+def recorded_plan(group: PodGroup) -> list[tuple[PodInfo, str]]:
     nodes = ((pod, planned_node(pod.spec.planned) or pod.nominated) for pod in group.pending if group.is_job)
-    return [Hold(pod, node, assumed_at=now, is_inherited=True) for pod, node in nodes if node]
+    return [(pod, node) for pod, node in nodes if node]
 
 
 def is_sound(cache: ClusterCache, group: PodGroup) -> bool:
-    """The room may have gone meanwhile, or the writes of a new plan may have replaced only part of an old one."""
-    holds, placed = group.holds.values(), group.placed
-    for level in filter(None, {hold.pod.spec.intent.within for hold in holds}):
-        if (
-            len({cache.topology.domains(level).get(node) for pod, node in placed if pod.spec.intent.within == level})
-            > 1
-        ):
+    """The capacity may have gone meanwhile, or the writes of a new plan may have replaced only part of an old one."""
+    plan, placed = group.plan.values(), group.placed
+    for level in filter(None, {planned.pod.spec.intent.within for planned in plan}):
+        domains = cache.topology.domains(level)
+        if len({domains.get(node) for pod, node in placed if pod.spec.intent.within == level}) > 1:
             return False
-    problem = FitProblem(cache, [hold.pod for hold in holds], placed)
+    problem = FitProblem(cache, [planned.pod for planned in plan], placed)
     for terms in (pod.spec.affinity for pod in problem.samples.values() if pod.spec.together):
         nodes = {node for pod, node in placed if pod.spec.affinity == terms}
         if len(set(problem.label_domains(keys_of(rule_of(terms)), nodes).values())) > 1:
             return False
-    allowed, snapshot = problem.allowed, Snapshot(cache, Reserved())
-    if not all(
-        hold.node in allowed[hold.pod.spec.signature] and snapshot.is_intact(hold.pod, hold.node) for hold in holds
-    ):
-        return False
-    has_begun = len(placed) > len(holds)
-    return has_begun or not (
-        any(cache.is_under_anti_affinity(hold.pod) for hold in holds) or _could_be_tighter(cache, group)
-    )
+    snapshot = Snapshot(cache)
+    for planned in plan:
+        is_allowed = planned.node in problem.allowed[planned.pod.spec.signature]
+        if not is_allowed or not snapshot.is_intact(planned.pod, planned.node):
+            return False
+    if len(placed) > len(plan):  # some pods are bound, so the job has to go on where it is
+        return True
+    return not any(cache.is_under_anti_affinity(planned.pod) for planned in plan) and not _has_tighter(cache, group)
 
 
-def _could_be_tighter(cache: ClusterCache, group: PodGroup) -> bool:
+def batch_with_futures(group: PodGroup, since: float) -> Batch | None:
+    """No pod records the nodes that were reserved for pods to come, so a job that was starting `since` is replanned."""
+    if group.state.is_invalid or not any(each.ordered or each.leader_first for each in group.workloads.values()):
+        return None
+    if not any(not pod.node or pod.bound_at >= since for pod, _ in group.placed):
+        return None
+    batch = batch_of(group)
+    return batch if isinstance(batch, Batch) and batch.futures else None
+
+
+def _has_tighter(cache: ClusterCache, group: PodGroup) -> bool:
     def domains(nodes: Iterable[str]) -> list[int]:
         paths = set(map(cache.topology.path, nodes))
         return [len({path[: depth + 1] for path in paths}) for depth in range(len(cache.topology.levels))]
@@ -53,5 +64,5 @@ def _could_be_tighter(cache: ClusterCache, group: PodGroup) -> bool:
     if max(used, default=1) == 1:
         return False
     pods = list(group.pending)
-    afresh = FitProblem(cache, pods).place(pods, Snapshot(cache, Reserved(), group.placed))
+    afresh = FitProblem(cache, pods).place(pods, Snapshot(cache, Withheld(), group.placed))
     return afresh is not None and domains(afresh.values()) < used

@@ -14,12 +14,12 @@ _REVISION = "controller-revision-hash"
 
 
 def outdated_pods(group: PodGroup) -> list[PodInfo]:
-    """Those to evict, because their StatefulSet then makes them again from the new template."""
+    """The pods to evict, because their StatefulSet then makes them again from the new template."""
     return [pod for pod, rollout in _of_old_revision(group) if rollout.updates_deleted]
 
 
 def superseded_pods(group: PodGroup) -> list[PodInfo]:
-    """Those to leave out of the plan, because only their controller can replace them, once a newer pod is ready."""
+    """The pods to leave out of the plan: only their controller can replace them, once a newer pod is ready."""
     newest: dict[Ref, PodInfo] = {}
     for pod in group.pods.values():
         if not pod.terminating and (pod.owner not in newest or pod.created >= newest[pod.owner].created):
@@ -46,12 +46,11 @@ def _of_old_revision(group: PodGroup) -> Iterator[tuple[PodInfo, Rollout]]:
 def _waiting(group: PodGroup) -> Iterator[PodInfo]:
     """The pods that wait for us, with no binding on its way."""
     for pod in group.unbound.values():
-        hold = group.holds.get(pod.uid)
-        if pod.scheduler in group.schedulers and (hold is None or hold.assumed_at is None):
+        if pod.scheduler in group.schedulers and not group.is_assumed(pod.uid):
             yield pod
 
 
 def _needs(pod: PodInfo) -> object:
-    """What decides where it fits. Each pod has claims of its own, which carry its name."""
+    """What decides where the pod fits. Each pod has claims of its own, which carry its name."""
     signature = pod.spec.signature
     return signature.rules, pod.spec.fault, [claim.removesuffix(pod.name) for claim in signature.claims]

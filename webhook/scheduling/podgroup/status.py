@@ -1,97 +1,221 @@
-"""What each pod's status should say. A plan is lasting state: a restarted extender reads it back from there."""
+"""What each pod of a group should say in its status, and what it has been told so far.
 
-import re
+A plan is lasting state: a restarted extender reads it back from the pods.
+"""
+
+import math
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 from webhook.model import keys
-from webhook.model.meta import Condition
+from webhook.model.records import Record
 from webhook.placement.pods import PodInfo, PodSignature
-from webhook.scheduling.podgroup.group import PodGroup, PreemptionKind, Report
-from webhook.scheduling.waits import Reason, counted
+from webhook.scheduling.actions import Event, StatusKey, StatusUpdate
+from webhook.scheduling.planner.inputs import PreemptionKind
+from webhook.scheduling.podgroup.group import Phase, PodGroup
+from webhook.scheduling.waits import Cause, Reason, Wait, because
 
-_PLANNED = re.compile(r"Planned on node (\S+?)\.?$")
-
-
-def planned_on(node: str) -> Condition:
-    return Condition(keys.PLACEMENT_CONDITION, "True", "Planned", f"Planned on node {node}.")
-
-
-def planned_node(condition: Condition | None) -> str | None:
-    match = _PLANNED.match(condition.message) if condition and condition.status == "True" else None
-    return match[1] if match else None
+_LAG_SECONDS = 0.5  # a refused node that we cannot explain often has a binding that our watch has yet to show
+_SIBLINGS_SECONDS = 2.0  # most waits for the rest of a job are over sooner
+_HARMLESS = (Reason.MakingRoom.name, Reason.WaitingForPods.name)
 
 
-def awaited_node(condition: Condition | None) -> str | None:
-    """The planned node, whether or not it has room yet."""
-    match = _PLANNED.search(condition.message) if condition else None
-    return match[1] if match else None
+class PodStatus(NamedTuple):
+    record: Record | None
+    nominated: str
+    wake_serial: int
 
 
-def last_written(group: PodGroup, pod: PodInfo) -> Report:
-    seen = pod.spec.planned
-    plain = seen and Condition(seen.type, seen.status, seen.reason, seen.message)
-    return group.written.get(pod.uid) or Report(plain, pod.nominated, 0)
+@dataclass
+class _GroupStatus:
+    shown: Wait | None = None
+    shown_record: Record | None = None
+    show_at: float = 0.0
+    written: dict[str, PodStatus] = field(default_factory=dict)  # it counts before the pod's, as the watch may lag
+    unwritten: dict[str, PodStatus] = field(default_factory=dict)
 
 
-def needs_record(group: PodGroup, pod: PodInfo, nominated: str) -> bool:
-    """Whether a binding must wait for the write: after a restart, the job's other pods would depend on this node."""
-    hold, intent = group.holds.get(pod.uid), pod.spec.intent
-    tied = group.is_job and (pod.spec.intent.within is not None or intent.peers is not None or pod.spec.together)
-    return tied and hold is not None and hold.node not in (nominated, planned_node(last_written(group, pod).condition))
+class StatusTracker:
+    def __init__(self) -> None:
+        self._groups: dict[PodGroup, _GroupStatus] = {}
+        self._changed: dict[PodGroup, None] = {}
+
+    def note_change(self, group: PodGroup) -> None:
+        if not group.pods:
+            self._groups.pop(group, None)
+            self._changed.pop(group, None)
+            return
+        status = self._of(group)
+        if group.phase is Phase.SCHEDULED:
+            status.shown, status.shown_record, status.show_at = None, None, 0.0
+        self._changed[group] = None
+
+    def forget_pod(self, group: PodGroup, uid: str) -> None:
+        self._of(group).written.pop(uid, None)
+        self._of(group).unwritten.pop(uid, None)
+
+    def forget_all(self) -> None:
+        """Another extender may have written since."""
+        self._groups.clear()
+
+    def note_nomination_cleared(self, group: PodGroup, uid: str) -> None:
+        written = self._of(group).written
+        if uid in written:
+            written[uid] = written[uid]._replace(nominated="")
+
+    def nomination(self, group: PodGroup, uid: str) -> str:
+        """The last one written, which kube-scheduler may have seen before we do."""
+        written = self._of(group).written.get(uid)
+        return written.nominated if written else ""
+
+    def show_at(self, group: PodGroup) -> float:
+        """When the group's wait is due to be shown. Figures change often, so only a new reason is shown at once."""
+        status, wait = self._of(group), group.wait
+        if wait == status.shown:
+            return math.inf
+        if wait is None:
+            return 0.0
+        refusals = [result.at + _LAG_SECONDS for result in group.state.filter_results.values() if result.refused]
+        if wait.reason is not Reason.WaitingForPods and (status.shown is None or status.shown.reason != wait.reason):
+            return max(refusals, default=0.0)
+        return max([status.show_at, *refusals])
+
+    def show_wait(self, group: PodGroup, now: float) -> None:
+        status, wait = self._of(group), group.wait
+        if wait and wait.reason is Reason.WaitingForPods and status.shown is None and status.show_at == 0:
+            status.show_at = now + _SIBLINGS_SECONDS
+        if now >= self.show_at(group):
+            status.shown, status.shown_record = wait, _waiting(wait) if wait else None
+            status.show_at = now + 3 + len(group.unbound) / 10
+            self._changed[group] = None
+
+    def take_stale(self, now: float) -> list[StatusKey]:
+        """The pods of changed groups whose status is behind."""
+        stale = []
+        for group in sorted(self._changed, key=lambda group: group.arrival):
+            self.show_wait(group, now)
+            self._of(group).unwritten = self._differences(group)
+            stale += [(uid, keys.PLACEMENT_CONDITION) for uid in self._of(group).unwritten]
+        self._changed.clear()
+        return stale
+
+    def unwritten_nominations(self, group: PodGroup, most: int) -> list[StatusKey]:
+        uids = (uid for uid, status in self._of(group).unwritten.items() if status.nominated)
+        return [(uid, keys.PLACEMENT_CONDITION) for uid in islice(uids, most)]
+
+    def before_binding(self, group: PodGroup, pod: PodInfo, node: str, nominated: str) -> bool:
+        """Whether the binding must wait for a write, which is then the pod's next update."""
+        unwritten = self._of(group).unwritten
+        if not self._must_record(group, pod, nominated):
+            unwritten.pop(pod.uid, None)
+            return False
+        unwritten[pod.uid] = self._current(group, pod)._replace(record=planned_on(node))
+        return True
+
+    def update(self, group: PodGroup, pod: PodInfo) -> StatusUpdate | None:
+        old, new = self._current(group, pod), self._of(group).unwritten.get(pod.uid)
+        if new is None or new == old:
+            return None
+        record, event = new.record if new.record != old.record else None, None
+        if record and record.status == "False":
+            event = Event(record.reason, record.message, is_warning=record.reason not in _HARMLESS)
+        return StatusUpdate(
+            pod,
+            keys.PLACEMENT_CONDITION,
+            record,
+            old.record,
+            nominated=new.nominated if not pod.node and (new.nominated or old.nominated) else None,
+            wakes=new.wake_serial != old.wake_serial or (new.nominated != old.nominated and pod.spec.tried),
+            wake_serial=new.wake_serial,
+            event=event,
+        )
+
+    def note_written(self, group: PodGroup, update: StatusUpdate) -> None:
+        if update.pod.uid in group.pods:
+            written = PodStatus(update.record or update.replaces, update.nominated or "", update.wake_serial)
+            self._of(group).written[update.pod.uid] = written
+            self._changed[group] = None
+
+    def _of(self, group: PodGroup) -> _GroupStatus:
+        if group not in self._groups and group.pods:
+            self._groups[group] = _GroupStatus()
+        return self._groups.get(group) or _GroupStatus()
+
+    def _current(self, group: PodGroup, pod: PodInfo) -> PodStatus:
+        return self._of(group).written.get(pod.uid) or PodStatus(pod.spec.planned, pod.nominated, 0)
+
+    def _must_record(self, group: PodGroup, pod: PodInfo, nominated: str) -> bool:
+        """Whether, after a restart, the job's other pods would depend on a node that the pod does not yet name."""
+        planned, intent = group.plan.get(pod.uid), pod.spec.intent
+        is_tied = group.is_job and (intent.within is not None or intent.peers is not None or pod.spec.together)
+        if not is_tied or planned is None:
+            return False
+        return planned.node not in (nominated, planned_node(self._current(group, pod).record))
+
+    def _differences(self, group: PodGroup) -> dict[str, PodStatus]:
+        woken: set[PodSignature] = set()
+        differences = {}
+        for pod in sorted(group.pods.values(), key=lambda pod: pod.spec.rank):
+            if pod.terminating or pod.scheduler not in group.schedulers or pod.spec.gated:
+                continue
+            old = self._current(group, pod)
+            if pod.node:
+                is_right = old.record is None or planned_node(old.record) == pod.node
+                new = old if is_right else old._replace(record=planned_on(pod.node))
+            else:
+                new = self._for_bindable(group, pod, old) or self._for_waiting(group, pod, old, woken)
+            if new != old:
+                differences[pod.uid] = new
+        return differences
+
+    def _for_bindable(self, group: PodGroup, pod: PodInfo, old: PodStatus) -> PodStatus | None:
+        planned, serial = group.plan.get(pod.uid), group.history.wake_serial
+        if planned is None:
+            return None
+        if planned.is_recovered and pod.spec.tried:
+            taken_back = self._of(group).shown_record if group.state.is_invalid else None
+            return PodStatus(taken_back or planned_on(planned.node), planned.node, serial)
+        if planned.is_assumed:
+            is_due = old.record or self._must_record(group, pod, old.nominated)
+            return old._replace(record=planned_on(planned.node)) if is_due else old
+        is_confirmed = pod.spec.signature in group.state.assignment.confirmed
+        if not (group.follows_plan and group.phase is Phase.BINDING and is_confirmed):
+            return None
+        if not pod.spec.tried and old.record is None:  # the pod is still in kube-scheduler's queue
+            return old._replace(nominated=planned.node)
+        return PodStatus(planned_on(planned.node), planned.node, serial)
+
+    def _for_waiting(self, group: PodGroup, pod: PodInfo, old: PodStatus, woken: set[PodSignature]) -> PodStatus:
+        """Only one pod of each signature is woken to check a plan, as each attempt costs a pass over all nodes."""
+        state, preemption, shown = group.state, group.preemption, self._of(group).shown_record
+        planned, signature, record = group.plan.get(pod.uid), pod.spec.signature, old.record
+        if planned and preemption and preemption.victims and group.is_clearing and not state.unchecked:
+            record = _waiting(because(Cause.VICTIMS_TERMINATING, victims=len(preemption.victims), node=planned.node))
+            # A new annotation wakes the pod, and only a pod with no job needs its node after a restart.
+            record = record if group.is_job else record._replace(node=planned.node)
+        elif shown and (planned is None or not state.is_complete):
+            record = shown
+        elif record and (record.status == "True" or record.reason == Reason.MakingRoom.name):
+            record = _waiting(because(Cause.UNCONFIRMED))
+
+        needs_attempt = signature not in state.assignment.confirmed if planned else state.wakes > 0
+        serial = old.wake_serial
+        if needs_attempt and signature not in woken:
+            woken.add(signature)
+            serial = group.history.wake_serial
+        # The nomination of a pod with no job is kube-scheduler's own, unless it came with a plan of ours.
+        is_theirs = preemption.kind is PreemptionKind.SCHEDULER if preemption else not planned_node(old.record)
+        return PodStatus(record, old.nominated if is_theirs and not group.is_job else "", serial)
 
 
-def released_report(group: PodGroup, pod: PodInfo, node: str) -> Report:
-    return last_written(group, pod)._replace(condition=planned_on(node))
+def planned_on(node: str) -> Record:
+    return Record(keys.PLACEMENT_CONDITION, "True", "Planned", f"Planned on node {node}.", node)
 
 
-def unwritten_reports(group: PodGroup) -> dict[str, Report]:
-    may_bind = group.may_bind
-    woken: set[PodSignature] = set()
-    reports = {}
-    for pod in sorted(group.pods.values(), key=lambda pod: pod.spec.rank):
-        if pod.terminating or pod.scheduler not in group.schedulers or pod.spec.gated:
-            continue
-        old = last_written(group, pod)
-        new = _for_bound(pod, old) if pod.node else _for_pending(group, pod, old, may_bind, woken)
-        if new != old:
-            reports[pod.uid] = new
-    return reports
+def planned_node(record: Record | None) -> str:
+    return record.node if record and record.status == "True" else ""
 
 
-def _for_bound(pod: PodInfo, old: Report) -> Report:
-    return old if old.condition is None else old._replace(condition=planned_on(pod.node))
-
-
-def _for_pending(group: PodGroup, pod: PodInfo, old: Report, may_bind: bool, woken: set[PodSignature]) -> Report:
-    """Of each shape only one pod is woken to check a plan: every such call costs a pass over all nodes."""
-    hold, signature, preemption = group.holds.get(pod.uid), pod.spec.signature, group.preemption
-    if hold and hold.assumed_at is not None and hold.is_inherited and pod.spec.tried:
-        taken_back = group.shown if group.broken else None
-        return Report(_waiting(*taken_back) if taken_back else planned_on(hold.node), hold.node, group.attempt)
-    if hold and hold.assumed_at is not None:
-        is_due = old.condition or needs_record(group, pod, old.nominated)
-        return released_report(group, pod, hold.node) if is_due else old
-    if hold and group.is_firm and may_bind and signature in group.confirmed:
-        if not pod.spec.tried and old.condition is None:  # it is still in kube-scheduler's queue
-            return old._replace(nominated=hold.node)
-        return Report(planned_on(hold.node), hold.node, group.attempt)
-
-    condition = old.condition
-    if hold and preemption and preemption.victims and preemption.cleared_at is None and not group.unchecked:
-        text = f"Waiting for {counted(len(preemption.victims), 'pod')} to leave. Planned on node {hold.node}."
-        condition = _waiting(Reason.MakingRoom, text)
-    elif group.shown and (hold is None or not group.whole):
-        condition = _waiting(*group.shown)
-    elif planned_node(condition) or (condition and condition.reason == Reason.MakingRoom.name):
-        condition = _waiting(Reason.Unconfirmed, "Waiting for kube-scheduler to accept a plan.")
-    wake = signature not in woken and (signature not in group.confirmed if hold else group.retries > 0)
-    if wake:
-        woken.add(signature)
-    # A lone pod's nomination is kube-scheduler's own, unless we wrote it with a plan.
-    theirs = not group.is_job and (
-        preemption.means is PreemptionKind.SCHEDULER if preemption else not planned_node(old.condition)
-    )
-    return Report(condition, old.nominated if theirs else "", group.attempt if wake else old.attempt)
-
-
-def _waiting(reason: Reason, message: str) -> Condition:
-    return Condition(keys.PLACEMENT_CONDITION, "False", reason.name, message)
+def _waiting(wait: Wait) -> Record:
+    return Record(keys.PLACEMENT_CONDITION, "False", wait.reason.name, wait.message)

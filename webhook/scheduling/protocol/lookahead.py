@@ -1,91 +1,96 @@
 """Plans the jobs that are next in kube-scheduler's queue, so that they are nominated before it reaches them.
 
-A plan normally waits for a pass over all nodes to confirm it. But when such a pass has just offered exactly the nodes
-that we foresaw, it has also answered for other jobs whose pods follow the same rules.
+A plan normally waits for a pass over all nodes to confirm it. But when such a pass has just offered exactly the
+predicted nodes, it has also answered for other jobs whose pods follow the same rules.
 """
 
 from typing import NamedTuple
 
 from webhook.placement.pods import PodInfo, PodSignature
-from webhook.scheduling.podgroup.group import PodGroup
-from webhook.scheduling.podgroup.members import Batch, batch_of
-from webhook.scheduling.queue import Waitlist
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cycle.cycle import SchedulingCycle
+from webhook.scheduling.planner.inputs import Batch
+from webhook.scheduling.podgroup.group import Phase, PodGroup
+from webhook.scheduling.podgroup.members import batch_of
+from webhook.scheduling.podgroup.state import PodGroups
 
 _TRUST_SECONDS = 5.0
-_GROWING_SECONDS = 2.0  # a job that has gained a pod this lately is about to be whole
-MAX_PODS_AHEAD = 160  # about a second's work for kube-scheduler. Other schedulers can take room that is held for long
+_GROWING_SECONDS = 2.0  # a job that has gained a pod this lately is about to be complete
+MAX_PODS_AHEAD = 160  # about a second's work for kube-scheduler. Other schedulers can take nodes that wait for longer
 _MAX_JOBS_AT_ONCE = 8
 
 
 class _Kind(NamedTuple):
-    """What kube-scheduler's candidates depend on, for a pod whose rules we know."""
+    """What kube-scheduler's candidates depend on, for a pod whose rules are all known."""
 
     signature: PodSignature
     scheduler: str
-    priority: int  # decides whose nominations it must respect
+    priority: int  # decides whose nominations the pod must respect
 
 
 class Lookahead:
-    def __init__(self, waitlist: Waitlist) -> None:
-        self._waitlist = waitlist
-        self._cache = waitlist.cache
+    def __init__(self, cache: ClusterCache, groups: PodGroups, cycle: SchedulingCycle) -> None:
+        self._cache = cache
+        self._groups = groups
+        self._cycle = cycle
         self._trusted: dict[_Kind, float] = {}
 
-    def learn(self, group: PodGroup, pod: PodInfo, now: float) -> None:
+    def learn(self, group: PodGroup, pod: PodInfo) -> None:
         """After a call about the pod."""
-        seen = group.filter_results.get(pod.spec.signature)
-        if seen is None or (seen.at, seen.uid) != (now, pod.uid):
-            return  # no pass over all nodes was looked at
-        if seen.is_as_foreseen and self._cache.is_predictable(pod):
-            self._trusted[_kind(pod)] = now + _TRUST_SECONDS
+        result = group.state.filter_results.get(pod.spec.signature)
+        if result is None or (result.at, result.uid) != (self._cache.now, pod.uid):
+            return  # the call's nodes were not looked at
+        if result.is_as_predicted and self._cache.is_predictable(pod):
+            self._trusted[_kind(pod)] = self._cache.now + _TRUST_SECONDS
         else:
             self._trusted.pop(_kind(pod), None)
 
     def forget(self) -> None:
         self._trusted.clear()
 
-    def plan_ahead(self, now: float) -> None:
-        """Goes in turn, and stops at the first group that has to wait for its own call: none may be overtaken."""
+    def plan_ahead(self) -> None:
+        """Goes in queue order, and stops at the first group that must wait for its own call: none is overtaken."""
+        now, in_phase = self._cache.now, self._groups.in_phase
         self._trusted = {kind: until for kind, until in self._trusted.items() if now < until}
-        waitlist = self._waitlist
         if not self._trusted:
             return
-        for group in waitlist.active:
-            self._confirm(group, now)
-        ahead = sum(len(group.open_holds) for group in waitlist.active)
-        unplanned = [group for group in waitlist.active if not group.holds and any(group.pending)]
-        planned = 0
-        for group in sorted(unplanned, key=lambda group: group.rank):
-            is_whole = group.whole if group.asked else isinstance(batch_of(group), Batch)
-            if not is_whole and now < group.grew_at + _GROWING_SECONDS:
+        planned = [*in_phase[Phase.RESERVED], *in_phase[Phase.PREEMPTING], *in_phase[Phase.BINDING]]
+        for group in planned:
+            self._confirm(group)
+        pods_ahead, jobs = sum(len(group.unassumed) for group in planned), 0
+        unplanned = (each for each in (*in_phase[Phase.PENDING], *in_phase[Phase.INCOMPLETE]) if not each.plan)
+        for group in sorted((group for group in unplanned if any(group.pending)), key=lambda group: group.rank):
+            is_attempted = group.state.is_attempted
+            is_complete = group.state.is_complete if is_attempted else isinstance(batch_of(group), Batch)
+            if not is_complete and now < group.grew_at + _GROWING_SECONDS:
                 return
-            if group.asked or not is_whole:
-                continue  # it has had its turn, or its own call would not give it one either
-            ahead += len(group.unbound)
-            if ahead > MAX_PODS_AHEAD or planned == _MAX_JOBS_AT_ONCE or not self._is_vouched_for(group):
+            if is_attempted or not is_complete:
+                continue  # the group has had its turn, or its own call would not give it one either
+            pods_ahead += len(group.unbound)
+            if pods_ahead > MAX_PODS_AHEAD or jobs == _MAX_JOBS_AT_ONCE or not self._is_trusted(group):
                 return
-            group.asked = group.is_early = True
-            waitlist.touch(group, now)
-            waitlist.decide_now(group, now)
-            if not self._confirm(group, now):
-                self.forget()  # room is short, and who gets it is not a matter for haste
+            self._groups.speculate(group)
+            self._cycle.run_through(group)
+            if not self._confirm(group):
+                self.forget()  # this job did not fit, so stop planning ahead until kube-scheduler calls again
                 return
-            planned += 1
+            jobs += 1
 
-    def _confirm(self, group: PodGroup, now: float) -> bool:
-        """Only a whole plan that evicts nobody, and that kube-scheduler has given no cause to doubt."""
-        if group.confirmed or not group.holds or group.wait or group.preemption or group.broken or group.failures:
+    def _confirm(self, group: PodGroup) -> bool:
+        """Confirms only a whole plan that has no victims, and that kube-scheduler has given no cause to doubt."""
+        state = group.state
+        if state.assignment.confirmed or not group.plan or group.wait or group.preemption:
             return False
-        if not all(seen.is_as_foreseen for seen in group.filter_results.values()) or not self._is_vouched_for(group):
+        if state.is_invalid or state.failures or not self._is_trusted(group):
             return False
-        for signature in {pod.spec.signature for pod in group.pending}:
-            self._waitlist.confirm(group, signature, now)
+        if not all(result.is_as_predicted for result in state.filter_results.values()):
+            return False
+        self._groups.confirm(group, {pod.spec.signature for pod in group.pending})
         return True
 
-    def _is_vouched_for(self, group: PodGroup) -> bool:
-        return group.is_job and all(
-            _kind(pod) in self._trusted and self._cache.is_predictable(pod) for pod in group.pending
-        )
+    def _is_trusted(self, group: PodGroup) -> bool:
+        pods = group.pending
+        return group.is_job and all(_kind(pod) in self._trusted and self._cache.is_predictable(pod) for pod in pods)
 
 
 def _kind(pod: PodInfo) -> _Kind:

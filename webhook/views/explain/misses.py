@@ -15,12 +15,12 @@ from webhook.model.intent import NAMED_LEVELS, Intent, meant_level
 from webhook.model.pods import Toleration
 from webhook.model.quantity import written
 from webhook.model.resources import described
+from webhook.model.words import counted
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
 from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
-from webhook.scheduling.cache.snapshot import Reserved, Snapshot
+from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.fit import FitProblem
-from webhook.scheduling.waits import counted
 from webhook.views.shortage import least_short, shortage
 
 Change = Callable[[PodInfo], PodInfo]
@@ -36,7 +36,7 @@ class Misses:
     ):
         """`pods` are those that have to be placed together, `pod` among them. `placed` is the rest of its job."""
         self._cache, self._pod, self._pods, self._placed = cache, pod, pods, placed
-        self._view = Snapshot(cache, Reserved())
+        self._view = Snapshot(cache)
         self._fitting = FitProblem(cache, pods, placed)
         self._alike = sum(other.spec.signature == pod.spec.signature for other in pods)
 
@@ -63,7 +63,9 @@ class Misses:
                 room[domains[node]] += count
             domain, holds = room.most_common(1)[0]
             full = [node for node in allowed if domains[node] == domain and node not in slots]
-            text = f"The {level} {domain[-1]} has room for {holds} of the {counted(self._alike, 'pod')} like this one."
+            text = (
+                f"The {level} {domain[-1]} has capacity for {holds} of the {counted(self._alike, 'pod')} like this one."
+            )
             return f"{text} {self._shortest(full)}" if full and holds < self._alike else text
         full = [node for node in allowed if node not in slots]
         return self._shortest(full) if full else None
@@ -86,7 +88,7 @@ class Misses:
             return "are outside the part of the network that it must keep to"
         if short := self._lack(node):
             return f"lack {' and '.join(sorted(short))}"
-        return "have room for this pod" if self._view.is_clear(pod, node) else "have a pod that it cannot be beside"
+        return "have capacity for this pod" if self._view.is_clear(pod, node) else "have a pod that it cannot be beside"
 
     def _lack(self, node: str) -> dict[str, int]:
         return shortage(self._pod.request, self._view.free(node))
@@ -96,7 +98,7 @@ class Misses:
         node = least_short(request, nodes, self._view.free)
         short = self._lack(node)
         if not short:
-            return f"Node {node} has room, but also a pod that this one cannot be beside."
+            return f"Node {node} has capacity, but also a pod that this one cannot be beside."
         name = max(short, key=lambda name: short[name] / request[name])
         free = written(name, max(0, self._view.free(node).get(name, 0)))
         text = f"Node {node} has {name} {free} free of the {written(name, request[name])} needed"

@@ -4,10 +4,10 @@ from webhook.model import keys
 from webhook.model.bounds import milliseconds
 from webhook.model.pods import Pod
 from webhook.model.resources import described
+from webhook.model.words import counted
 from webhook.placement.levels import domain_name
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.waits import counted
 from webhook.views.distances import Distances
 from webhook.views.explain.report import Explanation
 from webhook.views.shortage import least_short, shortage
@@ -55,7 +55,7 @@ def _bounds(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None:
         others = sorted((delay, node) for node, delay in _usable(cache, pod).items())
         if others and pod.job is None:
             again = "Delete the pod" if pod.is_replaceable else "Delete the pod and create it again"
-            said.changes.append(f"{again}: node {others[0][1]} is within its bounds and has room.")
+            said.changes.append(f"{again}: node {others[0][1]} is within its bounds and has capacity.")
         said.changes += [
             f"Raise the bound on {d.anchor} to {ms(d.delay_ms)} to accept the delay." for d in broken if d.delay_ms
         ]
@@ -96,5 +96,5 @@ def _backup(said: Explanation, cache: ClusterCache, pod: Pod, info: PodInfo) -> 
         beyond = [(delays[n], n) for n in others if delays.get(n, 0) > bound.limit and not _lack(cache, info, n)]
         for delay, node in sorted(beyond)[:1]:
             said.changes.append(
-                f"For backup room, raise the bound on {bound.anchor} to {milliseconds(delay)}: node {node} has room."
+                f"For backup room, raise the bound on {bound.anchor} to {milliseconds(delay)}: node {node} would do."
             )

@@ -86,12 +86,14 @@ def _look_for_room(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> N
 
 
 def _group(snapshot: ClusterState, pod: PodInfo) -> PodGroup:
-    group = PodGroup(group_key(pod), 0)
+    group = PodGroup(group_key(pod), 0, snapshot.cache.reservations)
     related = [other for other in snapshot.pod_infos if group_key(other) == group.key and other.uid != pod.uid]
-    group.pods = {other.uid: other for other in (*related, pod) if not other.finished}
-    group.unbound = {uid: other for uid, other in group.pods.items() if not other.node and not other.terminating}
-    bare = [other.workload for other in (*related, pod) if other.workload]
-    group.workloads = {workload.uid: workload for workload in (*snapshot.workloads, *bare) if workload.job == group.key}
+    for other in (*related, pod):
+        if not other.finished:
+            group.set_pod(other, now=0)
+    for workload in (*snapshot.workloads, *(other.workload for other in (*related, pod) if other.workload)):
+        if workload.job == group.key:
+            group.set_workload(workload)
     return group
 
 

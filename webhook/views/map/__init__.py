@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from webhook.inspection.state import ClusterState
-from webhook.scheduling.waits import counted
+from webhook.model.words import counted
 from webhook.views import delays
 from webhook.views.heat import heat
 from webhook.views.jobs import JobView, jobs

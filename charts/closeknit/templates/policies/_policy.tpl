@@ -63,7 +63,7 @@ spec:
 
 {{/* The rules for users' pods. Takes (list STATUS_FIELDS CONDITIONS): those that it may write beside closeknit's. */}}
 {{- define "closeknit.podRules" -}}
-{{- $own := "key in ['closeknit.io/own-containers', 'closeknit.io/task', 'closeknit.io/cluster-digest', 'closeknit.io/tf-config', 'closeknit.io/pod-count', 'closeknit.io/routed', 'closeknit.io/retry']" }}
+{{- $own := "key in ['closeknit.io/own-containers', 'closeknit.io/task', 'closeknit.io/cluster-digest', 'closeknit.io/tf-config', 'closeknit.io/pod-count', 'closeknit.io/routed', 'closeknit.io/retry', 'closeknit.io/planned-node', 'closeknit.io/backup-node', 'closeknit.io/replacement-node']" }}
 {{- $others := printf "orValue([]).filter(c, !c.type.startsWith('closeknit.io/') && !(c.type in %s))" (toJson (last .)) -}}
 variables:
   - name: newConditions

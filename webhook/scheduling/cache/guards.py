@@ -1,0 +1,31 @@
+"""The guard pods that the watch shows."""
+
+from webhook.placement.pods import PodInfo
+
+_INHERITED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
+_ARRIVAL_SECONDS = 3.0  # for a controller to create a replacement
+
+
+class GuardPods:
+    def __init__(self) -> None:
+        self._pods: dict[str, PodInfo] = {}
+        self._inherited: set[str] = set()
+        self._inherited_at = 0.0
+
+    def see(self, uid: str, pod: PodInfo | None) -> None:
+        self._pods.pop(uid, None)
+        if pod:
+            self._pods[uid] = pod
+
+    def inherit(self, now: float) -> None:
+        self._inherited, self._inherited_at = {pod.name for pod in self._pods.values()}, now
+
+    def removable(self, now: float, *, are_pods_waiting: bool) -> set[str]:
+        """Nothing says whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
+        if now > self._inherited_at + (_INHERITED_SECONDS if are_pods_waiting else _ARRIVAL_SECONDS):
+            self._inherited.clear()
+        return {pod.name for pod in self._pods.values()} - self._inherited
+
+    @property
+    def nominated(self) -> set[str]:
+        return {pod.name for pod in self._pods.values() if pod.nominated and not pod.terminating}

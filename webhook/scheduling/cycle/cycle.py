@@ -1,0 +1,204 @@
+"""The scheduling cycle: take the next pod group from the queue, plan it against a snapshot, and reserve its nodes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import PlannedPod
+from webhook.scheduling.cache.snapshot import Snapshot
+from webhook.scheduling.clock import Clock
+from webhook.scheduling.cycle.preemptions import Preemptions, snapshot_for
+from webhook.scheduling.failover.controller import FailoverController
+from webhook.scheduling.planner.inputs import Batch, Circumstances, Decision
+from webhook.scheduling.planner.plan import decide, summed
+from webhook.scheduling.podgroup.group import PodGroup
+from webhook.scheduling.podgroup.members import batch_of
+from webhook.scheduling.podgroup.rollouts import outdated_pods
+from webhook.scheduling.podgroup.state import Outcome, PodGroups
+from webhook.scheduling.queue.hints import demand_of
+from webhook.scheduling.queue.queue import SchedulingQueue
+from webhook.scheduling.waits import Reason, Wait
+
+MAX_FUTURES_PLANNED = 64  # no quota has admitted them yet
+
+# After this long the lock is let go, or the call that is waiting gets its answer.
+_SLICE_SECONDS = 0.005
+_MIN_NEW_GROUPS = 8  # the groups with no decision yet that one slice plans in any case, to keep their order
+_REFRESH_SECONDS = 60.0  # hints skip changes that cannot help, so a wait's figures are brought up to date this often
+
+
+class SchedulingCycle:
+    def __init__(
+        self,
+        cache: ClusterCache,
+        queue: SchedulingQueue,
+        groups: PodGroups,
+        preemptions: Preemptions,
+        failover: FailoverController,
+        clock: Clock,
+    ) -> None:
+        self._cache = cache
+        self._queue = queue
+        self._groups = groups
+        self._preemptions = preemptions
+        self._failover = failover
+        self._clock = clock
+
+    def run(self, before: PodGroup | None = None) -> bool:
+        """Plans the groups that are due, or those ahead of one, for a slice of time. Returns whether none is left."""
+        deadline = self._clock.monotonic() + _SLICE_SECONDS
+        done: dict[PodGroup, bool] = {}  # with whether it was queued again, and so has to wait for the next slice
+        try:
+            while True:
+                # 1. Let freed capacity call off needless preemptions, and wake the groups that it could help.
+                if self._cache.freed:
+                    self._preemptions.reconsider_all()
+                    self._queue.wake_for_freed_capacity()
+                # 2. Take the first group, unless its turn has not come or time is up.
+                group = self._queue.peek()
+                if group is None or (before and group.rank >= before.rank):
+                    return True
+                if done and self._clock.monotonic() > deadline and (group.wait or len(done) >= _MIN_NEW_GROUPS):
+                    return False
+                needs_attempt = self._queue.take(group)
+                # 3. Plan it.
+                done[group] = group in done and (needs_attempt or done[group])
+                if needs_attempt and not done[group]:
+                    self._attempt(group)
+        finally:
+            for group in (group for group, is_queued in done.items() if is_queued):
+                self._groups.requeue(group, "it changed while it was planned")
+
+    def run_through(self, group: PodGroup) -> None:
+        """Decides one group now. A backlog ahead of it keeps the capacity that it was woken for, and no more."""
+        is_in_turn = self.run(before=group)
+        if not self._queue.is_due(group):
+            return
+        if is_in_turn or group.plan:
+            if self._queue.take(group):
+                self._attempt(group)
+        elif group.wait is None or not group.state.is_complete:
+            self._queue.take(group)
+            self._attempt(group, is_in_turn=False)
+
+    def snapshot(self, group: PodGroup, *, is_in_turn: bool = True) -> Snapshot:
+        closed = () if is_in_turn else self._queue.nodes_freed_for_others(group)
+        return snapshot_for(self._cache, group, closed)
+
+    def plan(self, group: PodGroup, batch: Batch, *, is_in_turn: bool = True) -> None:
+        old = group.preemption
+        self._preemptions.cancel_moves(group)
+        self._groups.replan(group, lambda: self._decide(group, batch, is_in_turn))
+        self._preemptions.begin(group, is_new=group.preemption is not old)
+
+    def _attempt(self, group: PodGroup, *, is_in_turn: bool = True) -> None:
+        batch = batch_of(group)
+        if isinstance(batch, Wait):
+            is_suspended = any(workload.suspended for workload in group.workloads.values())
+            keeps_plan = bool(group.placed) and not is_suspended and batch.reason is not Reason.BindingRefused
+            self._queue.set_demand(group, None)
+            self._groups.mark_incomplete(group, batch, {pod.uid for pod in outdated_pods(group)}, keeps_plan=keeps_plan)
+        elif _needs_plan(group, batch):
+            self.plan(group, batch, is_in_turn=is_in_turn)
+        else:
+            self._groups.keep_plan(group)
+
+    def _decide(self, group: PodGroup, batch: Batch, is_in_turn: bool) -> Outcome | None:
+        """None if the group is out of turn, and would have to wait or evict."""
+        pods = batch.pods
+        if not pods:
+            self._queue.set_demand(group, None)
+            return Outcome((), None, None, {}, math.inf, has_displaced=False)
+        given = self._circumstances(group, pods[0], is_in_turn)
+        decision, instead = decide(batch, given), None
+        if decision.wait or decision.preemption:
+            if not is_in_turn and given.reserved_node is None:
+                return None
+            instead = self._instead_of_speculative_plans(group, batch, given)
+        decision = instead or decision
+
+        # Only planned pods are guarded, and a leader's followers all come at once.
+        plans_all = decision.preemption or any(workload.leader_first for workload in group.workloads.values())
+        unplanned = [] if plans_all else batch.futures[MAX_FUTURES_PLANNED:]
+        futures = {pod.uid for pod in batch.futures}
+        plan = [
+            PlannedPod(group.key, pod.uid, decision.nodes[pod.uid], pod.request, pod, is_future=pod.uid in futures)
+            for pod in pods[: len(pods) - len(unplanned)]
+            if pod.uid in decision.nodes
+        ]
+        wait, demand = decision.wait, None
+        if wait:
+            demand = demand_of(self._cache, pods, decision, group.state.filter_results.values())
+            wait = wait._replace(preemption_refusal=group.state.refusal.cause) if group.state.refusal else wait
+        self._queue.set_demand(group, demand)
+        starved_of = decision.starved_of or summed(unplanned, decision.nodes)
+        replan_at = self._replan_at(group, pods[0]) if wait else math.inf
+        return Outcome(plan, decision.preemption, wait, starved_of, replan_at, has_displaced=instead is not None)
+
+    def _circumstances(self, group: PodGroup, pod: PodInfo, is_in_turn: bool) -> Circumstances:
+        now, moves = self._cache.now, self._failover.moves
+        replacement = None if group.is_job else self._failover.replacements.assign(pod)
+        lately_moved = moves.lately_moved()
+        may_evict = group.state.refusal is None and is_in_turn
+        may_move = may_evict and self._cache.settings.moves and now >= moves.next_move_at(pod)
+        return Circumstances(
+            snapshot=self.snapshot(group, is_in_turn=is_in_turn or replacement is not None),
+            placed=group.placed,
+            filter_results=group.state.filter_results,
+            begun=group.preemption if self._groups.has_begun(group) else None,
+            reserved_node=replacement.node if replacement else None,
+            may_preempt=may_evict and now >= group.history.preempt_from,
+            may_move=may_move and pod.spec.family not in lately_moved,  # a moved pod moves no other: no cascade
+            being_moved=self._failover.replacements.being_moved(),
+            lately_moved=lately_moved,
+            overtakers=lambda: self._overtakers(group),
+            others_victims=lambda: self._preemptions.victims_of_others(group),
+        )
+
+    def _replan_at(self, group: PodGroup, pod: PodInfo) -> float:
+        now = self._cache.now
+        times = (self._failover.moves.next_move_at(pod), group.history.preempt_from, now + _REFRESH_SECONDS)
+        return min(time for time in times if time > now)
+
+    def _overtakers(self, group: PodGroup) -> Iterator[tuple[PodInfo, str]]:
+        """Later groups' pods that were placed while this job waited. Without them it might fit by now."""
+        if not group.is_job:
+            return
+        since = max(group.history.overtaken_from, min((pod.created for pod in group.pending), default=math.inf))
+        rank = group.rank
+        for other in self._groups.by_key.values():
+            if other.rank > rank and (other.plan or len(other.pods) > len(other.unbound)):
+                yield from ((planned.pod, planned.node) for planned in other.plan.values())
+                ours = (pod for pod in other.pods.values() if pod.node and pod.scheduler in other.schedulers)
+                yield from ((pod, pod.node) for pod in ours if pod.bound_at >= since)
+
+    def _instead_of_speculative_plans(self, group: PodGroup, batch: Batch, given: Circumstances) -> Decision | None:
+        """No pod waits, or is evicted, for the sake of a later job that kube-scheduler has yet to reach."""
+        planned = (self._groups.by_key[key] for key in self._cache.reservations.owners(PlannedPod))
+        later = [each for each in planned if each.state.is_speculative and each.rank > group.rank]
+        later = [each for each in later if each.preemption is None]
+        if not later:
+            return None
+        pods = [(planned.pod, planned.node) for other in later for planned in other.plan.values()]
+        decision = decide(batch, replace(given, snapshot=given.snapshot.without((), pods)))
+        nodes = set(decision.nodes.values())
+        displaced = [other for other in later if any(planned.node in nodes for planned in other.plan.values())]
+        if decision.wait or not displaced:
+            return None
+        for other in displaced:
+            self._groups.displace(other)
+        return decision
+
+
+def _needs_plan(group: PodGroup, batch: Batch) -> bool:
+    pods = {pod.uid for pod in (*batch.required, *batch.optional)}
+    planned = {each.name for each in group.unassumed}
+    if group.state.is_invalid or planned - pods - {pod.uid for pod in batch.futures}:
+        return True
+    if planned and any(pod.uid not in planned for pod in batch.futures[: MAX_FUTURES_PLANNED // 2]):
+        return True
+    if group.preemption:  # optional pods do not upset a preemption
+        return any(pod.uid not in planned for pod in batch.required)
+    return not pods <= planned

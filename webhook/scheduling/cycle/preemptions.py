@@ -1,0 +1,106 @@
+"""Follows each plan that has victims: whether it is still needed and still possible, and when it may go on."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.snapshot import Snapshot
+from webhook.scheduling.cycle.desired import is_bound_by_us
+from webhook.scheduling.failover.controller import FailoverController
+from webhook.scheduling.planner.fit import FitProblem
+from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
+from webhook.scheduling.planner.preemption import exceeds_budget
+from webhook.scheduling.podgroup.feasibility import offered_before
+from webhook.scheduling.podgroup.group import Phase, PodGroup
+from webhook.scheduling.podgroup.state import PodGroups
+from webhook.scheduling.podgroup.status import StatusTracker
+
+
+def snapshot_for(cache: ClusterCache, group: PodGroup, closed: Collection[str] = ()) -> Snapshot:
+    """The capacity that the group may use. `closed` nodes have none."""
+    withheld = cache.reservations.withheld_from(group.key, group.rank, has_started=bool(group.placed))
+    if closed:
+        whole = {node: cache.nodes[node].allocatable for node in closed if node in cache.nodes}
+        withheld = replace(withheld, for_older_jobs={**withheld.for_older_jobs, **whole})
+    return Snapshot(cache, withheld)
+
+
+class Preemptions:
+    def __init__(
+        self, cache: ClusterCache, groups: PodGroups, statuses: StatusTracker, failover: FailoverController
+    ) -> None:
+        self._cache = cache
+        self._groups = groups
+        self._statuses = statuses
+        self._failover = failover
+
+    def all(self) -> list[tuple[PodGroup, Preemption]]:
+        return [(group, group.preemption) for group in self._groups.acting if group.preemption]
+
+    def begin(self, group: PodGroup, *, is_new: bool) -> None:
+        """After planning. While the nodes are full kube-scheduler does not call, so no confirmation would come."""
+        preemption = group.preemption
+        if preemption and preemption.kind is PreemptionKind.HANDOVER:
+            self._groups.confirm(group, {planned.pod.spec.signature for planned in group.unassumed})
+        elif preemption and is_new:
+            self._groups.confirm(group, offered_before(self._cache, self._statuses, group))
+        if preemption and is_new:
+            self._failover.moves.begin(preemption)
+
+    def cancel_moves(self, group: PodGroup) -> None:
+        if group.preemption and not self._groups.has_begun(group):
+            self._failover.moves.cancel(group.preemption)
+
+    def call_off(self, group: PodGroup, cause: str) -> None:
+        """The API server has refused something without which the group's evictions would be for nothing."""
+        if group.evicts:
+            self.cancel_moves(group)
+            self._groups.refuse(group, cause, is_binding=False)
+
+    def reconsider_all(self) -> None:
+        """Until its first eviction, a preemption is dropped if the job fits without it, or a budget now forbids it."""
+        for group, preemption in self.all():
+            if preemption.kind is not PreemptionKind.PRIORITY or not preemption.victims:
+                continue
+            if group.phase is Phase.INVALIDATED or self._groups.has_begun(group):
+                continue
+            planned = [(each.pod, each.node) for each in group.unassumed]
+            pods, snapshot = [pod for pod, _ in planned], snapshot_for(self._cache, group).without((), planned)
+            problem = FitProblem(self._cache, pods, group.placed, group.state.filter_results)
+            if exceeds_budget(self._cache, preemption.victims, self.victims_of_others(group)):
+                self._groups.invalidate(group, "a disruption budget now forbids its evictions")
+            elif pods and problem.can_place(pods, snapshot):
+                self._groups.invalidate(group, "it now fits with no victims")
+
+    def advance_all(self) -> None:
+        """Cleared capacity is open to other schedulers, so this is done at every step and not on a timer."""
+        for group, preemption in self.all():
+            self._check_victims(group, preemption)
+            self._groups.clear(group)
+            if group.phase is Phase.BINDING and is_bound_by_us(self._cache, group):
+                self._assume_all(group)
+
+    def victims_of_others(self, group: PodGroup) -> list[PodInfo]:
+        """The victims that still run, so their disruption budgets do not show them yet."""
+        victims = (victim for other, preemption in self.all() if other is not group for victim in preemption.victims)
+        return list(filter(self._cache.is_staying, victims))
+
+    def _check_victims(self, group: PodGroup, preemption: Preemption) -> None:
+        cache = self._cache
+        if preemption.kind is PreemptionKind.PRIORITY and any(pod.uid in cache.stuck for pod in preemption.victims):
+            self._groups.invalidate(group, "a victim is stuck terminating")
+        if preemption.moves and not self._groups.has_begun(group):
+            is_secured = all(self._failover.replacements.is_secured(pod.uid) for pod, _ in preemption.moves)
+            self._groups.set_has_destinations(group, is_secured)
+            snapshot = Snapshot(cache, cache.reservations.withheld_for_failover())
+            if not all(cache.is_up(node) and snapshot.is_intact(pod, node) for pod, node in preemption.moves):
+                self._groups.invalidate(group, "a pod that it moves has lost its destination")
+
+    def _assume_all(self, group: PodGroup) -> None:
+        for planned in group.unassumed:
+            reach = self._cache.reach(planned.pod)
+            if self._cache.is_up(planned.node) and (reach is None or planned.node in reach):
+                self._groups.assume(group, planned, was_offered=False)
+            else:
+                self._groups.invalidate(group, f"node {planned.node} is down or out of bounds")

@@ -1,0 +1,129 @@
+"""What the passing of time does to a pod group. A group is looked at when it has changed, and at its next deadline."""
+
+import math
+from collections import Counter
+
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import DepartedTask
+from webhook.scheduling.clock import Deadlines
+from webhook.scheduling.podgroup.group import Phase, PodGroup
+from webhook.scheduling.podgroup.members import is_stranded
+from webhook.scheduling.podgroup.state import PodGroups
+from webhook.scheduling.podgroup.status import StatusTracker
+from webhook.scheduling.waits import Cause, Wait, because
+from webhook.training.runs import current_run
+
+UNCONFIRMED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
+BINDING_SECONDS = 60.0
+FUTURE_SECONDS = 300.0  # the pod before has to pull its image and become ready
+_MAX_GRACE_SECONDS = 600.0
+_MAX_WAKE_SECONDS = 60.0
+
+
+class Timeouts:
+    def __init__(self, cache: ClusterCache, groups: PodGroups, statuses: StatusTracker) -> None:
+        self._cache = cache
+        self._groups = groups
+        self._statuses = statuses
+        self.deadlines: Deadlines[PodGroup] = Deadlines()
+
+    def note_change(self, group: PodGroup) -> None:
+        self.deadlines.set(group, -math.inf if group.pods or group.workloads else math.inf)
+
+    def run(self, *, is_active: bool) -> None:
+        """A standby only lets reservations go. It starts every group afresh when it takes over."""
+        for group in self.deadlines.pop_due(self._cache.now):
+            self._drop_unreplaced_tasks(group)
+            if is_active and group.phase is not Phase.SCHEDULED:
+                self._apply(group)
+                self.deadlines.set(group, self.next_deadline(group))
+
+    def next_deadline(self, group: PodGroup) -> float:
+        state = group.state
+        times = [_plan_expires_at(group), state.replan_at, state.wake_at, self._statuses.show_at(group)]
+        if state.refusal:
+            times.append(state.refusal.until)
+        if state.stranded_at is not None and _may_release(group) and group.wait and not group.preemption:
+            times.append(state.stranded_at + self._cache.settings.give_back_after)
+        return min(times)
+
+    def _apply(self, group: PodGroup) -> None:
+        now = self._cache.now
+        if now >= _plan_expires_at(group):
+            self._groups.expire_plan(group, _why_expired(group))
+        if now >= min(group.state.replan_at, group.state.refusal.until if group.state.refusal else math.inf):
+            self._groups.retry(group)
+        self._release_if_stranded(group)
+        self._wake_if_idle(group)
+        self._statuses.show_wait(group, now)
+
+    def _release_if_stranded(self, group: PodGroup) -> None:
+        """A job that is bound in part, and cannot be made whole, gives up its nodes."""
+        now, since = self._cache.now, group.state.stranded_at
+        if not _may_release(group) or group.wait is None:
+            return
+        if since is not None and now >= since + self._cache.settings.give_back_after and not group.preemption:
+            self._groups.set_stranded_at(group, None)
+            if is_stranded(group):
+                self._groups.release(group)
+        elif since is None and is_stranded(group):
+            self._groups.set_stranded_at(group, now)
+
+    def _wake_if_idle(self, group: PodGroup) -> None:
+        """kube-scheduler may have missed a change, or refused nodes for a cause that has passed without an event."""
+        state, now = group.state, self._cache.now
+        is_its_move = group.phase is Phase.BINDING or bool(state.unchecked)
+        is_idle = is_its_move and any(not planned.is_future for planned in group.unassumed)
+        if not is_idle and not (group.wait and group in self._groups.with_refused_nodes):
+            self._groups.schedule_wake(group, math.inf)
+            return
+        if now >= state.wake_at:
+            self._groups.wake(group)
+        if state.wake_at == math.inf:
+            self._groups.schedule_wake(group, now + min(_MAX_WAKE_SECONDS, 2.0 ** min(state.wakes + 1, 10)))
+
+    def _drop_unreplaced_tasks(self, group: PodGroup) -> None:
+        """A workload that has ended, shrunk or been suspended replaces none of its tasks, or only some."""
+        tasks = list(self._cache.reservations.of(DepartedTask, group.key).values())
+        if not tasks:
+            return
+        lacking = Counter(
+            {each.ref: each.wanted for each in current_run(group.workloads.values()) if not each.suspended}
+        )
+        lacking.subtract(pod.owner for pod, _ in group.placed)
+        for task in reversed(tasks):
+            lacking[task.pod.owner] -= 1
+            if lacking[task.pod.owner] < 0:
+                self._groups.drop_departed([task])
+
+
+def _may_release(group: PodGroup) -> bool:
+    """A recovered plan may yet be bound."""
+    return group.is_job and not group.state.releasing and not group.has_recovered_plan
+
+
+def _plan_expires_at(group: PodGroup) -> float:
+    state, unassumed = group.state, group.unassumed
+    if not unassumed:
+        return math.inf
+    if all(planned.is_future for planned in unassumed):
+        return state.progress_at + FUTURE_SECONDS
+    if state.unchecked or not group.follows_plan:
+        return state.progress_at + UNCONFIRMED_SECONDS
+    if group.preemption and group.is_clearing:
+        grace = max((victim.grace for victim in group.preemption.victims), default=0)
+        return state.progress_at + BINDING_SECONDS + min(_MAX_GRACE_SECONDS, grace)
+    return state.progress_at + (BINDING_SECONDS if state.assignment.confirmed else UNCONFIRMED_SECONDS)
+
+
+def _why_expired(group: PodGroup) -> Wait | None:
+    state, pods = group.state, [planned.pod for planned in group.unassumed if not planned.is_future]
+    if not pods:
+        return None
+    if group.is_clearing and not state.unchecked:
+        return because(Cause.VICTIMS_OVERDUE)
+    if state.wait and not state.is_complete:
+        return state.wait
+    return because(
+        Cause.NOT_TRIED, pod=next((pod for pod in pods if pod.spec.signature in state.unchecked), pods[0]).name
+    )

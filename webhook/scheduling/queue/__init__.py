@@ -1,0 +1,1 @@
+"""Which pod group is planned next. `queue.py` owns the order; `hints.py` says whom freed capacity could help."""

@@ -1,0 +1,145 @@
+"""The order in which pod groups are planned: by priority, then by age.
+
+A group is *queued* when its last decision may be out of date. A queued group is in the active heap, or in backoff
+until a deadline. Apart from that, a group that has found no plan is *unschedulable*: it is filed under its demand,
+and freed capacity queues it only if a hint says that it could help.
+"""
+
+import heapq
+from collections.abc import Callable, Collection, Iterator
+from itertools import count
+
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import Rank
+from webhook.scheduling.clock import Deadlines
+from webhook.scheduling.podgroup.group import Phase, PodGroup
+from webhook.scheduling.queue.hints import Demand, NodeHint
+from webhook.scheduling.waits import LACK_OF_CAPACITY
+
+# A finished job's pods go one by one. Without a pause a small job would always get in ahead of an earlier, larger one.
+_QUIET_SECONDS = 1.0
+_MAX_PAUSE_SECONDS = 5.0
+
+
+class SchedulingQueue:
+    def __init__(self, cache: ClusterCache, rank_of: Callable[[PodInfo], Rank | None]) -> None:
+        self._cache = cache
+        self._rank_of = rank_of
+        self._queued_at: dict[PodGroup, float] = {}
+        self._incoming: dict[PodGroup, None] = {}  # not in the heap yet, as a rank is costly while pods arrive
+        self._heap: list[tuple[Rank, int]] = []
+        self._active: dict[int, PodGroup] = {}  # by the serial of its entry in the heap
+        self._serial_of: dict[PodGroup, int] = {}
+        self._serials = count()
+        self._backoff: Deadlines[PodGroup] = Deadlines()
+        self._unschedulable: dict[Demand, dict[PodGroup, None]] = {}
+        self._demands: dict[PodGroup, Demand] = {}
+        self._woken_for: dict[PodGroup, set[str]] = {}  # the freed nodes, for a group that only hints have queued
+        self._oldest_lacking: PodGroup | None = None
+
+    def __contains__(self, group: PodGroup) -> bool:
+        return group in self._queued_at
+
+    def add(self, group: PodGroup) -> None:
+        self._woken_for.pop(group, None)
+        self._enqueue(group)
+
+    def remove(self, group: PodGroup) -> None:
+        self._dequeue(group)
+        self.set_demand(group, None)
+
+    def set_demand(self, group: PodGroup, demand: Demand | None) -> None:
+        """Files the group as unschedulable, or with None, as no longer so."""
+        if old := self._demands.pop(group, None):
+            del self._unschedulable[old][group]
+            if not self._unschedulable[old]:
+                del self._unschedulable[old]
+        if demand:
+            self._demands[group] = demand
+            self._unschedulable.setdefault(demand, {})[group] = None
+        self._oldest_lacking = None
+
+    def demands(self) -> Iterator[tuple[PodGroup, Demand]]:
+        return iter(list(self._demands.items()))
+
+    def wake_for_freed_capacity(self) -> None:
+        freed = self._cache.freed.take()
+        if not freed or not self._demands:
+            return
+        is_overtaker = self._behind(min(group.rank for group in self._demands))
+        hints = [(node, NodeHint(self._cache, node, is_overtaker), freed[node]) for node in freed]
+        for demand, groups in self._unschedulable.items():
+            nodes = {node for node, hint, how in hints if hint.could_help(demand, how)}
+            for group in groups if nodes else ():
+                if group not in self._queued_at:
+                    self._woken_for[group] = set()
+                    self._enqueue(group)
+                if group in self._woken_for:
+                    self._woken_for[group] |= nodes
+
+    def peek(self) -> PodGroup | None:
+        """The first group that is due."""
+        for group in (*self._incoming, *self._backoff.pop_due(self._cache.now)):
+            self._active.pop(self._serial_of.get(group, -1), None)
+            serial = self._serial_of[group] = next(self._serials)
+            self._active[serial] = group
+            heapq.heappush(self._heap, (group.rank, serial))
+        self._incoming.clear()
+        while self._heap:
+            first = self._active.get(self._heap[0][1])
+            if first and self.is_due(first):
+                return first
+            self._active.pop(heapq.heappop(self._heap)[1], None)
+            if first and first.state.is_attempted:  # any other is added again when kube-scheduler tries it
+                self._backoff.set(first, self._due_at(first))
+        return None
+
+    def is_due(self, group: PodGroup) -> bool:
+        return group in self._queued_at and group.state.is_attempted and self._due_at(group) <= self._cache.now
+
+    def take(self, group: PodGroup) -> bool:
+        """Returns whether the group needs planning: groups ahead of it may have taken what it was woken for."""
+        nodes = self._woken_for.get(group)
+        self._dequeue(group)
+        if nodes is None:
+            return True
+        is_overtaker = self._behind(group.rank)
+        return any(NodeHint(self._cache, node, is_overtaker).could_help(self._demands[group]) for node in nodes)
+
+    def nodes_freed_for_others(self, group: PodGroup) -> Collection[str]:
+        """The nodes that have woken groups ahead of this one, which have yet to look at them."""
+        ahead = (nodes for other, nodes in self._woken_for.items() if other.rank < group.rank)
+        return set().union(*ahead)
+
+    def _enqueue(self, group: PodGroup) -> None:
+        self._queued_at.setdefault(group, self._cache.now)
+        self._backoff.discard(group)
+        self._incoming[group] = None
+
+    def _dequeue(self, group: PodGroup) -> None:
+        self._queued_at.pop(group, None)
+        self._incoming.pop(group, None)
+        self._woken_for.pop(group, None)
+        self._active.pop(self._serial_of.pop(group, -1), None)
+        self._backoff.discard(group)
+
+    def _due_at(self, group: PodGroup) -> float:
+        pause_until = min(self._cache.last_departure + _QUIET_SECONDS, self._queued_at[group] + _MAX_PAUSE_SECONDS)
+        if pause_until > self._cache.now and _lacks_capacity(group) and self._is_behind_one_that_lacks(group):
+            return max(group.state.backoff_until, pause_until)
+        return group.state.backoff_until
+
+    def _is_behind_one_that_lacks(self, group: PodGroup) -> bool:
+        if self._oldest_lacking is None or not _lacks_capacity(self._oldest_lacking):
+            lacking = filter(_lacks_capacity, self._demands)
+            self._oldest_lacking = min(lacking, key=lambda other: other.rank, default=group)
+        return self._oldest_lacking.rank < group.rank
+
+    def _behind(self, rank: Rank) -> Callable[[PodInfo], bool]:
+        return lambda pod: (self._rank_of(pod) or rank) > rank
+
+
+def _lacks_capacity(group: PodGroup) -> bool:
+    is_waiting = group.phase in (Phase.UNSCHEDULABLE, Phase.RELEASING)
+    return is_waiting and group.wait is not None and group.wait.reason in LACK_OF_CAPACITY
