@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test test-agent test-tensorflow test-release image-test bench bench-placement bench-edge lint clean
+.PHONY: demo sandbox test test-unit test-slow soak test-agent test-tensorflow test-release image-test bench bench-placement bench-edge lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -9,9 +9,24 @@ demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 sandbox: .venv/.sandbox ## Keep that control plane up until Ctrl-C
 	@$(BIN)/python -m sandbox up
 
-# In the order given, so that the short unit files fill the end. xdist would put files of a few long tests last.
-test: .venv/.dev ## Unit and end-to-end tests
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder tests/e2e tests/unit
+# Files go to the workers in order, so that the short unit files fill the end. The tests start hundreds of
+# short-lived programs, so Go's collect garbage less often and Python's keep their bytecode.
+PARALLEL_PYTEST := GOGC=400 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist=loadfile --no-loadscope-reorder
+
+test: .venv/.dev ## Unit and end-to-end tests, except the slow ones
+	$(PARALLEL_PYTEST) --numprocesses=3 -m 'not slow' tests/e2e tests/unit
+
+test-unit: .venv/.dev ## The part of `make test` that needs no control plane
+	$(PARALLEL_PYTEST) --numprocesses=2 -m 'not slow' tests/unit
+
+test-slow: .venv/.dev ## Large jobs, real timeouts, restarts of the control plane, and the other seeds
+	$(PARALLEL_PYTEST) --numprocesses=3 -m slow tests/e2e tests/unit
+
+SEED ?= 1
+DURATION ?= 240
+MODE ?= second
+soak: .venv/.dev ## Seeded churn and faults. SEED=, MODE=, and DURATION= in seconds
+	$(BIN)/python -m tests.soak --seed=$(SEED) --duration=$(DURATION) --mode=$(MODE)
 
 test-agent: .venv/.dev ## The agent against ping, in network namespaces with injected delay
 	@test "$$(id -u)" = 0 && command -v ping >/dev/null || { echo "This needs root, iproute2 and ping." >&2; exit 1; }

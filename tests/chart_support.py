@@ -1,6 +1,7 @@
 """The chart as real helm renders it, and stand-ins for the other projects' CRDs that it uses."""
 
 import json
+from functools import cache
 
 import yaml
 
@@ -53,10 +54,15 @@ def helm(*args, values, version="1.34.3"):
     return commands.run(argv, stdin=json.dumps(values), check=False)
 
 
-def render(values, *flags, **options):
-    result = helm("template", "closeknit", *flags, values=values, **options)
+@cache
+def _template(values_json, *flags, **options):
+    result = helm("template", "closeknit", *flags, values=json.loads(values_json), **options)
     assert result.returncode == 0, result.stderr
-    objects = yaml.load_all(result.stdout, yaml.CSafeLoader)
+    return result.stdout
+
+
+def render(values, *flags, **options):
+    objects = yaml.load_all(_template(json.dumps(values), *flags, **options), yaml.CSafeLoader)
     return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj}
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from sandbox.cluster import Cluster
@@ -11,7 +13,13 @@ VALUES = {
 }
 
 
-@pytest.fixture(scope="session")
+def pytest_collection_modifyitems(items):
+    """Files with a control plane of their own go first, because `installed` uses CPU even while it is idle."""
+    sharing = {item.path for item in items if "installed" in item.fixturenames}
+    items.sort(key=lambda item: (item.path.parent != Path(__file__).parent, item.path in sharing))
+
+
+@pytest.fixture(scope="package")
 def installed():
     """A control plane on which the chart's own containers run, with the chart's own permissions."""
     with Cluster(admission_plugins=["OwnerReferencesPermissionEnforcement"]) as cluster:

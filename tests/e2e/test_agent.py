@@ -110,6 +110,7 @@ def test_after_a_restart_it_removes_only_the_labels_that_it_set(cluster, metadat
     assert metadata.requests == []
 
 
+@pytest.mark.slow
 def test_the_last_good_delay_outlives_a_node_and_a_restart(cluster, metadata, start):
     cluster.add_nodes([node("a"), node("b")])
     a, b = start("a"), start("b")
@@ -133,6 +134,7 @@ def test_the_last_good_delay_outlives_a_node_and_a_restart(cluster, metadata, st
     assert (place(cluster, "a"), metadata.requests) == ({}, [])
 
 
+@pytest.mark.slow
 def test_past_the_mesh_size_only_anchors_are_probed_and_dead_agents_do_not_count(cluster, start):
     def announce(name, age):
         cluster.api.create(reports.announcement(name, "{}:{}".format(*bystander.getsockname()), time.time() - age))

@@ -134,6 +134,7 @@ def test_dead_it_holds_up_only_pods_that_opted_in_and_not_its_own_return(cluster
     assert tenant.bound("admitted", 1, timeout=90) + tenant.bound("later", 2, timeout=90) == ["worker"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["default"], indirect=True)
 def test_a_hung_extender_only_delays_other_pods(cluster, mode, tenant):
     cluster.add_nodes([node("worker")])

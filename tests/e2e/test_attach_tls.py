@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from certs import issuing
 from sandbox.cluster import Cluster
 from sandbox.paths import SCRIPTS
@@ -13,6 +15,7 @@ from tests.views_support import run
 from webhook.model import keys
 
 
+@pytest.mark.slow
 def test_a_scheduler_places_opted_in_pods_only_once_it_shows_its_certificate(tmp_path):
     now, day = datetime.now(UTC), timedelta(days=1)
     authority = issuing.new_authority(now, day)

@@ -146,6 +146,7 @@ def test_a_quiet_cache_is_known_to_be_current_soon_after_a_failure(client, proxy
     informer.stop()
 
 
+@pytest.mark.slow
 def test_a_stale_cache_is_unready_and_relists_once_the_api_server_has_restarted(cluster, mirror, proxy):
     probes = new_app(cache_check([mirror.informer])).test_client()
     assert probes.get("/readyz").status_code == 503

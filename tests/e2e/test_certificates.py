@@ -115,6 +115,7 @@ def test_replicas_that_start_together_agree_on_one_ca(replicas):
     wait_for(lambda: len({server.certificate() for server in replicas.servers}) == 1, "one certificate")
 
 
+@pytest.mark.slow
 def test_leaf_and_ca_rotate_with_no_failed_call(replicas):
     first = replicas.keyring().authority.parsed
 

@@ -7,6 +7,7 @@ from sandbox.errors import ApiError
 from sandbox.paths import CHART
 from sandbox.waiting import wait_for
 from tests.chart_support import NAMESPACE, VARIANTS, define_foreign_kinds, helm, render
+from tests.slow import slow
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +21,9 @@ def cluster():
         yield cluster
 
 
-@pytest.mark.parametrize("values", VARIANTS.values(), ids=VARIANTS)
-def test_the_api_server_accepts_every_field(cluster, values):
+@pytest.mark.parametrize("variant", [name if name == "tuned" else slow(name) for name in VARIANTS])
+def test_the_api_server_accepts_every_field(cluster, variant):
+    values = VARIANTS[variant]
     manifests = helm("template", "closeknit", values=values | {"test": {"namespace": NAMESPACE}}).stdout
 
     result = cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=manifests)

@@ -91,6 +91,7 @@ def test_on_two_nodes_the_replicas_are_apart_after_a_rollout_and_after_a_drain(c
     expect(cluster, "a", "b")
 
 
+@pytest.mark.slow
 def test_a_lost_nodes_replicas_go_to_a_third(cluster):
     cluster.add_nodes([node("a"), node("b")])
     install(cluster)
@@ -101,6 +102,7 @@ def test_a_lost_nodes_replicas_go_to_a_third(cluster):
     expect(cluster, "b", "edge")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "others",
     [[], [node("control", taints=[CONTROL_PLANE]), node("windows", {"kubernetes.io/os": "windows"})]],
@@ -116,6 +118,7 @@ def test_one_node_takes_every_replica_and_can_be_drained(cluster, others):
     expect(cluster, "", "")
 
 
+@pytest.mark.slow
 def test_an_upgrade_spreads_them_over_a_cluster_that_has_grown(cluster):
     cluster.add_nodes([node("a")])
     install(cluster)
@@ -127,6 +130,7 @@ def test_an_upgrade_spreads_them_over_a_cluster_that_has_grown(cluster):
     assert len(cluster.api.list("PodDisruptionBudget", NAMESPACE)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "values", "counts"),
     [
@@ -151,6 +155,7 @@ def test_a_replica_waits_only_for_a_node_that_it_may_use(cluster, second, values
     assert rendered.count("nodeTaintsPolicy: Ignore") == rendered.count("kind: PodDisruptionBudget") == 2 * counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cloud", "edges"),
     [
@@ -175,6 +180,7 @@ def test_they_prefer_a_small_cloud_node_to_a_large_one_at_the_edge(cluster, clou
     expect(cluster, "cloud-0", "cloud-1")
 
 
+@pytest.mark.slow
 def test_a_replica_waits_for_a_full_node_and_evicts_nobody(cluster, tenant):
     cluster.add_nodes([node("full", cpu="2")])
     tenant.create(pod("filler", cpu=2, labels={"app": "filler"}))
@@ -193,6 +199,7 @@ def test_a_replica_waits_for_a_full_node_and_evicts_nobody(cluster, tenant):
     expect(cluster, "full", "roomy")
 
 
+@pytest.mark.slow
 def test_no_guard_keeps_them_out_and_no_user_preempts_them(cluster, tenant):
     api = cluster.api
     api.create({"kind": "PriorityClass", "metadata": {"name": "highest"}, "value": 1_000_000_000})

@@ -91,6 +91,7 @@ def test_a_victim_that_cannot_be_evicted_spares_the_others(tenant, urgent):
         assert evicted(tenant, before) == []
 
 
+@pytest.mark.slow
 def test_a_job_whose_bindings_are_refused_says_so_and_gives_up_its_room(tenant):
     tenant.cluster.add_nodes(racks(r1=2))
 

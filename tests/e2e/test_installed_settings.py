@@ -6,6 +6,7 @@ from sandbox.cluster import Cluster
 from sandbox.waiting import wait_for
 from tests.builders import RACK, racks
 from tests.chart_support import DEFAULT_MODE, TUNED
+from tests.slow import slow
 from tests.views_support import run
 from webhook.cluster.client import Client
 from webhook.inspection.state import read_state
@@ -23,7 +24,7 @@ def state_of(cluster, kubeconfig=None, **flags):
     return read_state(Client.connect(str(kubeconfig or cluster.kubeconfig)), **flags)
 
 
-@pytest.mark.parametrize("mode", ["second", "default"])
+@pytest.mark.parametrize("mode", ["second", slow("default")])
 def test_each_value_reaches_the_command_line(cluster, mode):
     scheduler = {"mode": mode, "giveBackAfter": 9, "allowMoves": True}
     cluster.apply_chart(TUNED | {"delays": "\ufeff,a,b\r\na,,2.5\r\n", "scheduler": scheduler}, "ops")
@@ -46,6 +47,7 @@ def test_each_value_reaches_the_command_line(cluster, mode):
     assert state_of(cluster, levels=(RACK,)).settings.levels == (RACK,)
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_is_off_is_published(cluster):
     cluster.apply_chart({"scheduler": {"enabled": False}}, "ops")
 
@@ -71,6 +73,7 @@ def test_a_user_who_may_not_read_them_is_told_of_the_role_that_allows_it(cluster
     wait_for(lambda: state_of(cluster, user).settings.levels == (RACK,), "the Role to apply")
 
 
+@pytest.mark.slow
 def test_settings_that_are_damaged_or_absent_give_a_note_and_the_defaults(cluster):
     cluster.apply_chart(DEFAULT_MODE | {"levels": [RACK]}, "ops")
     wait_for(lambda: cluster.api.list("Pod", "ops"), "closeknit's pods")

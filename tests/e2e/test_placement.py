@@ -225,6 +225,7 @@ def test_a_half_bound_job_gives_its_nodes_back(tenant):
     tenant.bound("w", 2)
 
 
+@pytest.mark.slow
 def test_a_stream_of_jobs_never_breaks_within_or_overcommits(tenant):
     rng = random.Random(7)
     tenant.cluster.add_nodes(racks(gpus=2, r1=2, r2=3, r3=4))
@@ -243,6 +244,7 @@ def test_a_stream_of_jobs_never_breaks_within_or_overcommits(tenant):
     wait_for(finish_whole_jobs, "every job to have run")
 
 
+@pytest.mark.slow
 def test_on_a_large_cluster_queued_jobs_are_planned_ahead_and_as_tightly(tenant):
     tenant.cluster.add_nodes(racks(**{f"r{number}": 4 for number in range(Settings.lookahead_nodes // 4)}))
     names = [f"j{number}" for number in range(12)]
@@ -306,6 +308,7 @@ def test_a_rolling_update_keeps_its_room_and_a_bad_one_stops_no_other_task(tenan
     throughout(lambda: len(tenant.nodes_of("w")) == 2, VALUES["scheduler"]["giveBackAfter"] + 1)
 
 
+@pytest.mark.slow
 def test_a_long_ordered_set_keeps_all_of_its_rack(tenant):
     tenant.cluster.add_nodes(racks(gpus=10, r1=7, r2=1))
     tenant.create(stateful_set("w", 70, job="w", gpus=1, within="rack", extra={"podManagementPolicy": "OrderedReady"}))

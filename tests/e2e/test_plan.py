@@ -11,6 +11,7 @@ from tests.affinity_support import random_job, random_nodes
 from tests.builders import BLOCK, RACK, deployment, indexed_job, pod, racks, sites, stateful_set
 from tests.e2e.tenant import condition
 from tests.plan_support import Planned, listed, run
+from tests.slow import seeds
 from tests.training_support import env
 
 
@@ -111,7 +112,7 @@ def test_live_scales_a_running_job_and_knows_the_clusters_classes_and_limits(ten
     assert [env(tenant.pods("w")[2])] == plan.of("w", "env")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6, quick=2))
 def test_a_random_job_with_affinity_starts_whole_exactly_if_plan_says_so(tenant, seed):
     rng = random.Random(seed)
     nodes, workloads = random_nodes(rng, 5, taints=False), random_job(rng)

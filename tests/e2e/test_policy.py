@@ -281,6 +281,7 @@ def test_they_pass_the_clusters_type_check(cluster):
     assert [status for status in wait_for(checked, "the type check") if status["typeChecking"]] == []
 
 
+@pytest.mark.slow
 def test_only_an_old_scheduler_may_give_a_victim_its_preemptors_status(cluster):
     def overwrite(*conditions, component="scheduler", metadata=None, **fields):
         listed = [{"type": kind, "status": "True"} for kind in conditions] + [{"$patch": "replace"}]
@@ -312,6 +313,7 @@ def test_only_an_old_scheduler_may_give_a_victim_its_preemptors_status(cluster):
     install(cluster)
 
 
+@pytest.mark.slow
 def test_an_extender_with_no_scheduler_beside_it_may_write_less(cluster):
     scheduler = Writer(cluster, "scheduler")
     install(cluster, scheduler={"mode": "default"})

@@ -16,6 +16,8 @@ from sandbox.waiting import wait_for
 from tests.builders import pod
 from tests.process_support import has_exited
 
+pytestmark = pytest.mark.slow
+
 SECOND_SCHEDULER = """
 apiVersion: v1
 kind: ServiceAccount

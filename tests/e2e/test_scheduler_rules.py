@@ -68,6 +68,7 @@ def stand_in(api):
     return kube
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_pods_are_offered_the_nodes_that_closeknit_foresees(cluster, offered, seed):
     (seen, url), rng, api = offered, random.Random(seed), cluster.api

@@ -42,6 +42,7 @@ def start_job(tenant):
     await_pod_event(tenant.api, tenant.namespace, lambda event: event["object"]["spec"].get("nodeName"))
 
 
+@pytest.mark.slow
 def test_killing_the_extender_mid_job_breaks_no_rule(tenant):
     (extender,) = tenant.cluster.containers("extender")
     start_job(tenant)
@@ -104,6 +105,7 @@ def leader(cluster):
     return next((each for each, log in logs.items() if "successfully acquired lease" in log.lower()), None)
 
 
+@pytest.mark.slow
 def test_a_change_of_leader_mid_job_breaks_no_rule(replicated):
     tenant = Tenant(replicated)
     first = wait_for(lambda: leader(replicated), "a leading scheduler")
@@ -117,6 +119,7 @@ def test_a_change_of_leader_mid_job_breaks_no_rule(replicated):
     tenant.clear()
 
 
+@pytest.mark.slow
 def test_a_restart_of_the_api_server_mid_job_breaks_no_rule(replicated):
     tenant = Tenant(replicated)
     start_job(tenant)
@@ -126,6 +129,7 @@ def test_a_restart_of_the_api_server_mid_job_breaks_no_rule(replicated):
     assert_whole_in_one_rack(tenant, "big")
 
 
+@pytest.mark.slow
 def test_by_default_a_backed_up_pod_outlives_the_node_of_the_active_scheduler():
     with Cluster() as cluster, ExitStack() as silence:
         api, tenant = cluster.api, Tenant(cluster)

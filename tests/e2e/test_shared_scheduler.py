@@ -11,6 +11,8 @@ from tests.e2e.scenes import NEAR, SPREAD, covered, crowd, evicted, fail, fill
 from tests.e2e.tenant import throughout
 from webhook.extender.config import default_scheduler
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def installed():

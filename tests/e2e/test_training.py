@@ -98,6 +98,7 @@ def test_every_kind_in_any_order(tenant, order):
     )
 
 
+@pytest.mark.slow
 def test_more_gates_than_one_pass_lifts(tenant):
     elsewhere = {"spec": {"schedulerName": "another"}}
     tenant.create(indexed_job("w", 120, **elsewhere, **PAIR))

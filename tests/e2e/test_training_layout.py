@@ -24,7 +24,7 @@ def early():
         tenant = Tenant(cluster)
         tenant.create(indexed_job("early", 2, job="early"))
         tenant.bound("early", 2)
-        cluster.install({"clusterDomain": "cluster.local"})
+        cluster.install({"clusterDomain": "cluster.local", "webhook": {"replicas": 1}, "scheduler": {"replicas": 1}})
         yield tenant
 
 
@@ -62,6 +62,8 @@ def test_a_burst_shares_a_live_read_only_while_the_cache_agrees_with_it(early, m
     jobs = job_cache.Jobs(Client.connect(str(early.cluster.kubeconfig)), lambda job: None)
     job, ref = JobKey(early.namespace, "w"), Ref("StatefulSet", early.namespace, "w")
     early.create(stateful_set("w", 2, job="w"))
+    # The revision is part of what is cached, and the controller writes it a moment later.
+    wait_for(lambda: early.api.get("StatefulSet", "w", early.namespace)["status"].get("updateRevision"), "a revision")
 
     def sizes(view):
         return [workload.size for workload in view(job, [ref])]

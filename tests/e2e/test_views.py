@@ -149,6 +149,7 @@ def random_status(chance, made, now):
     }
 
 
+@pytest.mark.slow
 def test_ready_status_and_restarts_are_the_api_servers_own(tenant):
     chance, now, held = random.Random(1), datetime.now(UTC), []
     for number in range(200):

@@ -289,6 +289,7 @@ def test_a_task_gets_its_node_through_429s_and_conflicts(cluster, stored, tmp_pa
         server.process.kill()
 
 
+@pytest.mark.slow
 def test_both_servers_carry_on_after_the_api_server_restarts(cluster, webhook, extender, stored):
     cluster.restart_apiserver()
     cluster.add_nodes(sites({("edge-7", "edge-1"): 3})[:1])

@@ -11,6 +11,7 @@ import pytest
 from benchmarks.cover import compare, room_cost, share
 from benchmarks.cover_cases import MIB, Edge, even_load, fed_back, generated_delays
 from benchmarks.cover_optimum import least_room
+from tests.slow import seeds, slow
 from webhook.placement.cover import assign, backup_room
 
 CAPS = [{}, {"cpu": 3000}, {"memory": 6000 * MIB, "pods": 5}]
@@ -65,7 +66,7 @@ def history(seed, cap):
 
 
 @pytest.mark.parametrize("cap", CAPS, ids=str)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3, quick=1))
 def test_any_one_node_may_fail_after_any_history(seed, cap):
     for needs, room, answer in history(seed, cap):
         held = backup_room(needs, answer)
@@ -83,7 +84,7 @@ def test_any_one_node_may_fail_after_any_history(seed, cap):
                 assert not any(is_allowed(needs, answer | {need.uid: node}, room, cap) for node in need.options)
 
 
-@pytest.mark.parametrize("cap", CAPS, ids=str)
+@pytest.mark.parametrize("cap", [*map(slow, CAPS[:-1]), CAPS[-1]], ids=str)
 def test_an_answer_is_a_fixed_point_and_ignores_the_order_of_the_question(cap):
     rng = Random(0)
     for needs, room, answer in history(f"order {cap}", cap):
@@ -109,6 +110,7 @@ def test_even_load_on_twenty_nodes_needs_under_a_tenth(each, mixed):
     assert share(needs, answer) < 0.1
 
 
+@pytest.mark.slow
 def test_room_is_within_a_tenth_of_the_optimum():
     results = []
     for rng in map(Random, range(3)):

@@ -17,6 +17,7 @@ from sandbox import commands
 from sandbox.paths import REPOSITORY
 from tests.builders import deployment, indexed_job, pod, stateful_set
 from tests.plan_support import listed, run, running
+from tests.slow import seeds, slow
 from webhook.inputs.documents import parse_documents
 
 NODE = """\
@@ -141,7 +142,7 @@ FAULTS = [
     ("a: &a [*a]", "nested too deeply"),
     (listed([deployment("d", spec={"volumes": [{"x": "@"}]})]).replace('"@"', "[" * 600 + "]" * 600), "too deeply"),
     (JOB.replace("cpu: 500m", '"\\e]0;x\\a\\u202e\\n": y'), r"line 24: \x1b]0;x\x07\u202e\n: 'y' is not valid"),
-    (BOMB, "its aliases expand to too many values"),
+    slow(BOMB, "its aliases expand to too many values"),
     (f"{JOB}a: &a {'x' * 100_000}\nb: [{'*a, ' * 300}]", "line 25: its aliases expand to too many values, or too much"),
     (f"{JOB}a: &a {'x' * 100_000}\nb: [{'{*a : 1}, ' * 300}]", "line 25: its aliases expand to too many values"),
     (JOB.replace("500m", "0x" + "f" * 20_000), "line 24: cpu: '0xffff"),
@@ -220,7 +221,7 @@ def assert_answered(data):
     assert result.exit_code in (0, 1) or result.stderr.startswith("Error: standard input"), data
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3, quick=1))
 def test_damaged_text_is_planned_or_refused_but_never_crashes(seed):
     rng = random.Random(seed)
     samples = [*SAME_OBJECTS.values(), (REPOSITORY / "examples" / "near-a-node.yaml").read_bytes()]
@@ -268,7 +269,7 @@ def _assorted():
     ]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3, quick=1))
 def test_any_value_in_any_field_is_planned_or_refused_but_never_crashes(seed):
     rng = random.Random(seed)
     values = [None, "", "x", "\ud800", 0, -1, 3, 10**30, 1.5, 1e300, True, [], [None], ["x"], [{}], {}, {"x": {}}]

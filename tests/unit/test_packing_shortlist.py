@@ -2,6 +2,7 @@ from random import Random
 
 import pytest
 
+from tests.slow import seeds
 from webhook.placement.packing import Demand, Host, Shortlist, pack
 
 
@@ -18,7 +19,7 @@ def ragged_hosts(rng):
     ]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(20, quick=5))
 def test_packing_the_shortlist_gives_the_same_answer_as_packing_everything(seed):
     rng, narrowed = Random(seed), 0
     for _ in range(100):

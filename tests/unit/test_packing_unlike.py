@@ -8,6 +8,7 @@ import pytest
 from benchmarks.planner import verdict
 from benchmarks.planner_cases import FAMILIES, cluster, planted, request, roles
 from benchmarks.planner_oracles import Case, hosts_used, spread, violations
+from tests.slow import slow
 from webhook.placement.packing import Demand, counting, pack
 
 
@@ -53,7 +54,7 @@ def test_the_heuristics_alone_keep_every_rule_and_refuse_nothing(monkeypatch):
     ] == []
 
 
-@pytest.mark.parametrize("kinds", [2, 3, 6])
+@pytest.mark.parametrize("kinds", [2, slow(3), slow(6)])
 def test_a_job_that_fills_the_cluster_is_placed(kinds):
     for seed in range(3):
         case = planted(Random(seed), 24, kinds)
