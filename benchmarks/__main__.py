@@ -5,6 +5,7 @@ from collections.abc import Callable
 import click
 
 from benchmarks import admission, calls, dumps, memory, throughput
+from benchmarks.bounded import backlog
 
 _PARTS: dict[str, Callable[[int], None]] = {
     "throughput": lambda rounds: throughput.run((1000, 5000), rounds),
@@ -12,6 +13,7 @@ _PARTS: dict[str, Callable[[int], None]] = {
     "planning": calls.planning,
     "backups": calls.backed_up,
     "churn": calls.churn,
+    "backlog": backlog.run,
     "dumps": dumps.run,
     "memory": lambda _: memory.run(5000, 150_000),
 }
