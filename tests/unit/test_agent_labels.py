@@ -68,13 +68,13 @@ def test_a_file(tmp_path, content, labels):
     [
         (None, ": No such file"),
         (b"\n", " is empty"),
-        (b"# a\nrack r7", ", line 2: 'rack r7' is not key=value"),
-        (b"rak=r7", ", line 1: 'rak' is not region, zone, block, rack, machine or a label key"),
-        (b"rack=", ", line 1: rack is '', but"),
-        (b"rack=row 7", ", line 1: rack is 'row 7', but"),
-        (b"rack=r7\ntopology.gke.io/rack=r8", ", line 2: topology.gke.io/rack is already set to r7"),
-        (b"node-role.kubernetes.io/cloud=yes", ", line 1: node-role.kubernetes.io/cloud is reserved"),
-        (b"rack=r7\n# Z\xfcrich", ", line 2: this is not Unicode text"),
+        (b"# a\nrack r7", ": line 2: 'rack r7' is not key=value"),
+        (b"rak=r7", ": line 1: 'rak' is not region, zone, block, rack, machine or a label key"),
+        (b"rack=", ": line 1: rack is '', but"),
+        (b"rack=row 7", ": line 1: rack is 'row 7', but"),
+        (b"rack=r7\ntopology.gke.io/rack=r8", ": line 2: topology.gke.io/rack is already set to r7"),
+        (b"node-role.kubernetes.io/cloud=yes", ": line 1: node-role.kubernetes.io/cloud is reserved"),
+        (b"rack=r7\n# Z\xfcrich", ": line 2: this is not UTF-8 text"),
     ],
 )
 def test_a_bad_file_is_named_with_its_line_and_cause(tmp_path, content, message):

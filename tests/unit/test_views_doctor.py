@@ -8,7 +8,8 @@ from sandbox.nodes import node
 from tests.builders import BLOCK, RACK, pod, racks
 from tests.views_support import NOW, ago, placed, report, snapshot, stored
 from webhook.inspection.checkup import MUTATING, VALIDATING, Checkup
-from webhook.inspection.installation import Installation, OwnPod
+from webhook.inspection.installation import Installation
+from webhook.model.listed_pods import ListedPod
 from webhook.model.meta import typed
 from webhook.model.objects import ClientConfig, Hook, WebhookConfiguration
 from webhook.views.doctor import examine
@@ -31,7 +32,7 @@ def trusting(bundle):
 def own(*containers, ready=True, on="r1-0"):
     spec = {"nodeName": on, "containers": [{"name": name} for name in containers]}
     status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
-    return typed(stored({"spec": spec, "status": status}, name=f"{containers[0]}-x"), OwnPod)
+    return typed(stored({"spec": spec, "status": status}, name=f"{containers[0]}-x"), ListedPod)
 
 
 WEBHOOK, SCHEDULER = own("webhook"), own("extender", "kube-scheduler")

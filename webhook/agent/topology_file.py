@@ -1,12 +1,12 @@
 """A node's place as its admin wrote it down: one `key=value` a line."""
 
-import json
 import re
 from pathlib import Path
 
 from webhook.agent.labels import SHORT_NAMES, Labels, SourceError, checked_value
+from webhook.inputs.files import read_text
 from webhook.model import names
-from webhook.model.refusal import quoted
+from webhook.model.refusal import Refusal, quoted
 
 _ENTRY = re.compile(r"([^=:]+?)\s*[=:]\s*(.*)")
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
@@ -17,13 +17,9 @@ _RESERVED = re.compile(r"(?!topology\.kubernetes\.io/)(.*\.)?(kubernetes|k8s)\.i
 
 def read(path: Path) -> Labels:
     try:
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise SourceError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        number = error.object.count(b"\n", 0, error.start) + 1
-        raise SourceError(f"{path}, line {number}: this is not Unicode text: save the file as UTF-8") from error
+        text = read_text(path)
+    except Refusal as refusal:
+        raise SourceError(str(refusal)) from refusal
     if not text.strip():  # as it is for a moment while it is rewritten
         raise SourceError(f"{path} is empty: to have no labels, leave a comment in it")
     labels: Labels = {}
@@ -34,7 +30,7 @@ def read(path: Path) -> Labels:
                 if labels.setdefault(key, value) != value:
                     raise SourceError(f"{key} is already set to {labels[key]}")
             except SourceError as error:
-                raise SourceError(f"{path}, line {number}: {error}") from None
+                raise SourceError(f"{path}: line {number}: {error}") from None
     return labels
 
 

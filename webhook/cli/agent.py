@@ -47,9 +47,7 @@ def command(
     metadata_url: str,
     topology_file: Path | None,
     label_interval: float,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
+    **cluster: str | None,
 ) -> None:
     """Measure round trips to other nodes, and label this one with its place in the network.
 
@@ -69,5 +67,4 @@ def command(
         source = partial(file.read, topology_file)
     elif provider == "gce":
         source = partial(gce.read, metadata_url)
-    settings = agent.AgentSettings(node_name, runner.Address(*listen), probe_interval, source, label_interval)
-    agent.serve(Client.connect(kubeconfig, context, namespace), settings)
+    agent.serve(Client.connect(**cluster), node_name, runner.Address(*listen), probe_interval, source, label_interval)

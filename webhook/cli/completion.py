@@ -1,21 +1,23 @@
 """`closeknit completion`, and the names that a shell completes from the cluster."""
 
 import sys
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TypeVar
 
 import click
 from click.shell_completion import ShellComplete, get_completion_class
 
 from webhook.cli.connection import connected
+from webhook.model import keys
+from webhook.model.meta import Object
 from webhook.model.refusal import Refusal
+from webhook.model.serving import TYPES, Deployment, serving_name
 
-if TYPE_CHECKING:
-    from webhook.cluster.client import Client
-
+T = TypeVar("T", bound=Object)
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 _VARIABLE = "_CLOSEKNIT_COMPLETE"
+_CLUSTER_WIDE = ("Node", "Namespace")
 _FILES, _NO_FILES = 0, 4  # the last line of an answer to kubectl
 
 
@@ -49,50 +51,27 @@ def for_kubectl() -> None:
     click.echo(f":{_NO_FILES if all(item.type == 'plain' for item in items) else _FILES}")
 
 
-def _from_cluster(read: Callable[["Client"], Iterable[str | None]]) -> Completer:
+def _from_cluster(kind: str, source: type[T], name_of: Callable[[T], str | None], label: str = "") -> Completer:
     def complete(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+        from webhook.inspection.reader import Reader
+
         try:
             with connected(*map(context.params.get, ("kubeconfig", "context", "namespace"))) as client:
-                return sorted({name for name in read(client) if name and name.startswith(start)})
+                namespace = "" if kind in _CLUSTER_WIDE else client.namespace
+                found = Reader(client).need(kind, source, namespace, {"labelSelector": label})
         except Refusal:  # an error would land in the middle of the user's line
             return []
+        return sorted({name for name in map(name_of, found) if name and name.startswith(start)})
 
     return complete
 
 
-def _names(kind: str, namespaced: bool = False) -> Completer:
-    def read(client: "Client") -> Iterable[str]:
-        from webhook.inspection.reader import Reader
-        from webhook.model.meta import Object
-
-        return (
-            each.metadata.name for each in Reader(client).need(kind, Object, client.namespace if namespaced else "")
-        )
-
-    return _from_cluster(read)
-
-
-node_names, namespace_names, pod_names = _names("Node"), _names("Namespace"), _names("Pod", namespaced=True)
-
-
-@_from_cluster
-def job_names(client: "Client") -> Iterable[str]:
-    from webhook.inspection.reader import Reader
-    from webhook.model import keys
-    from webhook.model.meta import Object
-
-    return (pod.metadata.labels[keys.JOB] for pod in Reader(client).need("Pod", Object, client.namespace, keys.JOB))
-
-
-@_from_cluster
-def serving_names(client: "Client") -> Iterable[str | None]:
-    from webhook.inspection.reader import Reader
-    from webhook.model.serving import Deployment, serving_name
-
-    return (serving_name(each.labels) for each in Reader(client).need("Deployment", Deployment, client.namespace))
+node_names = _from_cluster("Node", Object, lambda node: node.metadata.name)
+namespace_names = _from_cluster("Namespace", Object, lambda namespace: namespace.metadata.name)
+pod_names = _from_cluster("Pod", Object, lambda pod: pod.metadata.name)
+job_names = _from_cluster("Pod", Object, lambda pod: pod.metadata.labels[keys.JOB], label=keys.JOB)
+serving_names = _from_cluster("Deployment", Deployment, lambda deployment: serving_name(deployment.labels))
 
 
 def serving_types(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from webhook.model.serving import TYPES
-
     return [names[0] for names in TYPES.values() if names[0].startswith(start.lower())]

@@ -1,8 +1,11 @@
 """Reaches the cluster for a command that runs once."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from webhook.cli.output import printable
 from webhook.model.refusal import Refusal
@@ -19,10 +22,6 @@ _HINTS = {
 @contextmanager
 def connected(kubeconfig: str | None, context: str | None, namespace: str | None) -> Iterator["Client"]:
     """A call that fails inside it ends the command with one line, and exit status 2."""
-    import logging
-
-    import msgspec
-
     from webhook.cluster.client import ApiError, Client
 
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # it would report each retry

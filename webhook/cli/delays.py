@@ -1,6 +1,5 @@
 """`closeknit delays`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -8,8 +7,10 @@ import click
 from webhook.cli import completion, kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
-from webhook.inputs import files
+from webhook.model.delay_table import DelayTable
 from webhook.model.refusal import Refusal, quoted
+from webhook.model.workloads import CONTROLLERS
+from webhook.views.words import age, figure
 
 if TYPE_CHECKING:
     from webhook.inspection.state import ClusterState
@@ -41,11 +42,9 @@ def command(
     by: str,
     all_namespaces: bool,
     form: str | None,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
     levels: tuple[str, ...],
-    delays: Path | None,
+    delays: DelayTable,
+    **cluster: str | None,
 ) -> None:
     """Show round trips between nodes, and the pods bound by them.
 
@@ -59,15 +58,13 @@ def command(
       closeknit delays -o csv > delays.csv
     """
     from webhook.inspection.state import read_state
-    from webhook.model.workloads import CONTROLLERS
     from webhook.views.delays import as_csv, bound_pods, pairs, places
     from webhook.views.heat import heat
 
-    table = files.read_delays(delays)
-    with connected(kubeconfig, context, namespace) as client:
+    with connected(**cluster) as client:
         scope, skips = "" if all_namespaces else client.namespace, (*CONTROLLERS, "PodDisruptionBudget")
         snapshot = read_state(
-            client, namespace=scope, needs=["Node"] if form == "csv" else [], skips=skips, levels=levels, delays=table
+            client, namespace=scope, needs=["Node"] if form == "csv" else [], skips=skips, levels=levels, delays=delays
         )
     if {"Node", "Pod"} <= snapshot.unread and not snapshot.pods:
         raise Refusal(f"you may list neither nodes nor the pods of {output.scope_text(scope)}")
@@ -105,8 +102,6 @@ def _columns_that_fit(names: list[str]) -> int:
 
 
 def _pairs(found: list["Pair"]) -> None:
-    from webhook.views.words import age
-
     output.records(
         {
             "FROM": pair.nodes[0],
@@ -121,8 +116,6 @@ def _pairs(found: list["Pair"]) -> None:
 
 def _matrix(shown: "Heat", found: list["Pair"], snapshot: "ClusterState") -> None:
     """Long names would leave room for few columns, so columns then go by the rows' numbers."""
-    from webhook.views.words import age
-
     sources = [source for source in _MEANINGS if any(pair.source == source for pair in shown.cells.values())]
     mixed = sum(source in _MARKS for source in sources) > 1
     numbers = {name: str(number) for number, name in enumerate(shown.rows, 1)}
@@ -158,7 +151,6 @@ def _matrix(shown: "Heat", found: list["Pair"], snapshot: "ClusterState") -> Non
 
 def _cell(pair: "Pair | None", diagonal: bool, marked: bool) -> Cell:
     from webhook.views.heat import shade
-    from webhook.views.words import figure
 
     if pair is None:
         return "-" if diagonal else "?"
@@ -168,7 +160,6 @@ def _cell(pair: "Pair | None", diagonal: bool, marked: bool) -> Cell:
 
 
 def _pods(pods: list["BoundPod"], all_namespaces: bool, wide: bool) -> None:
-    from webhook.views.words import figure
 
     def delay(pod: "BoundPod") -> Cell:
         text = ",".join(output.UNKNOWN if bound.ms is None else f"{figure(bound.ms)}ms" for bound in pod.bounds)

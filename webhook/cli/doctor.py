@@ -5,6 +5,7 @@ import click
 from webhook.cli import kubectl, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
+from webhook.model.workloads import CONTROLLERS
 
 _COLOURS = {"ok": GOOD, "warning": WARN, "fault": BAD}
 
@@ -13,7 +14,7 @@ _COLOURS = {"ok": GOOD, "warning": WARN, "fault": BAD}
 @kubectl.formats()
 @kubectl.whole_cluster
 @kubectl.cluster
-def command(form: str | None, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
+def command(form: str | None, **cluster: str | None) -> None:
     """Check the installation, and say how to mend each fault.
 
     It changes nothing. To see whether the API server reaches the webhook, it makes a dry run of a pod in the
@@ -26,11 +27,10 @@ def command(form: str | None, kubeconfig: str | None, context: str | None, names
     """
     from webhook.inspection.checkup import read_checkup
     from webhook.inspection.state import read_state
-    from webhook.model.workloads import CONTROLLERS
     from webhook.views.doctor import examine
     from webhook.views.doctor.findings import FAULT
 
-    with connected(kubeconfig, context, namespace) as client:
+    with connected(**cluster) as client:
         snapshot = read_state(client, skips=(*CONTROLLERS, "Service", "PodDisruptionBudget"))
         findings = examine(snapshot, read_checkup(client, snapshot.installation))
     output.notes(snapshot.notes)

@@ -1,7 +1,6 @@
 """`closeknit explain`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -9,12 +8,15 @@ import click
 from webhook.cli import completion, kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import Styled
-from webhook.inputs.files import read_delays
+from webhook.model.delay_table import DelayTable
+from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, quoted
+from webhook.model.workloads import POD
 from webhook.placement.levels import domain_name
+from webhook.views.explain.choosing import kind_and_name, most_telling, names_of
+from webhook.views.words import ms, some
 
 if TYPE_CHECKING:
-    from webhook.model.pods import Pod
     from webhook.views.explain.report import Explanation
 
 
@@ -29,10 +31,8 @@ def command(
     all_namespaces: bool,
     form: str | None,
     levels: tuple[str, ...],
-    delays: Path | None,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
+    delays: DelayTable,
+    **cluster: str | None,
 ) -> None:
     """Say why a pod is where it is, or what it waits for: the figures, the nearest miss and what to change.
 
@@ -46,7 +46,6 @@ def command(
     """
     from webhook.inspection.reader import Reader
     from webhook.inspection.state import read_state
-    from webhook.views.explain.choosing import kind_and_name
     from webhook.views.explain.events import read_events
     from webhook.views.explain.explaining import explain
 
@@ -56,9 +55,8 @@ def command(
         if len(words) > 1:
             raise click.UsageError("explain takes one pod") from None
         raise
-    table = read_delays(delays)
-    with connected(kubeconfig, context, namespace) as client:
-        snapshot = read_state(client, levels=levels, delays=table, needs=["Pod"], skips=["PodDisruptionBudget"])
+    with connected(**cluster) as client:
+        snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], skips=["PodDisruptionBudget"])
         pod = _find(snapshot.pods, kind, name, "" if all_namespaces else client.namespace)
         reader = Reader(client)
         events = read_events(reader, pod)
@@ -68,11 +66,7 @@ def command(
     output.notes([*snapshot.notes, *reader.notes])
 
 
-def _find(pods: Sequence["Pod"], kind: str, name: str, scope: str) -> "Pod":
-    from webhook.model.workloads import POD
-    from webhook.views.explain.choosing import most_telling, names_of
-    from webhook.views.words import some
-
+def _find(pods: Sequence[Pod], kind: str, name: str, scope: str) -> Pod:
     in_scope = [pod for pod in pods if scope in ("", pod.metadata.namespace)]
     found = [pod for pod in in_scope if name in names_of(pod, kind)]
     if len(namespaces := sorted({pod.metadata.namespace for pod in found})) > 1:
@@ -90,8 +84,6 @@ def _find(pods: Sequence["Pod"], kind: str, name: str, scope: str) -> "Pod":
 
 
 def _show(said: "Explanation", now: float) -> None:
-    from webhook.views.words import ms
-
     colour = output.WARN if said.reason else output.GOOD
     output.fields(
         [

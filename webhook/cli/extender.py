@@ -1,6 +1,5 @@
 """`closeknit extender`."""
 
-import dataclasses
 import os
 import socket
 from pathlib import Path
@@ -10,6 +9,7 @@ import click
 
 from webhook.cli import options
 from webhook.model import keys
+from webhook.scheduling.settings import Settings
 
 
 @click.command("extender")
@@ -70,9 +70,8 @@ def command(
     if status and status.port == address.port:
         raise click.UsageError("--status-listen needs a port of its own")
     certificates = tls.from_files(tls_cert, tls_key, client_ca) if tls_cert and tls_key else None
-    settings = options.placement_settings(**placement)
     client = Client.connect(kubeconfig, context, namespace)
-    settings = dataclasses.replace(settings, namespace=client.namespace)
+    settings = Settings(namespace=client.namespace, **placement)
     identity = f"{os.environ.get('HOSTNAME') or socket.gethostname()} {address}"
     runner.serve(
         lambda: extender.build(Extender(client, settings, lease, identity, pause_image), address, status),

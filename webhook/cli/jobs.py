@@ -1,6 +1,5 @@
 """`closeknit jobs`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -8,7 +7,9 @@ import click
 from webhook.cli import completion, kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
-from webhook.inputs import files
+from webhook.model import keys
+from webhook.model.delay_table import DelayTable
+from webhook.views.words import figure, some
 
 if TYPE_CHECKING:
     from webhook.views.jobs import JobView, TaskView
@@ -28,11 +29,9 @@ def command(
     name: str | None,
     all_namespaces: bool,
     form: str | None,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
     levels: tuple[str, ...],
-    delays: Path | None,
+    delays: DelayTable,
+    **cluster: str | None,
 ) -> None:
     """List training jobs, or show one job's tasks.
 
@@ -43,15 +42,13 @@ def command(
       closeknit jobs -o json
     """
     from webhook.inspection.state import read_state
-    from webhook.model import keys
     from webhook.views.jobs import jobs
 
-    table = files.read_delays(delays)
-    with connected(kubeconfig, context, namespace) as client:
+    with connected(**cluster) as client:
         scope = "" if all_namespaces else client.namespace
         skips = ["PodDisruptionBudget"]
         snapshot = read_state(
-            client, namespace=scope, needs=["Pod"], skips=skips, pod_label=keys.JOB, levels=levels, delays=table
+            client, namespace=scope, needs=["Pod"], skips=skips, pod_label=keys.JOB, levels=levels, delays=delays
         )
     output.notes(snapshot.notes)
     every = jobs(snapshot)
@@ -96,8 +93,6 @@ def _list(found: list["JobView"], now: float, wide: bool, all_namespaces: bool) 
 
 
 def _describe(job: "JobView", now: float) -> None:
-    from webhook.views.words import some
-
     domains = [(level, [path.rpartition("/")[2] for path in paths]) for level, paths in job.domains.items()]
     output.fields(
         [
@@ -140,8 +135,6 @@ def _spans(job: "JobView") -> str:
 
 
 def _delay(job: "JobView") -> str | None:
-    from webhook.views.words import figure
-
     if job.worst_delay_ms is None:
         return output.UNKNOWN if job.domains else None
     return f"{figure(job.worst_delay_ms)}ms"

@@ -7,7 +7,7 @@ import click
 
 from webhook.cli import kubectl, options, output
 from webhook.cli.connection import connected
-from webhook.inputs import files
+from webhook.model.delay_table import DelayTable
 from webhook.model.refusal import Refusal
 
 
@@ -23,14 +23,7 @@ from webhook.model.refusal import Refusal
 @kubectl.whole_cluster
 @kubectl.cluster
 @options.network
-def command(
-    target: str | None,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
-    levels: tuple[str, ...],
-    delays: Path | None,
-) -> None:
+def command(target: str | None, levels: tuple[str, ...], delays: DelayTable, **cluster: str | None) -> None:
     """Draw the racks, jobs and delays as one HTML page.
 
     \b
@@ -44,9 +37,8 @@ def command(
     from webhook.views.map import page
     from webhook.views.topology import tree, unused_levels
 
-    table = files.read_delays(delays)
-    with connected(kubeconfig, context, namespace) as client:
-        snapshot = read_state(client, levels=levels, delays=table, needs=["Node"], skips=["PodDisruptionBudget"])
+    with connected(**cluster) as client:
+        snapshot = read_state(client, levels=levels, delays=delays, needs=["Node"], skips=["PodDisruptionBudget"])
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     target = target or ("map.html" if sys.stdout.isatty() else "-")
     if target in ("json", "yaml"):

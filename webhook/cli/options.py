@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -11,9 +11,6 @@ from webhook.inputs.files import read_delays
 from webhook.model import names
 from webhook.model.refusal import Refusal
 from webhook.model.resources import parse_amounts
-
-if TYPE_CHECKING:
-    from webhook.scheduling.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,7 +51,8 @@ def aliases(command: F) -> F:
 
 def network(command: F) -> F:
     """Adds `levels` and `delays`."""
-    return levels(option("--delays", type=FILE, help="A CSV matrix of round trips in ms.")(command))
+    text = "A CSV matrix of round trips in ms."
+    return levels(option("--delays", type=FILE, callback=lambda _, __, path: read_delays(path), help=text)(command))
 
 
 def levels(command: F) -> F:
@@ -63,7 +61,7 @@ def levels(command: F) -> F:
 
 
 def placement(command: F) -> F:
-    """Adds the arguments of `placement_settings`."""
+    """Adds arguments that are named as the fields of the scheduler's Settings."""
     cap = "The most backup room that one namespace's pods may take, as in cpu=8,memory=32Gi."
     for add in (
         option("--allow-moves", "moves", is_flag=True, help="Move delay-bound pods to make room for another."),
@@ -72,12 +70,6 @@ def placement(command: F) -> F:
     ):
         command = add(command)
     return network(command)
-
-
-def placement_settings(delays: Path | None, **others: Any) -> "Settings":
-    from webhook.scheduling.settings import Settings
-
-    return Settings(delays=read_delays(delays), **others)
 
 
 def _amounts(_context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, int]:

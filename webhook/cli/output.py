@@ -7,11 +7,14 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
+import msgspec
 
 from webhook.model.refusal import quoted
+from webhook.views.words import age
 
 if TYPE_CHECKING:
     from webhook.views.pod_rows import PodRow
@@ -80,8 +83,6 @@ def pod_columns(pod: "PodRow | None", now: float) -> dict[str, Cell]:
 
 
 def since(moment: datetime | None, now: float) -> str | None:
-    from webhook.views.words import age
-
     return None if moment is None else age(now - moment.timestamp())
 
 
@@ -91,8 +92,6 @@ def scope_text(namespace: str) -> str:
 
 def not_found(what: str, name: str, namespace: str | None, present: Iterable[str]) -> click.ClickException:
     """Exit status 1, as from kubectl. `namespace` is None for what has none."""
-    from difflib import get_close_matches
-
     where = "" if namespace is None else f" in {scope_text(namespace)}"
     close = get_close_matches(name.lower(), set(present), 1)
     hint = f": did you mean {close[0]}?" if close else ": -A looks in all" if namespace else ""
@@ -106,8 +105,6 @@ def fields(pairs: Iterable[tuple[str, Cell]]) -> None:
 
 def document(form: str | None, value: object) -> bool:
     """Prints structs, dataclasses and plain values if `form` is json or yaml, and says whether it did."""
-    import msgspec
-
     if form == "json":
         click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
     elif form == "yaml":

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +12,7 @@ import click
 from webhook.cli import kubectl, options
 from webhook.cli.connection import connected
 from webhook.cli.output import printable
-from webhook.inputs.files import read_delays, read_documents
+from webhook.inputs.files import read_documents
 from webhook.model import keys
 from webhook.model.keys import NAME
 from webhook.scheduling.settings import Settings
@@ -44,7 +43,6 @@ def command(
     recursive: bool,
     live: bool,
     form: str | None,
-    delays: Path | None,
     cluster_domain: str,
     aliases: tuple[str, ...],
     kubeconfig: str | None,
@@ -80,7 +78,6 @@ def command(
         with closing(documents):  # ends the progress bar before an error is printed
             world.add(read_objects(documents, default_namespace, world))
 
-    placement["delays"] = read_delays(delays)
     given = {name: value for name, value in placement.items() if value}
     if live:
         from webhook.inspection.state import read_state

@@ -8,6 +8,8 @@ import click
 from webhook.cli import completion, kubectl, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Styled
+from webhook.model.listed_pods import ListedPod
+from webhook.model.serving import Deployment, Front, serving_name, type_named
 
 if TYPE_CHECKING:
     from webhook.views.serving import Serving
@@ -35,9 +37,7 @@ def command(
     kind: str | None,
     all_namespaces: bool,
     form: str | None,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
+    **cluster: str | None,
 ) -> None:
     """List model-serving deployments, or show one's pods.
 
@@ -50,12 +50,10 @@ def command(
       closeknit serving mnist --version v2
     """
     from webhook.inspection.reader import Reader
-    from webhook.model.listed_pods import ListedPod
-    from webhook.model.serving import Deployment, Front, serving_name, type_named
     from webhook.views.serving import matching, narrowing_flags, servings
 
     kind = None if kind is None else type_named(kind)
-    with connected(kubeconfig, context, namespace) as client:
+    with connected(**cluster) as client:
         scope, own = ("", client.namespace) if all_namespaces else (client.namespace, "")
         reader = Reader(client, needs=["Deployment"])
         every = reader.want("Deployment", Deployment, scope, own, loss="those are left out")

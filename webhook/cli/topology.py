@@ -8,7 +8,10 @@ import click
 from webhook.cli import kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, Cell, Styled
+from webhook.model.resources import described
+from webhook.model.workloads import CONTROLLERS
 from webhook.placement.levels import domain_name
+from webhook.views.words import amount, some
 
 if TYPE_CHECKING:
     from webhook.views.topology import Domain
@@ -21,9 +24,7 @@ _MOST_NODES = 64  # beyond this, only -o wide lists the nodes of a domain
 @kubectl.whole_cluster
 @kubectl.cluster
 @options.levels
-def command(
-    form: str | None, kubeconfig: str | None, context: str | None, namespace: str | None, levels: tuple[str, ...]
-) -> None:
+def command(form: str | None, levels: tuple[str, ...], **cluster: str | None) -> None:
     """Show the tree of zones, blocks and racks, with room and jobs.
 
     Above 64 nodes the tree stops at the finest domain. -o wide lists every node and every job, and the backup room.
@@ -34,10 +35,9 @@ def command(
       closeknit topology --levels example.com/hall,example.com/rack -o wide
     """
     from webhook.inspection.state import read_state
-    from webhook.model.workloads import CONTROLLERS
     from webhook.views.topology import tree, unused_levels
 
-    with connected(kubeconfig, context, namespace) as client:
+    with connected(**cluster) as client:
         skips = (*CONTROLLERS, "Service", "PodDisruptionBudget", "NodeDelay")
         snapshot = read_state(client, levels=levels, needs=["Node"], skips=skips)
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
@@ -57,9 +57,6 @@ def command(
 
 
 def _rows(root: "Domain", domain: "Domain", indent: str, nodes: bool, wide: bool) -> Iterator[dict[str, Cell]]:
-    from webhook.model.resources import described
-    from webhook.views.words import amount, some
-
     if domain.level == "machine" and domain.nodes == 1:  # it would only repeat its node
         domain = domain.children[0]
     if domain.level == "node" and not nodes and len(indent) > 2:

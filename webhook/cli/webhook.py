@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from webhook.cli import options
+from webhook.model.meta import Object
+from webhook.model.objects import WebhookConfiguration
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client
@@ -49,9 +51,7 @@ def command(
     webhook_configuration: str,
     ca_lifetime: int,
     cert_lifetime: int,
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str | None,
+    **cluster: str | None,
 ) -> None:
     """Serve the admission webhook: /mutate and /validate.
 
@@ -67,14 +67,14 @@ def command(
         raise click.UsageError("--tls-cert and --tls-key go together")
     if cert_lifetime > ca_lifetime:
         raise click.UsageError(f"--cert-lifetime ({cert_lifetime}) cannot be longer than --ca-lifetime ({ca_lifetime})")
-    client, address = Client.connect(kubeconfig, context, namespace), runner.Address(*listen)
+    client, address = Client.connect(**cluster), runner.Address(*listen)
     if tls_cert and tls_key:
         certificates = tls.from_files(tls_cert, tls_key)
     else:
-        client.namespace = namespace or _installed_in(client, webhook_configuration, tls_secret) or client.namespace
-        names = webhook.ObjectNames(service, tls_secret, webhook_configuration)
+        if not cluster["namespace"]:
+            client.namespace = _installed_in(client, webhook_configuration, tls_secret) or client.namespace
         lifetimes = timedelta(seconds=ca_lifetime), timedelta(seconds=cert_lifetime)
-        certificates = webhook.managed_tls(client, names, address, *lifetimes)
+        certificates = webhook.managed_tls(client, service, tls_secret, webhook_configuration, address, *lifetimes)
     settings = AdmissionSettings(cluster_domain, aliases, failover_after, has_scheduler=not no_scheduler)
     runner.serve(lambda: webhook.build(client, settings), [address], certificates)
 
@@ -83,13 +83,9 @@ def _installed_in(client: "Client", configuration: str, secret: str) -> str | No
     """Where an installed webhook keeps its CA. With a second CA, each would keep overwriting the other's caBundle."""
     from webhook.cluster import kinds
     from webhook.cluster.client import ApiError
-    from webhook.model.meta import Object
-    from webhook.model.objects import WebhookConfiguration
 
     with suppress(ApiError):  # the server reports a cluster that it cannot use, and waits for it
         found = client.find(kinds.path("MutatingWebhookConfiguration", name=configuration), WebhookConfiguration)
-        for hook in found.webhooks if found else ():
-            service = hook.client_config.service
-            if service and client.find(kinds.path("Secret", service.namespace, secret), Object):
-                return service.namespace
+        if found and found.namespace and client.find(kinds.path("Secret", found.namespace, secret), Object):
+            return found.namespace
     return None

@@ -7,14 +7,15 @@ import msgspec
 from webhook.inputs.delay_table import parse_delay_table
 from webhook.inspection.reader import Reader
 from webhook.model import keys
-from webhook.model.meta import Condition, Object, Wire
+from webhook.model.listed_pods import ListedPod
+from webhook.model.meta import Object
 from webhook.model.objects import WebhookConfiguration
-from webhook.model.pods import Named
 from webhook.model.refusal import Refusal
 from webhook.model.resources import parse_amounts
 from webhook.scheduling.settings import Settings
 
 SETTINGS_MAP = "closeknit-settings"
+_OWN_PODS = {"labelSelector": keys.OWN_PODS}
 
 
 class _Published(msgspec.Struct, rename="kebab"):
@@ -36,34 +37,15 @@ class _ConfigMap(Object, frozen=True):
     data: dict[str, str] = {}
 
 
-class _Spec(Wire, frozen=True):
-    containers: tuple[Named, ...] = ()
-    node_name: str = ""
-
-
-class _Status(Wire, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-
-
-class OwnPod(Object, frozen=True):
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
-
-    @property
-    def ready(self) -> bool:
-        ready = any(condition.type == "Ready" and condition.status == "True" for condition in self.status.conditions)
-        return ready and self.metadata.deletion_timestamp is None
-
-
 class Installation(NamedTuple):
     namespace: str = keys.NAME
-    pods: tuple[OwnPod, ...] | None = None  # None if the user may not list them
+    pods: tuple[ListedPod, ...] | None = None  # None if the user may not list them
     cluster_domain: str | None = None  # None if the webhook's settings are unknown
     aliases: tuple[str, ...] = ()
     has_scheduler: bool = True
 
-    def running(self, server: str) -> list[OwnPod]:
-        return [pod for pod in self.pods or () if Named(server) in pod.spec.containers]
+    def running(self, server: str) -> list[ListedPod]:
+        return [pod for pod in self.pods or () if any(each.name == server for each in pod.spec.containers)]
 
     @property
     def skipped(self) -> tuple[str, str]:
@@ -92,11 +74,10 @@ def read_installation(reader: Reader) -> tuple[Installation, Settings]:
 def _locate(reader: Reader) -> Installation:
     """Anyone can put closeknit's labels on a pod, so other namespaces are searched only if the likely one has none."""
     configuration = reader.find("MutatingWebhookConfiguration", WebhookConfiguration, "", keys.NAME)
-    services = [hook.client_config.service for hook in configuration.webhooks] if configuration else []
-    named = next((service.namespace for service in services if service), None)
+    named = configuration.namespace if configuration else None
     namespace = named or keys.NAME
-    pods = reader.peek("Pod", OwnPod, namespace, keys.OWN_PODS)
-    if not pods and not named and (anywhere := reader.peek("Pod", OwnPod, "", keys.OWN_PODS)):
+    pods = reader.peek("Pod", ListedPod, namespace, _OWN_PODS)
+    if not pods and not named and (anywhere := reader.peek("Pod", ListedPod, "", _OWN_PODS)):
         namespace = min(anywhere, key=lambda pod: pod.metadata.created).metadata.namespace
         pods = [pod for pod in anywhere if pod.metadata.namespace == namespace]
     return Installation(namespace, None if pods is None else tuple(pods))

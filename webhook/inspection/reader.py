@@ -8,8 +8,9 @@ from webhook.cluster.client import ApiError, Client
 from webhook.model.meta import Object
 
 T = TypeVar("T", bound=Object)
+Query = dict[str, str]
 
-FORBIDDEN, NOT_FOUND = 403, 404
+_FORBIDDEN, _NOT_FOUND = 403, 404
 _CUSTOM_KINDS = ("NodeDelay", "ProbeSet")
 
 
@@ -17,7 +18,7 @@ class Reader:
     """`needs` are the kinds that the caller cannot do without, and `skips` those that it has no use for."""
 
     def __init__(self, client: Client, needs: Collection[str] = (), skips: Collection[str] = ()) -> None:
-        self.client = client
+        self._client = client
         self._needs = needs
         self._skips = skips
         self._remarks: list[str] = []
@@ -33,33 +34,39 @@ class Reader:
     def note(self, remark: str) -> None:
         self._remarks.append(remark)
 
-    def need(self, kind: str, source: type[T], namespace: str = "", label: str = "") -> list[T]:
+    def need(self, kind: str, source: type[T], namespace: str = "", query: Query | None = None) -> list[T]:
         """Raises ApiError if it is forbidden. With no namespace, all are read."""
-        query = {"labelSelector": label} if label else {}
-        return list(listing.objects(self.client, kinds.path(kind, namespace), query, source))
+        return list(listing.objects(self._client, kinds.path(kind, namespace), query or {}, source))
 
-    def peek(self, kind: str, source: type[T], namespace: str = "", label: str = "") -> list[T] | None:
+    def peek(self, kind: str, source: type[T], namespace: str = "", query: Query | None = None) -> list[T] | None:
         """None if it is forbidden. A custom kind that is not installed has no objects."""
         try:
-            return self.need(kind, source, namespace, label)
+            return self.need(kind, source, namespace, query)
         except ApiError as error:
-            if error.status == NOT_FOUND and kind in _CUSTOM_KINDS:
+            if error.status == _NOT_FOUND and kind in _CUSTOM_KINDS:
                 return []
-            if error.status != FORBIDDEN:
+            if error.status != _FORBIDDEN:
                 raise
             return None
 
     def want(
-        self, kind: str, source: type[T], namespace: str = "", fallback: str = "", *, loss: str, label: str = ""
+        self,
+        kind: str,
+        source: type[T],
+        namespace: str = "",
+        fallback: str = "",
+        *,
+        loss: str,
+        query: Query | None = None,
     ) -> list[T]:
         """Where it is forbidden, reads the `fallback` namespace or nothing, and notes the `loss`."""
         if kind in self._skips:
             return []
-        if (found := self.peek(kind, source, namespace, label)) is not None:
+        if (found := self.peek(kind, source, namespace, query)) is not None:
             return found
-        found = self.peek(kind, source, fallback, label) if fallback else None
+        found = self.peek(kind, source, fallback, query) if fallback else None
         if found is None and kind in self._needs:
-            return self.need(kind, source, fallback or namespace, label)  # for the API server's own words
+            return self.need(kind, source, fallback or namespace, query)  # for the API server's own words
         self.unread.add(kind)
         scope = "" if found is None else f" outside namespace {fallback}"
         self._losses.setdefault((scope, loss), []).append(kind + "s")
@@ -68,9 +75,9 @@ class Reader:
     def find(self, kind: str, source: type[T], namespace: str, name: str) -> T | None:
         """None if it is absent, or forbidden, which `unread` then tells."""
         try:
-            return self.client.find(kinds.path(kind, namespace, name), source)
+            return self._client.find(kinds.path(kind, namespace, name), source)
         except ApiError as error:
-            if error.status != FORBIDDEN:
+            if error.status != _FORBIDDEN:
                 raise
             self.unread.add(kind)
             return None

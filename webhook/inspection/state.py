@@ -72,7 +72,9 @@ def read_state(
     installation, settings = read_installation(reader)
     own = "" if namespace else client.namespace
     nodes = reader.want("Node", Node, loss="domains, room and delays are unknown")
-    pods = reader.want("Pod", ListedPod, namespace, own, label=pod_label, loss="those pods are left out")
+    pods = reader.want(
+        "Pod", ListedPod, namespace, own, query={"labelSelector": pod_label}, loss="those pods are left out"
+    )
     controllers = [
         (workload(source), source)
         for kind, workload in CONTROLLERS.items()

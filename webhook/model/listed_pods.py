@@ -45,3 +45,7 @@ class ListedPod(Pod, frozen=True):
 
     def holds(self, kind: str) -> bool:
         return (condition := self.condition(kind)) is not None and condition.status == "True"
+
+    @property
+    def ready(self) -> bool:
+        return self.holds("Ready") and self.metadata.deletion_timestamp is None

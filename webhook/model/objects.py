@@ -78,3 +78,9 @@ class Hook(Wire, frozen=True):
 
 class WebhookConfiguration(Object, frozen=True):
     webhooks: tuple[Hook, ...] = ()
+
+    @property
+    def namespace(self) -> str | None:
+        """Of the webhook's Service. None if the API server calls a URL."""
+        services = (hook.client_config.service for hook in self.webhooks)
+        return next((service.namespace for service in services if service), None)

@@ -2,7 +2,6 @@
 
 import ipaddress
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from flask import Flask
 
@@ -20,15 +19,6 @@ from webhook.server.app import cache_check, new_app
 from webhook.server.runner import Address
 
 
-@dataclass(frozen=True)
-class AgentSettings:
-    node: str
-    listen: Address
-    probe_interval: float
-    source: Callable[[], Labels] | None
-    label_interval: float
-
-
 class _NodeAddress(Wire, frozen=True):
     type: str = ""
     address: str = ""
@@ -42,26 +32,33 @@ class _Node(Wire, frozen=True):
     status: _NodeStatus = _NodeStatus()
 
 
-def serve(client: Client, settings: AgentSettings) -> None:
+def serve(
+    client: Client,
+    node: str,
+    listen: Address,
+    probe_interval: float,
+    source: Callable[[], Labels] | None,
+    label_interval: float,
+) -> None:
     # Bound before gunicorn forks, so that a port in use is one plain error and not a crashing worker.
     try:
-        answering, asking = packets.open_socket(*settings.listen), packets.open_socket(settings.listen.host, 0)
+        answering, asking = packets.open_socket(*listen), packets.open_socket(listen.host, 0)
     except OSError as error:
-        raise Refusal(f"cannot listen on UDP {settings.listen}: {error.strerror}") from error
-    address = _reachable_address(client, settings.node, Address(*answering.getsockname()[:2]))
+        raise Refusal(f"cannot listen on UDP {listen}: {error.strerror}") from error
+    address = _reachable_address(client, node, Address(*answering.getsockname()[:2]))
 
     def build() -> Flask:
-        threads.start("respond", Responder(answering, settings.node).run)
-        surveyor = Surveyor(client, settings.node, str(address), asking, settings.probe_interval)
+        threads.start("respond", Responder(answering, node).run)
+        surveyor = Surveyor(client, node, str(address), asking, probe_interval)
         surveyor.start()
         checks = [surveyor.why_unready, cache_check([surveyor.discovery.informer])]
-        if settings.source:
-            labeller = Labeller(client, settings.node, settings.source)
-            labeller.start(settings.label_interval)
+        if source:
+            labeller = Labeller(client, node, source)
+            labeller.start(label_interval)
             checks.append(labeller.why_unready)
         return new_app(lambda: next(filter(None, (check() for check in checks)), None))
 
-    runner.serve(build, [settings.listen])
+    runner.serve(build, [listen])
 
 
 def _reachable_address(client: Client, node: str, bound: Address) -> Address:

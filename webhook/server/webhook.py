@@ -1,7 +1,6 @@
 """The webhook process: /mutate and /validate, with the job controller beside them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from typing import Literal
@@ -27,20 +26,13 @@ from webhook.server.tls import Tls
 MAX_BODY = 7 * 2**20
 
 
-@dataclass(frozen=True)
-class ObjectNames:
-    """As the chart gives them."""
-
-    service: str
-    secret: str
-    configuration: str
-
-
-def managed_tls(client: Client, names: ObjectNames, listen: Address, ca: timedelta, leaf: timedelta) -> Tls:
-    subjects = [f"{names.service}.{client.namespace}.svc"]
+def managed_tls(
+    client: Client, service: str, secret: str, configuration: str, listen: Address, ca: timedelta, leaf: timedelta
+) -> Tls:
+    subjects = [f"{service}.{client.namespace}.svc"]
     if listen.is_loopback:  # for an API server on this machine that calls by URL
         subjects += ["localhost", "127.0.0.1", "::1"]
-    store = SecretStore(client, names.secret, names.configuration)
+    store = SecretStore(client, secret, configuration)
     lifetimes = Lifetimes(ca, leaf, settle=min(Lifetimes.settle, leaf / 6))
     keeper = cache(lambda wanted: Keeper(store, wanted, lifetimes))
     return Tls(

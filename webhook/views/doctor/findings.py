@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from webhook.inspection.installation import Installation, OwnPod
+from webhook.inspection.installation import Installation
+from webhook.model.listed_pods import ListedPod
 from webhook.views.view import View
 from webhook.views.words import some
 
@@ -28,11 +29,11 @@ def look_at(installed: Installation, component: str) -> str:
     return f"See why: {kubectl} describe pods {pods}; {kubectl} logs --all-containers {pods}"
 
 
-def replicas_of(installed: Installation, server: str) -> list[OwnPod]:
+def replicas_of(installed: Installation, server: str) -> list[ListedPod]:
     return [pod for pod in installed.running(server) if not pod.metadata.deletion_timestamp]
 
 
-def unready_among(replicas: list[OwnPod], fix: str) -> list[Verdict]:
+def unready_among(replicas: list[ListedPod], fix: str) -> list[Verdict]:
     """It is a fault only if none is left to serve."""
     names = [pod.metadata.name for pod in replicas if not pod.ready]
     status = FAULT if len(names) == len(replicas) else WARNING

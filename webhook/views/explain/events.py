@@ -3,10 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from webhook.cluster import kinds
-from webhook.cluster.client import ApiError
-from webhook.cluster.listing import objects
-from webhook.inspection.reader import FORBIDDEN, Reader
+from webhook.inspection.reader import Reader
 from webhook.model.meta import Object, Wire
 from webhook.model.pods import Pod
 from webhook.views.explain.report import EventRow
@@ -31,15 +28,8 @@ class Event(Object, frozen=True):
 
 
 def read_events(reader: Reader, pod: Pod) -> list[Event]:
-    path = kinds.path("Event", pod.metadata.namespace)
     query = {"fieldSelector": f"involvedObject.uid={pod.metadata.uid}"}
-    try:
-        return list(objects(reader.client, path, query, Event))
-    except ApiError as error:
-        if error.status != FORBIDDEN:
-            raise
-        reader.note("you may not list Events, so they are left out")
-        return []
+    return reader.want("Event", Event, pod.metadata.namespace, query=query, loss="they are left out")
 
 
 def latest_of_each_reason(events: Iterable[Event]) -> list[EventRow]:
