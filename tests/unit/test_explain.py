@@ -164,7 +164,7 @@ def test_a_pod_that_kube_scheduler_turned_down_by_itself_is_not_sent_to_the_doct
 
     (change,) = explained(LINE, typed(raw | {"status": {"conditions": [told]}}, Pod)).changes
 
-    assert change.startswith("Mend what kube-scheduler's FailedScheduling event names")
+    assert change.startswith("Fix the cause in the FailedScheduling event")
 
 
 def test_a_domain_with_an_empty_value_is_named():

@@ -1,4 +1,4 @@
-"""Sets free the pods that `kubectl debug --copy-to` makes, which arrive with all that we gave their originals.
+"""Takes a copy made by `kubectl debug --copy-to` out of its job. It arrives with all that /mutate gave its original.
 
 A copy has its original's spec and no owner. It has the labels and the annotations only if they were asked for.
 """
@@ -18,7 +18,7 @@ from webhook.training.variables import NAMES
 
 ServicesIn = Callable[[str], Iterable[Service]]
 
-# kubectl's other commands name themselves as the manager, as in kubectl-create. This one leaves the program's name.
+# kubectl's other commands set a field manager such as kubectl-create. `kubectl debug` leaves the program's name.
 _DEBUG_MANAGER = re.compile(r"kubectl(-debug|\..*)?")
 _TRACES = (keys.MARKER_RESOURCE, keys.OWN_CONTAINERS, "POD_INDEX")
 _WARNING = (
@@ -35,7 +35,7 @@ class _Writer(Wire, frozen=True):
 
 
 def is_copy(pod: Pod, raw: Json) -> bool:
-    """A saved pod that is created again, and a pod that we see for the second time, look alike but for their writer."""
+    """Only the field manager tells a debug copy from a restored pod, or from a second call about the same pod."""
     meta = pod.metadata
     if meta.controller is not None:
         return False
@@ -51,7 +51,7 @@ def is_copy(pod: Pod, raw: Json) -> bool:
 def set_free(patch: Patch, pod: Pod, services_in: ServicesIn) -> list[str]:
     """Returns warnings."""
     meta = pod.metadata
-    # With these, the original's controller would adopt the copy, and then delete one of the two.
+    # With the controller's labels, the original's controller would adopt the copy, and then delete one of the two.
     _drop(patch, "labels", filter(is_controllers_label, meta.labels))
     was_task = keys.JOB in meta.labels or _has_task_marks(pod) or any(map(_has_variables, pod.spec.containers))
     if was_task or pod.spec.node_name:
@@ -59,7 +59,7 @@ def set_free(patch: Patch, pod: Pod, services_in: ServicesIn) -> list[str]:
         # POD_COUNT may still be read from its annotation.
         ours = (key for key in meta.annotations if key.startswith(keys.PREFIX) and key != keys.POD_COUNT)
         _drop(patch, "annotations", ours)
-    else:  # it keeps its delay bound, but nothing will replace it
+    else:  # the copy keeps its delay bound, but no controller will replace it
         _drop(patch, "annotations", (keys.BACKUP, keys.MOVABLE))
     if not was_task:
         return []
@@ -86,7 +86,7 @@ def _leave_services(patch: Patch, pod: Pod, services_in: ServicesIn) -> None:
 
 
 def _stop_being_a_task(patch: Patch, pod: Pod) -> None:
-    """With TF_CONFIG its program would call the job's tasks as a second of its index. Its arguments need the rest."""
+    """Removes TF_CONFIG, with which the copy would join the job as a duplicate task. The other variables stay."""
     patch.drop_named(("spec", "schedulingGates"), keys.GATE)
     for field, containers in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers)):
         for position, container in enumerate(containers):

@@ -105,7 +105,7 @@ def _admit_task(
 ) -> list[str]:
     """Returns warnings."""
     owner = owner_of(pod.metadata)
-    # A second call, after some later webhook's change, finds the work done, unless that change was hostNetwork.
+    # The API server calls again after another webhook's change. Only a change to hostNetwork needs more work.
     if _was_mutated(pod):
         if owner.kind == POD:
             _check_vacant(pod, owner, key, jobs, settings)
@@ -114,7 +114,7 @@ def _admit_task(
         return []
     place = _find_place(pod, owner, key, jobs, settings)
     _inject(patch, pod, place)
-    if owner.kind != POD:  # a warning would go to its controller, not to the user
+    if owner.kind != POD:  # a warning would go to the pod's controller, not to the user
         return []
     if pod.metadata.name and not request.dry_run:
         jobs.expect(key, owner)
@@ -156,7 +156,7 @@ def _hasten_failover(patch: Patch, pod: Pod, seconds: int) -> None:
 
 
 def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: AdmissionSettings) -> _Place:
-    """A recent view will do, unless it refuses the pod or the pod shows it to be behind."""
+    """Uses the cached workloads, and reads them live if they would refuse the pod or do not match it."""
     first = () if owner.kind == POD else (owner,)
     with suppress(Refusal):
         place = _place_among(jobs.recent(key, first), pod, owner, key, settings)
@@ -222,7 +222,7 @@ def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
     if cluster is None or cluster.size > 1 or _has_variable(pod, "TF_CONFIG"):
         _declare_port(patch, pod, member.port)
 
-    # One for each name: the API server refuses a repeated name only after it has our reply.
+    # One target for each container name: the API server refuses a repeated name only after admission.
     targets = {
         container.name: (("spec", field, position, "env"), container)
         for field, containers in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
@@ -244,6 +244,6 @@ def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
 
 
 def _declare_port(patch: Patch, pod: Pod, number: int) -> None:
-    """Any container will do, as they share the node's network."""
+    """The port can go on any container, since all of them share the node's network."""
     if port := missing_host_port(pod, number):
         patch.append(("spec", "containers", 0, "ports"), port)

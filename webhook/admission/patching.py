@@ -1,4 +1,4 @@
-"""Builds a JSON Patch against the raw object. One that does not apply fails the create, whatever failurePolicy says."""
+"""Builds a JSON Patch against the raw object. A patch that does not apply fails the create, despite failurePolicy."""
 
 from functools import lru_cache
 from typing import Any
@@ -35,7 +35,7 @@ class Patch:
             self._record(path[: depth + 1], _nested(missing, value))
 
     def prepend(self, path: Path, items: list[Json]) -> None:
-        """Once for each list, and not to one whose items other edits address by position."""
+        """Call it once for a list, and not for a list whose items other edits address by position."""
         if not self.get(path) and items:
             self.set(path, items)
             return

@@ -14,7 +14,7 @@ from webhook.model.refusal import Refusal
 
 log = logging.getLogger(__name__)
 
-# Well above what we write about real objects. The API server passes on only about 4,096 characters of warnings.
+# Longer than any message about a real object. The API server passes on only about 4,096 characters of warnings.
 _MAX_TEXT = 1000
 _MAX_WARNINGS = 50
 
@@ -87,7 +87,7 @@ def _denied(code: int, message: str) -> Json:
 
 
 def _readable(text: str) -> str:
-    """A message can hold names that the API server has yet to check. Its start is the cause, and its end the fix."""
+    """Shortens a message from the middle, to keep its cause and its fix. It can quote names that nobody has checked."""
     if len(text) > _MAX_TEXT:
         text = f"{text[: _MAX_TEXT // 2]}...{text[-_MAX_TEXT // 2 :]}"
     return "".join(character if character.isprintable() else "?" for character in text)

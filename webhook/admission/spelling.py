@@ -41,7 +41,7 @@ def check_template(meta: Meta) -> None:
 
 
 def check_wrapper(wrapper: Meta, template: Meta) -> list[str]:
-    """Returns warnings. A workload may repeat its template's keys, as kustomize makes it do, but they do not count."""
+    """Returns warnings. A workload may repeat its template's keys, as with kustomize, but only the template's count."""
     outer, inner = _user_values(wrapper), _user_values(template)
     for key in outer:
         if key not in inner:

@@ -35,7 +35,7 @@ def validate(request: Request, jobs: JobSource, settings: AdmissionSettings) -> 
 
 
 def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
-    """A scale-down, or an edit that leaves all that we read alone, must not be held up by a fault."""
+    """A fault must not block a scale-down, or an edit that changes nothing that closeknit reads."""
     try:
         before, after = workloads_in(kind, old), workloads_in(kind, new)
     except Refusal:
@@ -80,7 +80,7 @@ def _check(kind: str, raw: Json, jobs: JobSource, settings: AdmissionSettings, *
 
 
 def _wrappers(groups: list[list[Applied]]) -> list[Meta]:
-    """Each one once, though a JobSet's own metadata is around all of its entries."""
+    """The metadata around the pod templates, each once, though a JobSet's own surrounds all of its entries."""
     return list({id(meta): meta for group in groups for meta in group[0].wrappers}.values())
 
 

@@ -38,7 +38,7 @@ class Discovery:
     def peers(self) -> Addresses:
         if time.monotonic() >= self._next_list:
             self._list()
-        # The ProbeSet is watched, so it is the first to have a restarted agent's new address.
+        # The ProbeSet is watched, so it has a restarted agent's new address before the next list does.
         known = self._anchors | self._mesh | {node: address for node, address in self._anchors.items() if address}
         return {node: address for node, address in known.items() if node != self._node}
 

@@ -17,7 +17,7 @@ _LEVELS = (BLOCK, RACK, MACHINE)
 
 
 class _Topology(Wire, frozen=True):
-    """Its `cluster` is a level above these. What `physical_host` calls the cluster is `block` here."""
+    """The attribute physical_host_topology. Its `block` is what the attribute physical_host calls the cluster."""
 
     block: str | None = None
     sub_block: str | None = None

@@ -21,7 +21,7 @@ class _Peer:
         if microseconds is None:
             self._misses += 1
             if self._misses >= SILENT_AFTER:
-                self._samples.clear()  # it may come back by another route
+                self._samples.clear()  # the peer may come back by another route
                 self.reading = Reading(self.reading.node, "silent", self.reading.microseconds)
         else:
             self._misses = 0
@@ -37,7 +37,7 @@ class History:
         self._remembered = {reading.node: reading.microseconds for reading in earlier}
 
     def follow(self, nodes: Collection[str]) -> None:
-        """Sets which nodes are probed. Of the others, those that left last are remembered."""
+        """Sets which nodes are probed. The last values of the nodes that were dropped most recently are remembered."""
         left = {node: peer.reading.microseconds for node, peer in self._probed.items() if node not in nodes}
         known = left | self._remembered
         self._probed = {node: self._probed.get(node) or _Peer(node, known.pop(node, None)) for node in sorted(nodes)}

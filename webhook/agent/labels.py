@@ -10,7 +10,7 @@ from webhook.model.refusal import quoted
 
 Labels = dict[str, str]
 
-# On the node: the labels that the agent set, as JSON. With their values, so that it can tell when one is taken over.
+# A node annotation: the labels that the agent set, as JSON. The values show when someone else has changed one.
 OWNED = keys.PREFIX + "agent-labels"
 
 BLOCK, RACK, MACHINE = "topology.gke.io/cluster", "topology.gke.io/rack", "topology.gke.io/host"

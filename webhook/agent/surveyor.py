@@ -63,7 +63,7 @@ class Surveyor:
             self._announce()
         peers = self.discovery.peers()
         if self.discovery.informer.age is None:
-            return  # without the anchors, it could forget the very values that matter
+            return  # until the ProbeSet is read, the history could drop the anchors' remembered values
         with self._lock:
             self._history.follow(peers)
             readings, settled = self._history.readings(), self._history.is_settled
@@ -76,7 +76,7 @@ class Surveyor:
             self._refresh_at = time.monotonic() + pacing.jittered(REFRESH_SECONDS)
 
     def _announce(self) -> None:
-        """Before the first list, so that of two agents that start together at least one finds the other."""
+        """Publishes this agent's address before it lists the others, so two that start together find each other."""
         earlier = self._client.find(self._path, NodeDelay)
         self._write(reports.announcement(self._node, self._address, time.time()))
         with self._lock:
@@ -89,7 +89,7 @@ class Surveyor:
         if now >= self._refresh_at:
             return True
         if self._published is None:
-            return settled  # until then, what the previous run published is the better account
+            return settled  # until every peer is live or silent, the previous run's report is better
         return now >= self._quiet_until and reports.is_news(self._published, readings)
 
     def _write(self, body: Json) -> None:

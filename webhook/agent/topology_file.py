@@ -11,7 +11,7 @@ from webhook.model.refusal import Refusal, quoted
 _ENTRY = re.compile(r"([^=:]+?)\s*[=:]\s*(.*)")
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
 _COMMENT = re.compile(r"(^|\s)#.*")
-# A node may not give itself roles or trust, and a file on the node is the node speaking.
+# Whoever controls the node writes this file, so it may not set the labels that grant roles or trust.
 _RESERVED = re.compile(r"(?!topology\.kubernetes\.io/)(.*\.)?(kubernetes|k8s)\.io/.*")
 
 

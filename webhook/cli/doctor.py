@@ -15,7 +15,7 @@ _COLOURS = {"ok": GOOD, "warning": WARN, "fault": BAD}
 @kubectl.whole_cluster
 @kubectl.cluster
 def command(form: str | None, **cluster: str | None) -> None:
-    """Check the installation, and say how to mend each fault.
+    """Check the installation, and say how to fix each fault.
 
     It changes nothing. To see whether the API server reaches the webhook, it makes a dry run of a pod in the
     namespace. The exit status is 1 if there is a fault.

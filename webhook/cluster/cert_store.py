@@ -39,7 +39,7 @@ class SecretStore:
         encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
         try:
             if version is None:
-                # No labels: they are Helm's, and its next upgrade would conflict with ours.
+                # Helm owns the Secret's labels, and its next upgrade would conflict with any that were set here.
                 secret = {"metadata": {"name": self._secret}, "data": encoded}
                 self._client.create(kinds.path("Secret", self._client.namespace), secret)
             else:
@@ -52,7 +52,7 @@ class SecretStore:
         return True
 
     def publish(self, bundle: bytes) -> None:
-        """Only patches: Helm owns these objects, and one that it has removed must stay removed."""
+        """Never creates a webhook configuration: Helm owns them, and one that Helm has removed must stay removed."""
         for kind in _KINDS:
             path = kinds.path(kind, name=self._configuration)
             found = self._client.find(path, WebhookConfiguration)

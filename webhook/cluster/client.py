@@ -1,7 +1,7 @@
 """Raw calls to the API server, with the client library's credentials and connections.
 
-Its generated models are too large to cache, and its request layers double the cost of a write.
-It takes a quarter of a second to import, so only commands that connect do that.
+The library's generated models are too large to cache, and its request layers double the cost of a write. The library
+takes a quarter of a second to import, so only a command that connects imports it.
 """
 
 import json
@@ -133,7 +133,7 @@ class Client:
                 with self._response(method, path, query, **options) as response:
                     return bytes(response.data)
             except ApiError as error:
-                # A busy server has not acted on the call. An eviction that a budget forbids names no such pause.
+                # A throttled call had no effect. An eviction that a budget forbids has another Retry-After.
                 if (error.status, error.retry_after) != (429, 1) or pauses == _BRIEF_PAUSES:
                     raise
             pauses += 1
@@ -208,7 +208,7 @@ def _retry_after(headers: Mapping[str, str]) -> int:
 
 
 def _message(body: bytes) -> str:
-    """Without the object or the diff that a refusal may quote, which can hold a pod's variables or a key."""
+    """The API server's message, without any object or diff that it quotes: that can hold a pod's variables or a key."""
     try:
         text = str(msgspec.json.decode(body)["message"])
     except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):

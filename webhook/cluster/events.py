@@ -12,7 +12,7 @@ from webhook.model.workloads import Ref
 
 log = logging.getLogger(__name__)
 
-# The API server drops an Event after an hour, so one that still holds is said again sooner.
+# The API server drops an Event after an hour, so an Event that is still true is created again before that.
 REPEAT_SECONDS = 1800
 _MAX_MESSAGE = 1024
 

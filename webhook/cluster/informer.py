@@ -47,7 +47,7 @@ class _Names(Wire, frozen=True):
 
 
 class _Named(Wire, frozen=True):
-    """What can be read of any object, however odd the rest of it is."""
+    """The metadata that can be decoded even when the rest of the object cannot."""
 
     metadata: _Names = _Names()
 
@@ -110,7 +110,7 @@ class Informer(Generic[Source, Item]):
             try:
                 if not self._version:
                     self._list()
-                # Only its end shows that a quiet watch is alive, so after a failure that had better come soon.
+                # A quiet watch proves that it is alive only when it ends, so the first watch after a failure is short.
                 self._watch(1 if backoff else self._watch_seconds)
                 backoff = 0.0
             except (ApiError, msgspec.DecodeError) as error:
@@ -122,7 +122,7 @@ class Informer(Generic[Source, Item]):
                 if getattr(error, "status", _GONE) == _GONE or "Too large resource version" in str(error):
                     self._version = ""
                 log.warning("watching %s: %s", self.kind, error)
-                # Twice the pause that was asked for, since the wait is a random half to whole of this.
+                # Twice Retry-After, since the wait is a random 50 to 100% of the backoff.
                 backoff = max(2 * getattr(error, "retry_after", 0), min(_MAX_BACKOFF, max(0.1, 2 * backoff)))
 
     def _list(self) -> None:
@@ -179,13 +179,13 @@ class Informer(Generic[Source, Item]):
     def _store(self, meta: Meta | _Names, item: Item | None) -> None:
         key = (sys.intern(meta.namespace), meta.name)
         uid, _, old = self._items.get(key, (meta.uid, "", None))
-        if old is not None and uid != meta.uid:  # a relist has found a namesake in its place
+        if old is not None and uid != meta.uid:  # the object was deleted and recreated under its name between two lists
             self._announce(meta, old, None)
             uid, old = meta.uid, None
         if item is None:
             self._items.pop(key, None)
         elif item == old:
-            self._items[key] = (uid, meta.resource_version, old or item)  # the copy that others already hold
+            self._items[key] = (uid, meta.resource_version, old or item)  # keep the copy that the handlers already hold
             return
         else:
             self._items[key] = (meta.uid, meta.resource_version, item)
@@ -195,7 +195,7 @@ class Informer(Generic[Source, Item]):
     def _announce(self, meta: Meta | _Names, old: Item | None, new: Item | None) -> None:
         try:
             self._on_change(old, new)
-        except Exception as error:  # dying would not help: the same object would be waiting after the restart
+        except Exception as error:  # a restart would not help: the same object would fail again
             self._ignore(meta, error)
 
     def _ignore(self, meta: Meta | _Names, error: Exception) -> None:

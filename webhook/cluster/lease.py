@@ -1,6 +1,6 @@
 """Decides which extender acts.
 
-It has to be the one that the leading kube-scheduler calls, so a call takes the Lease from whoever has it. Without
+That must be the extender that the leading kube-scheduler calls, so a call takes the Lease from its holder. Without
 calls, a Lease that is no longer renewed passes to another replica, which keeps up the background work.
 The taker does not wait for the holder, so between renewals the holder watches the Lease.
 """
@@ -44,7 +44,7 @@ class Lease:
         self._identity = identity
         self._on_taken = on_taken
         self._lock = threading.Lock()
-        self._taken = threading.Event()  # by a call, so the watch has to begin
+        self._taken = threading.Event()  # set when a call takes the Lease, so that the watch starts at once
         self._ours = False
         self._renewed = 0.0
         self._last_change = ("", 0.0)

@@ -45,12 +45,12 @@ class WorkQueue(Generic[Key]):
             threads.start(self._name, self._run)
 
     def add(self, key: Key, after: float = 0.0) -> None:
-        """Of several times for one key, the earliest counts."""
+        """If a key is added several times, its earliest due time counts."""
         with self._work:
             self._advance(key, time.monotonic() + after)
 
     def hurry(self, keys: Sequence[Key], timeout: float) -> None:
-        """Puts them ahead of all others, and waits that long at most for the last to be taken up."""
+        """Moves the keys to the front, and waits up to `timeout` seconds for a worker to take the last of them."""
         with self._finished:
             for key in keys:
                 self._advance(key, _FIRST)

@@ -16,7 +16,7 @@ from webhook.model.pods import Pod
 from webhook.model.workloads import CONTROLLERS, POD, Controller, JobKey, Ref, Workload
 from webhook.training.tasks import Task, bare_workload, task_of
 
-# Past this many workloads, the rest are small ones whose addresses a stale copy still gets right.
+# Only a job's largest workloads are read live. For the small ones, a stale copy still gives the right addresses.
 _MAX_CONFIRMED = 8
 _MAX_EXPECTED = 2
 _EXPECT_SECONDS = 2.0
@@ -26,7 +26,7 @@ RECENT_SECONDS = 0.25
 
 
 class _Read:
-    """One read serves everyone who asked before it began."""
+    """A live read of a workload, shared by all the requests that arrived before it began."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -63,7 +63,7 @@ class Jobs:
         return self._since(job, first, time.monotonic())
 
     def recent(self, job: JobKey, first: Iterable[Ref] = ()) -> Sequence[Workload]:
-        """As they were a moment ago or later, so that a burst of pods shares its reads."""
+        """The job's workloads, at most RECENT_SECONDS old, so that a burst of pods shares its live reads."""
         unknown = [ref for ref in first if ref not in self._workloads.get(job, ())]
         return self._since(job, unknown, time.monotonic() - RECENT_SECONDS)
 

@@ -70,7 +70,7 @@ class JobController:
             self._queue.add(job)
             return
         for entry in work:
-            if not is_unwritten(*entry):  # its Event may be due again
+            if not is_unwritten(*entry):  # the pod's Event may have to be repeated
                 carry_out(self._client, self._events, *entry)
         if work:
             self._queue.add(job, REPEAT_SECONDS)

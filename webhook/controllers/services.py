@@ -49,7 +49,7 @@ class Services:
                 self._report(job, workload, service_fault(workload, member, service, run))
 
     def _provide(self, job: JobKey, users: list[Workload]) -> None:
-        """Owner references remove our Service with the job. One of the user's that has its name is left alone."""
+        """Owner references delete the Service with the job. A user's Service of the same name is left alone."""
         name = service_name(job.name)
         existing = self._services.get((job.namespace, name))
         owners = [
@@ -62,7 +62,7 @@ class Services:
         is_ours = existing.metadata.labels.get(keys.MANAGED_BY) == keys.MANAGER
         if is_ours and {user.uid for user in users} - {owner.uid for owner in existing.metadata.owner_references}:
             meta = {"ownerReferences": owners, "resourceVersion": existing.metadata.resource_version}
-            with ignoring(404, 409):  # the watch brings the change, and the job with it
+            with ignoring(404, 409):  # the watch will report the change, which requeues the job
                 self._client.patch(kinds.path("Service", job.namespace, name), {"metadata": meta}, MERGE)
 
     def _create(self, job: JobKey, owners: list[Json], user: Workload) -> None:

@@ -13,7 +13,7 @@ from webhook.model.objects import WebhookConfiguration
 
 MUTATING, VALIDATING = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 
-# With no container it can never be stored, and the webhook refuses it before a quota or a policy sees it.
+# This pod has no container, so it can never be stored. The webhook refuses it before a quota or a policy sees it.
 _PROBE = {"metadata": {"name": "closeknit-doctor"}, "spec": {"schedulerName": keys.SCHEDULER, "containers": []}}
 
 
@@ -29,7 +29,7 @@ class _Lease(Object, frozen=True):
 class Checkup:
     mutating: WebhookConfiguration | None = None
     validating: WebhookConfiguration | None = None
-    answer: tuple[int, str] = (0, "")  # the API server's, to a dry run of an opted-in pod
+    answer: tuple[int, str] = (0, "")  # the API server's status and message for a dry run of an opted-in pod
     lease_renewed: float | None = None
     missing_classes: tuple[str, ...] = ()
     unread: frozenset[str] = field(default_factory=frozenset)

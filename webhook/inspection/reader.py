@@ -59,7 +59,7 @@ class Reader:
         loss: str,
         query: Query | None = None,
     ) -> list[T]:
-        """Where it is forbidden, reads the `fallback` namespace or nothing, and notes the `loss`."""
+        """If the list is forbidden, reads the `fallback` namespace or nothing, and notes the `loss`."""
         if kind in self._skips:
             return []
         if (found := self.peek(kind, source, namespace, query)) is not None:
@@ -73,7 +73,7 @@ class Reader:
         return found or []
 
     def find(self, kind: str, source: type[T], namespace: str, name: str) -> T | None:
-        """None if it is absent, or forbidden, which `unread` then tells."""
+        """None if the object is absent or forbidden. A forbidden kind is added to `unread`."""
         try:
             return self._client.find(kinds.path(kind, namespace, name), source)
         except ApiError as error:

@@ -48,7 +48,7 @@ class ClusterState:
                 cache.move_pod(None, pod)
         for service in self.services:
             cache.set_selector(service.metadata.namespace, service.metadata.name, service.spec.selector)
-        # To a reader who may not list nodes they all look deleted, which would keep stale readings alive.
+        # If the user may not list nodes, every node looks deleted, and the cache would keep stale measurements.
         for report in self.reports if self.nodes else ():
             cache.measurements.see(report.node, report, self.now)
         return cache

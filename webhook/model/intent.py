@@ -43,7 +43,7 @@ class Intent:
         return min((bound.limit for bound in self.bounds if bound.kind == bounds.PEERS), default=None)
 
     def wants_backup(self, request: Resources) -> bool:
-        """An idle GPU costs too much to hold unless asked."""
+        """Off by default for a pod with an extended resource, because an idle GPU is too costly to reserve."""
         if self.job is not None or not self.bounds:
             return False
         return not any("/" in resource for resource in request) if self.backup is None else self.backup
@@ -119,7 +119,7 @@ def own_containers(pod: Pod) -> tuple[Container, ...]:
 
 
 def meant_level(within: str) -> str | None:
-    """Any word is a valid label key, so a misspelt level cannot be refused."""
+    """The level that `within` may be a misspelling of. Any word is a valid label key, so this cannot be a refusal."""
     if within in NAMED_LEVELS or "/" in within:
         return None
     word = within.lower()

@@ -128,7 +128,7 @@ def _jobs_of(jobset: JobSet, entry: _Entry, awaits: str) -> list[Applied]:
 
 
 def _awaited(spec: _JobSetSpec) -> list[str]:
-    """For each entry, the first one before it and of its job that has to start before it is created, or ""."""
+    """For each JobSet entry, the first earlier entry of the same job that must start before it is created, or ""."""
     in_order = spec.startup_policy.startup_policy_order == "InOrder"
     earlier: dict[str | None, list[str]] = {}
     awaited = []

@@ -72,7 +72,7 @@ class Condition(Wire, frozen=True):
 def typed(raw: object, kind: type[T]) -> T:
     """Reads parsed JSON or YAML in which, as for the API server, null means absent."""
     try:
-        with suppress(msgspec.ValidationError):  # what Go has written seldom needs the slow copy
+        with suppress(msgspec.ValidationError):  # the API server's output seldom has nulls, so skip the slow copy
             return msgspec.convert(raw, kind)
         return msgspec.convert(_without_nulls(raw), kind)
     except msgspec.ValidationError as error:

@@ -46,7 +46,7 @@ def lacking(wanted: Resources, present: Resources) -> dict[str, int]:
 
 
 def described(amount: Resources) -> str:
-    """For people, who take a pod's slot for granted."""
+    """The amounts as text, without the `pods` resource."""
     return ", ".join(f"{name} {written(name, units)}" for name, units in sorted(amount.items()) if name != "pods")
 
 

@@ -80,7 +80,7 @@ def _left_to_kueue(pod: Pod, hard_rules: list[str]) -> str | None:
     # Every pod that Kueue queues by itself gets both gates, whether or not the cluster has a topology.
     is_assigned = pod.spec.has_gate(_KUEUE_TOPOLOGY_GATE) and not pod.spec.has_gate(_KUEUE_ADMISSION_GATE)
     if is_assigned and hard_rules:
-        # A refusal would now go to Kueue, not to the user. Its choice is a nodeSelector, within which our rules hold.
+        # A refusal now would reach Kueue, not the user. Kueue's choice is a nodeSelector, inside which the rules hold.
         return None
     if is_assigned or any(key in pod.metadata.annotations for key in _KUEUE_ANNOTATIONS):
         return "Kueue places the pod by topology"

@@ -37,7 +37,7 @@ def serving_version(labels: Mapping[str, str]) -> str:
 
 
 def serving_type(labels: Mapping[str, str]) -> str:
-    """A type that is not known here is shown as it is labelled. Before there was a label, only the chart told."""
+    """An unknown type is shown as it is labelled. Arena's early charts had no type label, only `app`."""
     if label := labels.get("servingType"):
         return _SPELLINGS.get(label.lower(), label)
     return _SPELLINGS.get(labels.get("app", ""), UNKNOWN_TYPE)

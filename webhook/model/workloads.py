@@ -48,7 +48,7 @@ class Rollout(NamedTuple):
     """What a StatefulSet's rolling update is heading for."""
 
     revision: str
-    first_ordinal: int  # pods below it keep the old template
+    first_ordinal: int  # pods with a lower ordinal keep the old template
     updates_deleted: bool  # a pod that is deleted out of turn comes back with the new template
 
 
@@ -69,7 +69,7 @@ class Workload:
     leader_first: bool = False  # the other pods are created only when index 0 has a node
     rollout: Rollout | None = None
     rolling: bool = False  # an update runs the old and the new pod together
-    awaits: str = ""  # an entry of its JobSet, and of its job, that must start before it is created
+    awaits: str = ""  # a JobSet entry of the same job that must start before this Job is created
     parallelism: int | None = None
     suspended: bool = False
     finished: bool = False
@@ -180,7 +180,7 @@ def from_job(source: Controller) -> Workload:
 def from_pod(pod: Pod) -> Workload:
     ends = [status.state.terminated for status in pod.status.container_statuses]
     times = [end.finished_at.timestamp() for end in ends if end and end.finished_at]
-    if pod.status.phase == "Failed" and not times:  # turned away by its node, so it ended as it began
+    if pod.status.phase == "Failed" and not times:  # the kubelet rejected the pod, so no container has an end time
         times = [pod.metadata.created]
     return Workload(
         *_identity(POD, pod.metadata),
@@ -226,7 +226,7 @@ def ordinal_of(meta: Meta, kind: str) -> int | None:
 
 
 def exclusive_topology(annotations: Mapping[str, str]) -> str | None:
-    """The node label of which JobSet's webhook gives each Job a domain to itself."""
+    """The topology key with which JobSet's webhook gives each Job a domain of its own."""
     return None if _NODE_SELECTOR_STRATEGY in annotations else annotations.get(EXCLUSIVE_TOPOLOGY)
 
 

@@ -25,7 +25,7 @@ _OCI, _NVIDIA = "oci.oraclecloud.com/", "network.topology.nvidia.com/"
 _TIERS = re.compile(r"(?:fabric\.topograph\.run/|network\.topology\.nvidia\.com/)tier-([0-9]{1,2})")
 _AWS_LAYERS = re.compile(r"topology\.k8s\.aws/network-node-layer-([0-9]{1,2})")
 
-# Each provider's keys with their tiers. A node's first provider counts, and of two keys for one tier the later.
+# Each provider's label keys, with their tiers. The first provider on a node counts, and its last key for a tier.
 _FABRICS = (
     {"cloud.google.com/gce-topology-subblock": 0, "cloud.google.com/gce-topology-block": 1},
     {"topology.gke.io/rack": 0, "topology.gke.io/cluster": 1},

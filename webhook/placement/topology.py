@@ -58,7 +58,7 @@ class Topology:
         return (domain_name(node.labels[level]),) if has_domain(node.labels, level) else None
 
     def _path(self, node: str, place: Place) -> Path:
-        """Where a label is missing, nothing says that the node shares that level, so the domain below stands alone."""
+        """If a node lacks a level's label, its finer domain is taken to be alone at that level."""
         values = {step.height: domain_name(step.value) for step in place}
         path = [node]
         for height in reversed(self._heights):

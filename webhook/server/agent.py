@@ -62,7 +62,7 @@ def serve(
 
 
 def _reachable_address(client: Client, node: str, bound: Address) -> Address:
-    """Peers cannot send to a wildcard, so that stands for the node's own address."""
+    """Peers cannot send to a wildcard address, so the node's InternalIP takes its place."""
     if not ipaddress.ip_address(bound.host).is_unspecified:
         return bound
     try:

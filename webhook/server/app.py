@@ -15,7 +15,7 @@ from webhook.cluster import threads
 from webhook.cluster.informer import Informer
 
 T = TypeVar("T")
-# The API server and kube-scheduler show a reason only if it comes with status 200, so the code says too little.
+# A refusal is sent with status 200, or its reason would not be shown, so the metrics need this beside the status.
 Outcome = Literal["ok", "denied", "bad_request", "error"]
 
 _LATENCY = Histogram(
@@ -26,7 +26,7 @@ _LATENCY = Histogram(
 )
 _CACHE_AGE = Gauge("closeknit_cache_age_seconds", "Time since the watch last showed that it is alive.", ["kind"])
 
-# Hundreds of connections may be open, and all but a few of them get to hold no more than this.
+# Hundreds of connections may be open, so only a few at a time may read a body that is larger than this.
 _SMALL_BODY = 256 * 2**10
 _LARGE_BODIES = threading.BoundedSemaphore(4)
 _TURN_SECONDS = 10

@@ -1,4 +1,4 @@
-"""Runs an app under gunicorn: one process, so that there is one cache and one ledger, with threads."""
+"""Runs an app under gunicorn, as one process with threads, so that there is one cache and one scheduler state."""
 
 import gc
 import ipaddress

@@ -30,7 +30,7 @@ _SECONDS: dict[_Phase, int] = {
     "closing": 10,
 }
 _LINGER_SECONDS = 2  # after SIGTERM, for a request that is already on its way
-_SAFE_SECONDS = 1  # a connection that has moved on this recently is not pushed out by a newcomer
+_SAFE_SECONDS = 1  # a connection that changed phase this recently is not closed to make room for a new one
 
 
 class _Connection:
@@ -51,7 +51,7 @@ class _Connection:
 
 
 class Worker(base.Worker):  # type: ignore[misc]
-    """Its application's `tls_on(port)` gives the SSLContext for a new connection, or None for plain HTTP."""
+    """The application's `tls_on(port)` gives the SSLContext for a new connection, or None for plain HTTP."""
 
     def run(self) -> None:
         self._connections: set[_Connection] = set()
@@ -72,7 +72,7 @@ class Worker(base.Worker):  # type: ignore[misc]
         self.handle_quit()
 
     def handle_quit(self, *_: object) -> NoReturn:
-        """An orderly exit would wait for the writes of thread pools, and make their next ones fail with a traceback."""
+        """Exits at once. An orderly exit would wait for the thread pools, whose next writes would then fail noisily."""
         os._exit(0)
 
     def _keep_time(self) -> None:
@@ -84,7 +84,7 @@ class Worker(base.Worker):  # type: ignore[misc]
                     connection.end(socket.SHUT_RDWR)
 
     def _make_room(self) -> None:
-        """Ends the oldest of the largest crowd, so stalled clients go before the API server's few idle connections."""
+        """Closes the oldest connection in the phase that has the most, so the API server's idle ones go last."""
         crowds = defaultdict(list)
         with self._lock:
             for connection in self._connections:
@@ -99,7 +99,7 @@ class Worker(base.Worker):  # type: ignore[misc]
     def _drain(self) -> None:
         for listener in self.sockets:
             while len(self._connections) < MAX_CONNECTIONS and self._accept(listener):
-                pass  # closing would reset those that the kernel has already taken
+                pass  # closing the listener would reset the connections that the kernel has already accepted
             listener.close()
         began = time.monotonic()
         while self._connections and time.monotonic() < began + self.cfg.graceful_timeout - 1:

@@ -35,7 +35,7 @@ class Conflict:
 
     message: str
     culprits: frozenset[Ref]
-    is_final: bool = True  # False where removing one workload, as in a rename, would mend it
+    is_final: bool = True  # False if deleting one workload, as in a rename, would resolve it
 
 
 Unsettled = Missing | Disagreement | Conflict
@@ -46,7 +46,7 @@ def assemble(run: Iterable[Workload], cluster_domain: str = "") -> TaskCluster |
 
 
 def assemble_once(run: Iterable[Workload], cluster_domain: str) -> TaskCluster | Unsettled:
-    """For workloads that are not stored, which nobody will ask about again."""
+    """As `assemble`, but not cached: for workloads that the API server has not stored yet."""
     members = []
     for workload in sorted(run, key=attrgetter("ref")):
         try:
@@ -79,7 +79,7 @@ def _of_members(members: Sequence[Member], cluster_domain: str) -> TaskCluster |
         if problem := _overlap(role, by_role[role]) or _surplus(role, count or 0, by_role[role]):
             return problem
 
-    # What is wrong with the part that has come stays wrong, so it is blamed before the rest arrives.
+    # A fault in the workloads that exist cannot be fixed by the missing ones, so it is reported first.
     if (least := _least_length(members, cluster_domain)) > MAX_LENGTH:
         return _too_long(members, f"over {least}")
     cluster = TaskCluster(
@@ -157,7 +157,7 @@ def _gap(role: str, count: int | None, members: Sequence[Member]) -> str | None:
 
 
 def _least_length(members: Sequence[Member], cluster_domain: str) -> int:
-    """Builds few addresses and stops at the limit, as a name that nobody has checked yet can be megabytes long."""
+    """A lower bound on TF_CONFIG's length. It builds few addresses, since an unchecked name can be megabytes long."""
     length = 0
     for member in members:
         if member.indexes:

@@ -20,7 +20,7 @@ def hazards(workload: Workload, member: Member, job: TaskCluster | Unsettled) ->
 
 
 def _unsettled(job: TaskCluster | Unsettled) -> str | None:
-    # A missing workload is no news: it is usually next in the file.
+    # A missing workload gets no warning: it is usually next in the file.
     return f"new pods will wait: {job.message}" if isinstance(job, Conflict | Disagreement) else None
 
 

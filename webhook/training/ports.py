@@ -28,7 +28,7 @@ def task_port(template: Pod, intent: Intent) -> int:
 
 
 def missing_host_port(pod: Pod, number: int) -> Json | None:
-    """What a task on its node's network has yet to declare. Schedulers keep pods apart only by declared ports."""
+    """The port that a hostNetwork task still has to declare. Schedulers keep pods apart only by declared ports."""
     if not pod.spec.host_network:
         return None
     # A sidecar's ports do not count, as older schedulers overlook them.

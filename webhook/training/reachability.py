@@ -18,7 +18,7 @@ def is_controllers_label(key: str) -> bool:
 
 
 def service_faults(run: Sequence[Workload], services: Mapping[tuple[str, str], Service], *, has_all: bool) -> list[str]:
-    """`services` go by namespace and name. An absent one is a fault only if it `has_all`, and JobSet makes its own."""
+    """A Service that is not in `services` is a fault only with `has_all`, and not for a JobSet, which makes its own."""
     faults = []
     for workload, member in valid_members(run):
         service = services.get((workload.ref.namespace, member.reached_through))

@@ -8,9 +8,9 @@ from webhook.training.members import member_of
 
 
 def current_run(workloads: Iterable[Workload]) -> list[Workload]:
-    """No task starts before its job is complete. So one that ended before the newest workload came is an old run's."""
+    """No task starts before its job is complete, so a workload that ended before the newest came is an old run's."""
     present = sorted((workload for workload in workloads if not workload.deleting), key=lambda workload: workload.ref)
-    # One that provides no task, such as a pod that its deleted Job left behind, has nothing to offer once it ends.
+    # A finished workload that provides no task, such as a pod that its deleted Job left behind, is dropped.
     finished = {workload.ref: _tasks(workload) for workload in present if workload.finished}
     if not finished:
         return present

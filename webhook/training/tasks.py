@@ -114,7 +114,7 @@ def due(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Star
         return _notice("JobIncomplete", f"Waiting for job {task.job.name}: {job.message}") if task.gated else None
     index = _index(task, member)
     if member is None or index is None:
-        return None  # its controller is about to remove it
+        return None  # the pod's controller is about to delete it
     if not _is_same_task(task, member, index):
         return _notice(
             "OutOfDate", f"This pod's TF_CONFIG is out of date: its role, index or name changed. {_fix(task)}"
@@ -129,7 +129,7 @@ def due(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Star
 
 
 def stranded(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Condition | None:
-    """For a pod that started when its job was complete, now that a part of the job is gone."""
+    """The condition for a running pod whose job has lost a workload since the pod started."""
     runs_with_our_config = task.live and task.mutated and not task.gated and task.digest is not None
     if not (isinstance(job, Missing) and runs_with_our_config) or _index(task, member) is None:
         return None

@@ -12,7 +12,7 @@ MAX_CONTAINERS = 128  # real tasks have a few, and each makes /mutate's reply lo
 
 
 def check_containers(pod: Pod) -> None:
-    """Comes before anything else reads a task's containers."""
+    """Limits the number of a task's containers. Call it before anything else reads them."""
     if keys.JOB not in pod.metadata.labels:
         return
     count = len(pod.spec.containers) + len(pod.spec.init_containers)
@@ -25,7 +25,7 @@ def check_containers(pod: Pod) -> None:
 
 
 def variables(role: str, index: int, cluster: TaskCluster | None) -> list[Json]:
-    """Without a cluster, what depends on it comes from annotations, which are written before the pod can start."""
+    """With no `cluster` yet, POD_COUNT and TF_CONFIG refer to annotations, which are set when the gate is lifted."""
     entries: list[Json] = [
         {"name": "POD_TASK", "value": role},
         {"name": "POD_INDEX", "value": str(index)},

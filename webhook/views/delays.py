@@ -113,7 +113,7 @@ def _candidates(cache: ClusterCache, names: Sequence[str]) -> Iterator[tuple[str
 
 
 def _probed(snapshot: ClusterState, one: str, other: str) -> tuple[str, int] | None:
-    """Why the agents' figure would not count if it does not, and its age. None if they have not probed the pair."""
+    """The state to show if the pair has no measured delay, and the reports' age. None if no agent probes the pair."""
     readings = snapshot.cache.measurements
     ways = [(a, b) for a, b in ((one, other), (other, one)) if a in readings.reports and b in readings.reports[a].peers]
     counting = [(a, b) for a, b in ways if b in readings.measured.get(a, ())]

@@ -77,7 +77,7 @@ def _badness(pair: Pair) -> float:
 
 
 def _best_known(names: list[str], cells: Iterable[tuple[str, str]], most: int) -> list[str]:
-    """In a large cluster only the anchors are probed, so theirs are the columns that hold figures."""
+    """The `most` names with the most figures. In a large cluster those are the anchors, as only they are probed."""
     figures = Counter(name for key in cells for name in key)
     kept = set(sorted(names, key=lambda name: -figures[name])[:most])
     return [name for name in names if name in kept]

@@ -79,7 +79,7 @@ def jobs(snapshot: ClusterState) -> list[JobView]:
 
 
 def name_faults(snapshot: ClusterState, run: Sequence[Workload]) -> list[str]:
-    """Why a job's tasks cannot reach each other. They look healthy all the while."""
+    """The faults of Services that keep a job's tasks from reaching each other, though the pods look healthy."""
     if sum(workload.size for workload in run) < 2:
         return []
     services = {(service.metadata.namespace, service.metadata.name): service for service in snapshot.services}
@@ -99,7 +99,7 @@ class _Job:
         self._members = {member.ref: member for _, member in valid_members(self._run)}
         job = assemble(self._run, self._domain)
         unseen = not isinstance(job, TaskCluster) and snapshot.unread & {*CONTROLLERS, "Pod"}
-        # None: the part that seems to be missing may be one that the user cannot read, so only the pods tell.
+        # None if the missing part of the job may be one that the user cannot read. The view then relies on the pods.
         self._job: TaskCluster | Unsettled | None = None if unseen else job
 
     def view(self) -> JobView:
@@ -151,7 +151,7 @@ class _Job:
             if member and index is not None:
                 key, role, address = (member.ref, index), member.role, found[member.ref, index].address
             elif self._members and not task.live and self._job is not None:
-                continue  # left over, and on its way out
+                continue  # an ended pod that no workload declares
             else:
                 (role, index), address = _identity(task, pod), None
                 key = (task.ref, -1) if index is None else (task.owner, index)
@@ -181,7 +181,7 @@ class _Job:
         if unplaced:
             return "Waiting", next(filter(None, map(_wait, unplaced)), None)
         unready = [task for task in tasks if not task.ready and not (task.pod and task.pod.status == "Completed")]
-        # A kubelet's reasons for failing a pod, such as OutOfcpu, are too many to know by their words.
+        # A kubelet fails pods for too many reasons, such as OutOfcpu, to list them, so go by the phase.
         failed = {pod.metadata.name for _, pod in self._pods if pod.status.phase == "Failed"}
         if failing := [task for task in unready if task.pod and (task.pod.is_failing or task.pod.name in failed)]:
             return "Degraded", _why_unready(failing[0])

@@ -51,7 +51,7 @@ class Serving(View, frozen=True):
 def matching(
     deployments: Iterable[Deployment], name: str | None = None, version: str | None = None, kind: str | None = None
 ) -> list[Deployment]:
-    """What is None does not narrow the search. Values match whole."""
+    """A filter that is None matches everything. Values match whole."""
     return [
         deployment
         for deployment in deployments
@@ -146,7 +146,7 @@ def _bounds(sources: Iterable[Pod]) -> list[str]:
 
 
 def _front(deployment: Deployment, services: Iterable[Front]) -> Front | None:
-    """Of the Services that lead to its pods: one with a serving port, its own, and reachable from outside."""
+    """The Service that best leads to the pods: by a serving port, then the model's labels, then an outside address."""
     labels = deployment.labels
 
     def is_own(front: Front) -> bool:

@@ -6,7 +6,7 @@ from webhook.model.resources import Resources, lacking
 
 
 def shortage(request: Resources, free: Resources) -> dict[str, int]:
-    """A node's debt in a resource that the pod does not ask for is no obstacle."""
+    """What the node lacks of the request. A resource that the pod does not request may be overcommitted."""
     return {name: units for name, units in lacking(request, free).items() if name in request}
 
 

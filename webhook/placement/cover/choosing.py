@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from webhook.placement.cover.effort import Effort
 from webhook.placement.cover.layout import Layout, Pod
 
-# How many of the pods next in line have a say in where room grows.
+# How many of the next pods to be covered are considered when choosing where backup room grows.
 LOOKAHEAD = 12
 # How many nodes are drawn as places to start new room.
 _DRAWS = 4

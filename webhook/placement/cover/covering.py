@@ -54,7 +54,7 @@ def _in_order(layout: Layout, pods: Sequence[Pod]) -> Layout:
 
 
 def _with_one_move(layout: Layout, pods: Sequence[Pod]) -> Layout:
-    # Out of date after a success, but the caller then comes round again.
+    # Stale after a pod is covered, but the caller then calls this function again.
     can_move = cache(partial(_has_other_room, layout))
     for pod in reversed(layout.uncovered(pods)):
         for blocker, node in _crowding(layout, pod):
@@ -71,7 +71,7 @@ def _has_other_room(layout: Layout, pod: Pod) -> bool:
 
 
 def _in_place_of(layout: Layout, pod: Pod, blocker: Pod, node: str | None) -> Layout | None:
-    """Lifts the blocker and covers the pod on `node`, or if that is None on any."""
+    """Removes the blocker's cover, and covers the pod on `node`, or on any node if that is None."""
     trial = layout.copy()
     trial.lift([blocker])
     node = node or choose(trial, pod, Effort())
@@ -116,7 +116,7 @@ def _blockers(layout: Layout, pod: Pod, effort: Effort) -> Iterator[tuple[Pod, s
 
 
 def _crowding(layout: Layout, pod: Pod) -> Iterator[tuple[Pod, str]]:
-    """Pods of different homes never need their room at once, so only one from the same home can crowd a pod out."""
+    """Only one node fails at a time, so only a pod that runs on the same node can take this pod's backup room."""
     for other in reversed(layout.by_home[pod.home]):
         node = layout.where[other.index]
         if node is not None and node in pod.options and not layout.has_room(pod, node):

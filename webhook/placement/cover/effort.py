@@ -9,7 +9,7 @@ _MULTIPLIER, _INCREMENT, _MASK = 6364136223846793005, 1442695040888963407, (1 <<
 
 
 class Effort:
-    """A budget of steps, each about the work of pricing one node for one pod, and dice to spend it with."""
+    """A budget of steps, each about the work of pricing one node for one pod, and a seeded random generator."""
 
     def __init__(self, steps: int = 0, seed: int = 0) -> None:
         self.left = steps

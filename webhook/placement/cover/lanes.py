@@ -60,5 +60,5 @@ class Lanes:
         return result
 
     def cost(self, amount: int) -> int:
-        """The sum of the lanes, by the rule that casts out nines."""
+        """The sum of the lanes, found by a remainder, as the sum of a number's digits is found modulo 9."""
         return amount % self._all_ones

@@ -31,11 +31,11 @@ def assign(
     """
     layout = Layout(needs, room, cap)
     incumbents = [pod for pod in layout.pods if pod.need.current is not None]
-    for pod in reversed(incumbents):  # Where room has shrunk, the smallest stay: that keeps the most.
+    for pod in reversed(incumbents):  # Where room has shrunk, keeping the smallest pods covers the most.
         if pod.need.current in pod.options and layout.allows(pod, pod.need.current):
             layout.put(pod, pod.need.current)
     layout = _joined(layout, incumbents)
-    if layout.uncovered(incumbents):  # They get every chance before a newcomer takes any room.
+    if layout.uncovered(incumbents):  # Pods that had cover get every chance before a new pod takes any room.
         layout = _settled(layout, incumbents)
     layout = _settled(_joined(layout, layout.pods), layout.pods)
     return {pod.need.uid: node for pod, node in zip(layout.pods, layout.where, strict=True) if node is not None}

@@ -78,7 +78,7 @@ class _Domain(NamedTuple):
 
 
 def _domains_with_room(hosts: Mapping[str, Host], rule: str, demands: Sequence[Demand]) -> list[_Domain]:
-    """Those that have room for each of the demands alone."""
+    """The domains that have room for each of the demands alone."""
     members: defaultdict[Hashable, list[Host]] = defaultdict(list)
     for name in hosts.keys() & set[str]().union(*(demand.allowed for demand in demands)):
         if rule in hosts[name].domains:

@@ -51,7 +51,7 @@ class Split:
         self.limit = bisect_left(self._best, self._most)
 
     def asks(self) -> list[Ask]:
-        """Each child must supply what the roomiest of the others cannot. Those that are too small are left out."""
+        """Each child must hold the pods that its roomiest siblings cannot. Children that are too small are left out."""
         best, limit, asks = self._best, self.limit, []
         for child in self._children:
             others = best[limit] - child.capacity

@@ -10,7 +10,7 @@ Placed = Iterable[tuple[PodInfo, str]]
 
 
 def selects(term: PodTerm, home: str, pod: PodInfo) -> bool:
-    """For anti-affinity. kube-scheduler refuses what a namespace's labels add to it, and the job is planned again."""
+    """For anti-affinity. If namespace labels matter, kube-scheduler refuses the node, and the job is replanned."""
     return term.selects(home, pod.namespace, pod.labels, if_unknown=False)
 
 

@@ -1,4 +1,4 @@
-"""Checks an installation, and says how to mend each fault."""
+"""Checks an installation, and says how to fix each fault."""
 
 from webhook.inspection.checkup import Checkup
 from webhook.inspection.state import ClusterState

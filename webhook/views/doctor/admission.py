@@ -40,7 +40,7 @@ def webhook(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
 def certificate(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     namespace = snapshot.installation.namespace
     renew = (
-        f"A running webhook mends this within a minute. If it does not, read its log, or start afresh: "
+        f"A running webhook fixes this within a minute. If it does not, read its log, or start afresh: "
         f"kubectl -n {namespace} delete secret closeknit-webhook-tls. With --tls-cert, set caBundle to that file's CA."
     )
     if checkup.mutating is None:
@@ -62,7 +62,7 @@ def pods(snapshot: ClusterState) -> list[Verdict]:
     verdicts = []
     if late := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace not in installed.skipped]:
         text = f"Opted in, but made without the webhook, so with no TF_CONFIG and no bound kept: {some(late)}."
-        fix = "Once the webhook works, delete them so that they are made again. Restart a job as a whole."
+        fix = "Once the webhook works, delete them so that they are recreated. Restart a job as a whole."
         verdicts.append(Verdict(FAULT, text, fix))
     if skipped := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace in installed.skipped]:
         text = f"Opted in, but in a namespace that the webhook skips: {some(skipped)}."
@@ -81,7 +81,7 @@ def _reachability(snapshot: ClusterState, checkup: Checkup) -> Verdict:
     if _is_unreachable(checkup):
         cause = said.partition(f'"{_HOOK}": ')[2].removeprefix("failed to call webhook: ")
         if "x509: " in said:
-            return Verdict(FAULT, "No opted-in pod can be created.", "Mend the certificate: see the next check.")
+            return Verdict(FAULT, "No opted-in pod can be created.", "Fix the certificate: see the next check.")
         fix = (
             "If its pods are ready, let the control plane reach their port 10250 through firewalls and NetworkPolicies."
         )
@@ -97,7 +97,7 @@ def _is_unreachable(checkup: Checkup) -> bool:
 
 
 def _bundle(bundle: bytes, now: float, renew: str) -> Verdict:
-    """During a rotation it holds two CAs, and the newer one counts."""
+    """During a rotation the caBundle holds two CAs, and the newer one counts."""
     if not bundle:
         return Verdict(FAULT, "caBundle is empty.", renew)
     try:

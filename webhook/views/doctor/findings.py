@@ -34,7 +34,7 @@ def replicas_of(installed: Installation, server: str) -> list[ListedPod]:
 
 
 def unready_among(replicas: list[ListedPod], fix: str) -> list[Verdict]:
-    """It is a fault only if none is left to serve."""
+    """Unready replicas are a warning, or a fault if no replica is ready."""
     names = [pod.metadata.name for pod in replicas if not pod.ready]
     status = FAULT if len(names) == len(replicas) else WARNING
     return [Verdict(status, f"Not ready: {some(names)}.", fix)] if names else []

@@ -16,7 +16,7 @@ from webhook.views.doctor.findings import (
 )
 from webhook.views.words import age, some
 
-# Both leave room for the user's clock to differ from the cluster's.
+# Both limits allow for the user's clock to differ from the cluster's.
 _LEASE_SECONDS = 60
 _UNTRIED_SECONDS = 60
 
@@ -60,7 +60,7 @@ def _untried(snapshot: ClusterState, fix: str) -> list[Verdict]:
 
 
 def _is_untried(pod: ListedPod, now: float) -> bool:
-    """A scheduler writes this condition at its first failure. A pod that was gated has it from the API server."""
+    """A scheduler sets PodScheduled at its first failure. On a gated pod, it was the API server that set it."""
     waits = pod.is_live and pod.spec.scheduler_name == keys.SCHEDULER and not pod.spec.node_name
     tried = (said := pod.condition("PodScheduled")) is not None and said.reason != "SchedulingGated"
     return waits and not pod.spec.scheduling_gates and not tried and now - pod.metadata.created > _UNTRIED_SECONDS

@@ -33,7 +33,7 @@ def names_of(pod: Pod, kind: str) -> set[str]:
 
 
 def most_telling(pods: Iterable[Pod]) -> Pod:
-    """One that waits, else one that runs."""
+    """A pending pod if there is one, or else a running pod."""
 
     def rank(pod: Pod) -> tuple[object, ...]:
         return not pod.is_live, bool(pod.spec.node_name), natural(pod.metadata.name)

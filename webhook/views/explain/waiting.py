@@ -18,9 +18,9 @@ _DOCTOR = "If this lasts, run closeknit doctor."
 _ADVICE = {
     Reason.RoomKept.name: "Wait for the pods that are ahead of it, or give it a higher priorityClassName.",
     Reason.MakingRoom.name: "Wait for those pods to end. A PodDisruptionBudget or a long grace period can hold them.",
-    Reason.Unconfirmed.name: "Mend what kube-scheduler's FailedScheduling event names, such as a volume or affinity.",
+    Reason.Unconfirmed.name: "Fix the cause in the FailedScheduling event, such as a volume or affinity.",
     Reason.BindingRefused.name: "Remove what refuses the binding, such as an admission policy. It is tried again.",
-    Reason.Invalid.name: "Correct that key in the pod template, and have the pod made again.",
+    Reason.Invalid.name: "Correct that key in the pod template, and recreate the pod.",
     Reason.WaitingForPods.name: "See the Events of the job's workloads: a quota or a queue may hold pods back.",
 }
 _NOT_FOR_ROOM = (Reason.Invalid.name, Reason.BindingRefused.name)
