@@ -6,7 +6,7 @@ from itertools import count, islice
 
 from msgspec.structs import replace
 
-from webhook.model import keys
+from webhook.model.intent import all_or_nothing
 from webhook.model.manifests import MAX_TASKS
 from webhook.model.workloads import POD, Ref, Workload
 from webhook.placement.pods import PodInfo
@@ -95,7 +95,7 @@ def _add_missing(
     batch: Batch, workload: Workload, present: list[PodInfo], group: PodGroup, superseded: Set[str]
 ) -> Wait | None:
     missing = min(workload.wanted, MAX_TASKS) - len(present)
-    optional = workload.template.metadata.annotations.get(keys.ALL_OR_NOTHING, "").strip().lower() == "false"
+    optional = all_or_nothing(workload.template) is False
     if workload.suspended and (present or not optional):
         return because(Cause.SUSPENDED, owner=workload.ref)
     if missing <= 0:
