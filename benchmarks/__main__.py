@@ -5,7 +5,7 @@ from collections.abc import Callable
 import click
 
 from benchmarks import admission, calls, dumps, memory, throughput
-from benchmarks.bounded import backlog
+from benchmarks.bounded import backlog, delays
 
 _PARTS: dict[str, Callable[[int], None]] = {
     "throughput": lambda rounds: throughput.run((1000, 5000), rounds),
@@ -14,6 +14,10 @@ _PARTS: dict[str, Callable[[int], None]] = {
     "backups": calls.backed_up,
     "churn": calls.churn,
     "backlog": backlog.run,
+    "anchors": delays.anchors,
+    "node-delays": delays.node_delays,
+    "peers": delays.peers,
+    "idle": delays.idle,
     "dumps": dumps.run,
     "memory": lambda _: memory.run(5000, 150_000),
 }

@@ -7,16 +7,21 @@ from webhook.placement.nodes import NodeInfo
 from webhook.placement.scoring import scores
 from webhook.placement.topology import Topology
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.measurements import Measurements
+from webhook.scheduling.cache.delays import DelayIndex
 from webhook.scheduling.settings import Settings
 
 PLACES = {"a": ("b1", "r1"), "b": ("b1", "r2"), "c": ("b1", "r1"), "d": ("b2", "r1")}
-TOPOLOGY = Topology(
-    {
-        name: NodeInfo(name, {"topology.gke.io/cluster": block, "topology.gke.io/rack": rack}, (), {})
-        for name, (block, rack) in PLACES.items()
-    }
-)
+
+
+def topology_of(places):
+    topology = Topology()
+    for name, (block, rack) in places.items():
+        labels = {"topology.gke.io/cluster": block, "topology.gke.io/rack": rack}
+        topology.set_node(name, NodeInfo(name, labels, (), {}))
+    return topology
+
+
+TOPOLOGY = topology_of(PLACES)
 
 
 @pytest.mark.parametrize(
@@ -70,11 +75,11 @@ def test_a_deleted_nodes_labels_count_until_the_other_end_says_otherwise(deleted
     cache.set_node(deleted, NodeInfo(deleted, {"rtt-9": f"{kept}_c"}, (), {}))
     cache.set_node(kept, NodeInfo(kept, {"rtt-3": deleted}, (), {}))
     cache.set_node("c", NodeInfo("c", {}, (), {}))
-    assert cache.nearest(frozenset([deleted])) == {deleted: 0, kept: 9000, "c": 9000}
+    assert cache.delays.nearest(frozenset([deleted])).within() == {deleted: 0, kept: 9000, "c": 9000}
 
     cache.set_node(deleted, None)
 
-    assert cache.nearest(frozenset([deleted])) == {kept: 3000, "c": 9000}
+    assert cache.delays.nearest(frozenset([deleted])).within() == {kept: 3000, "c": 9000}
     assert cache.delays.between(kept, "c") is None
 
 
@@ -91,18 +96,20 @@ def test_a_deleted_nodes_labels_count_until_the_other_end_says_otherwise(deleted
     ],
 )
 def test_only_fresh_readings_count_unless_an_end_is_down(state, age, down, expected):
-    readings = Measurements(lambda node: node != down)
+    readings = DelayIndex(TOPOLOGY, {}, lambda node: node != down)
 
-    readings.see("a", Report("a", "", 5000, {"b": Reading("b", state, 700)}), 5000 + age)
+    readings.set_report("a", Report("a", "", 5000, {"b": Reading("b", state, 700)}), 0, 5000 + age)
 
     assert readings.measured == expected
 
 
 def test_a_reading_goes_stale_with_no_event():
-    readings = Measurements(lambda node: True)
-    readings.see("a", Report("a", "", 0, {"b": Reading("b", "live", 700)}), 0)
+    readings = DelayIndex(TOPOLOGY, {}, lambda node: True)
+    readings.set_report("a", Report("a", "", 0, {"b": Reading("b", "live", 700)}), 100, 0)
 
-    assert [readings.expire(STALE_SECONDS + late) for late in (0, 1, 2)] == [[], ["a"], []]
+    changes = [readings.expire(100 + STALE_SECONDS + late, STALE_SECONDS + late) for late in (0, 1, 2)]
+
+    assert changes == [[], [("a", {"b": (700, None)})], []]
     assert readings.measured == {}
 
 
@@ -114,7 +121,6 @@ def test_only_the_cheapest_nodes_get_the_top_score(costs, expected):
 
 
 def test_a_table_names_a_rack_with_an_empty_value_by_its_path():
-    labels = {"topology.gke.io/cluster": "b1", "topology.gke.io/rack": ""}
-    topology = Topology({name: NodeInfo(name, labels, (), {}) for name in "ab"})
+    topology = topology_of(dict.fromkeys("ab", ("b1", "")))
 
     assert Delays(topology, {}, {}, parse_delay_table(",b1,b1/\nb1,9,\nb1/,,2\n")).between("a", "b") == 2000

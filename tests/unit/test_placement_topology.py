@@ -12,7 +12,10 @@ OCI_HOST = {OCI + "host.network_block_id": "host-b", OCI + "host.rack_id": "host
 
 
 def topology(keys=(), **nodes):
-    return Topology({name: NodeInfo(name, labels, (), {}) for name, labels in nodes.items()}, keys)
+    made = Topology(keys)
+    for name, labels in nodes.items():
+        made.set_node(name, NodeInfo(name, labels, (), {}))
+    return made
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,6 @@ def test_the_serving_anchor_finds_the_pods_that_the_view_lists():
     old = model("old", own={"serviceName": "mnist", "serviceVersion": "0"})
     models = [model(), old, model("other", own=labels(name="mnist2"))]
     pods = [placed(pod_of(made), "n") for made in models]
-    anchors = snapshot(*pods).cache.anchor_pods(Bound("serving", "mnist", 1), "ml")
+    anchors = snapshot(*pods).cache.anchors.of(Bound("serving", "mnist", 1), "ml").pods
     listed = [pod.name for one in seen(models, pods=pods, name="mnist") for pod in one.pods]
     assert sorted(pod.name for pod in anchors) == sorted(listed) == ["mnist-v1-abc-x", "old-abc-x"]

@@ -47,10 +47,10 @@ class ClusterState:
             if pod.node and not pod.finished:
                 cache.move_pod(None, pod)
         for service in self.services:
-            cache.set_selector(service.metadata.namespace, service.metadata.name, service.spec.selector)
+            cache.anchors.set_selector(service.metadata.namespace, service.metadata.name, service.spec.selector)
         # If the user may not list nodes, every node looks deleted, and the cache would keep stale measurements.
         for report in self.reports if self.nodes else ():
-            cache.measurements.see(report.node, report, self.now)
+            cache.delays.set_report(report.node, report, 0, self.now)
         return cache
 
 

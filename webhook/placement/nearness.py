@@ -8,7 +8,7 @@ _MAX_LOOKUPS = 100_000
 
 
 def near_sets(slots: Mapping[str, int], pods: int, limit: int, between: Between, most: int) -> Iterator[list[str]]:
-    """Sets of up to `most` nodes, pairwise within `limit`, whose slots add up to `pods`. The roomiest come first."""
+    """Sets of up to `most` nodes, pairwise within `limit`, whose slots add up to `pods`. The largest come first."""
     budget = _MAX_LOOKUPS
 
     def grow(chosen: list[str], options: list[str], needed: int) -> Iterator[list[str]]:
@@ -26,15 +26,3 @@ def near_sets(slots: Mapping[str, int], pods: int, limit: int, between: Between,
                 yield from grow([*chosen, node], near, needed - slots[node])
 
     return grow([], sorted(slots, key=lambda node: (-slots[node], node)), pods)
-
-
-def diameter(nodes: list[str], between: Between) -> int | None:
-    """The worst round trip among the nodes. None if any is unknown."""
-    worst = 0
-    for position, one in enumerate(nodes):
-        for other in nodes[:position]:
-            delay = between(one, other)
-            if delay is None:
-                return None
-            worst = max(worst, delay)
-    return worst

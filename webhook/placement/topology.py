@@ -1,5 +1,6 @@
 """The tree of domains that a cluster's nodes form."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from webhook.model.intent import NAMED_LEVELS
@@ -8,27 +9,44 @@ from webhook.placement.nodes import NodeInfo
 
 Path = tuple[str, ...]
 
-_NONE: Mapping[str, Place] = {}
-
-
-def place_of(node: NodeInfo, keys: Sequence[str]) -> Place:
-    return configured_place(node.labels, keys) if keys else detected_place(node.labels)
-
 
 class Topology:
     """A domain is its whole path: two blocks may each have a rack called r1."""
 
-    def __init__(
-        self, nodes: Mapping[str, NodeInfo], keys: Sequence[str] = (), known: Mapping[str, Place] = _NONE
-    ) -> None:
-        """`known` are places that have been read already."""
-        self._nodes = dict(nodes)
-        self._places = {name: known[name] if name in known else place_of(node, keys) for name, node in nodes.items()}
-        names = {step.height: step.level for place in self._places.values() for step in place}
-        self._heights = sorted(names, reverse=True)
-        self.levels = (*(names[height] for height in self._heights), "node")
-        self._paths = {name: self._path(name, place) for name, place in self._places.items()}
+    def __init__(self, keys: Sequence[str] = ()) -> None:
+        self._keys = keys
+        self._nodes: dict[str, NodeInfo] = {}
+        self._places: dict[str, Place] = {}
+        self._uses: Counter[tuple[float, str]] = Counter()  # of each height and name of a level
+        self._heights: list[float] = []
+        self.levels: tuple[str, ...] = ("node",)
+        self._paths: dict[str, Path] = {}
         self._domains: dict[str, dict[str, Path]] = {}
+
+    def __contains__(self, node: str) -> bool:
+        return node in self._nodes
+
+    def set_node(self, name: str, node: NodeInfo | None) -> bool:
+        """Returns whether any path has changed. Other nodes' paths change only if a level comes or goes."""
+        self._nodes.pop(name, None)
+        self._paths.pop(name, None)
+        old = self._places.pop(name, ())
+        new: Place = ()
+        if node:
+            self._nodes[name] = node
+            new = configured_place(node.labels, self._keys) if self._keys else detected_place(node.labels)
+            self._places[name] = new
+        self._uses.update((step.height, step.level) for step in new)
+        self._uses.subtract((step.height, step.level) for step in old)
+        names = dict(sorted(+self._uses, reverse=True))
+        if (list(names), (*names.values(), "node")) != (self._heights, self.levels):
+            self._heights, self.levels = list(names), (*names.values(), "node")
+            self._paths, self._domains = {}, {}
+        for level, domains in self._domains.items():
+            domains.pop(name, None)
+            if node and (domain := self._domain(node, level)):
+                domains[name] = domain
+        return new != old
 
     def place(self, node: str) -> Place:
         """Only the levels that the node is labelled with."""
@@ -36,6 +54,8 @@ class Topology:
 
     def path(self, node: str) -> Path:
         """One domain's name for each of `levels`."""
+        if node not in self._paths and node in self._places:
+            self._paths[node] = self._path(node, self._places[node])
         return self._paths.get(node) or self._path(node, ())
 
     def domains(self, level: str) -> Mapping[str, Path]:

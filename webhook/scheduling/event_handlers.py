@@ -3,19 +3,21 @@
 Freed capacity is not handled here: the cache reports it, and the queue's hints decide whom it wakes.
 """
 
-from webhook.model import bounds, keys
+from webhook.model import keys
 from webhook.model.objects import DisruptionBudget
 from webhook.model.workloads import POD, Workload
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.anchors import Anchor
 from webhook.scheduling.cache.anti_affinity import anti_affinity_selectors
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.delays import DelayChange
 from webhook.scheduling.cache.reservations import PlannedPod
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.failover.controller import FailoverController
 from webhook.scheduling.podgroup.feasibility import CACHE_LAG_SECONDS, without_node
-from webhook.scheduling.podgroup.group import Phase, PodGroup, group_key
+from webhook.scheduling.podgroup.group import PodGroup, group_key
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.queue.queue import SchedulingQueue
@@ -39,18 +41,15 @@ class EventHandlers:
         self._preemptions = preemptions
         self._failover = failover
         self.pods: dict[str, PodInfo] = {}
-        self._anchored: dict[str, dict[PodGroup, None]] = {}  # by namespace: the groups with a bound to other pods
 
     def node(self, name: str, node: NodeInfo | None) -> None:
         cache, old = self._cache, self._cache.nodes.get(name)
         if node == old:
             return
-        was_up = cache.is_up(name)
-        cache.set_node(name, node)
-        is_relabelled = not (old and node and old.labels == node.labels)
-        has_new_delays = was_up != cache.is_up(name) and cache.measurements.node_came_or_went(name, cache.wall_time)
-        if has_new_delays or is_relabelled:
-            self.delays(name)
+        delays, anchors = cache.set_node(name, node)
+        for change in delays:
+            self.delays(change)
+        self.anchors(anchors)
         self._failover.see_node(name)
         for group in list(self._groups.waiting):
             for signature, result in list(group.state.filter_results.items()):
@@ -61,26 +60,48 @@ class EventHandlers:
             if group.wait and (group.wait.reason not in LACK_OF_CAPACITY or len(group.pods) > len(group.unbound)):
                 self._groups.requeue(group, f"node {name} has changed")
 
-    def delays(self, node: str) -> None:
-        """Some delays to or from the node have changed."""
-        self._cache.delays_changed(node)
-        self._failover.see_delays(node)
+    def delays(self, change: DelayChange) -> None:
+        cause = f"delays to node {change.node} have changed"
+        self._failover.see_delays(change)
         for group in self._planned_groups():
-            has_peers = any(planned.pod.spec.intent.peers is not None for planned in group.unassumed)
-            if has_peers and node in (each for _, each in _planned_and_placed(group)):
-                self._groups.invalidate(group, f"delays to node {node} have changed")
+            limits = {limit for planned in group.unassumed if (limit := planned.pod.spec.intent.peers) is not None}
+            if limits:
+                members = [*group.placed, *((planned.pod, planned.node) for planned in group.unassumed)]
+                limits.update(limit for pod, _ in group.placed if (limit := pod.spec.intent.peers) is not None)
+                nodes = {node for _, node in members}
+                if change.crosses(min(limits), nodes, nodes):
+                    self._groups.invalidate(group, cause)
         for group, demand in self._queue.demands():
-            if any(pod.spec.intent.bounds for pod, _ in demand.pod_sets):
-                self._groups.requeue(group, f"delays to node {node} have changed")
+            if any(self._is_concerned(group, pod, change) for pod, _ in demand.pod_sets):
+                self._groups.requeue(group, cause)
 
-    def anchors(self, namespace: str) -> None:
-        """The pods that some anchor in the namespace stands for may have changed."""
-        anchored = self._anchored.pop(namespace, {})
-        if waiting := {group: None for group in anchored if group.phase is not Phase.SCHEDULED}:
-            self._anchored[namespace] = waiting
-        for group in waiting:
-            self._groups.requeue(group, "an anchor has changed")
-        self._failover.see_anchors(namespace)
+    def _is_concerned(self, group: PodGroup, pod: PodInfo, change: DelayChange) -> bool:
+        intent = pod.spec.intent
+        if change.pairs is None:  # the queue's hints judge the node as a place to go
+            return any(change.node in self._cache.anchors.nodes(bound, pod) for bound in intent.anchored)
+        if intent.bounds and self._cache.settings.moves and self._failover.is_crossed_by(change):
+            return True  # a pod that it could move may have somewhere to go
+        if intent.peers is not None and change.crosses(intent.peers):
+            return True
+        # A wait for being too far names the least delay.
+        shown = group.wait.facts.get("delay") if group.wait else None
+        for bound in intent.anchored:
+            limits = (bound.limit,) if shown is None else (bound.limit, shown - 1, shown)
+            if any(change.crosses(limit, self._cache.anchors.nodes(bound, pod)) for limit in limits):
+                return True
+        return False
+
+    def anchors(self, changed: set[Anchor]) -> None:
+        """These anchors now stand for other pods or nodes."""
+        if not changed:
+            return
+        self._failover.see_anchors()
+        waiting = [(group, pod) for group, demand in self._queue.demands() for pod, _ in demand.pod_sets]
+        planned = [(group, each.pod) for group in self._planned_groups() for each in group.unassumed]
+        for group, pod in (*waiting, *planned):
+            own = {(pod.namespace, bound.kind, bound.name) for bound in pod.spec.intent.anchored}
+            if own and (self._cache.settings.moves or own & changed):
+                self._groups.requeue(group, "an anchor has changed")
 
     def budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
         old = self._cache.budgets.get(namespace, {}).get(name)
@@ -115,7 +136,7 @@ class EventHandlers:
             return
         was, live = (None if each is None or each.finished else each for each in (old, pod))
         before, after = (each if each and each.node else None for each in (was, live))
-        self._cache.move_pod(before, after)
+        anchors = self._cache.move_pod(before, after)
         if self._cache.is_ours(known, keys.GUARD):
             self._cache.guards.see(uid, pod)
         elif self._cache.is_ours(known, keys.PLACEHOLDER):
@@ -127,6 +148,7 @@ class EventHandlers:
             self._failover.see_pod(uid, live)
         if before or after:
             self._bound_pod(before, after)
+        self.anchors(anchors)
 
     def _member(self, old: PodInfo | None, new: PodInfo | None) -> None:
         if old and (new is None or group_key(new) != group_key(old)):
@@ -157,8 +179,6 @@ class EventHandlers:
         # A failed attempt clears a nomination, which in a handover may be all that keeps the capacity.
         if group.preemption and old and old.nominated and not pod.nominated:
             self._statuses.note_nomination_cleared(group, pod.uid)
-        if any(bound.kind != bounds.NODE for bound in pod.spec.intent.anchored):
-            self._anchored.setdefault(pod.namespace, {})[group] = None
 
         is_replacement = not group.is_job and self._failover.replacements.assign(pod) is not None
         is_attempted = pod.spec.tried or is_replacement
@@ -180,7 +200,6 @@ class EventHandlers:
             self._unconfirm_plans_near(pod)
         if has_departed or is_altered:
             self._failover.see_usage(pod, has_departed=has_departed, is_gone=new is None)
-            self.anchors(pod.namespace)
 
     def _check_plans_on(self, node: str, cause: str, *, is_lost: bool = False) -> None:
         """Invalidates the plans whose pods no longer fit the node. A binding that is on its way cannot be stopped."""
@@ -222,10 +241,6 @@ class EventHandlers:
 
     def _planned_groups(self) -> list[PodGroup]:
         return [self._groups.by_key[key] for key in self._cache.reservations.owners(PlannedPod)]
-
-
-def _planned_and_placed(group: PodGroup) -> list[tuple[PodInfo, str]]:
-    return [*group.placed, *((planned.pod, planned.node) for planned in group.unassumed)]
 
 
 def _allows_no_more(old: DisruptionBudget, new: DisruptionBudget) -> bool:

@@ -89,13 +89,13 @@ class Scheduler:
 
     def see_service(self, namespace: str, name: str, service: Service | None) -> None:
         with self._changing():
-            self.cache.set_selector(namespace, name, service.spec.selector if service else None)
-            self._handlers.anchors(namespace)
+            selector = service.spec.selector if service else None
+            self._handlers.anchors(self.cache.anchors.set_selector(namespace, name, selector))
 
     def see_node_delay(self, node: str, report: measurements.Report | None) -> None:
         with self._changing():
-            if self.cache.measurements.see(node, report, self.cache.wall_time):
-                self._handlers.delays(node)
+            if change := self.cache.delays.set_report(node, report, self.cache.now, self.cache.wall_time):
+                self._handlers.delays(change)
 
     # What kube-scheduler asks.
 
@@ -164,12 +164,11 @@ class Scheduler:
             has_more = not self._cycle.run()
             if not has_more:
                 self._lookahead.plan_ahead()
-            problem = self._failover.problem()
+            problem = self._failover.problem(self._preempting_nodes())
         if problem:
-            target = assign(problem.needs, problem.room, self.cache.settings.backup_cap)  # slow, so outside the lock
+            target = assign(*problem, self.cache.settings.backup_cap)  # slow, so outside the lock
             with self._locked():
-                busy = {planned.node for group, _ in self._preemptions.all() for planned in group.plan.values()}
-                self._failover.apply(problem, target, busy)
+                self._failover.apply(problem, target, self._preempting_nodes())
         return has_more
 
     def stand_by(self) -> None:
@@ -252,14 +251,14 @@ class Scheduler:
     def anchor_addresses(self) -> dict[str, str]:
         """The agents' addresses on the nodes that bounds refer to, the most used first. Empty if no agent runs."""
         with self._locked():
-            reports = self.cache.measurements.reports
+            reports = self.cache.delays.reports
             nodes = self._failover.anchor_nodes() if reports else []
             return {node: reports[node].address if node in reports else "" for node in nodes}
 
     def obsolete_node_delays(self) -> list[str]:
         """The nodes that are gone, whose agents have stopped, and that no bound refers to."""
         with self._locked():
-            cache, reports = self.cache, self.cache.measurements.reports
+            cache, reports = self.cache, self.cache.delays.reports
             gone = {node for node in reports.keys() - cache.nodes.keys() if reports[node].is_stale(cache.wall_time)}
             return sorted(gone.difference(self._failover.anchor_nodes())) if gone else []
 
@@ -296,6 +295,9 @@ class Scheduler:
         group = self._groups.by_key.get(group_key(pod)) if pod.scheduling else None
         return group.rank if group else None
 
+    def _preempting_nodes(self) -> set[str]:
+        return {planned.node for group, _ in self._preemptions.all() for planned in group.plan.values()}
+
     def _expire(self, *, is_active: bool) -> None:
         self.cache.expire()
         for reservation in self.cache.reservations.remove_expired(self.cache.now):
@@ -308,8 +310,8 @@ class Scheduler:
                 self._failover.see_expired(reservation)
         handovers = (each for _, each in self._preemptions.all() if each.kind is PreemptionKind.HANDOVER)
         self._failover.expire({victim.uid for preemption in handovers for victim in preemption.victims})
-        for node in self.cache.measurements.expire(self.cache.wall_time):
-            self._handlers.delays(node)
+        for change in self.cache.delays.expire(self.cache.now, self.cache.wall_time):
+            self._handlers.delays(change)
         self._unwatched.expire()
         self._timeouts.run(is_active=is_active)
 

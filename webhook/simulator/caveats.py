@@ -29,7 +29,7 @@ def caveats(cache: ClusterCache, entries: Sequence[Entry]) -> list[str]:
 
 
 def _unmatched_names(cache: ClusterCache) -> Iterator[str]:
-    if unmatched := sorted(cache.delays.unmatched_names(cache.nodes)):
+    if unmatched := sorted(cache.delays.unmatched_names()):
         yield f"the table of delays names {some(unmatched)}, which no node or domain is called"
 
 

@@ -66,7 +66,7 @@ def places(snapshot: ClusterState) -> list[str]:
         for pod in snapshot.pod_infos
         if pod.scheduling
         for bound in pod.scheduling.intent.anchored
-        if cache.names_node(bound, pod.namespace)
+        if cache.anchors.names_node(bound, pod.namespace)
     }
 
     def position(node: str) -> tuple[bool, Sequence[object], Sequence[object]]:
@@ -103,7 +103,7 @@ def _candidates(cache: ClusterCache, names: Sequence[str]) -> Iterator[tuple[str
     if cache.settings.delays:
         return combinations(names, 2)
     rank = {name: position for position, name in enumerate(names)}
-    probed = ((node, peer) for node, report in cache.measurements.reports.items() for peer in report.peers)
+    probed = ((node, peer) for node, report in cache.delays.reports.items() for peer in report.peers)
     ranked = {
         (min(rank[one], rank[other]), max(rank[one], rank[other]))
         for one, other in (*probed, *labelled_pairs(cache.nodes.values()))
@@ -114,7 +114,7 @@ def _candidates(cache: ClusterCache, names: Sequence[str]) -> Iterator[tuple[str
 
 def _probed(snapshot: ClusterState, one: str, other: str) -> tuple[str, int] | None:
     """The state to show if the pair has no measured delay, and the reports' age. None if no agent probes the pair."""
-    readings = snapshot.cache.measurements
+    readings = snapshot.cache.delays
     ways = [(a, b) for a, b in ((one, other), (other, one)) if a in readings.reports and b in readings.reports[a].peers]
     counting = [(a, b) for a, b in ways if b in readings.measured.get(a, ())]
     if not ways:
@@ -140,7 +140,7 @@ def _bound_pod(cache: ClusterCache, pod: PodInfo) -> BoundPod:
 def _bound(cache: ClusterCache, pod: PodInfo, bound: Bound) -> BoundView:
     if pod.node not in cache.nodes:
         return BoundView(bound_text(bound), None, None)
-    delay = cache.nearest(cache.anchor_nodes(bound, pod)).get(pod.node)
+    delay = cache.nearest(bound, pod).get(pod.node)
     return BoundView(
         bound_text(bound), None if delay is None else delay / 1000, delay is not None and delay <= bound.limit
     )

@@ -4,7 +4,7 @@ import msgspec
 
 from webhook.model.bounds import PEERS, Bound
 from webhook.model.workloads import JobKey
-from webhook.placement.nearness import diameter
+from webhook.placement.distances import diameter
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 
@@ -33,12 +33,12 @@ class Distances:
         if bound.kind == PEERS:
             delay = self._diameter(pod)
         else:
-            known = (cache.delays.sourced(pod.node, anchor) for anchor in cache.anchor_nodes(bound, pod))
+            known = (cache.delays.sourced(pod.node, anchor) for anchor in cache.anchors.nodes(bound, pod))
             delay, source = min(filter(None, known), default=(None, None))
         return Distance(bound.anchor, bound.limit / 1000, None if delay is None else delay / 1000, source)
 
     def _diameter(self, pod: PodInfo) -> int | None:
         if pod.job not in self._diameters:
             peers = (other for other in self._cache.bound_in(pod.namespace).values() if other.job == pod.job)
-            self._diameters[pod.job] = diameter(sorted({peer.node for peer in peers}), self._cache.delays.between)
+            self._diameters[pod.job] = diameter(self._cache.delays, (peer.node for peer in peers))
         return self._diameters[pod.job]

@@ -15,7 +15,7 @@ from webhook.model.meta import Condition
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import CONTROLLERS, JobKey, Ref, Workload
-from webhook.placement.nearness import diameter
+from webhook.placement.distances import diameter
 from webhook.training.assembly import Conflict, Unsettled, assemble
 from webhook.training.members import valid_members
 from webhook.training.reachability import service_faults
@@ -113,7 +113,7 @@ class _Job:
             if own or declared.get(role)
         ]
         nodes = sorted({pod.spec.node_name for pod in self._live} - {""})
-        worst = diameter(nodes, self._snapshot.cache.delays.between) if nodes else None
+        worst = diameter(self._snapshot.cache.delays, nodes) if nodes else None
         state, reason = self._state(tasks)
         notices = [notice for task, _ in self._pods if (notice := self._notice(task))]
         current = "Current" if any(task.tf_config for task in tasks) else None

@@ -1,26 +1,25 @@
-"""The cluster as the watches have shown it: nodes, bound pods, delays, and answers derived from them."""
+"""The cluster as the watches have shown it: nodes, bound pods, and the indexes that follow them."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
 
-from webhook.model import bounds, keys
+from webhook.model import keys
 from webhook.model.bounds import Bound
 from webhook.model.keys import OWN_PODS
 from webhook.model.objects import DisruptionBudget
-from webhook.placement.anchors import anchor_pods
-from webhook.placement.delays import Delays, labelled_pairs
-from webhook.placement.levels import Place
+from webhook.placement.distances import Distances
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.packing import Shortlist
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import selection, taints
-from webhook.placement.topology import Topology, place_of
+from webhook.placement.topology import Topology
+from webhook.scheduling.cache.anchors import Anchor, AnchorIndex
 from webhook.scheduling.cache.anti_affinity import AntiAffinityIndex
+from webhook.scheduling.cache.delays import DelayChange, DelayIndex
 from webhook.scheduling.cache.freed import FreedCapacity
 from webhook.scheduling.cache.guards import GuardPods
-from webhook.scheduling.cache.measurements import Measurements
 from webhook.scheduling.cache.reservations import ReservationTable
 from webhook.scheduling.cache.usage import NodeUsage
 from webhook.scheduling.clock import Deadlines
@@ -36,6 +35,11 @@ _LATE_SECONDS = 10.0  # past its grace period, after which a terminating pod is 
 
 def why_not_admitted(rules: NodeRules, node: NodeInfo) -> str | None:
     return selection.why_not(rules, node) or taints.why_not(rules, node)
+
+
+class NodeChange(NamedTuple):
+    delays: list[DelayChange]
+    anchors: set[Anchor]
 
 
 class ClusterCache:
@@ -59,29 +63,21 @@ class ClusterCache:
         # A deleted anchor still stands for its place, so its labels are kept.
         self._departed: dict[str, NodeInfo] = {}
         self._bound: dict[str, dict[str, PodInfo]] = {}  # by namespace
-        self._selectors: dict[str, dict[str, Mapping[str, str]]] = {}
         self._schedulers: Counter[str] = Counter()
         self._priorities: Counter[int] = Counter()
-        self.measurements = Measurements(self.is_up)
-        self._places: dict[str, Place] = {}
-        self._topology: Topology | None = None
+        self.topology = Topology(settings.levels)
+        self.delays = DelayIndex(self.topology, settings.delays, self.is_up)
+        self.anchors = AnchorIndex(self.bound_in, self.is_up, self.topology.__contains__)
         self._shortlist: Shortlist | None = None
-        self._delays: Delays | None = None
         self._admitting: dict[NodeRules, frozenset[str]] = {}
-        self._anchors: dict[str, dict[tuple[str, str], list[PodInfo]]] = {}
-        self._nearest: dict[frozenset[str], dict[str, int]] = {}
 
-    def set_node(self, name: str, node: NodeInfo | None) -> None:
+    def set_node(self, name: str, node: NodeInfo | None) -> NodeChange:
         old = self.nodes.pop(name, None)
         self._departed.pop(name, None)
         if node:
             self.nodes[name] = node
-            self._places[name] = place_of(node, self.settings.levels)
         elif old:
-            del self._places[name]
             self._departed[name] = old
-            if len(self._departed) > _MAX_DEPARTED:
-                del self._departed[next(iter(self._departed))]
         self.usage.resize(name, old.allocatable if old else {}, node.allocatable if node else {})
         self.down.discard(name)
         if node and node.down:
@@ -91,22 +87,24 @@ class ClusterCache:
         for rules, admitting in self._admitting.items():
             if (name in admitting) != (node is not None and not why_not_admitted(rules, node)):
                 self._admitting[rules] = admitting ^ {name}
-        if not (old and node and old.labels == node.labels):
-            self._topology = self._shortlist = self._delays = None
-            self._nearest.clear()
-
-    def delays_changed(self, node: str) -> None:
-        self._nearest.clear()
+        is_moved = self.topology.set_node(name, node or old)
+        if is_moved or not (old and node and old.is_cloud == node.is_cloud):
+            self._shortlist = None
+        delays = self.delays.set_node(name, node or old, is_deleted=node is None)
+        anchors: set[Anchor] = set()
+        if not (old and node and old.down == node.down):
+            readings = self.delays.came_or_went(name)
+            delays, anchors = delays or readings, self.anchors.node_changed(name, self.usage.bound(name))
+        change = NodeChange([delays] if delays else [], anchors)
+        if len(self._departed) > _MAX_DEPARTED:
+            change.delays.extend(self.set_node(next(iter(self._departed)), None).delays)
+        return change
 
     def set_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
         put(self.budgets, namespace, name, budget)
 
-    def set_selector(self, namespace: str, service: str, selector: Mapping[str, str] | None) -> None:
-        put(self._selectors, namespace, service, selector)
-        self._anchors.pop(namespace, None)
-
-    def move_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
-        """Takes the bound forms of one pod, before and after."""
+    def move_pod(self, old: PodInfo | None, new: PodInfo | None) -> set[Anchor]:
+        """Takes the bound forms of one pod, before and after. Returns the anchors that have changed."""
         for pod, kept in ((old, None), (new, new)):
             if pod is None:
                 continue
@@ -120,7 +118,6 @@ class ClusterCache:
             _count(self._schedulers, pod.scheduler, kept is not None)
             _count(self._priorities, pod.priority, kept is not None)
             self.terminating.pop(pod.uid, None)
-            self._anchors.pop(pod.namespace, None)
         if new and new.terminating:
             self.terminating[new.uid] = new
             if new.uid not in self._stuck_at and new.uid not in self.stuck:
@@ -131,6 +128,9 @@ class ClusterCache:
         if pod := new or old:
             self._anti_affinity.see(pod.uid, new)
         self._note_freed(old, new)
+        if old and new and _as_anchor(old) == _as_anchor(new):
+            return set()
+        return self.anchors.pods_changed(pod for pod in (old, new) if pod and not pod.terminating)
 
     def expire(self) -> None:
         for uid in self._stuck_at.pop_due(self.now):
@@ -190,12 +190,6 @@ class ClusterCache:
         return sorted(["default-scheduler", *seen[:_MAX_OTHER_SCHEDULERS]])
 
     @property
-    def topology(self) -> Topology:
-        if self._topology is None:
-            self._topology = Topology(self._departed | self.nodes, self.settings.levels, self._places)
-        return self._topology
-
-    @property
     def shortlist(self) -> Shortlist:
         """For jobs with no delay bound, which prefer the cloud."""
         if self._shortlist is None:
@@ -203,63 +197,27 @@ class ClusterCache:
             self._shortlist = Shortlist(paths, lambda node: int(not self.is_cloud(node)))
         return self._shortlist
 
-    @property
-    def delays(self) -> Delays:
-        if self._delays is None:
-            labelled = labelled_pairs(self._departed.values()) | labelled_pairs(self.nodes.values())
-            self._delays = Delays(self.topology, self.measurements.measured, labelled, self.settings.delays)
-        return self._delays
-
     def admitting(self, rules: NodeRules) -> frozenset[str]:
         """The nodes whose labels and taints let such a pod in."""
         if rules not in self._admitting:
-            _limit(self._admitting)
+            if len(self._admitting) >= _MAX_CACHED:
+                self._admitting.clear()
             self._admitting[rules] = frozenset(
                 name for name, node in self.nodes.items() if not why_not_admitted(rules, node)
             )
         return self._admitting[rules]
 
-    def names_node(self, bound: Bound, namespace: str) -> bool:
-        if bound.kind != bounds.BY_NAME:
-            return bound.kind == bounds.NODE
-        # With no pod of that name either, it may be a deleted node whose delays are still known.
-        return bound.name in self.nodes or bound.name in self._departed or not self.anchor_pods(bound, namespace)
+    def nearest(self, bound: Bound, pod: PodInfo) -> Distances:
+        """Each node's least known delay to the bound's anchor."""
+        return self.delays.nearest(self.anchors.nodes(bound, pod))
 
-    def anchor_pods(self, bound: Bound, namespace: str) -> list[PodInfo]:
-        cached = self._anchors.setdefault(namespace, {})
-        if (bound.kind, bound.name) not in cached:
-            _limit(cached)
-            staying = (pod for pod in self.bound_in(namespace).values() if not pod.terminating)
-            cached[bound.kind, bound.name] = anchor_pods(bound, staying, self._selectors.get(namespace, {}))
-        return cached[bound.kind, bound.name]
-
-    def anchor_nodes(self, bound: Bound, pod: PodInfo) -> frozenset[str]:
-        """Being near any one of them keeps the bound."""
-        if self.names_node(bound, pod.namespace):
-            return frozenset([bound.name])
-        others = (other for other in self.anchor_pods(bound, pod.namespace) if other.uid != pod.uid)
-        return frozenset(other.node for other in others if self.is_up(other.node))
-
-    def nearest(self, anchors: frozenset[str]) -> Mapping[str, int]:
-        """Each node's least known delay to any of these."""
-        if anchors not in self._nearest:
-            _limit(self._nearest)
-            between = self.delays.between
-            known = ((node, [d for a in anchors if (d := between(node, a)) is not None]) for node in self.nodes)
-            self._nearest[anchors] = {node: min(delays) for node, delays in known if delays}
-        return self._nearest[anchors]
-
-    def within_bounds(self, limits: Iterable[tuple[frozenset[str], int]]) -> dict[str, int] | None:
-        """The nodes that keep every (anchors, limit), each with its summed delay. None if there is no limit."""
-        result: dict[str, int] | None = None
-        for anchors, limit in limits:
-            near = {node: delay for node, delay in self.nearest(anchors).items() if delay <= limit}
+    def reach(self, pod: PodInfo) -> Mapping[str, int] | None:
+        """The nodes within all of a pod's anchored bounds, each with its summed delay. None if it has no such bound."""
+        result: Mapping[str, int] | None = None
+        for bound in pod.spec.intent.anchored:
+            near = self.nearest(bound, pod).within(bound.limit)
             result = near if result is None else {n: result[n] + delay for n, delay in near.items() if n in result}
         return result
-
-    def reach(self, pod: PodInfo) -> dict[str, int] | None:
-        """`within_bounds` for a pod's anchors as they stand. `peers` concerns a whole job, and is left out."""
-        return self.within_bounds((self.anchor_nodes(bound, pod), bound.limit) for bound in pod.spec.intent.anchored)
 
 
 def put(index: dict[str, dict[str, T]], outer: str, inner: str, value: T | None) -> None:
@@ -270,12 +228,11 @@ def put(index: dict[str, dict[str, T]], outer: str, inner: str, value: T | None)
         del index[outer]
 
 
+def _as_anchor(pod: PodInfo) -> object:
+    return pod.node, pod.owner, pod.labels, pod.terminating
+
+
 def _count(counter: Counter[T], key: T, arriving: bool) -> None:
     counter[key] += 1 if arriving else -1
     if not counter[key]:
         del counter[key]
-
-
-def _limit(cache: dict[Any, Any]) -> None:
-    if len(cache) >= _MAX_CACHED:
-        cache.clear()

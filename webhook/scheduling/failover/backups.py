@@ -1,5 +1,6 @@
 """Backup room: which node covers each delay-bound pod, and the placeholders that should exist for that."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import count
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from webhook.placement.pods import PodInfo
 from webhook.scheduling.actions import Placeholder
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import PendingPlaceholder, PlaceholderResize
-from webhook.scheduling.failover.needs import needs_of
+from webhook.scheduling.failover.needs import Needs
 from webhook.scheduling.failover.replacements import Replacements
 
 _BINDING_SECONDS = 20.0  # a placeholder that takes longer is given up, and its node avoided for a while
@@ -29,7 +30,7 @@ class BackupProblem(NamedTuple):
     """A copy for the solver, which runs outside the scheduler's lock."""
 
     needs: list[Need]
-    room: dict[str, Resources]
+    capacity: dict[str, Resources]
 
 
 class Backups:
@@ -39,19 +40,21 @@ class Backups:
         self._replacements = replacements
         self.cover: dict[str, str] = {}  # by UID: the node on which placeholders are bound for the pod
         self.uncovered = 0
-        self._target: dict[str, str] = {}  # by UID: the node on which they are meant to be
+        self.target: dict[str, str] = {}  # by UID: the node on which they are meant to be
+        self.needs = Needs(cache, (), {}, bool)  # as of the last problem
+        self.due_at = math.inf  # when time alone will change something
         self._unbound: dict[str, PodInfo] = {}
         self._requested: dict[str, Resources] = {}  # by name; a LimitRange or a sidecar may have added to it
         self._removing: set[str] = set()
         self._avoided: dict[str, tuple[float, str]] = {}  # nodes that get no new placeholder: until when, and why
-        self._unsure: dict[str, float] = {}
+        self._unsure: dict[str, float] = {}  # by UID: until when a backup node at an unknown delay counts
         self._shrink_from = 0.0
         self._serials = count()
 
     def resume(self, pods: Iterable[PodInfo]) -> None:
         records = ((pod, pod.spec.backed_up) for pod in pods if pod.node)
         self.cover = {pod.uid: record.node for pod, record in records if record and record.node}
-        self._target = dict(self.cover)
+        self.target = dict(self.cover)
         self._table.remove(*self._table.all(PendingPlaceholder), *self._table.all(PlaceholderResize))
         self._removing.clear()
         self._shrink_from = self._cache.now + _RESTART_SECONDS
@@ -86,11 +89,6 @@ class Backups:
             self._replacements.reserve(pod, node)
             self._end_resize(node)  # it counted this pod, and would keep the replacement out
 
-    @property
-    def is_busy(self) -> bool:
-        """Whether time alone may change something."""
-        return bool(self._avoided or self._unsure or self._shrink_from)
-
     def exposed(self, victims: Set[str]) -> dict[str, Resources]:
         """Reserved backup room that no placeholder holds, or soon will not."""
         exposed: dict[str, Resources] = {}
@@ -116,22 +114,24 @@ class Backups:
         cache, now = self._cache, self._cache.now
         unsure, self._unsure = self._unsure, {}
 
-        def trusted(uid: str) -> bool:
-            self._unsure[uid] = unsure.get(uid, now)
-            return now < self._unsure[uid] + _UNSURE_SECONDS
+        def is_trusted(uid: str) -> bool:
+            self._unsure[uid] = unsure.get(uid, now + _UNSURE_SECONDS)
+            return now < self._unsure[uid]
 
-        needs = needs_of(cache, pods, self._target, trusted)
-        owed = self._table.for_replacements()
-        room: dict[str, Resources] = {}
-        for node in frozenset().union(*(need.options for need in needs)):
+        self.needs = Needs(cache, pods, self.target, is_trusted)
+        times = (self._shrink_from, *self._unsure.values(), *(until for until, _ in self._avoided.values()))
+        self.due_at = min((time for time in times if time > now), default=math.inf)
+        owed, nodes = self._table.for_replacements(), self.needs.candidates.union(self.target.values())
+        capacity: dict[str, Resources] = {node: dict(self._free(node)) for node in nodes}
+        for node in nodes & {*cache.placeholders, *owed}:
             held = (pod.request for pod in cache.placeholders.get(node, {}).values())
-            room[node] = less(total([self._free(node), *held]), owed.get(node, {}))
-        return BackupProblem(needs, room)
+            capacity[node] = less(total([capacity[node], *held]), owed.get(node, {}))
+        return BackupProblem(self.needs.all, capacity)
 
     def apply(self, problem: BackupProblem, target: dict[str, str], busy: Set[str]) -> dict[str, Record]:
         """Returns what each pod's condition should say. `busy` nodes are in the middle of a handover."""
         needs, owed = problem.needs, self._table.for_replacements()
-        self._target = target
+        self.target = target
         wanted = backup_room(needs, target)
         kept = {need.uid: self.cover[need.uid] for need in needs if self.cover.get(need.uid) in need.options}
         self.cover = self._where_held(needs, kept, owed) | self._where_held(needs, target, owed)
@@ -198,13 +198,13 @@ class Backups:
     def _record(self, need: Need, problem: BackupProblem) -> Record:
         if node := self.cover.get(need.uid):
             return Record(keys.BACKUP_CONDITION, "True", "Covered", f"Backup room is kept on node {node}.", node)
-        if need.uid in self._target:
+        if need.uid in self.target:
             return Record(keys.BACKUP_CONDITION, "False", "Arranging", "Backup room is being arranged.")
-        if not need.options:
+        if need.options <= {need.home}:
             cause = "no other node that it may use is within its bounds"
-        elif node := min(self._avoided.keys() & need.options, default=None):
+        elif node := min(self._avoided.keys() & need.options - {need.home}, default=None):
             cause = f"no placeholder could be put on node {node}: {self._avoided[node][1]}"
-        elif self._cache.settings.backup_cap and over_cap(need, problem.needs, self._target, problem.room):
+        elif self._cache.settings.backup_cap and over_cap(need, problem.needs, self.target, problem.capacity):
             cause = "its namespace has reached the cap on backup room"
         else:
             cause = "no other node within its bounds has capacity"

@@ -1,23 +1,28 @@
-"""Keeps each running delay-bound pod covered by backup room, and tells it when its bounds no longer hold."""
+"""Keeps each running delay-bound pod covered by backup room, and tells it when its bounds no longer hold.
+
+It looks at the pods only after a change that could alter what they have, or give one what it lacks. More choice for a
+pod that is covered already is no such change: the next look makes use of it.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Set
 
-from webhook.model import bounds
+from webhook.model import bounds, keys
 from webhook.model.names import is_dns_name
 from webhook.model.records import Record
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.actions import Event, StatusKey, StatusUpdate
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.delays import DelayChange
 from webhook.scheduling.cache.reservations import PendingPlaceholder, Replacement, Reservation
 from webhook.scheduling.failover.backups import BackupProblem, Backups
 from webhook.scheduling.failover.moves import Moves
+from webhook.scheduling.failover.needs import Limit
 from webhook.scheduling.failover.replacements import Replacements
 from webhook.scheduling.failover.violations import violations
 
 _INTERVAL = 0.2
-_BUSY_INTERVAL = 1.0
 
 
 class FailoverController:
@@ -29,20 +34,30 @@ class FailoverController:
         self.broken: dict[str, str] = {}
         self._pods: dict[str, PodInfo] = {}  # every delay-bound pod, placed or not
         self._is_stale = True
-        self._namespaces: set[str] = set()  # where some bound may refer to pods
+        self._limits: set[Limit] = set()  # all that the last look rested on
+        self._unmet: set[Limit] = set()  # of those, the limits of pods that lack something
+        self._nodes: set[str] = set()  # where the pods and their backup room were then
+        self._in_progress: object = None  # the replacements, their nodes' capacity and the busy nodes then
+        self._anchor_nodes: list[str] | None = None
         self._last = -math.inf
         self._told: dict[StatusKey, Record] = {}  # it counts before the pod's own, as the watch may lag
         self._updates: dict[StatusKey, StatusUpdate] = {}
         self._untaken: dict[StatusKey, None] = {}
 
     def see_pod(self, uid: str, pod: PodInfo | None) -> None:
-        if pod and pod.scheduling and pod.spec.intent.bounds:
-            self._pods[uid] = pod
-            if any(bound.kind != bounds.NODE for bound in pod.spec.intent.anchored):
-                self._namespaces.add(pod.namespace)
+        new = pod if pod and pod.scheduling and pod.spec.intent.bounds else None
+        old = self._pods.get(uid)
+        if new:
+            self._pods[uid] = new
         elif self._pods.pop(uid, None) is None:
             return
-        self._is_stale = True
+        if not (old and new and _standing(old) == _standing(new)):
+            self._anchor_nodes = None
+            self._is_stale |= any(each and each.node for each in (old, new))
+        elif new.spec.replacement not in (old.spec.replacement, self.replacements.record(new)):
+            self._is_stale = True
+        elif new.spec.backed_up != old.spec.backed_up and (uid, keys.BACKUP_CONDITION) not in self._told:
+            self._is_stale = True  # another extender has written it
 
     def see_placeholder(self, old: PodInfo | None, new: PodInfo | None) -> None:
         self.backups.see_placeholder(old, new)
@@ -55,20 +70,28 @@ class FailoverController:
             self.backups.fail_over(pod)  # a drain is a failure with notice
         if is_gone:
             self.replacements.forget(pod.uid)
-        self._is_stale |= self.backups.uncovered > 0 or pod.node in self._cache.placeholders
+        is_wanted = self.backups.uncovered > 0 and pod.node in self.backups.needs.candidates
+        is_held = pod.node in self._cache.placeholders or self._cache.reservations.is_withholding(pod.node)
+        self._is_stale |= is_wanted or is_held
 
     def see_node(self, name: str) -> None:
         if not self._cache.is_up(name):
             for pod in self._cache.usage.bound(name):
                 self.backups.fail_over(pod)
-        self._is_stale = True
+        self._is_stale |= name in self._nodes or bool(self._unmet)
 
-    def see_delays(self, node: str) -> None:
-        """Some delays to or from the node have changed."""
-        self._is_stale = True
+    def see_delays(self, change: DelayChange) -> None:
+        if not self._is_stale:
+            anywhere = (change.crosses(limit, nodes) for nodes, limit in self._unmet)
+            in_use = (change.crosses(limit, nodes, self._nodes) for nodes, limit in self._limits)
+            self._is_stale = any(anywhere) or any(in_use)
 
-    def see_anchors(self, namespace: str) -> None:
-        self._is_stale |= namespace in self._namespaces
+    def is_crossed_by(self, change: DelayChange) -> bool:
+        """Whether any node has entered or left some running pod's bounds."""
+        return any(change.crosses(limit, nodes) for nodes, limit in self._limits)
+
+    def see_anchors(self) -> None:
+        self._is_stale, self._anchor_nodes = True, None
 
     def see_expired(self, reservation: Reservation) -> None:
         if isinstance(reservation, Replacement):
@@ -94,28 +117,36 @@ class FailoverController:
         self._is_stale = True
 
     def expire(self, being_moved: Set[str]) -> None:
-        has_open_record = any(record.reason in ("Moving", "NodeLost") for record in self._told.values())
-        self._is_stale |= bool(self.replacements.all()) or has_open_record
         self.replacements.reconcile(being_moved)
 
     def anchor_nodes(self) -> list[str]:
         """The nodes that bounds refer to, the most used first."""
-        uses: Counter[str] = Counter()
-        for pod in self._pods.values():
-            for bound in pod.spec.intent.bounds:
-                uses.update([pod.node] if bound.kind == bounds.PEERS else self._cache.anchor_nodes(bound, pod))
-        return sorted(filter(is_dns_name, uses), key=lambda node: (-uses[node], node))
+        if self._anchor_nodes is None:
+            sets: Counter[frozenset[str]] = Counter()
+            uses: Counter[str] = Counter()
+            for pod in self._pods.values():
+                uses[pod.node] += sum(bound.kind == bounds.PEERS for bound in pod.spec.intent.bounds)
+                for bound in pod.spec.intent.anchored:
+                    nodes, own = self._cache.anchors.all_nodes(bound, pod)
+                    sets[nodes] += 1
+                    uses[own] -= 1
+            for nodes, count in sets.items():
+                uses.update(dict.fromkeys(nodes, count))
+            self._anchor_nodes = sorted(filter(is_dns_name, +uses), key=lambda node: (-uses[node], node))
+        return self._anchor_nodes
 
-    def problem(self) -> BackupProblem | None:
-        """None while there is nothing to look at."""
-        cache, interval = self._cache, _INTERVAL if self._is_stale else _BUSY_INTERVAL
-        if cache.now < self._last + interval or not (self._is_stale or self.backups.is_busy):
+    def problem(self, preempting: Set[str]) -> BackupProblem | None:
+        """None while there is nothing to look at. `preempting` nodes are in the middle of a preemption."""
+        cache, busy = self._cache, self.replacements.busy_nodes() | preempting
+        owed = cache.reservations.for_replacements()
+        in_progress = self.replacements.all(), busy & self._nodes, {node: dict(cache.usage.free(node)) for node in owed}
+        self._is_stale |= in_progress != self._in_progress or cache.now >= self.backups.due_at
+        if not self._is_stale or cache.now < self._last + _INTERVAL:
             return None
-        self._is_stale, self._last = False, cache.now
+        self._is_stale, self._last, self._in_progress = False, cache.now, in_progress
         running = [pod for pod in self._pods.values() if pod.node and not pod.terminating and cache.is_up(pod.node)]
-        self._namespaces &= {pod.namespace for pod in self._pods.values()}
         self._told = {key: record for key, record in self._told.items() if key[0] in self._pods}
-        found = violations(cache, running)
+        found, self._limits = violations(cache, running)
         for uid, (bound, message) in found.items():
             if self.broken.get(uid) != bound:
                 self._add(StatusUpdate(self._pods[uid], "DelayBoundBroken", event=Event("DelayBoundBroken", message)))
@@ -123,19 +154,29 @@ class FailoverController:
         for pod in self._pods.values():
             if record := self.replacements.record(pod):
                 self._tell(pod, record, pod.spec.replacement)
-        return self.backups.problem([pod for pod in running if self.replacements.of(pod.uid) is None])
+        problem = self.backups.problem([pod for pod in running if self.replacements.of(pod.uid) is None])
+        self._limits.update(*self.backups.needs.limits.values())
+        self._nodes = {pod.node for pod in self._pods.values()}.union(owed, cache.placeholders)
+        self._nodes.update(self.backups.target.values())
+        return problem
 
-    def apply(self, problem: BackupProblem, target: dict[str, str], busy: Set[str]) -> None:
-        """`target` is the solver's backup node for each pod. `busy` nodes are in the middle of a preemption."""
-        for uid, record in self.backups.apply(problem, target, self.replacements.busy_nodes() | busy).items():
+    def apply(self, problem: BackupProblem, target: dict[str, str], preempting: Set[str]) -> None:
+        """`target` is the solver's backup node for each pod."""
+        backups, busy = self.backups, self.replacements.busy_nodes() | preempting
+        # A new backup node was not watched while the solver ran, and other pods' options may follow it.
+        self._is_stale |= target != backups.target
+        records = backups.apply(problem, target, busy)
+        lacking = (records.keys() - backups.cover.keys()) | backups.needs.cut_off
+        self._unmet = {limit for uid in lacking for limit in backups.needs.limits[uid]}
+        for uid, record in records.items():
             pod = self._pods.get(uid)
             # Most pods are covered a moment after they start, so the first word is the outcome.
             if pod and (record.reason != "Arranging" or (uid, record.type) in self._told or pod.spec.backed_up):
                 self._tell(pod, record, pod.spec.backed_up)
 
     def take_stale_statuses(self) -> list[StatusKey]:
-        keys, self._untaken = list(self._untaken), {}
-        return keys
+        untaken, self._untaken = list(self._untaken), {}
+        return untaken
 
     def status_update(self, key: StatusKey) -> StatusUpdate | None:
         return self._updates.get(key)
@@ -153,3 +194,9 @@ class FailoverController:
     def _add(self, update: StatusUpdate) -> None:
         self._updates[update.key] = update
         self._untaken[update.key] = None
+
+
+def _standing(pod: PodInfo) -> object:
+    """All that the controller reads of a pod, but for its records."""
+    spec = pod.spec
+    return pod.node, pod.terminating, pod.is_replaceable, pod.labels, spec.signature, spec.intent

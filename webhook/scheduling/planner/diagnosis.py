@@ -41,11 +41,11 @@ def _no_admitting_node(problem: FitProblem, pod: PodInfo) -> Wait | None:
 def _out_of_bounds(problem: FitProblem, pod: PodInfo) -> Wait | None:
     cache, admitting = problem.cache, problem.admitting(pod)
     for bound in pod.spec.intent.anchored:
-        anchors = cache.anchor_nodes(bound, pod)
-        known = {node: delay for node, delay in cache.nearest(anchors).items() if node in admitting}
+        anchors = cache.anchors.nodes(bound, pod)
+        known = {node: delay for node, delay in cache.nearest(bound, pod).within().items() if node in admitting}
         if not anchors:
             return because(Cause.NO_ANCHOR_POD, anchor=bound.anchor)
-        if not known and cache.names_node(bound, pod.namespace) and bound.name not in cache.nodes:
+        if not known and cache.anchors.names_node(bound, pod.namespace) and bound.name not in cache.nodes:
             cause = Cause.NO_ANCHOR_NAMED if bound.kind == bounds.BY_NAME else Cause.NO_ANCHOR_NODE
             return because(cause, name=bound.name)
         if not known:

@@ -32,7 +32,7 @@ class FitProblem:
         self.filter_results = filter_results or {}
         self.samples = {pod.spec.signature: pod for pod in reversed(pods)}
         self._ignore_within = ignore_within
-        self._occupied = {node for _, node in placed}
+        self._occupied = frozenset(node for _, node in placed)
         self._placed_with_anti_affinity = [(pod, node) for pod, node in placed if pod.domain_anti_affinity]
         everyone = (*self.samples.values(), *(pod for pod, _ in placed))
         self.peer_limit = min((limit for pod in everyone if (limit := pod.spec.intent.peers) is not None), default=None)
@@ -189,9 +189,8 @@ class FitProblem:
         if level := self._within(pod):
             domains, pinned = self.cache.topology.domains(level), self.pinned_domain(level)
             nodes = nodes.intersection(domains if pinned is None else (n for n in domains if domains[n] == pinned))
-        if self.peer_limit is not None:
-            near = self.cache.within_bounds((frozenset([node]), self.peer_limit) for node in self._occupied)
-            nodes = nodes if near is None else nodes.intersection(near)
+        if self.peer_limit is not None and self._occupied:
+            nodes = nodes.intersection(self.cache.delays.farthest(self._occupied).within(self.peer_limit))
         return nodes
 
     def _hosts(self, demands: Sequence[Demand], snapshot: Snapshot, cost: Callable[[str], int] | None) -> list[Host]:
@@ -223,8 +222,8 @@ class FitProblem:
         reaches = [reach.get(node, 0) for reach in self._reach.values() if reach is not None]
         penalty = max(reaches) if reaches else int(self.peer_limit is None and not cache.is_cloud(node))
         if self._occupied and cache.delays.any_known and not cache.topology.place(node):
-            delays = [cache.delays.between(node, other) for other in self._occupied]
-            penalty += max(_UNKNOWN_DELAY if delay is None else delay for delay in delays)
+            delay = cache.delays.farthest(self._occupied).get(node)
+            penalty += _UNKNOWN_DELAY if delay is None else delay
         return penalty
 
 

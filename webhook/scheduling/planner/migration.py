@@ -103,15 +103,15 @@ def _bounds_hold(cache: ClusterCache, moves: Sequence[Move], newcomer: Move) -> 
         _holds(cache, pod, node, bound, moved)
         for pod, node in (newcomer, *dependants)
         for bound in pod.spec.intent.anchored
-        if not cache.names_node(bound, pod.namespace)
+        if not cache.anchors.names_node(bound, pod.namespace)
     )
 
 
 def _holds(cache: ClusterCache, pod: PodInfo, node: str, bound: Bound, moved: dict[str, str]) -> bool:
-    anchors = [other for other in cache.anchor_pods(bound, pod.namespace) if other.uid != pod.uid]
+    anchors = [other for other in cache.anchors.of(bound, pod.namespace).pods if other.uid != pod.uid]
     if not any(other.uid in moved for other in anchors):
         return True
     # A replacement has a new name, so an anchor that names the pod itself would be lost.
     lasting = [other for other in anchors if other.uid not in moved or other.name != bound.name]
     nodes = frozenset(moved.get(other.uid, other.node) for other in lasting)
-    return cache.nearest(nodes).get(node, bound.limit + 1) <= bound.limit
+    return node in cache.delays.nearest(nodes).within(bound.limit)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 
-from webhook.placement.nearness import diameter, near_sets
+from webhook.placement.distances import diameter
+from webhook.placement.nearness import near_sets
 from webhook.placement.packing import Demand, Host, slots
 from webhook.scheduling.cache.cache import ClusterCache
 
@@ -41,7 +42,7 @@ class _Search:
         self._shared_rule = rules.pop() if len(rules) == 1 else None
 
     def worst(self, answer: Answer) -> int:
-        worst = diameter(sorted(set(chain(*answer))), self._cache.delays.between)
+        worst = diameter(self._cache.delays, chain(*answer))
         return _ANY_KNOWN + 1 if worst is None else worst
 
     def cost(self, answer: Answer) -> tuple[int, ...]:
@@ -50,7 +51,7 @@ class _Search:
         return (*counts, sum(host.penalty for host in used), self.worst(answer))
 
     def answers(self, limit: int, most: int) -> Iterator[Answer]:
-        room = {
+        capacity = {
             name: max(
                 min(slots(host.free, demand.request), 1 if position in demand.avoids else demand.count)
                 for position, demand in enumerate(self._demands)
@@ -59,10 +60,10 @@ class _Search:
             for name, host in self._hosts.items()
         }
         if len(self._demands) > 1:  # unlike pods may share a node, so this is only an upper bound
-            room = {name: sum(slots(self._hosts[name].free, d.request) for d in self._demands) for name in room}
+            capacity = {name: sum(slots(self._hosts[name].free, d.request) for d in self._demands) for name in capacity}
         pods = sum(demand.count for demand in self._demands)
-        for near in islice(near_sets(room, pods, limit, self._between, most), _MAX_SETS):
-            for name in sorted(room.keys() - near):  # the more choice, the tighter the packing
+        for near in islice(near_sets(capacity, pods, limit, self._between, most), _MAX_SETS):
+            for name in sorted(capacity.keys() - near):  # the more choice, the tighter the packing
                 if all((delay := self._between(name, other)) is not None and delay <= limit for other in near):
                     near.append(name)
             if answer := self._solve([self._hosts[name] for name in near]):

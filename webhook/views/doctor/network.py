@@ -39,7 +39,7 @@ def delays(snapshot: ClusterState) -> list[Verdict]:
     if "Node" in snapshot.unread:
         return [_NO_NODES]
     cache, verdicts = snapshot.cache, []
-    if strangers := sorted(cache.delays.unmatched_names(cache.nodes), key=natural):
+    if strangers := sorted(cache.delays.unmatched_names(), key=natural):
         text = f"The table of delays names what is no node and no domain: {some(strangers)}."
         verdicts.append(
             Verdict(WARNING, text, "Correct the chart's value delays. `closeknit topology` shows the names.")

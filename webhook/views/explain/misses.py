@@ -79,7 +79,7 @@ class Misses:
         if cause := why_not_admitted(pod.spec.node_rules, cache.nodes[node]):
             return cause
         for bound in pod.spec.intent.anchored:
-            delay = cache.nearest(cache.anchor_nodes(bound, pod)).get(node)
+            delay = cache.nearest(bound, pod).get(node)
             if delay is None or delay > bound.limit:
                 return f"have no known delay to {bound.anchor}" if delay is None else f"are not within {bound}"
         if (level := pod.spec.intent.within) and node not in cache.topology.domains(level):
@@ -112,9 +112,7 @@ class Misses:
     def _nearest_outside(self) -> str | None:
         pod, misses = self._pod, []
         for node in self._fitting.admitting(pod):
-            delays = [
-                (self._cache.nearest(self._cache.anchor_nodes(b, pod)).get(node), b) for b in pod.spec.intent.anchored
-            ]
+            delays = [(self._cache.nearest(b, pod).get(node), b) for b in pod.spec.intent.anchored]
             known = [(delay - bound.limit, delay, bound) for delay, bound in delays if delay is not None]
             if known and len(known) == len(delays) and max(known)[0] > 0:
                 misses.append((*max(known), node))

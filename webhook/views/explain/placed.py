@@ -92,7 +92,7 @@ def _backup(said: Explanation, cache: ClusterCache, pod: Pod, info: PodInfo) -> 
         node = least_short(info.request, full, cache.usage.free)
         said.changes.append(f"For backup room, free {described(_lack(cache, info, node)) or 'a slot'} on node {node}.")
     for bound in intent.anchored if len(intent.anchored) == 1 else ():
-        delays = cache.nearest(cache.anchor_nodes(bound, info))
+        delays = cache.nearest(bound, info).within()
         beyond = [(delays[n], n) for n in others if delays.get(n, 0) > bound.limit and not _lack(cache, info, n)]
         for delay, node in sorted(beyond)[:1]:
             said.changes.append(

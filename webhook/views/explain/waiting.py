@@ -98,13 +98,14 @@ def _group(snapshot: ClusterState, pod: PodInfo) -> PodGroup:
 
 
 def _anchor_advice(cache: ClusterCache, pod: PodInfo, bound: bounds.Bound) -> str | None:
-    anchors = cache.anchor_nodes(bound, pod)
+    anchors = cache.anchors.nodes(bound, pod)
     if not anchors:
         return f"Create {bound.anchor} in namespace {pod.namespace}, or find out why it has no running pod."
-    if not cache.nearest(anchors):
+    known = cache.nearest(bound, pod).within()
+    if not known:
         guesses = get_close_matches(bound.name, cache.nodes, n=1)
         return f"Correct the anchor {bound.anchor}" + (f": there is a node {guesses[0]}." if guesses else ".")
-    if cache.admitting(pod.spec.node_rules) and cache.admitting(pod.spec.node_rules).isdisjoint(cache.nearest(anchors)):
+    if cache.admitting(pod.spec.node_rules) and cache.admitting(pod.spec.node_rules).isdisjoint(known):
         return f"Make the delays to {bound.anchor} known: run the agent on the nodes, or declare them in a table."
     return None
 

@@ -1,0 +1,144 @@
+"""The delays between nodes at this moment. A change forgets only the answers that rest on the pairs that changed."""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from typing import NamedTuple
+
+from webhook.model.delay_table import DelayTable
+from webhook.model.measurements import STALE_SECONDS, Report
+from webhook.placement.delays import Delays, discard, labelled_pairs
+from webhook.placement.distances import Distances
+from webhook.placement.nodes import NodeInfo
+from webhook.placement.topology import Topology
+from webhook.scheduling.clock import Deadlines
+
+_MAX_SETS = 512
+_MAX_SIZE = 200_000  # of all the sets together, in rankings of about 300 bytes
+
+
+class DelayChange(NamedTuple):
+    node: str
+    pairs: Mapping[str, tuple[int | None, int | None]] | None  # by other node, before and after. None: any may have
+
+    def crosses(self, limit: int, ends: Set[str] | None = None, starts: Set[str] | None = None) -> bool:
+        """Whether a delay from `starts` to `ends` has passed the limit, or become known or unknown. None is any."""
+        is_start, is_end = (nodes is None or self.node in nodes for nodes in (starts, ends))
+        if self.pairs is None:
+            return is_start or is_end
+        for other, (old, new) in self.pairs.items():
+            if old is not None and new is not None and (old <= limit) == (new <= limit):
+                continue
+            if (is_start and (ends is None or other in ends)) or (is_end and (starts is None or other in starts)):
+                return True
+        return False
+
+
+class DelayIndex(Delays):
+    def __init__(self, topology: Topology, declared: DelayTable, is_up: Callable[[str], bool]) -> None:
+        self.reports: dict[str, Report] = {}
+        self.measured: dict[str, dict[str, int | None]] = {}  # the readings that count
+        super().__init__(topology, self.measured, {}, declared)
+        self._is_up = is_up
+        self._stale_at: Deadlines[str] = Deadlines()  # it has exactly the fresh reports
+        self._labels: dict[str, DelayTable] = {}  # by the labelled node
+        self._sets: dict[tuple[frozenset[str], bool], Distances] = {}  # the most recently used is last
+
+    def nearest(self, nodes: frozenset[str]) -> Distances:
+        return self._distances(nodes, is_farthest=False)
+
+    def farthest(self, nodes: frozenset[str]) -> Distances:
+        return self._distances(nodes, is_farthest=True)
+
+    def set_node(self, name: str, node: NodeInfo | None, *, is_deleted: bool) -> DelayChange | None:
+        """Follows the topology. A deleted node keeps its place and its labels until it is given as None."""
+        old, labels = self._labels.pop(name, {}), labelled_pairs([node] if node else [])
+        if labels:
+            self._labels[name] = labels
+        is_moved = self.place_node(name, is_present=not is_deleted)
+        if not is_moved and labels == old and node:
+            return None
+        for pair in old.keys() | labels.keys():
+            ends = [end for end in pair if pair in self._labels.get(end, ())]
+            counted = [end for end in ends if end in self.nodes] or ends
+            self._labelled.pop(pair, None)
+            if counted:
+                self._labelled[pair] = max(self._labels[end][pair] for end in counted)
+            self._link(*pair)
+        self._sets = {key: distances for key, distances in self._sets.items() if name not in distances.nodes}
+        for distances in self._sets.values():
+            distances.forget([name])
+        return DelayChange(name, None)
+
+    def set_report(self, node: str, report: Report | None, now: float, wall_time: float) -> DelayChange | None:
+        old = self.reports.pop(node, None)
+        self._stale_at.discard(node)
+        if report:
+            self.reports[node] = report
+            if not report.is_stale(wall_time):
+                self._stale_at.set(node, now + report.measured_at + STALE_SECONDS - wall_time)
+        return self._recount(node, {*(old.peers if old else ()), *(report.peers if report else ())})
+
+    def came_or_went(self, node: str) -> DelayChange | None:
+        """The node has come up or gone down, which changes which readings count."""
+        return self._recount(node, list(self.partners.get(node, ())))
+
+    def expire(self, now: float, wall_time: float) -> list[DelayChange]:
+        changes = (self.set_report(node, self.reports[node], now, wall_time) for node in self._stale_at.pop_due(now))
+        return [change for change in changes if change]
+
+    def _recount(self, node: str, others: Iterable[str]) -> DelayChange | None:
+        pairs = {}
+        for other in others:
+            old = self.between(node, other)
+            self._count(node, other)
+            self._count(other, node)
+            self._link(node, other)
+            if (new := self.between(node, other)) != old:
+                pairs[other] = old, new
+        if not pairs:
+            return None
+        for distances in self._sets.values():
+            if node in distances.nodes:
+                distances.forget(pairs)
+            if not pairs.keys().isdisjoint(distances.nodes):
+                distances.forget([node])
+        return DelayChange(node, pairs)
+
+    def _count(self, node: str, peer: str) -> None:
+        reading = self.reports[node].peers.get(peer) if node in self.reports else None
+        if reading is None:
+            counts, delay = False, None
+        elif self._is_up(node) and self._is_up(peer):
+            counts = node in self._stale_at and reading.state != "remembered"
+            delay = reading.microseconds if reading.live else None
+        else:  # an anchor stands for a place, so one that is down keeps its last good delays
+            counts, delay = reading.microseconds is not None, reading.microseconds
+        if counts:
+            self.measured.setdefault(node, {})[peer] = delay
+        elif peer in self.measured.get(node, ()):
+            del self.measured[node][peer]
+            if not self.measured[node]:
+                del self.measured[node]
+
+    def _link(self, one: str, other: str) -> None:
+        ways = (one, other), (other, one)
+        is_linked = any((a, b) in self._labelled or (a in self.reports and b in self.reports[a].peers) for a, b in ways)
+        for a, b in ways:
+            if is_linked:
+                self.partners.setdefault(a, set()).add(b)
+            else:
+                discard(self.partners, a, b)
+
+    def _distances(self, nodes: frozenset[str], *, is_farthest: bool) -> Distances:
+        found = self._sets.pop((nodes, is_farthest), None)
+        if found is None:
+            found = Distances(self, nodes, is_farthest=is_farthest)
+            if len(nodes) > 1:
+                if sum(each.size for each in self._sets.values()) > _MAX_SIZE:
+                    self._sets.clear()
+                for known in reversed(self._sets.values()):
+                    if found.learn_from(known):
+                        break
+            if len(self._sets) >= _MAX_SETS:
+                del self._sets[next(iter(self._sets))]
+        self._sets[nodes, is_farthest] = found
+        return found
