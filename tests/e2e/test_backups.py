@@ -7,6 +7,7 @@ from sandbox.waiting import wait_for
 from tests.builders import deployment, plain_job, sites, stateful_set
 from tests.e2e.scenes import NEAR, SPREAD, covered, crowd, fail
 from tests.e2e.tenant import frozen, throughout
+from webhook.model import keys
 
 RADIUS = {("a", "b"): 2, ("a", "c"): 3, ("a", "d"): 4, ("a", "far"): 50}
 
@@ -207,3 +208,27 @@ def test_the_user_is_told_when_a_placeholder_is_refused(tenant, in_our_namespace
     tenant.create(deployment("p", cpu=2, max_delay=NEAR))
 
     assert "exceeded quota" in tenant.event("NoBackup", "no placeholder could be put on node shunned")
+
+
+def test_backup_room_recorded_in_format_1_is_kept_and_recorded_anew(tenant):
+    tenant.cluster.add_nodes(sites(RADIUS))
+    tenant.create(stateful_set("p", 1, cpu=2, max_delay=NEAR))
+    ((_, backup),) = covered(tenant, "p", 1)
+    (placeholder,) = tenant.own_pods("placeholder")
+    (extender,) = tenant.cluster.containers("extender")
+    said = {"type": keys.BACKUP_CONDITION, "status": "True", "reason": "Covered"}
+    format_1 = {"conditions": [said | {"message": f"Backup room is kept on node {backup}."}]}
+
+    with frozen(extender):
+        stripped = {"metadata": {"annotations": {keys.BACKUP_NODE: None}}, "status": format_1}
+        assert (
+            keys.BACKUP_NODE
+            not in tenant.api.patch("Pod", "p-0", stripped, tenant.namespace, "status")["metadata"]["annotations"]
+        )
+        extender.kill()
+
+    def recorded():
+        return tenant.api.get("Pod", "p-0", tenant.namespace)["metadata"]["annotations"].get(keys.BACKUP_NODE)
+
+    assert wait_for(recorded, "the annotation") == backup
+    assert [p["metadata"]["uid"] for p in tenant.own_pods("placeholder")] == [placeholder["metadata"]["uid"]]

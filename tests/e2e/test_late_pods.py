@@ -106,7 +106,7 @@ def test_exclusive_jobs_are_planned_from_their_declared_size_and_keep_their_room
     tenant.bound("b", 1)
     tenant.create(indexed_job("later", 6, job="later", gpus=1))
 
-    assert "room for 5" in tenant.waiting("later", "NoRoom")
+    assert "capacity for 5" in tenant.waiting("later", "NoRoom")
     assert jobs.follow() == [["r2"] * 3, ["r3"] * 3]
 
 
@@ -131,7 +131,7 @@ def test_the_followers_room_outlasts_a_restart_of_the_extender(tenant):
         container.kill()
     tenant.create(indexed_job("later", 2, job="later", gpus=1))
 
-    assert "room for 0" in tenant.waiting("later", "NoRoom")
+    assert "capacity for 0" in tenant.waiting("later", "NoRoom")
     assert jobs.follow() == [["r1"] * 3]
 
 

@@ -70,7 +70,7 @@ def test_two_jobs_that_do_not_fit_together_never_split_the_room(tenant):
 
     wait_for(lambda: len(tenant.nodes_of()) >= 4, "one job to start")
     first, second = ("a", "b") if tenant.nodes_of("a") else ("b", "a")
-    assert "room for 2" in tenant.waiting(second, "NoRoom")
+    assert "capacity for 2" in tenant.waiting(second, "NoRoom")
     assert (len(tenant.nodes_of(first)), tenant.nodes_of(second)) == (4, [])
     tenant.delete("Job", first)
     tenant.bound(second, 4, timeout=15)
@@ -218,7 +218,7 @@ def test_a_half_bound_job_gives_its_nodes_back(tenant):
     tenant.bound("rival", 1)
     resume(tenant)
 
-    assert "no room for 5 s" in tenant.event("GaveBackRoom")
+    assert "unschedulable for 5 s" in tenant.event("GaveBackRoom")
     wait_for(lambda: tenant.nodes_of("w") == [], "the job to hold no node")
     tenant.waiting("w", "NoRoom")
     tenant.delete("Pod", "rival")

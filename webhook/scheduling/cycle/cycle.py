@@ -26,7 +26,6 @@ MAX_FUTURES_PLANNED = 64  # no quota has admitted them yet
 # After this long the lock is let go, or the call that is waiting gets its answer.
 _SLICE_SECONDS = 0.005
 _MIN_NEW_GROUPS = 8  # the groups with no decision yet that one slice plans in any case, to keep their order
-_REFRESH_SECONDS = 60.0  # hints skip changes that cannot help, so a wait's figures are brought up to date this often
 
 
 class SchedulingCycle:
@@ -132,7 +131,7 @@ class SchedulingCycle:
         if wait:
             demand = demand_of(self._cache, pods, decision, group.state.filter_results.values())
             wait = wait._replace(preemption_refusal=group.state.refusal.cause) if group.state.refusal else wait
-        self._queue.set_demand(group, demand)
+        self._queue.set_demand(group, demand, decision.shortfall)
         starved_of = decision.starved_of or summed(unplanned, decision.nodes)
         replan_at = self._replan_at(group, pods[0]) if wait else math.inf
         return Outcome(plan, decision.preemption, wait, starved_of, replan_at, has_displaced=instead is not None)
@@ -158,9 +157,9 @@ class SchedulingCycle:
         )
 
     def _replan_at(self, group: PodGroup, pod: PodInfo) -> float:
-        now = self._cache.now
-        times = (self._failover.moves.next_move_at(pod), group.history.preempt_from, now + _REFRESH_SECONDS)
-        return min(time for time in times if time > now)
+        """When it may next evict, if it may not now."""
+        times = (self._failover.moves.next_move_at(pod), group.history.preempt_from)
+        return min((time for time in times if time > self._cache.now), default=math.inf)
 
     def _overtakers(self, group: PodGroup) -> Iterator[tuple[PodInfo, str]]:
         """Later groups' pods that were placed while this job waited. Without them it might fit by now."""

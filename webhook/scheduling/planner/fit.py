@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
+from webhook.model.resources import add
 from webhook.placement.packing import Demand, Host, pack_with_affinity
+from webhook.placement.packing import slots as count_slots
 from webhook.placement.pods import PodInfo, PodSignature
 from webhook.placement.rules.affinity import apart_keys, beside, clear_of, labelled
 from webhook.placement.rules.clashes import clash
@@ -123,14 +125,28 @@ class FitProblem:
             return self.place(pods, snapshot) is not None
         return self._has_enough(pods, self._usable_slots(pod, snapshot))
 
-    def might_fit_by_preemption(self, pods: Sequence[PodInfo]) -> bool:
-        """False if the pods would not fit even with every pod of lower priority gone. It looks at no victim."""
-        priority = min(pod.priority for pod in pods)
-        for alike in kinds_of(pods):
-            counts, allowed = self.cache.usage.slots(alike[0].request, priority), self.allowed[alike[0].spec.signature]
-            if not self._has_enough(alike, {node: counts[node] for node in allowed.intersection(counts)}):
-                return False
-        return True
+    def shortfall(
+        self, pods: Sequence[PodInfo], preempting: int | None, gone: Iterable[tuple[PodInfo, str]] = ()
+    ) -> int:
+        """At least this many pods would find no node, even without the `gone` pods and those below that priority."""
+        usage, freed = self.cache.usage, dict[str, dict[str, int]]()
+        for pod, node in gone:
+            add(freed.setdefault(node, dict(usage.free(node, preempting))), pod.request)
+        needed = Counter(pod.spec.signature.rules for pod in pods)
+        unpredicted = frozenset[str]().union(*(result.unpredicted for result in self.filter_results.values()))
+        most_missing = 0
+        for rules, pod in {pod.spec.signature.rules: pod for pod in pods}.items():
+            counts = {**usage.slots(pod.request, preempting), **{n: count_slots(freed[n], pod.request) for n in freed}}
+            nodes = unpredicted.union(self.cache.admitting(pod.spec.node_rules).intersection(counts))
+            counts = {node: counts.get(node, 0) for node in self.permitted(pod, nodes)}
+            level = self._within(pod)
+            best = (
+                slots_by_domain(counts, self.cache.topology.domains(level)).values()
+                if level
+                else [sum(counts.values())]
+            )
+            most_missing = max(most_missing, needed[rules] - max(best, default=0))
+        return most_missing
 
     def _has_enough(self, alike: Sequence[PodInfo], slots: Mapping[str, int]) -> bool:
         level = self._within(alike[0])

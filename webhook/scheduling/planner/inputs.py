@@ -80,4 +80,5 @@ class Decision:
     preemption: Preemption | None = None
     wait: Wait | None = None  # for the pods that have no node
     starved_of: dict[str, Resources] = field(default_factory=dict)  # what to reserve, by node, as it is freed
+    shortfall: int = 0  # capacity for at least this many more pods has to be freed, in one domain if `within` says so
     is_beyond_preemption: bool = False  # the pods would not fit even with every pod of lower priority gone

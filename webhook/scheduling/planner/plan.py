@@ -33,7 +33,8 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
     terminating = [pod for pod in cache.terminating.values() if cache.is_up(pod.node) and pod.uid not in cache.stuck]
     soon = problem.place(needed, snapshot.without(terminating)) if terminating else None
     outranks = needed[0].job is not None and all(map(cache.outranks_any, needed))
-    is_beyond_preemption = outranks and not problem.might_fit_by_preemption(needed)
+    preempting = min(pod.priority for pod in needed) if outranks else None
+    is_beyond_preemption = outranks and problem.shortfall(needed, preempting) > 0
     if soon:
         taken = _after_terminating(problem, needed, terminating, given)
     else:
@@ -41,13 +42,22 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
     if taken:
         return taken
 
-    # 4. A wait. kube-scheduler never asks about a pod whose volume is missing, so such a pod reserves nothing.
+    # 4. A wait. If only later groups' pods are in the way, their capacity is reserved for this one as they end.
+    overtakers = list(given.overtakers())
+    placeholders = (pod for on_node in cache.placeholders.values() for pod in on_node.values())
+    shortfall = problem.shortfall(
+        required, preempting, [*overtakers, *((p, p.node) for p in (*terminating, *placeholders))]
+    )
     if not all(pod.spec.is_predictable or pod.spec.signature in given.filter_results for pod in batch.required):
-        soon = None
-    elif soon is None and (overtakers := list(given.overtakers())):
+        soon = None  # kube-scheduler never asks about a pod whose volume is missing, and that must not idle nodes
+    elif soon is None and overtakers and not shortfall:
         soon = problem.place(needed, snapshot.without(terminating, overtakers))
-    wait = diagnose(problem, needed, snapshot)
-    return Decision(wait=wait, starved_of=summed(needed, soon or {}), is_beyond_preemption=is_beyond_preemption)
+    return Decision(
+        wait=diagnose(problem, needed, snapshot),
+        starved_of=summed(needed, soon or {}),
+        shortfall=shortfall,
+        is_beyond_preemption=is_beyond_preemption,
+    )
 
 
 def _resumed(problem: FitProblem, pods: Sequence[PodInfo], given: Circumstances) -> Decision | None:

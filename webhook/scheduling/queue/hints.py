@@ -1,6 +1,6 @@
-"""Whether capacity that was freed on a node could help a pod group that has found no plan.
+"""How much the capacity that was freed on a node could help a pod group that has found no plan.
 
-A hint may say yes wrongly, which costs a plan. It must not say no wrongly.
+A hint may overstate that, which costs a plan. It must never understate it.
 """
 
 import math
@@ -22,8 +22,9 @@ class Demand:
     """What a group waits for. Groups with equal demands get the same hint, so it is worked out once."""
 
     identity: Hashable
+    within: str | None  # the level, if all of its pods name the same
     preempting: int | None  # its priority, if it may evict pods below that
-    is_beyond_preemption: bool
+    is_beyond_preemption: bool  # so it gains nothing when such pods end
     is_unpredictable: bool  # a change on any node could help, as with affinity to other pods
     pod_sets: Sequence[tuple[PodInfo, int]] = field(compare=False)  # a sample of each kind of pod, and how many
 
@@ -36,14 +37,25 @@ def demand_of(
     may_move = cache.settings.moves and any(pod.spec.intent.bounds for pod in samples.values())
     follows_pods = any(pod.spec.follows_pods for pod in samples.values())
     preempts = pods[0].job is not None and all(pod.spec.preempts for pod in samples.values())
+    levels = {pod.spec.intent.within for pod in samples.values()}
     anchors = pods[0].namespace if any(pod.spec.intent.anchored for pod in samples.values()) else ""
     return Demand(
         identity=(frozenset(counts.items()), anchors),
+        within=levels.pop() if len(levels) == 1 else None,
         preempting=min(pod.priority for pod in pods) if preempts else None,
         is_beyond_preemption=decision.is_beyond_preemption,
         is_unpredictable=may_move or follows_pods or any(result.unpredicted for result in filter_results),
         pod_sets=[(samples[rules], count) for rules, count in counts.items()],
     )
+
+
+@dataclass
+class Unschedulable:
+    """One group's progress towards its demand."""
+
+    demand: Demand
+    shortfall: int
+    gained: Counter[Hashable] = field(default_factory=Counter)  # the slots freed since its last plan, by domain
 
 
 class NodeHint:
@@ -55,23 +67,26 @@ class NodeHint:
         self._is_overtaker = is_overtaker
         self._most: dict[int | None, Resources] = {}
 
-    def could_help(self, demand: Demand, freed: Freed | None = None) -> bool:
-        """With no `freed`, whether the node could take any of the pods at all."""
-        if demand.is_unpredictable:
-            return True
-        if freed and demand.is_beyond_preemption and freed.priority < (demand.preempting or 0):
-            return False  # the last plan supposed these pods gone already
-        usable: dict[str, int] = {}
-        for pod, count in demand.pod_sets:
-            if (fitting := slots(self._most_free(demand.preempting), pod.request)) and self._may_use(pod):
-                add(usable, pod.request, min(count, fitting))
-        if not usable or freed is None:
-            return bool(usable)
+    def slots(self, demand: Demand) -> int:
+        """The most pods of one kind that the node could take."""
+        return max(self._slots(demand, pod, count) for pod, count in demand.pod_sets)
+
+    def has_gained(self, demand: Demand, freed: Freed) -> bool:
+        """More of a resource matters only if there was less of it than the pods could use here."""
         if not freed.is_amount_only or self._cache.reservations.is_withholding(self._node):
             return True
-        # More of a resource helps only if there was less of it than the pods could use here.
+        usable: dict[str, int] = {}
+        for pod, count in demand.pod_sets:
+            add(usable, pod.request, self._slots(demand, pod, count))
         before = less(self._cache.usage.free(self._node), freed.amount)
-        return any(usable.get(resource, -math.inf) > before[resource] for resource in freed.amount)
+        return any(usable[resource] > max(0, before[resource]) for resource in freed.amount if resource in usable)
+
+    def domain(self, demand: Demand) -> Hashable:
+        return self._cache.topology.domains(demand.within).get(self._node) if demand.within else None
+
+    def _slots(self, demand: Demand, pod: PodInfo, count: int) -> int:
+        fitting = slots(self._most_free(demand.preempting), pod.request)
+        return min(count, fitting) if fitting and self._may_use(pod) else 0
 
     def _may_use(self, pod: PodInfo) -> bool:
         if self._node not in self._cache.admitting(pod.spec.node_rules):

@@ -6,7 +6,8 @@ and freed capacity queues it only if a hint says that it could help.
 """
 
 import heapq
-from collections.abc import Callable, Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Hashable
 from itertools import count
 
 from webhook.placement.pods import PodInfo
@@ -14,12 +15,16 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import Rank
 from webhook.scheduling.clock import Deadlines
 from webhook.scheduling.podgroup.group import Phase, PodGroup
-from webhook.scheduling.queue.hints import Demand, NodeHint
+from webhook.scheduling.queue.hints import Demand, NodeHint, Unschedulable
 from webhook.scheduling.waits import LACK_OF_CAPACITY
 
 # A finished job's pods go one by one. Without a pause a small job would always get in ahead of an earlier, larger one.
 _QUIET_SECONDS = 1.0
 _MAX_PAUSE_SECONDS = 5.0
+# A gain that is not enough still changes the figures of a wait. They are refreshed soon, but at a bounded rate.
+_MIN_REFRESH_SECONDS = 2.0
+_REFRESHES_PER_SECOND = 5
+_MAX_UNSCHEDULABLE_SECONDS = 300.0  # as in kube-scheduler, a group is planned this often whatever the hints say
 
 
 class SchedulingQueue:
@@ -33,8 +38,9 @@ class SchedulingQueue:
         self._serial_of: dict[PodGroup, int] = {}
         self._serials = count()
         self._backoff: Deadlines[PodGroup] = Deadlines()
-        self._unschedulable: dict[Demand, dict[PodGroup, None]] = {}
-        self._demands: dict[PodGroup, Demand] = {}
+        self._unschedulable: dict[PodGroup, Unschedulable] = {}
+        self._by_demand: dict[Demand, dict[PodGroup, None]] = {}
+        self._refresh: Deadlines[PodGroup] = Deadlines()
         self._woken_for: dict[PodGroup, set[str]] = {}  # the freed nodes, for a group that only hints have queued
         self._oldest_lacking: PodGroup | None = None
 
@@ -49,37 +55,42 @@ class SchedulingQueue:
         self._dequeue(group)
         self.set_demand(group, None)
 
-    def set_demand(self, group: PodGroup, demand: Demand | None) -> None:
+    def set_demand(self, group: PodGroup, demand: Demand | None, shortfall: int = 0) -> None:
         """Files the group as unschedulable, or with None, as no longer so."""
-        if old := self._demands.pop(group, None):
-            del self._unschedulable[old][group]
-            if not self._unschedulable[old]:
-                del self._unschedulable[old]
+        if old := self._unschedulable.pop(group, None):
+            del self._by_demand[old.demand][group]
+            if not self._by_demand[old.demand]:
+                del self._by_demand[old.demand]
+        self._woken_for.pop(group, None)
+        self._refresh.set(group, self._cache.now + _MAX_UNSCHEDULABLE_SECONDS if demand else math.inf)
         if demand:
-            self._demands[group] = demand
-            self._unschedulable.setdefault(demand, {})[group] = None
+            self._unschedulable[group] = Unschedulable(demand, shortfall)
+            self._by_demand.setdefault(demand, {})[group] = None
         self._oldest_lacking = None
 
-    def demands(self) -> Iterator[tuple[PodGroup, Demand]]:
-        return iter(list(self._demands.items()))
+    def demands(self) -> list[tuple[PodGroup, Demand]]:
+        return [(group, entry.demand) for group, entry in self._unschedulable.items()]
 
     def wake_for_freed_capacity(self) -> None:
-        freed = self._cache.freed.take()
-        if not freed or not self._demands:
+        changes = self._cache.freed.take()
+        if not changes or not self._unschedulable:
             return
-        is_overtaker = self._behind(min(group.rank for group in self._demands))
-        hints = [(node, NodeHint(self._cache, node, is_overtaker), freed[node]) for node in freed]
-        for demand, groups in self._unschedulable.items():
-            nodes = {node for node, hint, how in hints if hint.could_help(demand, how)}
-            for group in groups if nodes else ():
-                if group not in self._queued_at:
-                    self._woken_for[group] = set()
-                    self._enqueue(group)
-                if group in self._woken_for:
-                    self._woken_for[group] |= nodes
+        is_overtaker = self._behind(min(group.rank for group in self._unschedulable))
+        for node, freed in changes.items():
+            hint = NodeHint(self._cache, node, is_overtaker)
+            for demand, groups in self._by_demand.items():
+                if demand.is_unpredictable:
+                    for group in groups:
+                        self.add(group)
+                elif (slots := hint.slots(demand)) and hint.has_gained(demand, freed):
+                    is_counted = demand.is_beyond_preemption and freed.priority < (demand.preempting or 0)
+                    for group in groups:
+                        self._note_gain(group, node, hint.domain(demand), 0 if is_counted else slots)
 
     def peek(self) -> PodGroup | None:
         """The first group that is due."""
+        for group in self._refresh.pop_due(self._cache.now):
+            self.add(group)
         for group in (*self._incoming, *self._backoff.pop_due(self._cache.now)):
             self._active.pop(self._serial_of.get(group, -1), None)
             serial = self._serial_of[group] = next(self._serials)
@@ -105,12 +116,25 @@ class SchedulingQueue:
         if nodes is None:
             return True
         is_overtaker = self._behind(group.rank)
-        return any(NodeHint(self._cache, node, is_overtaker).could_help(self._demands[group]) for node in nodes)
+        return any(NodeHint(self._cache, node, is_overtaker).slots(self._unschedulable[group].demand) for node in nodes)
 
     def nodes_freed_for_others(self, group: PodGroup) -> Collection[str]:
         """The nodes that have woken groups ahead of this one, which have yet to look at them."""
         ahead = (nodes for other, nodes in self._woken_for.items() if other.rank < group.rank)
         return set().union(*ahead)
+
+    def _note_gain(self, group: PodGroup, node: str, domain: Hashable, slots: int) -> None:
+        entry = self._unschedulable[group]
+        entry.gained[domain] += slots
+        delay = max(_MIN_REFRESH_SECONDS, len(self._unschedulable) / _REFRESHES_PER_SECOND)
+        self._refresh.set(group, min(self._refresh.get(group), self._cache.now + delay))
+        if not slots or entry.gained[domain] < entry.shortfall:
+            return
+        if group not in self._queued_at:
+            self._woken_for[group] = set()
+            self._enqueue(group)
+        if group in self._woken_for:
+            self._woken_for[group].add(node)
 
     def _enqueue(self, group: PodGroup) -> None:
         self._queued_at.setdefault(group, self._cache.now)
@@ -132,7 +156,7 @@ class SchedulingQueue:
 
     def _is_behind_one_that_lacks(self, group: PodGroup) -> bool:
         if self._oldest_lacking is None or not _lacks_capacity(self._oldest_lacking):
-            lacking = filter(_lacks_capacity, self._demands)
+            lacking = filter(_lacks_capacity, self._unschedulable)
             self._oldest_lacking = min(lacking, key=lambda other: other.rank, default=group)
         return self._oldest_lacking.rank < group.rank
 
