@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from benchmarks import admission, calls, dumps, memory, throughput
+from benchmarks import admission, binding, calls, dumps, memory, throughput
 from benchmarks.bounded import backlog, delays
 
 _PARTS: dict[str, Callable[[int], None]] = {
@@ -13,6 +13,7 @@ _PARTS: dict[str, Callable[[int], None]] = {
     "planning": calls.planning,
     "backups": calls.backed_up,
     "churn": calls.churn,
+    "binding": binding.run,
     "backlog": backlog.run,
     "anchors": delays.anchors,
     "node-delays": delays.node_delays,

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from benchmarks import manifests
 from benchmarks.bounded.rig import Rig, annotated, plain
 from benchmarks.report import ratios, row, spread, title
+from sandbox.api import Object
 from webhook.placement.pods import PodInfo
 
-_SIZES = ((500, 100), (5000, 1000))  # nodes, and waiting jobs
+SIZES = ((500, 100), (5000, 1000))  # nodes, and waiting jobs
 _SMALL_PODS = 10  # of lower priority, on each node
 _HIGH = {"priority": 100}
 _TRIES = 9
@@ -23,15 +24,20 @@ class _Figures(NamedTuple):
 
 def run(rounds: int) -> None:
     title("Milliseconds of CPU to place a one-pod job behind a backlog. No two waiting jobs ask for the same")
-    row("", "behind the backlog", "with none", "ratio", "for each pod ending")
-    for nodes, jobs in _SIZES:
+    row("Nodes, jobs", "behind the backlog", "with none", "ratio", "for each pod ending")
+    for nodes, jobs in SIZES:
         ours, baseline = _Scene(nodes, jobs), _Scene(nodes, 0)
         for label, ends_task in (("small pods end", False), ("tasks end", True)):
             pairs = [(ours.measure(ends_task), baseline.measure(ends_task)) for _ in range(rounds)]
             behind, alone = ([1000 * side.call for side in sides] for sides in zip(*pairs, strict=True))
             background = [1000 * figures.background for figures, _ in pairs]
             cells = spread(behind, 1), spread(alone, 1), ratios(behind, alone), spread(background, 1)
-            row(f"{nodes:,} nodes, {jobs:,} jobs, {label}", *cells)
+            row(f"{nodes:,}, {jobs:,}, {label}", *cells)
+
+
+def waiting_job(number: int, placer: str, spec: Object) -> Object:
+    made = manifests.job(f"waits-{number:04}", 8, placer, spec=spec, cpu=f"{4000 + number}m")
+    return annotated(made, {"within": "rack"}) if placer == "closeknit" else made
 
 
 class _Scene:
@@ -46,8 +52,7 @@ class _Scene:
         small = [rig.pod(f"{name}-{n}", plain("100m"), name, "web") for n in range(_SMALL_PODS) for name in names]
         self._small = iter(small)
         for number in range(jobs):
-            made = manifests.job(f"waits-{number}", 8, "closeknit", spec=_HIGH, cpu=f"{4000 + number}m")
-            rig.job(annotated(made, {"within": "rack"}), is_tried=True)
+            rig.job(waiting_job(number, "closeknit", _HIGH), is_tried=True)
         rig.settle()
         rig.settle()
 

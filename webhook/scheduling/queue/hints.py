@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from webhook.model import keys
-from webhook.model.resources import Resources, add, less, total
+from webhook.model.resources import Resources, add, total
 from webhook.placement.packing import slots
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
@@ -55,7 +55,7 @@ class Unschedulable:
 
     demand: Demand
     shortfall: int
-    gained: Counter[Hashable] = field(default_factory=Counter)  # the slots freed since its last plan, by domain
+    gained: dict[Hashable, int] = field(default_factory=dict)  # the slots freed since its last plan, by domain
 
 
 class NodeHint:
@@ -65,28 +65,28 @@ class NodeHint:
         self._cache = cache
         self._node = node
         self._is_overtaker = is_overtaker
+        self._free = cache.usage.free(node)
         self._most: dict[int | None, Resources] = {}
 
-    def slots(self, demand: Demand) -> int:
-        """The most pods of one kind that the node could take."""
-        return max(self._slots(demand, pod, count) for pod, count in demand.pod_sets)
-
-    def has_gained(self, demand: Demand, freed: Freed) -> bool:
-        """More of a resource matters only if there was less of it than the pods could use here."""
-        if not freed.is_amount_only or self._cache.reservations.is_withholding(self._node):
-            return True
+    def slots(self, demand: Demand, freed: Freed | None = None) -> int:
+        """The most pods of one kind that the node could take. It is 0 too if what was `freed` makes no difference."""
+        most_free, most = self._most_free(demand.preempting), 0
         usable: dict[str, int] = {}
         for pod, count in demand.pod_sets:
-            add(usable, pod.request, self._slots(demand, pod, count))
-        before = less(self._cache.usage.free(self._node), freed.amount)
-        return any(usable[resource] > max(0, before[resource]) for resource in freed.amount if resource in usable)
+            fitting = min(count, slots(most_free, pod.request))
+            if fitting and self._may_use(pod):
+                most = max(most, fitting)
+                add(usable, pod.request, fitting)
+        if not most or freed is None or not freed.is_amount_only or self._cache.reservations.is_withholding(self._node):
+            return most
+        # More of a resource matters only if there was less of it than the pods could use here.
+        for resource, amount in freed.amount.items():
+            if resource in usable and usable[resource] > self._free.get(resource, 0) - amount:
+                return most
+        return 0
 
     def domain(self, demand: Demand) -> Hashable:
         return self._cache.topology.domains(demand.within).get(self._node) if demand.within else None
-
-    def _slots(self, demand: Demand, pod: PodInfo, count: int) -> int:
-        fitting = slots(self._most_free(demand.preempting), pod.request)
-        return min(count, fitting) if fitting and self._may_use(pod) else 0
 
     def _may_use(self, pod: PodInfo) -> bool:
         if self._node not in self._cache.admitting(pod.spec.node_rules):
@@ -103,5 +103,5 @@ class NodeHint:
                 is_victim = pod.priority < below or self._cache.is_ours(pod, keys.PLACEHOLDER)
                 if pod.terminating or is_victim or self._is_overtaker(pod):
                     gone.append(pod)
-            self._most[preempting] = total([usage.free(self._node), *(pod.request for pod in gone)])
+            self._most[preempting] = total([self._free, *(pod.request for pod in gone)])
         return self._most[preempting]

@@ -82,7 +82,7 @@ class SchedulingQueue:
                 if demand.is_unpredictable:
                     for group in groups:
                         self.add(group)
-                elif (slots := hint.slots(demand)) and hint.has_gained(demand, freed):
+                elif slots := hint.slots(demand, freed):
                     is_counted = demand.is_beyond_preemption and freed.priority < (demand.preempting or 0)
                     for group in groups:
                         self._note_gain(group, node, hint.domain(demand), 0 if is_counted else slots)
@@ -125,10 +125,11 @@ class SchedulingQueue:
 
     def _note_gain(self, group: PodGroup, node: str, domain: Hashable, slots: int) -> None:
         entry = self._unschedulable[group]
-        entry.gained[domain] += slots
-        delay = max(_MIN_REFRESH_SECONDS, len(self._unschedulable) / _REFRESHES_PER_SECOND)
-        self._refresh.set(group, min(self._refresh.get(group), self._cache.now + delay))
-        if not slots or entry.gained[domain] < entry.shortfall:
+        if not entry.gained:
+            delay = max(_MIN_REFRESH_SECONDS, len(self._unschedulable) / _REFRESHES_PER_SECOND)
+            self._refresh.set(group, min(self._refresh.get(group), self._cache.now + delay))
+        gained = entry.gained[domain] = entry.gained.get(domain, 0) + slots
+        if not slots or gained < entry.shortfall:
             return
         if group not in self._queued_at:
             self._woken_for[group] = set()
