@@ -7,7 +7,7 @@ from webhook.placement.cover.layout import Layout, Pod
 
 # How many of the next pods to be covered are considered when choosing where backup room grows.
 LOOKAHEAD = 12
-# How many nodes are drawn as places to start new room.
+# How many nodes are drawn as places to start new backup room.
 _DRAWS = 4
 # Growth that all the waiting pods could share is reckoned this many times cheaper. Tuned with benchmarks.cover.
 _SHARING = 4
@@ -17,7 +17,7 @@ _NOISE_PERCENT = 20
 def choose(
     layout: Layout, pod: Pod, effort: Effort, waiting: Sequence[Pod] = (), favourite: str | None = None
 ) -> str | None:
-    """The tightest room that is held already, else cheap growth. None only if no node allows the pod."""
+    """The tightest backup room that is held already, else cheap growth. None only if no node allows the pod."""
     loads, peaks, excess, cost = layout.nodes.loads, layout.nodes.peak, layout.lanes.excess, layout.lanes.cost
     holding = pod.options.intersection(peaks)
     effort.left -= 8 + len(holding) * (1 if layout.cap is None else 2)
@@ -32,7 +32,7 @@ def choose(
         if layout.within_cap(pod, node):
             return node
 
-    if not layout.may_start_room(pod):
+    if not layout.may_start_afresh(pod):
         prices = {node: price for node, price in prices.items() if layout.allows(pod, node)}
         return _ranked(prices, waiting, effort)[0] if prices else None
     if pod.options and 2 * min(prices.values(), default=pod.size) > pod.size:

@@ -21,14 +21,14 @@ def fill(layout: Layout, pods: Sequence[Pod]) -> Layout:
     filled = _in_order(layout, waiting)
     if filled is layout or not filled.uncovered(waiting):
         return filled
-    # Large pods first share best, but when room is short small pods first cover more.
+    # Large pods first share best, but when capacity is short small pods first cover more.
     return min(filled, _in_order(layout, waiting[::-1]), key=lambda tried: tried.where.count(None))
 
 
 def squeeze(layout: Layout, pods: Sequence[Pod]) -> Layout:
     """Covers more of `pods` by moving others.
 
-    Every pod that lacks room is tried with one move. Two moves, and moves that free some of a cap, are far more
+    Every pod that lacks capacity is tried with one move. Two moves, and moves that free some of a cap, are far more
     numerous, so they are tried for the smallest pods until the steps run out.
     """
     layout = _with_one_move(layout, pods)
@@ -55,7 +55,7 @@ def _in_order(layout: Layout, pods: Sequence[Pod]) -> Layout:
 
 def _with_one_move(layout: Layout, pods: Sequence[Pod]) -> Layout:
     # Stale after a pod is covered, but the caller then calls this function again.
-    can_move = cache(partial(_has_other_room, layout))
+    can_move = cache(partial(_has_other_capacity, layout))
     for pod in reversed(layout.uncovered(pods)):
         for blocker, node in _crowding(layout, pod):
             if can_move(blocker) and (trial := _in_place_of(layout, pod, blocker, node)):
@@ -66,8 +66,8 @@ def _with_one_move(layout: Layout, pods: Sequence[Pod]) -> Layout:
     return layout
 
 
-def _has_other_room(layout: Layout, pod: Pod) -> bool:
-    return any(node != layout.where[pod.index] and layout.has_room(pod, node) for node in pod.sorted_options)
+def _has_other_capacity(layout: Layout, pod: Pod) -> bool:
+    return any(node != layout.where[pod.index] and layout.has_capacity(pod, node) for node in pod.sorted_options)
 
 
 def _in_place_of(layout: Layout, pod: Pod, blocker: Pod, node: str | None) -> Layout | None:
@@ -102,7 +102,7 @@ def _blockers(layout: Layout, pod: Pod, effort: Effort) -> Iterator[tuple[Pod, s
     """Pods that may be in the way, each with the node that it would free, or None if it would free some of the cap."""
     effort.left -= len(layout.by_home[pod.home])
     yield from _crowding(layout, pod)
-    if layout.cap is None or not _has_other_room(layout, pod):
+    if layout.cap is None or not _has_other_capacity(layout, pod):
         return
     effort.left -= len(layout.pods) // 8
     for other in layout.pods:
@@ -119,7 +119,7 @@ def _crowding(layout: Layout, pod: Pod) -> Iterator[tuple[Pod, str]]:
     """Only one node fails at a time, so only a pod that runs on the same node can take this pod's backup room."""
     for other in reversed(layout.by_home[pod.home]):
         node = layout.where[other.index]
-        if node is not None and node in pod.options and not layout.has_room(pod, node):
+        if node is not None and node in pod.options and not layout.has_capacity(pod, node):
             load = layout.nodes.load_with(node, pod) - other.amount
-            if layout.lanes.fits(load, layout.room[node]):
+            if layout.lanes.fits(load, layout.capacity[node]):
                 yield other, node

@@ -30,13 +30,13 @@ class Lanes:
     def request(self, request: Resources) -> int:
         return sum([self._units[resource] * units for resource, units in request.items() if units])
 
-    def room(self, room: Resources) -> int:
-        """A resource that is not named has no room."""
-        return self.request({name: max(0, min(room.get(name, 0), most)) for name, most in self._totals.items()})
+    def capacity(self, capacity: Resources) -> int:
+        """A resource that is not named has no capacity."""
+        return self.request({name: max(0, min(capacity.get(name, 0), most)) for name, most in self._totals.items()})
 
     def cap(self, cap: Resources) -> int:
         """A resource that is not named has no limit."""
-        return self.room({**self._totals, **cap})
+        return self.capacity({**self._totals, **cap})
 
     def fits(self, amount: int, limit: int) -> bool:
         return ((limit | self._spare_bits) - amount) & self._spare_bits == self._spare_bits

@@ -71,15 +71,15 @@ class Peaks(Generic[_Key]):
 
 
 class Layout:
-    """Starts with nothing covered. Whatever is put where `allows` agrees stays within room and caps."""
+    """Starts with nothing covered. Whatever is put where `allows` agrees stays within capacity and caps."""
 
-    def __init__(self, needs: Sequence[Need], room: Mapping[str, Resources], cap: Resources) -> None:
+    def __init__(self, needs: Sequence[Need], capacity: Mapping[str, Resources], cap: Resources) -> None:
         self.lanes = Lanes([need.request for need in needs])
         self.pods = _pods(needs, self.lanes)
         self.by_home: dict[str, list[Pod]] = {}
         for pod in self.pods:
             self.by_home.setdefault(pod.home, []).append(pod)
-        self.room = _Rooms(room, self.lanes)
+        self.capacity = _Capacities(capacity, self.lanes)
         self.cap = self.lanes.cap(cap) if cap else None
 
         self.where: list[str | None] = [None] * len(needs)
@@ -101,8 +101,8 @@ class Layout:
     def covered_on(self, node: str, home: str) -> list[Pod]:
         return [pod for pod in self.by_home[home] if self.where[pod.index] == node]
 
-    def has_room(self, pod: Pod, node: str) -> bool:
-        return self.lanes.fits(self.nodes.load_with(node, pod), self.room[node])
+    def has_capacity(self, pod: Pod, node: str) -> bool:
+        return self.lanes.fits(self.nodes.load_with(node, pod), self.capacity[node])
 
     def within_cap(self, pod: Pod, node: str) -> bool:
         if self.cap is None:
@@ -110,12 +110,12 @@ class Layout:
         namespace = pod.need.namespace
         return self.lanes.fits(self._charged.get(namespace, 0) + self.shares.growth((namespace, node), pod), self.cap)
 
-    def may_start_room(self, pod: Pod) -> bool:
+    def may_start_afresh(self, pod: Pod) -> bool:
         """Whether the cap lets the pod go where it would share nothing."""
         return self.cap is None or self.lanes.fits(self._charged.get(pod.need.namespace, 0) + pod.amount, self.cap)
 
     def allows(self, pod: Pod, node: str) -> bool:
-        return self.has_room(pod, node) and self.within_cap(pod, node)
+        return self.has_capacity(pod, node) and self.within_cap(pod, node)
 
     def put(self, pod: Pod, node: str) -> None:
         self.where[pod.index] = node
@@ -139,14 +139,14 @@ class Layout:
             self._charged[share[0]] -= self.shares.remove(share, lifted)
 
 
-class _Rooms(dict[str, int]):
-    """Converts a node's room when it is first asked for: most nodes of a large cluster never are."""
+class _Capacities(dict[str, int]):
+    """Converts a node's capacity when it is first asked for: most nodes of a large cluster never are."""
 
-    def __init__(self, room: Mapping[str, Resources], lanes: Lanes) -> None:
-        self._room, self._lanes = room, lanes
+    def __init__(self, capacity: Mapping[str, Resources], lanes: Lanes) -> None:
+        self._capacity, self._lanes = capacity, lanes
 
     def __missing__(self, node: str) -> int:
-        self[node] = self._lanes.room(self._room.get(node, {}))
+        self[node] = self._lanes.capacity(self._capacity.get(node, {}))
         return self[node]
 
 

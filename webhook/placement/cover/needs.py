@@ -14,23 +14,25 @@ class Need:
     namespace: str
     home: str  # The node that it runs on.
     request: Resources  # Includes "pods": 1.
-    options: Set[str]  # The other nodes within its bounds where it could run.
+    options: Set[str]  # The nodes within its bounds where it could run. Pods share the set, so it may have the home.
     current: str | None = None  # The node that covers it now.
 
 
 def backup_room(needs: Iterable[Need], assignment: Mapping[str, str]) -> dict[str, dict[str, int]]:
-    """The room that each node holds. One node fails at a time, so it is the largest sum from any one home."""
+    """The backup room that each node holds. One node fails at a time, so it is the largest sum from any one home."""
     return {node: largest(homes.values()) for node, homes in sorted(_loads(needs, assignment).items())}
 
 
-def over_cap(need: Need, needs: Iterable[Need], assignment: Mapping[str, str], room: Mapping[str, Resources]) -> bool:
-    """Why `assign` left a pod uncovered: True for its namespace's cap, False for lack of room.
+def over_cap(
+    need: Need, needs: Iterable[Need], assignment: Mapping[str, str], capacity: Mapping[str, Resources]
+) -> bool:
+    """Why `assign` left a pod uncovered: True for its namespace's cap, False for lack of capacity.
 
-    If some node has room for the pod, only the cap can have kept it out.
+    If some node has capacity for the pod, only the cap can have kept it out.
     """
     loads = _loads((other for other in needs if other.home == need.home), assignment)
     for node in need.options - {need.home}:
-        if fits(total([need.request, loads.get(node, {}).get(need.home, {})]), room.get(node, {})):
+        if fits(total([need.request, loads.get(node, {}).get(need.home, {})]), capacity.get(node, {})):
             return True
     return False
 

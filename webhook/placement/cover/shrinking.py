@@ -1,8 +1,8 @@
-"""Covering the same pods with less room.
+"""Covering the same pods with less backup room.
 
-A node's room is a maximum over homes, so moving one pod seldom saves anything: all the homes at the peak have to give
-way together. Each try therefore shaves the top off a few neighbouring nodes and covers the lifted pods afresh. A try
-that costs a little more is kept too, less often as the steps run out, which gets the search out of shallow dips.
+A node's backup room is a maximum over homes, so moving one pod seldom saves anything: all the homes at the peak have to
+give way together. Each try therefore shaves the top off a few neighbouring nodes and covers the lifted pods afresh. A
+try that costs a little more is kept too, less often as the steps run out, which gets the search out of shallow dips.
 """
 
 from collections.abc import Sequence
@@ -76,14 +76,14 @@ def _top(layout: Layout, node: str, effort: Effort) -> list[Pod]:
 def _covered_afresh(
     layout: Layout, pods: list[Pod], start: Sequence[str | None], limit: float, effort: Effort
 ) -> Layout | None:
-    """None as soon as a pod finds no room, or the cost passes `limit`."""
+    """None as soon as a pod finds no capacity, or the cost passes `limit`."""
     trial = layout.copy()
     trial.lift(pods)
     if effort.below(2):
         pods = sorted(pods, key=lambda pod: -pod.size * (50 + effort.below(100)))
     for done, pod in enumerate(pods, 1):
         node = choose(trial, pod, effort, pods[done : done + LOOKAHEAD], favourite=start[pod.index])
-        # Room on a new node seldom pays for the first pod alone, so it has to be tried blindly.
+        # Backup room on a new node seldom pays for the first pod alone, so it has to be tried blindly.
         if done == 1 and effort.below(2) and trial.allows(pod, anywhere := effort.pick(pod.sorted_options)):
             node = anywhere
         if node is None:

@@ -13,7 +13,7 @@ from webhook.placement.cover.layout import Layout, Pod
 from webhook.placement.cover.needs import Need
 from webhook.placement.cover.shrinking import shrink
 
-# Pods that have cover are moved only to save one part in this many of all the room.
+# Pods that have cover are moved only to save one part in this many of all the backup room.
 _WORTHWHILE = 50
 # Steps of search: about 20 ms for each round, and 400 ms at most for newcomers.
 _STEPS = 30_000
@@ -22,27 +22,27 @@ _MOST_NEWCOMER_STEPS = 600_000
 
 
 def assign(
-    needs: Sequence[Need], room: Mapping[str, Resources], cap: Resources = MappingProxyType({})
+    needs: Sequence[Need], capacity: Mapping[str, Resources], cap: Resources = MappingProxyType({})
 ) -> dict[str, str]:
-    """A backup node for as many pods as possible, by uid, with as little room as a bounded search finds.
+    """A backup node for as many pods as possible, by uid, with as little backup room as a bounded search finds.
 
-    `room` is what each node has free, plus the backup room that it holds already. `cap` limits, in each resource that
-    it names, the room that any one namespace's pods would need if they were alone.
+    `capacity` is what each node has free, plus the backup room that it holds already. `cap` limits, in each resource
+    that it names, the backup room that any one namespace's pods would need if they were alone.
     """
-    layout = Layout(needs, room, cap)
+    layout = Layout(needs, capacity, cap)
     incumbents = [pod for pod in layout.pods if pod.need.current is not None]
-    for pod in reversed(incumbents):  # Where room has shrunk, keeping the smallest pods covers the most.
+    for pod in reversed(incumbents):  # Where capacity has shrunk, keeping the smallest pods covers the most.
         if pod.need.current in pod.options and layout.allows(pod, pod.need.current):
             layout.put(pod, pod.need.current)
     layout = _joined(layout, incumbents)
-    if layout.uncovered(incumbents):  # Pods that had cover get every chance before a new pod takes any room.
+    if layout.uncovered(incumbents):  # Pods that had cover get every chance before a new pod takes any capacity.
         layout = _settled(layout, incumbents)
     layout = _settled(_joined(layout, layout.pods), layout.pods)
     return {pod.need.uid: node for pod, node in zip(layout.pods, layout.where, strict=True) if node is not None}
 
 
 def _joined(layout: Layout, pods: Sequence[Pod]) -> Layout:
-    """Covers more of `pods`. Their room does not exist yet, so any saving in it is worth having."""
+    """Covers more of `pods`. Their backup room does not exist yet, so any saving in it is worth having."""
     joined = fill(layout, pods)
     newcomers = frozenset(layout.uncovered(pods)).difference(joined.uncovered(pods))
     if len(newcomers) < 2:
@@ -51,7 +51,7 @@ def _joined(layout: Layout, pods: Sequence[Pod]) -> Layout:
 
 
 def _settled(layout: Layout, pods: Sequence[Pod]) -> Layout:
-    """Each round covers another pod or saves a fixed share of the room, so rounds are few."""
+    """Each round covers another pod or saves a fixed share of the backup room, so rounds are few."""
     while True:
         while (fuller := squeeze(fill(layout, pods), pods)) is not layout:
             layout = fuller
