@@ -48,27 +48,22 @@ class SchedulingCycle:
     def run(self, before: PodGroup | None = None) -> bool:
         """Plans the groups that are due, or those ahead of one, for a slice of time. Returns whether none is left."""
         deadline = self._clock.monotonic() + _SLICE_SECONDS
-        done: dict[PodGroup, bool] = {}  # with whether it was queued again, and so has to wait for the next slice
-        try:
-            while True:
-                # 1. Let freed capacity call off needless preemptions, and wake the groups that it could help.
-                if self._cache.freed:
-                    self._preemptions.reconsider_all()
-                    self._queue.wake_for_freed_capacity()
-                # 2. Take the first group, unless its turn has not come or time is up.
-                group = self._queue.peek()
-                if group is None or (before and group.rank >= before.rank):
-                    return True
-                if done and self._clock.monotonic() > deadline and (group.wait or len(done) >= _MIN_NEW_GROUPS):
-                    return False
-                needs_attempt = self._queue.take(group)
-                # 3. Plan it.
-                done[group] = group in done and (needs_attempt or done[group])
-                if needs_attempt and not done[group]:
-                    self._attempt(group)
-        finally:
-            for group in (group for group, is_queued in done.items() if is_queued):
-                self._groups.requeue(group, "it changed while it was planned")
+        taken: set[PodGroup] = set()
+        while True:
+            # 1. Let freed capacity call off needless preemptions, and wake the groups that it could help.
+            if self._cache.freed:
+                self._preemptions.reconsider_all()
+                self._queue.wake_for_freed_capacity()
+            # 2. Find the first group that is due. One that has changed since its turn waits for the next slice.
+            group = self._queue.peek(skipping=taken)
+            if group is None or (before and group.rank >= before.rank):
+                return True
+            if taken and self._clock.monotonic() > deadline and (group.wait or len(taken) >= _MIN_NEW_GROUPS):
+                return False
+            # 3. Plan it.
+            taken.add(group)
+            if self._queue.take(group):
+                self._attempt(group)
 
     def run_through(self, group: PodGroup) -> None:
         """Decides one group now. A backlog ahead of it keeps the capacity that it was woken for, and no more."""

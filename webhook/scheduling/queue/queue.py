@@ -87,16 +87,17 @@ class SchedulingQueue:
                     for group in groups:
                         self._note_gain(group, node, hint.domain(demand), 0 if is_counted else slots)
 
-    def peek(self) -> PodGroup | None:
+    def peek(self, skipping: Collection[PodGroup]) -> PodGroup | None:
         """The first group that is due."""
         for group in self._refresh.pop_due(self._cache.now):
             self.add(group)
-        for group in (*self._incoming, *self._backoff.pop_due(self._cache.now)):
+        self._incoming.update(dict.fromkeys(self._backoff.pop_due(self._cache.now)))
+        for group in [group for group in self._incoming if group not in skipping]:
+            del self._incoming[group]
             self._active.pop(self._serial_of.get(group, -1), None)
             serial = self._serial_of[group] = next(self._serials)
             self._active[serial] = group
             heapq.heappush(self._heap, (group.rank, serial))
-        self._incoming.clear()
         while self._heap:
             first = self._active.get(self._heap[0][1])
             if first and self.is_due(first):
