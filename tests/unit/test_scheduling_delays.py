@@ -288,6 +288,19 @@ def test_backup_room_follows_the_measurements():
     assert scene.backup(pod) == "n5"
 
 
+def test_a_measurement_that_arrives_while_the_solver_runs_is_not_missed(monkeypatch):
+    scene, assign = Scene(), scheduler_module.assign
+    scene.node("home")
+    scene.node("near")
+    pod = scene.pod("web", "home", max_delay="node/home=2ms")
+    monkeypatch.setattr(scheduler_module, "assign", lambda *args: scene.report("near", home=1000) or assign(*args))
+    scene.now += 10  # past the deadline that follows a start
+
+    scene.run()
+
+    assert scene.backup(pod) == "near"
+
+
 def test_a_backup_node_at_an_unknown_delay_counts_until_a_deadline_with_no_work_meanwhile(work):
     scene, pod = measured()
     scene.report("near", home=None)

@@ -163,11 +163,13 @@ class FailoverController:
     def apply(self, problem: BackupProblem, target: dict[str, str], preempting: Set[str]) -> None:
         """`target` is the solver's backup node for each pod."""
         backups, busy = self.backups, self.replacements.busy_nodes() | preempting
-        # A new backup node was not watched while the solver ran, and other pods' options may follow it.
-        self._is_stale |= target != backups.target
+        has_new_target = target != backups.target
         records = backups.apply(problem, target, busy)
         lacking = (records.keys() - backups.cover.keys()) | backups.needs.cut_off
-        self._unmet = {limit for uid in lacking for limit in backups.needs.limits[uid]}
+        unmet = {limit for uid in lacking for limit in backups.needs.limits[uid]}
+        # New targets and newly unmet limits were not watched while the solver ran, so look once more.
+        self._is_stale |= has_new_target or not unmet <= self._unmet
+        self._unmet = unmet
         for uid, record in records.items():
             pod = self._pods.get(uid)
             # Most pods are covered a moment after they start, so the first word is the outcome.
