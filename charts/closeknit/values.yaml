@@ -47,9 +47,9 @@ scheduler:
   mode: second
   # The extender's port on 127.0.0.1. In mode default, its probes and metrics take the next port on the node's address.
   port: 8888
-  # Seconds for which a partly bound job may lack room before its pods give their nodes back.
+  # Seconds for which a partly bound job may lack capacity before its pods give their nodes back.
   giveBackAfter: 300
-  # Move delay-bound pods to make room for another that has none within its bounds.
+  # Move delay-bound pods to make way for another that has none within its bounds.
   allowMoves: false
   extenderResources:
     requests: {cpu: 200m, memory: 384Mi}

@@ -64,7 +64,7 @@ def placement(command: F) -> F:
     """Adds arguments that are named as the fields of the scheduler's Settings."""
     cap = "The most backup room that one namespace's pods may take, as in cpu=8,memory=32Gi."
     for add in (
-        option("--allow-moves", "moves", is_flag=True, help="Move delay-bound pods to make room for another."),
+        option("--allow-moves", "moves", is_flag=True, help="Move delay-bound pods to make way for another."),
         option("--backup-cap", default="", callback=_amounts, metavar="AMOUNTS", help=cap),
         option("--cloud-only", is_flag=True, help="Keep pods that have no delay bound to the cloud nodes."),
     ):

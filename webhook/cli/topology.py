@@ -25,7 +25,7 @@ _MOST_NODES = 64  # beyond this, only -o wide lists the nodes of a domain
 @kubectl.cluster
 @options.levels
 def command(form: str | None, levels: tuple[str, ...], **cluster: str | None) -> None:
-    """Show the tree of zones, blocks and racks, with room and jobs.
+    """Show the tree of zones, blocks and racks, with capacity and jobs.
 
     Above 64 nodes the tree stops at the finest domain. -o wide lists every node and every job, and the backup room.
 
@@ -42,7 +42,7 @@ def command(form: str | None, levels: tuple[str, ...], **cluster: str | None) ->
         snapshot = read_state(client, levels=levels, needs=["Node"], skips=skips)
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     if "Pod" in snapshot.unread:
-        output.notes(["there may be less free room than is shown"])
+        output.notes(["there may be less free capacity than is shown"])
     root = tree(snapshot.cache)
     if output.document(form, root):
         return

@@ -71,7 +71,7 @@ def read_state(
     reader = Reader(client, needs, skips)
     installation, settings = read_installation(reader)
     own = "" if namespace else client.namespace
-    nodes = reader.want("Node", Node, loss="domains, room and delays are unknown")
+    nodes = reader.want("Node", Node, loss="domains, capacity and delays are unknown")
     pods = reader.want(
         "Pod", ListedPod, namespace, own, query={"labelSelector": pod_label}, loss="those pods are left out"
     )

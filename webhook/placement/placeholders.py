@@ -1,4 +1,4 @@
-"""The next step that brings a node's placeholders to the room wanted there.
+"""The next step that brings a node's placeholders to the capacity wanted there.
 
 A resize is not checked against the node, so placeholders grow by adding one and shrink by replacing one.
 """
@@ -20,7 +20,7 @@ class Add:
 @dataclass(frozen=True)
 class Remove:
     pod: PodInfo
-    exposes: bool = False  # some of its room is still wanted, and must be guarded until a smaller one has it
+    exposes: bool = False  # some of its capacity is still wanted, and must be guarded until a smaller one has it
 
 
 def next_step(wanted: Resources, present: Collection[PodInfo], free: Resources) -> Add | Remove | None:

@@ -132,7 +132,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
 
 
 def pod_info(pod: Pod) -> PodInfo | None:
-    """None for a pod that takes no room and that placement has no other use for."""
+    """None for a pod that takes no capacity and that placement has no other use for."""
     meta, spec = pod.metadata, pod.spec
     owner = owner_of(meta)
     workload = from_pod(pod) if owner.kind == POD and keys.JOB in meta.labels else None

@@ -15,5 +15,5 @@ class Settings:
     cloud_only: bool = False
     backup_cap: Resources = field(default_factory=dict)
     moves: bool = False
-    dedicated: bool = False  # our scheduler has no other profile, so no guard can hide room from it
+    dedicated: bool = False  # our scheduler has no other profile, so no guard can hide a node from it
     lookahead_nodes: int = 500  # from this many nodes, it pays to nominate pods before kube-scheduler reaches them

@@ -1,4 +1,4 @@
-"""By how much a pod misses the room on a node."""
+"""By how much a pod misses the capacity on a node."""
 
 from collections.abc import Callable, Iterable
 

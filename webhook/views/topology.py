@@ -1,4 +1,4 @@
-"""The tree of domains, with the room and the jobs in each."""
+"""The tree of domains, with the capacity and the jobs in each."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ _ALWAYS_SHOWN = ("cpu", "memory")
 
 
 class Domain(View, frozen=True):
-    """Amounts are in millicores, bytes or whole units. A node that is down or cordoned has no free room."""
+    """Amounts are in millicores, bytes or whole units. A node that is down or cordoned has no free capacity."""
 
     level: str
     name: str

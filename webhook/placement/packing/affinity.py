@@ -59,26 +59,26 @@ def _refined(
 
 
 def _in_each_domain(hosts: Mapping[str, Host], demands: Sequence[Demand]) -> Iterator[list[Demand]]:
-    """The demands, confined to one domain of a `within` rule: the cheapest and fullest, then the roomiest."""
+    """The demands, confined to one domain of a `within` rule: the cheapest and fullest, then the largest."""
     rule = next((demand.within for demand in demands if demand.within), None)
     if rule is None:
         return
     bound = [demand for demand in demands if demand.within == rule]
-    found = _domains_with_room(hosts, rule, bound)
-    cheapest = sorted(found, key=lambda domain: (domain.penalty, domain.room, min(domain.names)))
-    roomiest = sorted(cheapest[_MAX_TRIES:], key=lambda domain: -domain.room)
-    for domain in (*cheapest[:_MAX_TRIES], *roomiest[:_MAX_TRIES]):
+    found = _domains_with_capacity(hosts, rule, bound)
+    cheapest = sorted(found, key=lambda domain: (domain.penalty, domain.capacity, min(domain.names)))
+    largest = sorted(cheapest[_MAX_TRIES:], key=lambda domain: -domain.capacity)
+    for domain in (*cheapest[:_MAX_TRIES], *largest[:_MAX_TRIES]):
         yield [replace(each, allowed=each.allowed & domain.names) if each.within == rule else each for each in demands]
 
 
 class _Domain(NamedTuple):
     names: set[str]
-    room: int
+    capacity: int
     penalty: int  # of the cheapest hosts that would hold the pods
 
 
-def _domains_with_room(hosts: Mapping[str, Host], rule: str, demands: Sequence[Demand]) -> list[_Domain]:
-    """The domains that have room for each of the demands alone."""
+def _domains_with_capacity(hosts: Mapping[str, Host], rule: str, demands: Sequence[Demand]) -> list[_Domain]:
+    """The domains that have capacity for each of the demands alone."""
     members: defaultdict[Hashable, list[Host]] = defaultdict(list)
     for name in hosts.keys() & set[str]().union(*(demand.allowed for demand in demands)):
         if rule in hosts[name].domains:
@@ -86,14 +86,14 @@ def _domains_with_room(hosts: Mapping[str, Host], rule: str, demands: Sequence[D
     found = []
     for domain in members.values():
         domain.sort(key=lambda host: (host.penalty, host.name))
-        room = [[slots(h.free, each.request) if h.name in each.allowed else 0 for h in domain] for each in demands]
-        if any(sum(counts) < each.count for counts, each in zip(room, demands, strict=True)):
+        capacity = [[slots(h.free, each.request) if h.name in each.allowed else 0 for h in domain] for each in demands]
+        if any(sum(counts) < each.count for counts, each in zip(capacity, demands, strict=True)):
             continue
         needed, penalty = sum(each.count for each in demands), 0
-        for host, *counts in zip(domain, *room, strict=True):
+        for host, *counts in zip(domain, *capacity, strict=True):
             if needed > 0 and any(counts):
                 needed, penalty = needed - max(counts), penalty + host.penalty
-        found.append(_Domain({host.name for host in domain}, sum(map(sum, room)), penalty))
+        found.append(_Domain({host.name for host in domain}, sum(map(sum, capacity)), penalty))
     return found
 
 
@@ -106,7 +106,7 @@ def _with_affinity_as_within(demands: Sequence[Demand]) -> Sequence[Demand]:
 
 
 def _pack_one_per_domain(hosts: Sequence[Host], demands: Sequence[Demand], occupied: Collection[Path]) -> Answer | None:
-    """A lone demand that is apart from itself gets only the best host of each domain, for one pod."""
+    """A single demand that is apart from itself gets only the best host of each domain, for one pod."""
     rules = sorted(rule for _, rule in demands[0].apart) if len(demands) == 1 else []
     if not rules:
         return pack(hosts, demands, occupied)
@@ -140,7 +140,7 @@ def _domains(hosts: Mapping[str, Host], names: Sequence[str], rule: str) -> list
 
 
 def _in_parts(hosts: Mapping[str, Host], demands: Sequence[Demand], near: Sequence[Path]) -> Answer | None:
-    """The most constrained part goes first. One that finds no room goes first in the next try."""
+    """The most constrained part goes first. One that finds no capacity goes first in the next try."""
     parts: defaultdict[Hashable, list[int]] = defaultdict(list)
     for index, demand in enumerate(demands):
         parts[demand.together or (index if demand.apart else None)].append(index)
@@ -158,7 +158,7 @@ def _in_parts(hosts: Mapping[str, Host], demands: Sequence[Demand], near: Sequen
 
 
 class _Progress:
-    """The parts that have been packed so far, and the room that they leave."""
+    """The parts that have been packed so far, and the capacity that they leave."""
 
     def __init__(self, hosts: Mapping[str, Host], demands: Sequence[Demand], near: Sequence[Path]) -> None:
         self._hosts = dict(hosts)
@@ -178,7 +178,7 @@ class _Progress:
         return False
 
     def _candidates(self, part: list[int]) -> Iterator[Set[str]]:
-        """The domains with room for each of the part's demands: the nearest first, then the cheapest and fullest."""
+        """The domains that can take each of the part's demands: the nearest first, then the cheapest and fullest."""
         together = self._demands[part[0]].together
         if together is None:
             yield self._hosts.keys()
@@ -188,9 +188,9 @@ class _Progress:
         def rank(domain: _Domain) -> tuple[int, int, int, str]:
             paths = (self._hosts[name].path for name in domain.names)
             shared = max(len(prefix) for prefix in domains_of(paths) & self._near_domains)
-            return -shared, domain.penalty, domain.room, min(domain.names)
+            return -shared, domain.penalty, domain.capacity, min(domain.names)
 
-        for domain in sorted(_domains_with_room(self._hosts, together.rule, demands), key=rank):
+        for domain in sorted(_domains_with_capacity(self._hosts, together.rule, demands), key=rank):
             yield domain.names
 
     def _allowed(self, index: int, names: Set[str]) -> Set[str]:

@@ -59,7 +59,7 @@ class Bounds:
 
 
 def each_demand_fits(job: Job, scope: Scope) -> bool:
-    return all(job.capacity(index, usable) >= job.demands[index].count for index, usable in scope.usable.items())
+    return all(job.max_pods(index, usable) >= job.demands[index].count for index, usable in scope.usable.items())
 
 
 def resources_suffice(job: Job, scope: Scope) -> bool:

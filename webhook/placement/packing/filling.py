@@ -1,6 +1,6 @@
 """Pack many sizes of pod host by host, wasting as little of each as possible.
 
-First fit leaves a sliver on every host, and on a nearly full cluster the slivers are the missing room. Here each host
+First fit leaves a sliver on every host, and on a nearly full cluster the slivers are what is missing. Here each host
 takes the most valuable load among the pods that remain. A pod starts out worth its share of the scarce resources, and
 demands that are left over are worth more in the next round: value correction, as used for cutting stock.
 """

@@ -1,7 +1,7 @@
 """Pareto frontiers of pods against cost, and how a domain's follows from its children's.
 
 The dearest digit below a domain counts its new children. So an optimum for k pods uses exactly as many as it takes
-when the roomiest go first, and all pruning here follows from knowing that number in advance.
+when the largest go first, and all pruning here follows from knowing that number in advance.
 """
 
 from bisect import bisect_left
@@ -43,23 +43,23 @@ class Split:
 
     def __init__(self, ask: Ask) -> None:
         _, self._least, self._most = ask
-        self._children = sorted(ask.domain.children, key=lambda child: (child.is_new, -child.capacity))
-        new = [child.capacity for child in self._children if child.is_new]
+        self._children = sorted(ask.domain.children, key=lambda child: (child.is_new, -child.max_pods))
+        new = [child.max_pods for child in self._children if child.is_new]
         # _best[n] is the most that the occupied children and n new ones hold.
-        self._best = list(accumulate(new, initial=ask.domain.capacity - sum(new)))
+        self._best = list(accumulate(new, initial=ask.domain.max_pods - sum(new)))
         # The most new children that any optimum uses.
         self.limit = bisect_left(self._best, self._most)
 
     def asks(self) -> list[Ask]:
-        """Each child must hold the pods that its roomiest siblings cannot. Children that are too small are left out."""
+        """Each child must hold the pods that its largest siblings cannot. Children that are too small are left out."""
         best, limit, asks = self._best, self.limit, []
         for child in self._children:
-            others = best[limit] - child.capacity
+            others = best[limit] - child.max_pods
             if child.is_new:
-                if not limit or best[limit - 1] + child.capacity < self._least:
+                if not limit or best[limit - 1] + child.max_pods < self._least:
                     break
                 others = min(others, best[limit - 1])
-            asks.append(Ask(child, max(1, self._least - others), min(child.capacity, self._most)))
+            asks.append(Ask(child, max(1, self._least - others), min(child.max_pods, self._most)))
         return asks
 
     def join(self, asks: Sequence[Ask], frontiers: Sequence[Frontier], child_price: int) -> Frontier:
@@ -178,7 +178,7 @@ def _bundled(asks: Sequence[Ask], frontiers: Sequence[Frontier], most: int) -> l
         if len(frontier) > 1:
             steps.append((frontier, child.is_new, False))
         elif frontier:
-            key = (child.is_new, child.capacity, frontier[0][0])
+            key = (child.is_new, child.max_pods, frontier[0][0])
             if key not in bundles:
                 bundles[key] = []
                 steps.append((bundles[key], child.is_new, True))

@@ -1,4 +1,4 @@
-"""What the planner is told: where there is room, and what the job needs."""
+"""What the planner is told: where there is capacity, and what the job needs."""
 
 from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ Path = tuple[str, ...]
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """A node and the room left on it."""
+    """A node and the capacity left on it."""
 
     name: str
     # One value per level, coarse to fine, ending in the node's name; equally long for all hosts.

@@ -64,7 +64,9 @@ class Job:
         for demand in demands:
             key = frozenset(demand.request.items())
             if key not in by_request:
-                by_request[key] = {host.name: room for host in hosts if (room := slots(host.free, demand.request))}
+                by_request[key] = {
+                    host.name: capacity for host in hosts if (capacity := slots(host.free, demand.request))
+                }
             self.slots.append(by_request[key])
             usable.append(frozenset(demand.allowed).intersection(by_request[key]))
         useful = set[str]().union(*usable)
@@ -78,19 +80,19 @@ class Job:
         ]
         self.by_bulk = sorted(range(len(demands)), key=lambda index: -self.sizes[index] * demands[index].count)
 
-        # Room is counted in the pods of the bulkiest demand.
+        # Capacity is counted in the pods of the bulkiest demand.
         bulk_slots = self.slots[self.by_bulk[0]]
         level = {host.path: bulk_slots.get(name, 0) for name, host in self.hosts.items()}
-        self.room: dict[Path, int] = {(): 0, **level}
+        self.capacity: dict[Path, int] = {(): 0, **level}
         for _ in range(self.levels):
             finer, level = level, defaultdict(int)
-            for path, room in finer.items():
-                level[path[:-1]] += room
-            self.room.update(level)
+            for path, capacity in finer.items():
+                level[path[:-1]] += capacity
+            self.capacity.update(level)
         penalty = sum(host.penalty for host in self.hosts.values())
-        self.prices = Prices(self.levels, hosts=len(self.hosts), penalty=penalty, room=self.room[()])
+        self.prices = Prices(self.levels, hosts=len(self.hosts), penalty=penalty, capacity=self.capacity[()])
 
-    def capacity(self, index: int, names: Set[str]) -> int:
+    def max_pods(self, index: int, names: Set[str]) -> int:
         """How many of a demand's pods these usable hosts take if nothing else comes."""
         if index in self.demands[index].avoids:
             return len(names)
@@ -114,7 +116,7 @@ class Job:
         return members
 
     def price(self, domain: Path) -> int:
-        return 0 if domain in self.occupied else self.prices.of_domain(len(domain), self.room[domain])
+        return 0 if domain in self.occupied else self.prices.of_domain(len(domain), self.capacity[domain])
 
     def cost(self, placement: Placement, depth: int) -> int:
         """The price of the hosts used, and of their domains from `depth` down."""

@@ -1,6 +1,6 @@
-"""A placement under construction: first fit, then moves that make room.
+"""A placement under construction: first fit, then moves that make way.
 
-A pod with no free host takes the place of others, which look for room in turn. For pods of one size that differ in
+A pod with no free host takes the place of others, which look for capacity in turn. For pods of one size that differ in
 their allowed hosts this is the augmenting path of bipartite matching. For mixed sizes it is a heuristic.
 """
 
@@ -16,7 +16,7 @@ STEPS_PER_TRY = 5
 
 
 class Layout:
-    """Pods go to the first host of the scope that has room, so the order of its names is the search's preference."""
+    """Pods go to the first host of the scope that fits them, so the order of its names is the search's preference."""
 
     def __init__(self, job: Job, scope: Scope, budget: Budget) -> None:
         self.placement: Placement = [{} for _ in job.demands]
@@ -53,9 +53,9 @@ class Layout:
         return False
 
     def _first_fit(self, index: int, count: int) -> int:
-        """Returns how many pods found no room."""
+        """Returns how many pods found no capacity."""
         for name in self._open_hosts(index):
-            if pods := min(count, self._room(index, name)):
+            if pods := min(count, self._capacity(index, name)):
                 self._add(index, name, pods)
                 count -= pods
                 if not count:
@@ -86,7 +86,7 @@ class Layout:
         """Put a pod in the place of as few of another demand's as will do. Returns how many, or 0 if none will."""
         for evicted in range(1, self._tenants[name][other] + 1):
             self._add(other, name, -1)
-            if self._room(index, name):
+            if self._capacity(index, name):
                 self._add(index, name, 1)
                 return evicted
         return 0
@@ -96,13 +96,13 @@ class Layout:
         usable = filter(self._scope.usable[index].__contains__, self._scope.names)
         return (name for name in usable if name not in self._closed)
 
-    def _room(self, index: int, name: str) -> int:
+    def _capacity(self, index: int, name: str) -> int:
         self._budget.spend(STEPS_PER_TRY)
         demand = self._job.demands[index]
         if not demand.avoids.isdisjoint(self._tenants[name]):
             return 0
-        room = slots(self._free[name], demand.request) if name in self._free else self._job.slots[index][name]
-        return min(room, 1) if index in demand.avoids else room
+        capacity = slots(self._free[name], demand.request) if name in self._free else self._job.slots[index][name]
+        return min(capacity, 1) if index in demand.avoids else capacity
 
     def _add(self, index: int, name: str, count: int) -> None:
         self._budget.spend(3 * STEPS_PER_TRY)

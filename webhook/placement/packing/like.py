@@ -2,7 +2,7 @@
 
 Costs add over domains, so an optimum's part in any domain is the cheapest way to hold that many pods there. Each
 domain therefore reports a frontier of pods against cost, joined from its children's. Greedy descent is not exact:
-the roomiest block may need more racks than a smaller one.
+the largest block may need more racks than a smaller one.
 """
 
 from collections import defaultdict
@@ -22,12 +22,12 @@ NARROW_FROM = 96
 def pack_like(hosts: Sequence[Host], demand: Demand, alone: bool, occupied: Set[Path]) -> dict[str, int] | None:
     """Pods per host, given hosts in tree order and the occupied domains. `alone` means one pod per host."""
     leaves = [
-        Leaf(host.path, 1 if alone else room, room, host)
+        Leaf(host.path, 1 if alone else capacity, capacity, host)
         for host in hosts
-        if host.name in demand.allowed and (room := slots(host.free, demand.request))
+        if host.name in demand.allowed and (capacity := slots(host.free, demand.request))
     ]
     roots = [Domain(group, 0, occupied) for group in _by_rule(leaves, demand.within)]
-    scopes = [root for root in roots if root.capacity >= demand.count]
+    scopes = [root for root in roots if root.max_pods >= demand.count]
     if not scopes:
         return None
     levels = len(leaves[0].path)
@@ -39,7 +39,7 @@ def pack_like(hosts: Sequence[Host], demand: Demand, alone: bool, occupied: Set[
         levels,
         hosts=len(leaves),
         penalty=sum(leaf.host.penalty for leaf in leaves),
-        room=sum(leaf.room for leaf in leaves),
+        capacity=sum(leaf.capacity for leaf in leaves),
     )
     search = _Search(prices(), [prices(horizon=depth) for depth in range(levels + 1)])
     tied = search.cheapest(scopes, demand.count)
@@ -67,9 +67,9 @@ class _Search:
     def _frontier(self, ask: Ask, prices: Prices) -> Frontier:
         domain, _, most = ask
         if len(domain.leaves) == 1:
-            cost = prices.of_lone_host(domain.first_new_depth(), domain.room, domain.leaves[0].host.penalty)
+            cost = prices.of_single_host(domain.first_new_depth(), domain.capacity, domain.leaves[0].host.penalty)
             return [(most, cost, domain)]
-        own = prices.of_domain(domain.depth, domain.room) if domain.is_new else 0
+        own = prices.of_domain(domain.depth, domain.capacity) if domain.is_new else 0
         if domain.depth == prices.horizon:
             return [(most, own, None)]
 
@@ -100,15 +100,15 @@ def _by_rule(leaves: list[Leaf], rule: str | None) -> list[list[Leaf]]:
 
 
 def _in_fullest_surroundings(scopes: list[Domain], leaves: list[Leaf]) -> Domain:
-    """Among equally good scopes, the one whose parent has least room, then whose grandparent has, and so on."""
-    rooms = {leaf.path: leaf.room for leaf in leaves} if len(scopes) > 1 else {}
+    """Among equally good scopes, the one whose parent has least capacity, then whose grandparent has, and so on."""
+    capacities = {leaf.path: leaf.capacity for leaf in leaves} if len(scopes) > 1 else {}
     for depth in range(scopes[0].depth - 1, 0, -1):
         if len(scopes) == 1:
             break
-        finer, rooms = rooms, defaultdict(int)
-        for path, room in finer.items():
-            rooms[path[:depth]] += room
-        scopes = lowest(scopes, [rooms[scope.leaves[0].path[:depth]] for scope in scopes])
+        finer, capacities = capacities, defaultdict(int)
+        for path, capacity in finer.items():
+            capacities[path[:depth]] += capacity
+        scopes = lowest(scopes, [capacities[scope.leaves[0].path[:depth]] for scope in scopes])
     return min(scopes, key=lambda scope: scope.leaves[0].path)
 
 
@@ -125,8 +125,8 @@ def _chosen_leaves(choice: Choice) -> Iterator[Leaf]:
 def _fill(leaves: list[Leaf], pods: int, occupied: Set[Path]) -> dict[str, int]:
     """Fill the small hosts first, so that what is left over stays in one piece on the largest."""
     placed = {}
-    for leaf in sorted(leaves, key=lambda leaf: (leaf.path not in occupied, leaf.room, leaf.path)):
+    for leaf in sorted(leaves, key=lambda leaf: (leaf.path not in occupied, leaf.capacity, leaf.path)):
         if pods:
-            placed[leaf.host.name] = min(pods, leaf.capacity)
+            placed[leaf.host.name] = min(pods, leaf.max_pods)
             pods -= placed[leaf.host.name]
     return placed

@@ -35,7 +35,7 @@ def _interchangeable(demands: Sequence[Demand], avoids: dict[int, set[int]]) -> 
         demand = demands[index]
         shapes[index] = (frozenset(demand.request.items()), frozenset(demand.allowed), demand.within)
         if demand.count == 1:
-            avoids[index].discard(index)  # A lone pod has no twin to avoid, so it can join either kind of group.
+            avoids[index].discard(index)  # A single pod has no twin to avoid, so it can join either kind of group.
 
     apart: dict[Hashable, list[int]] = defaultdict(list)
     for index, avoided in avoids.items():

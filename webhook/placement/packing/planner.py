@@ -19,7 +19,7 @@ def pack(
 
     1. the number of new domains at each level, coarsest first, down to nodes;
     2. the total penalty of the hosts that get a pod;
-    3. the room in the new domains, counted in the job's pods: first in the finest domain that holds the whole job,
+    3. the capacity in the new domains, counted in the job's pods: first in the finest domain that holds the whole job,
        then at each level below it, then at each level above it;
     4. path, so the order of `hosts` never matters.
 

@@ -1,6 +1,6 @@
 """Finds the one domain in which `pack` would put a new job of like pods, without planning over the whole cluster.
 
-A domain's cost depends only on its outline and its room. Those seldom change between two jobs, so it is remembered.
+A domain's cost depends only on its outline and its capacity. Those seldom change between two jobs, so it is remembered.
 """
 
 from bisect import bisect_right
@@ -46,17 +46,17 @@ class Shortlist:
 
     def best(self, slots: Mapping[str, int], pods: int) -> list[str] | None:
         """The hosts of that domain, given how many pods each could take. None if no one domain holds them all."""
-        room = tuple(map(slots.get, self._names, repeat(0)))
-        before, roomiest = [0, *accumulate(room)], max(room, default=0)
+        capacity = tuple(map(slots.get, self._names, repeat(0)))
+        before, largest = [0, *accumulate(capacity)], max(capacity, default=0)
         for depth in reversed(range(len(self._levels))):
-            spans = self._levels[depth] if roomiest * self._widest[depth] >= pods else ()
+            spans = self._levels[depth] if largest * self._widest[depth] >= pods else ()
             if holders := [span for span in spans if before[span.end] - before[span.start] >= pods]:
                 break
         else:
             return None
         for cost in (_fewest_children, _cost):
             if len(holders) > 1:
-                costs = [cost(self._shape(depth, span), room[span.start : span.end], pods) for span in holders]
+                costs = [cost(self._shape(depth, span), capacity[span.start : span.end], pods) for span in holders]
                 holders = lowest(holders, costs)
         for spans in reversed(self._levels[:depth]):
             starts = [span.start for span in spans]
@@ -73,28 +73,28 @@ class Shortlist:
 
 
 @lru_cache(maxsize=8192)
-def _fewest_children(shape: _Shape, room: tuple[int, ...], pods: int) -> tuple[int, ...]:
+def _fewest_children(shape: _Shape, capacity: tuple[int, ...], pods: int) -> tuple[int, ...]:
     """The first term of `_cost`, which is far cheaper and rules out most domains."""
-    children = groupby(zip(shape.outline, room, strict=True), lambda host: host[0][0][:2])
+    children = groupby(zip(shape.outline, capacity, strict=True), lambda host: host[0][0][:2])
     sizes = sorted((sum(slots for _, slots in hosts) for _, hosts in children), reverse=True)
     return (sum(held < pods for held in accumulate(sizes)),)
 
 
 @lru_cache(maxsize=8192)
-def _cost(shape: _Shape, room: tuple[int, ...], pods: int) -> tuple[int, ...]:
+def _cost(shape: _Shape, capacity: tuple[int, ...], pods: int) -> tuple[int, ...]:
     """The terms of `pack`'s objective that lie inside the domain."""
     hosts = [
         Host(str(position), path, {"pods": slots}, penalty)
-        for position, ((path, penalty), slots) in enumerate(zip(shape.outline, room, strict=True))
+        for position, ((path, penalty), slots) in enumerate(zip(shape.outline, capacity, strict=True))
     ]
     placed = pack_like(hosts, Demand(pods, {"pods": 1}, {host.name for host in hosts}), False, frozenset()) or {}
     used = [host for host in hosts if host.name in placed]
     entered = [{host.path[:depth] for host in used} for depth in range(1, len(hosts[0].path) + 1)]
-    rooms = (
+    capacities = (
         sum(host.free["pods"] for host in hosts if host.path[:depth] in domains)
         for depth, domains in enumerate(entered, 1)
     )
-    return (*map(len, entered), sum(host.penalty for host in used), *rooms)
+    return (*map(len, entered), sum(host.penalty for host in used), *capacities)
 
 
 def _positions(paths: Sequence[Path], depth: int) -> list[Path]:

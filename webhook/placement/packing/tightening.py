@@ -58,7 +58,7 @@ def _by_descent(fitter: Fitter, scope: Scope, depth: int, budget: Budget) -> Pla
     for index, usable in scope.usable.items():
         demand = job.demands[index]
         most = 1 if index in demand.avoids else demand.count
-        share = job.sizes[index] * demand.count / job.capacity(index, usable)
+        share = job.sizes[index] * demand.count / job.max_pods(index, usable)
         for name in usable:
             worth[name] += share * min(job.slots[index][name], most)
     budget.spend(2 * sum(map(len, scope.usable.values())))
@@ -103,7 +103,7 @@ def _by_padding(fitter: Fitter, scope: Scope, budget: Budget) -> Placement | Non
     lead = job.by_bulk[0]
     demand, usable = job.demands[lead], scope.usable[lead]
     bulk = sum(size * each.count for size, each in zip(job.sizes, job.demands, strict=True))
-    padded = Demand(min(ceil(bulk / job.sizes[lead]), job.capacity(lead, usable)), demand.request, usable)
+    padded = Demand(min(ceil(bulk / job.sizes[lead]), job.max_pods(lead, usable)), demand.request, usable)
     budget.spend(STEPS_PER_LIKE_HOST * len(usable))
     pods = pack_like([job.hosts[name] for name in scope.names], padded, lead in demand.avoids, job.occupied)
     if pods is None:

@@ -10,27 +10,27 @@ from webhook.placement.packing.inputs import Host, Path
 
 class Leaf(NamedTuple):
     path: Path
-    capacity: int  # The pods that it may take.
-    room: int  # The pods that would fit, were they allowed to share it.
+    max_pods: int  # The pods that it may take.
+    capacity: int  # The pods that would fit, were they allowed to share it.
     host: Host
 
 
-_capacity, _room = itemgetter(1), itemgetter(2)
+_max_pods, _capacity = itemgetter(1), itemgetter(2)
 
 
 class Domain:
     """Some leaves, in tree order, whose paths agree down to `depth`."""
 
-    __slots__ = ("_children", "_occupied", "capacity", "depth", "is_new", "leaves", "room")
+    __slots__ = ("_children", "_occupied", "capacity", "depth", "is_new", "leaves", "max_pods")
 
     def __init__(self, leaves: list[Leaf], depth: int, occupied: Set[Path]) -> None:
         self.leaves = leaves
         self.depth = depth
         self.is_new = not occupied or leaves[0].path[:depth] not in occupied
         if len(leaves) == 1:
-            _, self.capacity, self.room, _ = leaves[0]
+            _, self.max_pods, self.capacity, _ = leaves[0]
         else:
-            self.capacity, self.room = sum(map(_capacity, leaves)), sum(map(_room, leaves))
+            self.max_pods, self.capacity = sum(map(_max_pods, leaves)), sum(map(_capacity, leaves))
         self._occupied = occupied
         self._children: list[Domain] | None = None
 
@@ -54,10 +54,10 @@ class Domain:
 def finest_holders(roots: list[Domain], pods: int) -> list[Domain]:
     """The domains that hold all the pods, at the finest level where any does. Each root must hold them."""
     nothing: Set[Path] = frozenset()
-    nodes = [Domain([leaf], len(leaf.path), nothing) for root in roots for leaf in root.leaves if leaf.capacity >= pods]
+    nodes = [Domain([leaf], len(leaf.path), nothing) for root in roots for leaf in root.leaves if leaf.max_pods >= pods]
     if nodes:
         return nodes
     holders = roots
-    while finer := [child for holder in holders for child in holder.children if child.capacity >= pods]:
+    while finer := [child for holder in holders for child in holder.children if child.max_pods >= pods]:
         holders = finer
     return holders

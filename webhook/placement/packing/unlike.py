@@ -18,7 +18,7 @@ STEPS_TO_FIT = 500_000  # For each level.
 STEPS_BEFORE_REFUSING = 2_000_000  # For the whole cluster, after which there is nothing left to try.
 STEPS_TO_TIGHTEN = 1_000_000
 MOST_TIGHTENED = 8
-# The most promising candidates are also the fullest. When this many have been tried, the roomiest gets its turn.
+# The most promising candidates are also the fullest. When this many have been tried, the largest gets its turn.
 PROMISING = 8
 
 
@@ -96,8 +96,8 @@ def _ranked(bounds: Bounds, candidates: list[list[str]], depth: int) -> list[tup
     ranked = [(bounds.least_cost(names, depth), names) for names in candidates if bounds.may_hold(names)]
     ranked.sort(key=lambda candidate: candidate[0])
     if len(ranked) > PROMISING:
-        roomiest = max(range(PROMISING, len(ranked)), key=lambda position: bounds.headroom(ranked[position][1]))
-        ranked.insert(PROMISING, ranked.pop(roomiest))
+        largest = max(range(PROMISING, len(ranked)), key=lambda position: bounds.headroom(ranked[position][1]))
+        ranked.insert(PROMISING, ranked.pop(largest))
     return ranked
 
 

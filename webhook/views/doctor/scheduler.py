@@ -35,7 +35,7 @@ def scheduler(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     verdicts = [_extender(snapshot, checkup, look), *unready_among(replicas_of(installed, "extender"), look)]
     verdicts += _untried(snapshot, look if installed.running("kube-scheduler") else _CONFIGURE)
     if checkup.missing_classes:
-        text = f"PriorityClasses are missing, so no room can be held: {', '.join(checkup.missing_classes)}."
+        text = f"PriorityClasses are missing, so no capacity can be reserved: {', '.join(checkup.missing_classes)}."
         verdicts.append(Verdict(FAULT, text, INSTALL))
     return [verdict for verdict in verdicts if verdict.status != OK] or verdicts
 

@@ -58,10 +58,10 @@ class Misses:
             return self._nearest_outside()
         level, slots = self._pod.spec.intent.within, self._fitting.slots(self._pod.spec.signature, self._view)
         if level and slots:
-            domains, room = self._cache.topology.domains(level), Counter[tuple[str, ...]]()
+            domains, capacity = self._cache.topology.domains(level), Counter[tuple[str, ...]]()
             for node, count in sorted(slots.items()):
-                room[domains[node]] += count
-            domain, holds = room.most_common(1)[0]
+                capacity[domains[node]] += count
+            domain, holds = capacity.most_common(1)[0]
             full = [node for node in allowed if domains[node] == domain and node not in slots]
             text = (
                 f"The {level} {domain[-1]} has capacity for {holds} of the {counted(self._alike, 'pod')} like this one."
@@ -140,7 +140,7 @@ class Misses:
         for bound in self._pod.spec.intent.bounds:
             if bound.kind == bounds.PEERS and not self.fits(_with_limit(bound, _HOUR)) and self.fits(_without(bound)):
                 yield (
-                    "Make the delays between the nodes that have room known: run the agent on them, or declare them "
+                    "Make the delays between the nodes with capacity known: run the agent on them, or declare them "
                     "in a table. An unknown delay is never within a bound."
                 )
 

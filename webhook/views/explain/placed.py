@@ -21,12 +21,12 @@ def explain_placed(said: Explanation, cache: ClusterCache, pod: Pod, info: PodIn
     if pod.spec.scheduler_name != keys.SCHEDULER:
         said.why = f"It named its node, or {pod.spec.scheduler_name} chose it. closeknit had no say."
     elif info is None or info.scheduling is None or pod.finished:
-        said.why = "It has ended, and takes no room."
+        said.why = "It has ended, and takes no capacity."
     elif not cache.nodes:
         said.why = "closeknit placed it."
     else:
         said.why = " ".join(filter(None, (_packing(said, cache, info), _bounds(said, cache, info)))) or (
-            "It has no job and no delay bound, so kube-scheduler chose among the nodes with room, cloud nodes first."
+            "It has no job and no delay bound, so kube-scheduler chose among the nodes that fit it, cloud nodes first."
         )
         _backup(said, cache, pod, info)
 
@@ -43,9 +43,7 @@ def _packing(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None
     parts = [f"in {level} {domain_name(said.domains.get(level, pod.node))}" for level in shared[-1:]]
     parts += [f"across {counted(said.spans[level], level)}" for level in split]
     rule = f" {keys.WITHIN} keeps it in one {level}." if (level := pod.spec.intent.within) else ""
-    return (
-        f"Its job has {counted(len(nodes), 'pod')} {', '.join(parts)}, packed into the room that was free then.{rule}"
-    )
+    return f"Its job has {counted(len(nodes), 'pod')} {', '.join(parts)}, packed into what was free then.{rule}"
 
 
 def _bounds(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None:
@@ -64,7 +62,7 @@ def _bounds(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None:
     if reach is None:
         return None
     usable = cache.admitting(pod.spec.node_rules).intersection(reach)
-    return f"Its bounds allow {len(usable)} of the {counted(len(cache.nodes), 'node')}, and the nearest with room wins."
+    return f"Its bounds allow {len(usable)} of the {counted(len(cache.nodes), 'node')}, and the nearest that fits wins."
 
 
 def _usable(cache: ClusterCache, pod: PodInfo) -> dict[str, int]:
@@ -82,7 +80,7 @@ def _backup(said: Explanation, cache: ClusterCache, pod: Pod, info: PodInfo) -> 
         if intent.anchored and info.job is None and not info.is_replaceable:
             said.backup = "None: no controller would replace this pod on another node."
         elif intent.anchored and info.job is None and not intent.wants_backup(info.request):
-            said.backup = f'None: it is off for this pod. Set {keys.BACKUP}: "true" to keep room.'
+            said.backup = f'None: it is off for this pod. Set {keys.BACKUP}: "true" to turn it on.'
         return
     said.backup = condition.message
     if condition.reason != "NoBackup":

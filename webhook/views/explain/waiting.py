@@ -46,7 +46,7 @@ def explain_waiting(said: Explanation, snapshot: ClusterState, pod: Pod, info: P
             said.changes.append(_ADVICE[said.reason])
         # Without every namespace's pods, nodes would look emptier than they are.
         if snapshot.nodes and "Pod" not in snapshot.unread and said.reason not in _NOT_FOR_ROOM:
-            _look_for_room(said, snapshot, info)
+            _look_for_capacity(said, snapshot, info)
         if not planned:
             # kube-scheduler's own rules, such as those for volumes, turn a pod down before closeknit is asked.
             is_its_own = said.reason == "Unschedulable" and keys.SCHEDULER not in said.why
@@ -65,7 +65,7 @@ def _gated(said: Explanation, pod: Pod) -> None:
         said.changes.append("Ask whatever set the gate, such as a queue, why it holds the pod.")
 
 
-def _look_for_room(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> None:
+def _look_for_capacity(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> None:
     cache, group = snapshot.cache, _group(snapshot, pod)
     batch = batch_of(group)
     if isinstance(batch, Wait):
@@ -82,7 +82,10 @@ def _look_for_room(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> N
         said.nearest_miss = misses.nearest()
         level = pod.spec.intent.within
         is_unlabelled = level is not None and not cache.topology.domains(level)
-        said.changes += [*misses.changes(), f"Give the nodes a {level} label." if is_unlabelled else _more_room(pod)]
+        said.changes += [
+            *misses.changes(),
+            f"Give the nodes a {level} label." if is_unlabelled else _more_capacity(pod),
+        ]
 
 
 def _group(snapshot: ClusterState, pod: PodInfo) -> PodGroup:
@@ -110,7 +113,7 @@ def _anchor_advice(cache: ClusterCache, pod: PodInfo, bound: bounds.Bound) -> st
     return None
 
 
-def _more_room(pod: PodInfo) -> str:
+def _more_capacity(pod: PodInfo) -> str:
     intent = pod.spec.intent
     near = " and ".join(map(str, intent.anchored))
     where = f" within {near}" if near else f" in one {intent.within}" if intent.within else ""

@@ -81,9 +81,9 @@ class Racks:
         for pod in self._cache.usage.bound(node.name):
             other = "backup" if self._cache.is_ours(pod, keys.PLACEHOLDER) else "other"
             add(taken.setdefault(self._classes["/".join(pod.job)] if pod.job else other, {}), pod.request)
-        room = {resource: max(node.allocatable.get(resource, 0), 1) for resource in node.resources}
-        scarce = max(room, key=lambda resource: node.used.get(resource, 0) / room[resource])
-        shares = {kind: min(used.get(scarce, 0) / room[scarce], 1) for kind, used in taken.items()}
+        capacity = {resource: max(node.allocatable.get(resource, 0), 1) for resource in node.resources}
+        scarce = max(capacity, key=lambda resource: node.used.get(resource, 0) / capacity[resource])
+        shares = {kind: min(used.get(scarce, 0) / capacity[scarce], 1) for kind, used in taken.items()}
         order = sorted(shares, key=lambda kind: (kind == "backup", kind == "other", kind))
         return [(kind, shares[kind] if kind == "other" else max(shares[kind], _LEAST_SHARE)) for kind in order]
 

@@ -13,7 +13,7 @@ kind: PriorityClass
 metadata:
   name: closeknit-guard
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
-description: Guards, which keep other pods off room for the moment in which closeknit hands it over.
+description: Guards, which keep other pods off capacity for the moment in which closeknit hands it over.
 value: 999999999
 preemptionPolicy: Never
 {{- end }}
