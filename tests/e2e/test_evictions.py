@@ -138,7 +138,7 @@ def test_an_eviction_that_a_budget_blocks_does_not_stop_other_preemption(tenant,
 
 
 class Behind:
-    """A ledger whose watch has not shown what has become of the pod that the evictions are for."""
+    """A scheduler whose watch has not shown what has become of the pod that the evictions are for."""
 
     def __init__(self, due):
         self._due = due

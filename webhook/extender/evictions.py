@@ -1,7 +1,7 @@
-"""Evicts for one group at a time, so that a refused eviction holds up no other group.
+"""Makes the evictions that one pod group needs.
 
-The ledger is asked again before each eviction, and the API server is asked whether the pod that it is for could still
-be bound. Dry runs before the first one find the refusals that would make the others useless.
+The scheduler is asked again before each eviction, and the API server is asked whether the pod that it is for could
+still be bound. Dry runs before the first one find the refusals that would make the others useless.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,12 +9,10 @@ from collections.abc import Callable, Sequence
 from webhook.cluster.client import ApiError, Client
 from webhook.cluster.events import Events
 from webhook.cluster.pod_writes import bind, evict
-from webhook.cluster.queue import WorkQueue
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Eviction, Evictions, GroupKey
+from webhook.scheduling.actions import Eviction, GroupKey
 from webhook.scheduling.scheduler import Scheduler
 
-_WORKERS = 2
 _BUDGET_EXCEEDED = 429
 _GONE_OR_BOUND = (404, 409)
 
@@ -25,40 +23,27 @@ class Evictor:
         self._scheduler = scheduler
         self._events = events
         self._may_act = may_act
-        self._queue: WorkQueue[GroupKey] = WorkQueue("evictions", self.run)
-        self._queued: dict[GroupKey, set[str]] = {}
-
-    def start(self) -> None:
-        self._queue.start(workers=_WORKERS)
-
-    def collect(self, due: dict[GroupKey, Evictions]) -> None:
-        queued, self._queued = self._queued, {key: {e.pod.uid for e in due[key].victims} for key in due}
-        for key, uids in self._queued.items():
-            if uids != queued.get(key):
-                self._queue.add(key)
 
     def run(self, key: GroupKey) -> None:
         """Raises ApiError if some eviction should be tried again."""
         victims, bindings = self._scheduler.evictions(key)
         failure = None
-        for position, order in enumerate(victims):
+        for position, eviction in enumerate(victims):
             checks = (bindings, victims) if position == 0 else (bindings[:1], ())
             if not self._may_act() or (bindings and not self._would_succeed(key, *checks)):
                 break
-            if not self._scheduler.begin_eviction(key, order.pod.uid):
+            if not self._scheduler.begin_eviction(key, eviction.pod.uid):
                 break
             try:
-                evict(self._client, order.pod.ref, order.pod.uid)
+                evict(self._client, eviction.pod.ref, eviction.pod.uid)
             except ApiError as error:
-                failure = ApiError(error.status, f"evicting pod {order.pod.name}: {error}", error.retry_after)
+                failure = ApiError(error.status, f"evicting pod {eviction.pod.name}: {error}", error.retry_after)
                 if bindings:
                     break  # the other victims would leave for nothing
                 continue
-            self._events.say(order.pod.ref, order.pod.uid, order.reason, order.message, warning=False)
+            self._events.say(eviction.pod.ref, eviction.pod.uid, eviction.reason, eviction.message, warning=False)
         if failure:
             raise failure
-        # Whatever is still due, as after a pause or a new plan with the same victims, is collected again.
-        self._queued.pop(key, None)
 
     def can_bind(self, key: GroupKey, pod: PodInfo, node: str) -> bool:
         try:
@@ -79,7 +64,7 @@ class Evictor:
         for pod, node in {pod.owner: (pod, node) for pod, node in bindings}.values():
             if not self.can_bind(key, pod, node):
                 return False
-        for victim in {order.pod.owner: order.pod for order in victims}.values():
+        for victim in {eviction.pod.owner: eviction.pod for eviction in victims}.values():
             try:
                 evict(self._client, victim.ref, victim.uid, dry_run=True)
             except ApiError as error:

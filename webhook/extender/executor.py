@@ -1,116 +1,146 @@
-"""Carries out the ledger's orders about closeknit's own pods and bindings, on one thread and always in one sequence."""
+"""Carries out the scheduler's actions. Each has its own key in a work queue, and so its own backoff.
+
+A key says only that its action may be due. The action is looked up when its turn comes, and nothing is remembered.
+"""
 
 import logging
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
 from functools import partial
+from typing import NamedTuple
 
-from webhook.cluster import kinds
 from webhook.cluster.client import ApiError, Client, ignoring
 from webhook.cluster.events import Events
 from webhook.cluster.pod_writes import bind
 from webhook.cluster.queue import WorkQueue
 from webhook.extender.evictions import Evictor
-from webhook.extender.guards import Guards
-from webhook.extender.own_pods import owners, placeholder_pod
-from webhook.model.workloads import POD
+from webhook.extender.own_pods import OwnPods
+from webhook.extender.statuses import write_status
+from webhook.model import keys
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Actions, Placeholder
+from webhook.scheduling.actions import StatusKey
+from webhook.scheduling.clock import Clock
 from webhook.scheduling.podgroup.group import group_key
 from webhook.scheduling.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
-_KEY = "orders"
+_WATCH_SECONDS = 1.0  # an action stands until the watch shows its effect, and is not repeated sooner than this
+_PAUSED_SECONDS = 5.0  # the scheduler names a status update only once, so its key is kept while we may not act
+_HEAD_START_PODS = 32  # of each job
+_HEAD_START_SECONDS = 0.25
+_GUARD, _EVICT = "place guard", "evict for"
+
+Key = tuple[str, Hashable]  # a verb and its object
+
+
+class _Action(NamedTuple):
+    run: Callable[[], None]
+    frees: str = ""  # a node on which it frees capacity, and whose guards therefore come first
 
 
 class Executor:
     def __init__(
-        self, client: Client, scheduler: Scheduler, events: Events, image: str, may_act: Callable[[], bool]
+        self, client: Client, scheduler: Scheduler, clock: Clock, image: str, may_act: Callable[[], bool]
     ) -> None:
         self._client = client
         self._scheduler = scheduler
-        self._image = image
+        self._clock = clock
         self._may_act = may_act
-        self._guards = Guards(client, scheduler, image)
-        self.evictor = Evictor(client, scheduler, events, may_act)
-        self._queue: WorkQueue[str] = WorkQueue("errands", lambda _: self.run())
-        self._queued = Actions()
-        self._done: set[str] = set()  # orders stand until the watch shows their effect
+        self._events = Events(client)
+        self._evictor = Evictor(client, scheduler, self._events, may_act)
+        self._own_pods = OwnPods(client, scheduler, image)
+        # Each queue has its own workers, so a large job's statuses or evictions do not delay a failover.
+        self.statuses: WorkQueue[StatusKey] = WorkQueue("status", self._write_status, clock.monotonic)
+        self.pods: WorkQueue[Key] = WorkQueue("pods", self._reconcile, clock.monotonic)
+        self.evictions: WorkQueue[Key] = WorkQueue("evictions", self._reconcile, clock.monotonic)
 
     def start(self) -> None:
-        self._queue.start(workers=1)
-        self.evictor.start()
+        self.statuses.start(workers=4)
+        self.pods.start(workers=2)
+        self.evictions.start(workers=2)
 
     def collect(self) -> None:
-        actions = self._scheduler.actions()
-        self.evictor.collect(actions.evictions)
-        actions = replace(actions, evictions={})
-        if actions != self._queued:
-            self._queued = actions
-            self._queue.add(_KEY)
+        for key in self._due():
+            self._queue_of(key).ensure(key)
+        self.collect_statuses()
+
+    def collect_statuses(self) -> None:
+        for key in self._scheduler.take_stale_statuses():
+            self.statuses.add(key)
+
+    def record_plan(self, pod: PodInfo) -> None:
+        """For a plan that a binding depends on. Raises ApiError unless it is written."""
+        self.statuses.run_now((pod.uid, keys.PLACEMENT_CONDITION))
+        if not self._may_act():
+            raise ApiError(0, "another extender has taken over")
+
+    def give_head_start(self) -> None:
+        """Waits a moment for the next pods' nominations, or kube-scheduler would overtake the writes."""
+        self.collect_statuses()
+        self.statuses.hurry(self._scheduler.unwritten_nominations(_HEAD_START_PODS), _HEAD_START_SECONDS)
 
     def prepare_preemption(self, pod: PodInfo, node: str) -> bool:
-        """Whether kube-scheduler may evict for a lone pod: it can be bound there, and the room is guarded."""
-        if not self.evictor.can_bind(group_key(pod), pod, node):
+        """Whether kube-scheduler may evict for a pod with no job: it can be bound there, and the node is guarded."""
+        if not self._evictor.can_bind(group_key(pod), pod, node):
             return False
-        for guard in self._scheduler.actions().missing_guards:
-            if guard.node == node:
-                self._guards.place(guard)
-        return True
+        for key in self._missing_guards(node):
+            self.pods.run_now(key)
+        return self._may_act()
 
-    def run(self) -> None:
-        if not self._may_act():
-            self._queued = Actions()
-            return
-        actions = self._scheduler.actions()
-        self._place_guards(actions)
-        executor: dict[str, Callable[[], None]] = {
-            **{f"remove {pod.uid}": partial(self._remove, pod.name) for pod in actions.removals},
-            **{f"add {order.name}": partial(self._add, order) for order in actions.additions},
-            **{f"bind {pod.uid}": partial(self._bind, pod, node) for pod, node in actions.bindings},
-        }
-        self._done &= executor.keys()
-        failure = None
-        for name in (name for name in executor if name not in self._done):
-            if not self._may_act():
-                self._queued = Actions()
-                return
-            try:
-                executor[name]()
-                self._done.add(name)
-            except ApiError as error:  # one refusal must not hold up the rest
-                failure = ApiError(error.status, f"{name}: {error}")
-        for name in actions.surplus_guards:
-            self._remove(name)
-        if failure:
-            raise failure
-
-    def _place_guards(self, actions: Actions) -> None:
-        """A replacement still gets its backup room if the guard is refused: that evicts nobody."""
+    def _due(self) -> dict[Key, _Action]:
+        """The scheduler itself withholds a group's evictions until the watch shows its guards."""
+        actions, own = self._scheduler.actions(), self._own_pods
+        due: dict[Key, _Action] = {}
         for guard in sorted(actions.missing_guards):
+            due[_GUARD, guard.name] = _Action(partial(own.place_guard, guard))
+        for group in actions.evictions:
+            due[_EVICT, group] = _Action(partial(self._evictor.run, group))
+        for pod in actions.removals:
+            due["delete", pod.name] = _Action(partial(own.delete, pod.name), frees=pod.node)
+        for placeholder in actions.additions:
+            due["create", placeholder.name] = _Action(partial(own.create_placeholder, placeholder))
+        for pod, node in actions.bindings:
+            due["bind", pod.uid] = _Action(partial(self._bind, pod, node))
+        awaiting_binding = {node for _, node in actions.bindings}
+        for name, node in actions.surplus_guards.items():
+            if node not in awaiting_binding:
+                due["delete", name] = _Action(partial(own.delete, name), frees=node)
+        return due
+
+    def _reconcile(self, key: Key) -> None:
+        action = self._due().get(key)
+        if action is None:
+            return
+        if action.frees:
+            self._try_guards(action.frees)
+        if self._may_act():
+            action.run()
+            self._queue_of(key).add(key, _WATCH_SECONDS)
+
+    def _queue_of(self, key: Key) -> WorkQueue[Key]:
+        return self.evictions if key[0] == _EVICT else self.pods
+
+    def _missing_guards(self, node: str) -> list[Key]:
+        return [(_GUARD, guard.name) for guard in self._scheduler.actions().missing_guards if guard.node == node]
+
+    def _try_guards(self, node: str) -> None:
+        """A replacement still gets its backup room if the guard is refused: that evicts nobody."""
+        for key in self._missing_guards(node):
             try:
-                self._guards.place(guard)
+                self.pods.run_now(key)
             except ApiError as error:
                 if not error.is_final:
                     raise
-                log.error("the room on %s is not guarded against %s: %s", guard.node, guard.scheduler, error)
-
-    def _remove(self, name: str) -> None:
-        self._client.delete(self._path(name))
-
-    def _add(self, placeholder: Placeholder) -> None:
-        try:
-            with ignoring(409):
-                self._client.create(self._path(), placeholder_pod(placeholder, self._image, owners(self._client)))
-        except ApiError as error:
-            if not error.is_final:
-                raise
-            self._scheduler.placeholder_refused(placeholder.name, str(error))
+                log.error("the capacity on node %s is not guarded: %s", node, error)
 
     def _bind(self, pod: PodInfo, node: str) -> None:
         with ignoring(404, 409):
             bind(self._client, pod.ref, pod.uid, node)
 
-    def _path(self, name: str = "") -> str:
-        return kinds.path(POD, self._client.namespace, name)
+    def _write_status(self, key: StatusKey) -> None:
+        update = self._scheduler.status_update(key)
+        if update and self._may_act():
+            write_status(self._client, self._events, update, self._clock.time())
+            self._scheduler.status_written(update)
+        elif update:
+            self.statuses.add(key, _PAUSED_SECONDS)

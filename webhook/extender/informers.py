@@ -1,4 +1,4 @@
-"""The watches that feed the ledger."""
+"""The watches that feed the scheduler."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

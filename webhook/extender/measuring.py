@@ -1,5 +1,7 @@
 """The extender's part in measuring: it tells the agents which nodes matter, and clears up after those that are gone."""
 
+from collections.abc import Callable
+
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, Client
 from webhook.cluster.queue import WorkQueue
@@ -10,9 +12,10 @@ _INTERVAL = 2.0
 
 
 class Measuring:
-    def __init__(self, client: Client, scheduler: Scheduler) -> None:
+    def __init__(self, client: Client, scheduler: Scheduler, may_act: Callable[[], bool]) -> None:
         self._client = client
         self._scheduler = scheduler
+        self._may_act = may_act
         self._written: dict[str, str] = {}
         self._queue: WorkQueue[str] = WorkQueue("measuring", self._run)
 
@@ -23,6 +26,8 @@ class Measuring:
         self._queue.add(PROBE_SET_NAME, _INTERVAL)
 
     def _run(self, name: str) -> None:
+        if not self._may_act():
+            return
         self._name_anchors(name)
         for node in self._scheduler.obsolete_node_delays():
             self._client.delete(kinds.path("NodeDelay", name=node))

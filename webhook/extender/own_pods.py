@@ -1,19 +1,57 @@
-"""The manifests of guards and placeholders. Both pass the restricted Pod Security level."""
+"""Guards and placeholders: their manifests, which pass the restricted Pod Security level, and their writes."""
 
 from webhook.cluster import kinds
-from webhook.cluster.client import Client
+from webhook.cluster.client import MERGE, ApiError, Client, ignoring
 from webhook.model import keys
 from webhook.model.meta import Json, Object
 from webhook.model.quantity import written
 from webhook.model.resources import Resources
+from webhook.model.workloads import POD
 from webhook.scheduling.actions import Guard, Placeholder
+from webhook.scheduling.scheduler import Scheduler
 
 
-def owners(client: Client) -> list[Json]:
-    """With a controller, a pod does not block a drain. With this one, it goes when the chart does."""
-    owner = client.find(kinds.path("PriorityClass", name=keys.PLACEHOLDER_CLASS), Object)
-    reference = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "controller": True}
-    return [reference | {"name": owner.metadata.name, "uid": owner.metadata.uid}] if owner else []
+class OwnPods:
+    def __init__(self, client: Client, scheduler: Scheduler, image: str) -> None:
+        self._client = client
+        self._scheduler = scheduler
+        self._image = image
+
+    def place_guard(self, guard: Guard) -> None:
+        """Raises ApiError. A refusal also calls off the evictions that needed the guard."""
+        status, nomination = self._path(guard.name, "status"), {"status": {"nominatedNodeName": guard.node}}
+        try:
+            with ignoring(404):  # nominating comes first, because a full quota refuses even a pod that exists already
+                self._client.patch(status, nomination, MERGE)
+                return
+            with ignoring(409):
+                self._client.create(self._path(), guard_pod(guard, self._image, self._owners()))
+            self._client.patch(status, nomination, MERGE)
+        except ApiError as error:
+            if error.is_final:
+                self._scheduler.guard_refused(guard, str(error).replace(guard.name, "guard"))
+            raise
+
+    def create_placeholder(self, placeholder: Placeholder) -> None:
+        try:
+            with ignoring(409):
+                self._client.create(self._path(), placeholder_pod(placeholder, self._image, self._owners()))
+        except ApiError as error:
+            if not error.is_final:
+                raise
+            self._scheduler.placeholder_refused(placeholder.name, str(error))
+
+    def delete(self, name: str) -> None:
+        self._client.delete(self._path(name))
+
+    def _path(self, name: str = "", subresource: str = "") -> str:
+        return kinds.path(POD, self._client.namespace, name, subresource)
+
+    def _owners(self) -> list[Json]:
+        """With a controller, a pod does not block a drain. With this one, it goes when the chart does."""
+        owner = self._client.find(kinds.path("PriorityClass", name=keys.PLACEHOLDER_CLASS), Object)
+        reference = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "controller": True}
+        return [reference | {"name": owner.metadata.name, "uid": owner.metadata.uid}] if owner else []
 
 
 def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:

@@ -1,12 +1,12 @@
 """kube-scheduler's wire contract. Envelope keys are Go's field names, which Go itself reads in any case."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
 import msgspec
 
-from webhook.extender.statuses import Statuses
+from webhook.extender.executor import Executor
 from webhook.model.meta import Json, Object, typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
@@ -69,15 +69,28 @@ class Call:
             raise Refusal(f"{key}: {error}") from error
 
 
-def filter_nodes(call: Call, scheduler: Scheduler, statuses: Statuses) -> Json:
+def filter_pod(pod: PodInfo, nodes: Sequence[str], scheduler: Scheduler, executor: Executor) -> FilterResponse:
+    """The scheduler's answer, after the writes that have to come before it. Raises ApiError."""
+    response, must_record = scheduler.filter(pod, nodes)
+    if must_record:
+        executor.record_plan(pod)
+    if response.passed and pod.job and len(nodes) >= scheduler.cache.settings.lookahead_nodes:
+        executor.give_head_start()
+    return response
+
+
+def preempt_for(
+    pod: PodInfo, offered: Mapping[str, Victims], scheduler: Scheduler, executor: Executor
+) -> dict[str, Victims]:
+    chosen = scheduler.preempt(pod, offered)
+    return {node: victims for node, victims in chosen.items() if executor.prepare_preemption(pod, node)}
+
+
+def filter_nodes(call: Call, scheduler: Scheduler, executor: Executor) -> Json:
     response = FilterResponse(call.candidates, {})
     if call.pod:
         _share_nodes(call, scheduler)
-        response, must_record = scheduler.filter(call.pod, call.candidates)
-        if must_record:
-            statuses.record(call.pod.uid)
-        if response.passed and call.pod.job and len(call.candidates) >= scheduler.cache.settings.lookahead_nodes:
-            statuses.give_head_start()
+        response = filter_pod(call.pod, call.candidates, scheduler, executor)
     by_name = call.names is not None
     return filter_failure("") | {
         "Nodes": None if by_name else {"metadata": {}, "items": [call.nodes[name] for name in response.passed]},
@@ -101,11 +114,10 @@ def prioritize(call: Call, scheduler: Scheduler) -> list[Json]:
     return [{"Host": node, "Score": score} for node, score in scores.items()]
 
 
-def preempt(call: Call, scheduler: Scheduler, prepare: Callable[[PodInfo, str], bool]) -> Json:
+def preempt(call: Call, scheduler: Scheduler, executor: Executor) -> Json:
     if call.pod is None:
         return preempt_reply(call.offered)
-    chosen = scheduler.preempt(call.pod, call.offered)
-    return preempt_reply({node: victims for node, victims in chosen.items() if prepare(call.pod, node)})
+    return preempt_reply(preempt_for(call.pod, call.offered, scheduler, executor))
 
 
 def preempt_reply(chosen: dict[str, Victims]) -> Json:

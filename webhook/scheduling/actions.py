@@ -76,7 +76,7 @@ class StatusUpdate(NamedTuple):
 class Actions:
     guards: set[Guard] = field(default_factory=set)
     missing_guards: set[Guard] = field(default_factory=set)  # the guards that the watch does not show nominated
-    surplus_guards: set[str] = field(default_factory=set)
+    surplus_guards: dict[str, str] = field(default_factory=dict)  # each one's name, and its node
     evictions: dict[GroupKey, Evictions] = field(default_factory=dict)
     removals: list[PodInfo] = field(default_factory=list)  # of placeholders
     additions: list[Placeholder] = field(default_factory=list)

@@ -327,7 +327,8 @@ class Scheduler:
         actions.removals += backups.removals
         actions.additions = backups.additions
         removable = cache.guards.removable(cache.now, are_pods_waiting=bool(self._groups.waiting))
-        actions.surplus_guards = removable - {guard.name for guard in actions.guards}
+        wanted = {guard.name for guard in actions.guards}
+        actions.surplus_guards = {name: node for name, node in removable.items() if name not in wanted}
         return actions
 
     def _pending(self, pod: PodInfo) -> tuple[PodGroup | None, PodInfo]:

@@ -1,15 +1,18 @@
 """The extender process: /filter, /prioritize and /preempt."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from flask import Flask, abort, request
-from prometheus_client import Gauge
+from prometheus_client import REGISTRY, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from webhook.cluster.client import ApiError
 from webhook.extender import verbs
 from webhook.extender.process import Extender
 from webhook.model.refusal import Refusal
+from webhook.scheduling.podgroup.group import Phase
 from webhook.scheduling.waits import Reason
 from webhook.server.app import Outcome, body, cache_check, new_app, post
 from webhook.server.runner import Address
@@ -19,16 +22,11 @@ log = logging.getLogger(__name__)
 # 5,000 whole Node objects, which a scheduler sends unless it is told that we are nodeCacheCapable.
 MAX_BODY = 64 * 2**20
 
-_ACTIVE = Gauge("closeknit_active", "1 on the extender that holds the Lease.")
-_WAITING = Gauge("closeknit_waiting", "Jobs and lone pods that wait to be placed.", ["reason"])
-_BROKEN = Gauge("closeknit_broken_bounds", "Running pods whose delay bound no longer holds.")
-_UNCOVERED = Gauge("closeknit_uncovered_pods", "Pods that should have backup room and have none.")
-
 
 def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
     why_unready = cache_check(extender.informers)
     app = new_app(why_unready)
-    _export_figures(extender)
+    REGISTRY.register(SchedulerMetrics(extender))
 
     def verb(route: str, decide: Callable[[verbs.Call], object], on_fault: Callable[[str], object]) -> None:
         def answer() -> tuple[object, Outcome]:
@@ -53,20 +51,34 @@ def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
 
         post(app, route, answer)
 
-    scheduler, prepare = extender.scheduler, extender.executor.prepare_preemption
-    verb("/filter", lambda call: verbs.filter_nodes(call, scheduler, extender.statuses), verbs.filter_failure)
+    scheduler, executor = extender.scheduler, extender.executor
+    verb("/filter", lambda call: verbs.filter_nodes(call, scheduler, executor), verbs.filter_failure)
     verb("/prioritize", lambda call: verbs.prioritize(call, scheduler), lambda _: [])
-    verb("/preempt", lambda call: verbs.preempt(call, scheduler, prepare), lambda _: verbs.preempt_reply({}))
+    verb("/preempt", lambda call: verbs.preempt(call, scheduler, executor), lambda _: verbs.preempt_reply({}))
     extender.start()
     return app
 
 
-def _export_figures(extender: Extender) -> None:
-    def waiting(reason: str) -> Callable[[], float]:
-        return lambda: extender.scheduler.metrics().waiting[reason]
+class SchedulerMetrics(Collector):
+    """Takes the scheduler's lock once for each scrape."""
 
-    for reason in Reason:
-        _WAITING.labels(reason.name).set_function(waiting(reason.name))
-    _ACTIVE.set_function(lambda: extender.lease.held)
-    _BROKEN.set_function(lambda: extender.scheduler.metrics().broken_bounds)
-    _UNCOVERED.set_function(lambda: extender.scheduler.metrics().uncovered)
+    def __init__(self, extender: Extender) -> None:
+        self._extender = extender
+
+    def collect(self) -> Iterator[Metric]:
+        now, is_active = self._extender.scheduler.metrics(), self._extender.lease.held
+        waiting = GaugeMetricFamily("closeknit_waiting", "Pod groups that wait to be placed.", labels=["reason"])
+        for reason in Reason:
+            waiting.add_metric([reason.name], now.waiting[reason.name])
+        phases = GaugeMetricFamily("closeknit_pod_groups", "Pod groups in each phase.", labels=["phase"])
+        for phase in Phase:
+            phases.add_metric([phase.name.title()], now.phases[phase])
+        transitions = CounterMetricFamily(
+            "closeknit_transitions", "Transitions of pod groups, by the new phase.", labels=["transition", "phase"]
+        )
+        for (name, phase), count in now.transitions.items():
+            transitions.add_metric([name, phase.name.title()], count)
+        yield from (waiting, phases, transitions)
+        yield GaugeMetricFamily("closeknit_active", "1 on the extender that holds the Lease.", int(is_active))
+        yield GaugeMetricFamily("closeknit_broken_bounds", "Running pods outside their delay bound.", now.broken_bounds)
+        yield GaugeMetricFamily("closeknit_uncovered_pods", "Pods that lack their backup room.", now.uncovered)

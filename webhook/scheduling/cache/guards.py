@@ -20,11 +20,11 @@ class GuardPods:
     def inherit(self, now: float) -> None:
         self._inherited, self._inherited_at = {pod.name for pod in self._pods.values()}, now
 
-    def removable(self, now: float, *, are_pods_waiting: bool) -> set[str]:
+    def removable(self, now: float, *, are_pods_waiting: bool) -> dict[str, str]:
         """Nothing says whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
         if now > self._inherited_at + (_INHERITED_SECONDS if are_pods_waiting else _ARRIVAL_SECONDS):
             self._inherited.clear()
-        return {pod.name for pod in self._pods.values()} - self._inherited
+        return {pod.name: pod.nominated for pod in self._pods.values() if pod.name not in self._inherited}
 
     @property
     def nominated(self) -> set[str]:
