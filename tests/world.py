@@ -1,101 +1,170 @@
-"""A cluster around one Ledger, with a clock of its own, for property tests of the decisions.
+"""The simulator as the scheduling tests drive it: in a seeded order, with a watch that lags and writes that can fail.
 
-It plays the controllers, both schedulers and the extender's writers in a seeded order, and the watch lags.
-The end-to-end tests hold the same decisions to the real programs.
+It adds the controllers, the kubelets and kube-scheduler's queue. The end-to-end tests hold the same decisions to the
+real programs.
 """
 
 import dataclasses
 import random
 from collections import Counter, deque
+from contextlib import suppress
 from itertools import count
+from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from webhook.extender.own_pods import guard_pod, placeholder_pod
+from webhook.cluster.client import ApiError
+from webhook.extender.verbs import filter_pod
 from webhook.model import keys
+from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import typed
-from webhook.model.objects import Node, Taint
-from webhook.model.pods import Pod
-from webhook.model.resources import fits, less, total
+from webhook.model.objects import DisruptionBudget, Node, Service, Taint
 from webhook.model.workloads import CONTROLLERS, Controller
+from webhook.placement.cover import solver
 from webhook.placement.nodes import node_info
-from webhook.placement.pods import pod_info
-from webhook.scheduling.protocol.responses import Victims
-from webhook.scheduling.scheduler import Scheduler
 from webhook.scheduling.settings import Settings
+from webhook.simulator import world as stored
+from webhook.simulator.api import ApiServer
+from webhook.simulator.defaults import PriorityClass
+from webhook.simulator.kube_scheduler import KubeScheduler
+from webhook.simulator.replica import Replica, SimulatedClock
 
 TICK = 0.1
-_FIELDS = {
-    keys.PLACEMENT_CONDITION: "planned",
-    keys.BACKUP_CONDITION: "backed_up",
-    keys.REPLACEMENT_CONDITION: "replacement",
-}
 _UNREACHABLE = (Taint("node.kubernetes.io/unreachable", "", "NoExecute"),)
-_ANYWHERE = {"nodeName": "any"}  # placement keeps no record of an ordinary pod until it has a node
-_CLASSES = {"": 0, "high": 1000, "closeknit-backup": 10**6, "closeknit-guard": 10**9} | {
-    f"p{n}": n for n in range(1000)
-}
+_CLASSES = {"high": PriorityClass(value=1000)} | {f"p{n}": PriorityClass(value=n) for n in range(1000)}
+
+
+class FaultyApi(ApiServer):
+    """Each of the extender's writes is noted, and `fault(verb, name)` may return a status for it to fail with."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.fault = lambda verb, name: None
+        self.writes = []
+
+    def create(self, path, body, *, dry_run=False):
+        resource = path.rpartition("/")[2]
+        self._admit("create" if resource == "pods" else resource, body["metadata"]["name"], dry_run)
+        super().create(path, body, dry_run=dry_run)
+
+    def patch(self, path, body, content_type):
+        self._admit("status", path.split("/")[-2])
+        super().patch(path, body, content_type)
+
+    def delete(self, path):
+        self._admit("delete", path.rpartition("/")[2])
+        super().delete(path)
+
+    def _admit(self, verb, name, dry_run=False):
+        self.writes.append((f"dry {verb}" if dry_run else verb, name))
+        if status := self.fault(verb, name):
+            raise ApiError(status, "not allowed here")
+
+
+class SeededKubeScheduler(KubeScheduler):
+    def __init__(self, api, nodes, rng):
+        super().__init__(api, nodes)
+        self.best = lambda pod, nodes: rng.choice(nodes)
 
 
 class World:
     def __init__(self, nodes, seed=0, **settings):
         self.rng = random.Random(seed)
-        self.now = 1000.0
+        self.clock = SimulatedClock(epoch=900, elapsed=100)
         # On odd seeds, jobs are planned ahead as they are on a large cluster.
         self.settings = Settings(**{"namespace": "closeknit", "lookahead_nodes": 1 if seed % 2 else 500} | settings)
-        self.nodes = {made["metadata"]["name"]: node_info(typed(made, Node)) for made in nodes}
-        self.pods, self.workloads, self.guards = {}, {}, {}
+        self._stored = stored.World(0, nodes={made["metadata"]["name"]: typed(made, Node) for made in nodes})
+        self.api = FaultyApi(self.settings.namespace, _CLASSES, self.clock)
+        self._kube = SeededKubeScheduler(self.api, map(node_info, self._stored.nodes.values()), self.rng)
+        self.api.watchers.append(self._see_pod)
+        self.nodes, self.free = self._kube.cache.nodes, self._kube.usage.free
+        self.pods, self.guards, self.workloads = {}, {}, {}  # by UID, by name and by name
         self.evictions = []
         self.lingering, self.backing_off = set(), set()  # apps whose pods stay Terminating, or are not replaced yet
         self.on_bind = lambda pod: None
-        self.is_scheduling = True
+        self.is_scheduling = self.is_evicting = self.is_watching = True
         self.pace = None  # the most attempts, and the most status writes, in one tick
+        self.extender = None  # the replica that kube-scheduler calls
+        self._unseen = {}  # for each replica, the changes that its watch on pods has yet to show
         self._serials = count()
         self._retry_at = {}
         self._deaf = set()  # a new annotation does not requeue a pod that only kube-scheduler's own rules refused
+        self._is_deleting = False
         self.restart()
 
-    def monotonic(self):
-        return self.now - 900
+    # The extenders.
 
-    def time(self):
-        return self.now
+    @property
+    def scheduler(self):
+        return self.extender.scheduler
+
+    def add_standby(self):
+        replica = Replica(self._stored, self.api, self.settings, self.clock)
+        self._unseen[replica] = deque()
+        return replica
+
+    def hand_over(self, replica):
+        if self.extender:
+            self.extender.has_lease = False
+        self.extender = replica
+        replica.take_lease()
 
     def restart(self):
-        self.scheduler = Scheduler(self.settings, self)
-        self._watch, self._unwritten = deque(), []
-        for node in self.nodes.values():
-            self.scheduler.see_node(None, node)
-        for _, workload in self.workloads.values():
-            self.scheduler.see_workload(None, workload)
-        for pod in (*self.pods.values(), *self.guards.values()):
-            self.scheduler.see_pod(None, pod)
-        self.scheduler.resume()
+        self._unseen.pop(self.extender, None)
+        self.hand_over(self.add_standby())
+
+    def offer(self, pod, nodes):
+        return filter_pod(pod, nodes, self.scheduler, self.extender.executor).passed
+
+    # What users and nodes do.
 
     def create(self, *manifests):
         for made in manifests:
-            name = made["metadata"]["name"]
-            source = typed(made | {"metadata": {"name": name, "namespace": "ns", "uid": self._uid()}}, Controller)
-            workload = dataclasses.replace(CONTROLLERS[made["kind"]](source), created=self.now)
-            self.scheduler.see_workload(self.workloads.get(name, (None, None))[1], workload)
-            self.workloads[name] = (made, workload)
+            name, kind = made["metadata"]["name"], made["kind"]
+            made = made | {"metadata": {"name": name, "namespace": "ns", "uid": f"{name}-{next(self._serials)}"}}
+            if kind == "Service":
+                self._stored.services["ns", name] = service = typed(made, Service)
+                self._tell("see_service", "ns", name, service)
+            elif kind == "PodDisruptionBudget":
+                self._stored.budgets["ns", name] = budget = typed(made, DisruptionBudget)
+                self._tell("see_budget", "ns", name, budget)
+            elif kind == "NodeDelay":
+                report = Report.of(typed(made, NodeDelay))._replace(measured_at=self.now)
+                self._stored.reports[name] = report
+                self._tell("see_node_delay", name, report)
+            else:
+                workload = dataclasses.replace(CONTROLLERS[kind](typed(made, Controller)), created=self.now)
+                self._stored.workloads[workload.ref] = workload
+                self._tell("see_workload", self.workloads.get(name, (None, None))[1], workload)
+                self.workloads[name] = (made, workload)
 
     def delete(self, name):
-        self.scheduler.see_workload(self.workloads.pop(name)[1], None)
-        for pod in self.of(name):
-            self._terminate(pod)
+        _, workload = self.workloads.pop(name)
+        del self._stored.workloads[workload.ref]
+        self._tell("see_workload", workload, None)
+        self._delete_pods(self.of(name))
+
+    def evict(self, pod):
+        self.api.terminate(pod.uid)
 
     def remove(self, pod):
         """At once, and the watch shows it at once."""
-        self._put(pod, None)
-        while self._watch:
+        self.api.remove(pod.uid)
+        while any(self._unseen.values()):
             self._deliver()
 
+    def land(self, made, node):
+        """Another scheduler's pod, which is there at once."""
+        self.api.add(made | {"spec": made["spec"] | {"nodeName": node}}, "ns")
+
     def set_down(self, name, down=True):
-        old = self.nodes[name]
-        self.nodes[name] = dataclasses.replace(old, down=down, taints=_UNREACHABLE if down else ())
-        self.scheduler.see_node(old, self.nodes[name])
+        old, node = self.nodes[name], self._stored.nodes[name]
+        self._stored.nodes[name] = node = replace(node, spec=replace(node.spec, taints=_UNREACHABLE if down else ()))
+        self._kube.cache.set_node(name, node_info(node))
+        self._tell("see_node", old, self.nodes[name])
         self._retry_at.clear()
+
+    # What tests look at.
 
     def of(self, app):
         return [pod for pod in self.pods.values() if pod.labels.get("app") == app and not pod.terminating]
@@ -106,47 +175,65 @@ class World:
     def reasons(self, app):
         return {pod.scheduling.planned.reason for pod in self.of(app) if not pod.node and pod.scheduling.planned}
 
-    def free(self, node):
-        return less(self.nodes[node].allocatable, total(pod.request for pod in self.pods.values() if pod.node == node))
+    # Time.
 
+    @property
+    def now(self):
+        return self.clock.time()
+
+    @now.setter
+    def now(self, later):
+        self.clock.elapsed += later - self.now
+
+    # The search for the least backup room would take most of the time. How well it does has tests of its own.
+    @patch.multiple(solver, _STEPS=1000, _STEPS_PER_NEWCOMER=200)
     def run(self, seconds):
         for _ in range(round(seconds / TICK)):
-            self.now += TICK
+            self.clock.elapsed += TICK
             actors = [self._control, self._schedule, self._deliver, self._extend, self._reap]
-            for actor in self.rng.sample(actors, len(actors)):
+            self.rng.shuffle(actors)
+            for actor in actors:
                 actor()
-            self.scheduler.check_invariants()
 
-    def _uid(self):
-        return f"uid-{next(self._serials)}"
+    def _tell(self, call, *args):
+        for replica in self._unseen:
+            getattr(replica.scheduler, call)(*args)
 
-    def _put(self, old, new):
-        if new:
-            self.pods[new.uid] = new
-        else:
-            del self.pods[old.uid]
-        self._watch.append((old, new))
-        if old and old.node and new is None:
-            self._retry_at.clear()
+    def _see_pod(self, old, new):
+        for unseen in self._unseen.values():
+            unseen.append((old, new))
+        pod = new or old
+        index, key = (self.guards, pod.name) if pod.labels.get(keys.COMPONENT) == keys.GUARD else (self.pods, pod.uid)
+        if new is None:
+            del index[key]
+            if old.node:
+                self._retry_at.clear()
+            return
+        index[key] = new
+        if old and new.node and not old.node:
+            self.on_bind(new)
+        if old and new.terminating and not old.terminating and not self._is_deleting:
+            self.evictions.append(old)
 
     def _deliver(self):
-        for _ in range(self.rng.randint(len(self._watch) // 2, len(self._watch))):
-            self.scheduler.see_pod(*self._watch.popleft())
+        for replica, unseen in self._unseen.items() if self.is_watching else ():
+            for _ in range(self.rng.randint(len(unseen) // 2, len(unseen))):
+                replica.scheduler.see_pod(*unseen.popleft())
 
-    def land(self, made, node):
-        """Another scheduler's pod, which is there at once."""
-        meta = made["metadata"] | {"namespace": "ns", "uid": self._uid()}
-        self._put(None, pod_info(typed({"metadata": meta, "spec": made["spec"] | {"nodeName": node}}, Pod)))
-
-    def _add_pod(self, raw):
-        spec = raw["spec"] | {"priority": _CLASSES[raw["spec"].get("priorityClassName", "")]}
-        info = pod_info(typed(raw | {"spec": spec}, Pod)) or pod_info(typed(raw | {"spec": spec | _ANYWHERE}, Pod))
-        self._put(None, replace(info, uid=self._uid(), node="", created=self.now))
+    def _extend(self):
+        for replica in self._unseen:
+            replica.decide()
+            executor = replica.executor
+            while executor.pods.run_next() or (self.is_evicting and executor.evictions.run_next()):
+                pass
+            for _ in count() if self.pace is None else range(self.pace):
+                if not executor.statuses.run_next():
+                    break
 
     def _control(self):
         present = Counter(pod.labels.get("app") for pod in self.pods.values() if not pod.terminating)
         for name, (made, workload) in self.workloads.items():
-            if name in self.backing_off:
+            if name in self.backing_off or present[name] >= workload.wanted:
                 continue
             if workload.ref.kind == "StatefulSet":
                 taken = {pod.name for pod in self.pods.values()}
@@ -159,142 +246,44 @@ class World:
             labels = template["metadata"]["labels"] | {"pod-template-hash": "h"}
             ours = any(key.startswith("closeknit.io/") for key in (*labels, *template["metadata"]["annotations"]))
             for pod in names[: self.rng.randint(1, 4)]:
-                meta = {"name": pod, "namespace": "ns", "labels": labels, "ownerReferences": [owner]}
+                meta = template["metadata"] | {"name": pod, "labels": labels, "ownerReferences": [owner]}
                 spec = template["spec"] | {"schedulerName": "closeknit" if ours else "default-scheduler"}
-                self._add_pod({"metadata": template["metadata"] | meta, "spec": spec})
+                self.api.add({"metadata": meta, "spec": spec}, "ns")
 
-    def _terminate(self, pod):
-        if not pod.terminating:
-            self._put(pod, replace(pod, terminating=True) if pod.node else None)
+    def _delete_pods(self, pods):
+        self._is_deleting = True
+        for pod in pods:
+            self.api.terminate(pod.uid)
+        self._is_deleting = False
 
     def _reap(self):
-        for pod in list(self.pods.values()):
-            if pod.node and self.nodes[pod.node].down and not pod.terminating:
-                self._terminate(pod)
-            if pod.terminating and pod.labels.get("app") not in self.lingering and self.rng.random() < 0.3:
-                self._put(pod, None)
+        self._delete_pods([pod for node in sorted(self._kube.cache.down) for pod in self._kube.usage.bound(node)])
+        for uid in list(self.api.terminating):
+            if self.pods[uid].labels.get("app") not in self.lingering and self.rng.random() < 0.3:
+                self.api.remove(uid)
 
     def _schedule(self):
-        if not self.is_scheduling:
+        for uid in self.api.woken - self._deaf:
+            self._retry_at.pop(uid, None)
+        self.api.woken.clear()
+        if not (self.is_scheduling and self.extender.has_lease):
             return
-        queued = [pod for pod in self.pods.values() if not pod.node and self._retry_at.get(pod.uid, 0) <= self.now]
-        queued = [pod for pod in queued if pod.scheduler == "closeknit"] + self._few_rivals(queued)
-        for pod in sorted(queued, key=lambda pod: (-pod.priority, self.rng.random()))[: self.pace]:
-            if pod.uid in self.pods:
-                self._attempt(self.pods[pod.uid])
-
-    def _few_rivals(self, queued):
-        """Enough to fill any gap at once, with no time spent on a long queue."""
+        now, pending = self.clock.elapsed, self._kube.pending
+        queued = [pod for pod in pending.values() if self._retry_at.get(pod.uid, 0) <= now]
+        ours = [pod for pod in queued if pod.scheduler == "closeknit"]
         rivals = [pod for pod in queued if pod.scheduler != "closeknit"]
-        if not rivals:
-            return []
-        return rivals if any(self._has_room(rivals[0], n) for n in self.nodes if not self.nodes[n].down) else []
+        if rivals and not self._candidates(rivals[0]):  # no time is spent on a long queue
+            rivals = []
+        for pod in sorted(ours + rivals, key=lambda pod: (-pod.priority, self.rng.random()))[: self.pace]:
+            with suppress(ApiError):  # kube-scheduler tries again after an extender's error
+                self._attempt(pending[pod.uid])
 
-    def _has_room(self, pod, node, without=()):
-        """As the pod's own scheduler sees it: less the room of its nominated pods."""
-        if pod.scheduler == "closeknit":
-            others = (
-                other for other in self.pods.values() if other.scheduling and not other.node and other.uid != pod.uid
-            )
-            kept = [o.request for o in others if o.nominated == node and o.priority >= pod.priority]
-        else:
-            kept = [
-                dict(g.request) for g in self.guards if g.node == node and _CLASSES[g.priority_class] >= pod.priority
-            ]
-        room = total([less(self.free(node), total(kept)), *(victim.request for victim in without)])
-        return fits(pod.request, room)
+    def _candidates(self, pod):
+        return self._kube.candidates(pod, self.api.pods[pod.uid])
 
     def _attempt(self, pod):
-        rules = pod.scheduling.node_rules if pod.scheduling else None
-        usable = [
-            name
-            for name, node in self.nodes.items()
-            if not node.down and not (rules and rules.affinity and not rules.affinity.matches(name, node.labels))
-        ]
-        offered = [node for node in usable if self._has_room(pod, node)]
-        if pod.scheduler != "closeknit":
-            if offered:
-                self._bind(pod, self.rng.choice(offered))
-            return
-        passed = self.offer(pod, [pod.nominated]) if pod.nominated in offered else []
-        if passed := passed or (self.offer(pod, offered) if offered else []):
-            scores = self.scheduler.prioritize(pod, passed) if len(passed) > 1 else {passed[0]: 0}
-            self._bind(self.pods[pod.uid], max(passed, key=lambda node: (scores[node], self.rng.random())))
-            return
-        nominated = self._preempt(pod, [node for node in usable if node not in offered])
-        self._retry_at[pod.uid] = self.now + 300
-        (self._deaf.discard if offered else self._deaf.add)(pod.uid)
-        pod = self.pods[pod.uid]
-        if (pod.scheduling.tried, pod.nominated) != (True, nominated):
-            self._put(pod, replace(pod, nominated=nominated, scheduling=replace(pod.scheduling, tried=True)))
-
-    def offer(self, pod, nodes):
-        response, must_record = self.scheduler.filter(pod, nodes)
-        if must_record:
-            self._write((pod.uid, keys.PLACEMENT_CONDITION))
-        return response.passed
-
-    def _preempt(self, pod, full):
-        if pod.priority_class != "high" or not pod.scheduling.preempts:
-            return ""
-        lower = {node: [o for o in self.pods.values() if o.node == node and o.priority < pod.priority] for node in full}
-        if any(other.terminating for other in lower.get(pod.nominated, ())):
-            return pod.nominated
-        offers = {n: Victims(tuple(o.uid for o in v), 0) for n, v in lower.items() if v and self._has_room(pod, n, v)}
-        for node, victims in self.scheduler.preempt(pod, offers).items() if offers else ():
-            self._guard(self.scheduler.actions().guards)
-            for uid in victims.uids:
-                self.evict(self.pods[uid])
-            return node
-        return ""
-
-    def _bind(self, pod, node):
-        assert fits(pod.request, self.free(node)), f"{pod.name} would overcommit {node}"
-        self._put(pod, replace(pod, node=node, bound_at=self.now))
-        self.on_bind(self.pods[pod.uid])
-
-    def evict(self, pod):
-        if not pod.terminating:
-            self.evictions.append(pod)
-            self._terminate(pod)
-
-    def _write(self, key):
-        update = self.scheduler.status_update(key)
-        if update and (pod := self.pods.get(key[0])):
-            spec = replace(pod.spec, **({_FIELDS[update.topic]: update.record} if update.record else {}))
-            if update.wakes and pod.uid not in self._deaf:
-                self._retry_at.pop(pod.uid, None)
-            nominated = pod.nominated if update.nominated is None else update.nominated
-            self._put(pod, replace(pod, nominated=nominated, scheduling=spec))
-            self.scheduler.status_written(update)
-
-    def _guard(self, guards):
-        for guard in sorted(guards - self.guards.keys()):
-            made = guard_pod(guard, "pause", [])
-            made["metadata"] |= {"namespace": "closeknit", "uid": self._uid()}
-            made["status"] = {"nominatedNodeName": guard.node}
-            self.guards[guard] = pod_info(typed(made, Pod))
-            self._watch.append((None, self.guards[guard]))
-
-    def _extend(self):
-        self.scheduler.step()
-        actions = self.scheduler.actions()
-        self._guard(actions.guards)
-        victims = [order.pod for due in actions.evictions.values() for order in due.victims]
-        for pod in filter(None, (self.pods.get(victim.uid) for victim in victims)):
-            self.evict(pod)
-        for pod in filter(None, (self.pods.get(pod.uid) for pod in actions.removals)):
-            self._put(pod, None)
-        for order in actions.additions:
-            if not any(pod.name == order.name for pod in self.pods.values()):
-                made = placeholder_pod(order, "pause", [])
-                self._add_pod(made | {"metadata": made["metadata"] | {"namespace": "closeknit"}})
-        for pod, node in actions.bindings:
-            if pod.uid in self.pods and not self.pods[pod.uid].node:
-                self._bind(self.pods[pod.uid], node)
-        for guard in self.guards.keys() - actions.guards:
-            if guard.name in actions.surplus_guards:
-                self._watch.append((self.guards.pop(guard), None))
-        self._unwritten = list(dict.fromkeys([*self._unwritten, *self.scheduler.take_stale_statuses()]))
-        for _ in self._unwritten[: self.pace]:
-            self._write(self._unwritten.pop(0))
+        self._kube.attempt(pod, self.extender)
+        if pod.scheduler == "closeknit" and (pod := self._kube.pending.get(pod.uid)):
+            self._retry_at[pod.uid] = self.clock.elapsed + 300
+            self.api.woken.discard(pod.uid)
+            (self._deaf.discard if self._candidates(pod) else self._deaf.add)(pod.uid)

@@ -15,7 +15,7 @@ from webhook.extender.evictions import Evictor
 from webhook.model.meta import typed
 from webhook.model.pods import Pod
 from webhook.scheduling.actions import Eviction, Evictions
-from webhook.simulator.simulation import footprint
+from webhook.simulator.api import footprint
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -17,11 +18,9 @@ from webhook.model.meta import typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
 from webhook.placement.nodes import node_info
-from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.settings import Settings
+from webhook.simulator.api import ApiServer, footprint
 from webhook.simulator.defaults import merge_label_keys
 from webhook.simulator.kube_scheduler import KubeScheduler
-from webhook.simulator.simulation import footprint
 
 NAMESPACES = ["one", "two"]
 
@@ -57,14 +56,10 @@ def cluster():
 
 
 def stand_in(api):
-    cache = ClusterCache(Settings())
-    for made in api.list("Node"):
-        cache.set_node(made["metadata"]["name"], node_info(typed(made, Node)))
-    kube = KubeScheduler(cache)
+    simulated = ApiServer("closeknit", {}, time)
+    kube = KubeScheduler(simulated, [node_info(typed(made, Node)) for made in api.list("Node")])
     for made in api.list("Pod"):
-        info = footprint(typed(made, Pod))
-        cache.move_pod(None, info)
-        kube.usage.bind(info)
+        simulated.put(typed(made, Pod))
     return kube
 
 

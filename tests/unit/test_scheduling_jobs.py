@@ -215,7 +215,7 @@ def test_within_holds_with_slow_writes_lost_nodes_and_restarts(seed):
     world.is_scheduling, world.pace = True, None
     world.run(15)
 
-    assert all(len(world.nodes_of(name)) == 4 or world.reasons(name) for name in "abc")
+    assert [len(world.nodes_of(name)) for name in "abc"] == [4] * 3
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -5,24 +5,6 @@ import gc
 from tests.builders import deployment, racks, sites, stateful_set
 from tests.world import World
 from webhook.scheduling.podgroup.group import PodGroup
-from webhook.scheduling.scheduler import Scheduler
-
-
-class WithStandby:
-    """Passes what the watches report to a second ledger too."""
-
-    def __init__(self, world):
-        self._active = world.scheduler
-        self.standby = Scheduler(world.settings, world)
-        for node in world.nodes.values():
-            self.standby.see_node(None, node)
-
-    def __getattr__(self, name):
-        def both(*args):
-            getattr(self._active, name)(*args)
-            getattr(self.standby, name)(*args)
-
-        return both if name.startswith("see_") else getattr(self._active, name)
 
 
 def run_a_job(world, name, size):
@@ -35,11 +17,9 @@ def run_a_job(world, name, size):
 
 def test_a_standby_keeps_nothing_of_jobs_that_have_ended():
     world = World(racks(r1=4))
-    world.scheduler = WithStandby(world)
+    world.add_standby()
     for number in range(5):
         run_a_job(world, f"ended{number}", 4)
-
-    world.scheduler.standby.stand_by()
 
     gc.collect()
     assert [each.key for each in gc.get_objects() if type(each) is PodGroup and "ended" in str(each.key)] == []
@@ -47,14 +27,14 @@ def test_a_standby_keeps_nothing_of_jobs_that_have_ended():
 
 def test_the_call_that_takes_the_lease_sees_no_room_kept_for_a_job_that_has_ended():
     world = World(racks(r1=4, r2=2, r3=2))
-    world.scheduler = WithStandby(world)
+    standby = world.add_standby()
+    standby.decide = lambda: None  # the call comes before its first tick
     run_a_job(world, "old", 4)
     world.is_scheduling = False
     world.create(stateful_set("new", 4, job="new", gpus=1))
     world.run(1)
 
-    world.scheduler = world.scheduler.standby
-    world.scheduler.resume()
+    world.hand_over(standby)
 
     assert world.offer(world.of("new")[0], list(world.nodes)) == ["r1-0"]
 

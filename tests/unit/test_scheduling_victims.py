@@ -8,8 +8,6 @@ from sandbox.nodes import node
 from tests.builders import deployment, pod, racks, stateful_set
 from tests.plan_support import Planned, running
 from tests.world import World
-from webhook.model.meta import typed
-from webhook.model.objects import DisruptionBudget
 from webhook.scheduling.cycle.cycle import MAX_FUTURES_PLANNED
 
 HIGH = {"priorityClassName": "high"}
@@ -70,10 +68,10 @@ def about_to_preempt():
     world.land(pod("kept-0", gpus=1, labels={"app": "kept"}, spec={"priority": 2000}), "r2-0")
     world.land(pod("kept-1", gpus=1, labels={"app": "kept"}, spec={"priority": 2000}), "r2-1")
     world.run(2)
-    world.evict, evict = (lambda _: None), world.evict
+    world.is_evicting = False
     world.create(stateful_set("w", 2, job="w", gpus=1, spec=HIGH))
     world.run(3)
-    world.evict = evict
+    world.is_evicting = True
     (key,) = world.scheduler.actions().evictions
     assert len(world.scheduler.evictions(key).victims) == 2
     return world, key
@@ -100,9 +98,9 @@ def test_no_eviction_is_due_once_room_has_come_free_elsewhere():
 
 def test_no_eviction_is_due_while_a_guard_is_missing():
     world, key = about_to_preempt()
-    guard, seen = world.guards.popitem()
+    guard = min(world.scheduler.actions().guards)
 
-    world.scheduler.see_pod(seen, None)
+    world.remove(world.guards[guard.name])
 
     assert not world.scheduler.evictions(key).victims
     assert world.scheduler.actions().missing_guards == {guard}
@@ -110,7 +108,7 @@ def test_no_eviction_is_due_while_a_guard_is_missing():
 
 def allow(world, disruptions):
     budget = {"spec": {"selector": {"matchLabels": {"app": "low"}}}, "status": {"disruptionsAllowed": disruptions}}
-    world.scheduler.see_budget("ns", "b", typed(budget | {"metadata": {"name": "b"}}, DisruptionBudget))
+    world.create(budget | {"kind": "PodDisruptionBudget", "metadata": {"name": "b"}})
 
 
 def test_no_eviction_is_due_once_a_budget_would_stop_the_last():
@@ -137,7 +135,7 @@ def test_two_jobs_do_not_count_on_the_same_part_of_a_budget():
     world.create(deployment("low", 4, gpus=1))
     world.run(3)
     allow(world, 3)
-    world.evict = lambda _: None
+    world.is_evicting = False
 
     world.create(*(stateful_set(name, 2, job=name, gpus=1, spec=HIGH) for name in "ab"))
     world.run(4)
@@ -150,7 +148,7 @@ def test_all_the_room_that_victims_leave_for_pods_to_come_is_guarded():
     world = World(racks(r1=size))
     for name in world.nodes:
         world.land(pod(name, gpus=1), name)
-    world.evict = lambda _: None
+    world.is_evicting = False
     world.create(stateful_set("w", size, job="w", gpus=1, spec=HIGH, extra={"podManagementPolicy": "OrderedReady"}))
     world.workloads["w"] = (world.workloads["w"][0], dataclasses.replace(world.workloads["w"][1], wanted=1))
 

@@ -7,8 +7,8 @@ from webhook.model import keys
 from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import owner_of
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.simulator.api import footprint
 from webhook.simulator.applying import Entry
-from webhook.simulator.simulation import footprint
 from webhook.views.topology import unused_levels
 from webhook.views.words import some
 

@@ -1,37 +1,121 @@
-"""Stands in for kube-scheduler's own filters, scores and choice of victims. It sees bound pods, and no holds."""
+"""Stands in for kube-scheduler and any other scheduler. Each sees bound pods, and its own nominated ones."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Set
 
+from webhook.extender.verbs import filter_pod, preempt_for
+from webhook.model import keys
 from webhook.model.pods import Pod
-from webhook.model.resources import add, fits, total
+from webhook.model.resources import Resources, add, fits, less, total
+from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import NodeRules, PodInfo, node_rules
 from webhook.placement.rules.affinity import apart_keys, attracts, beside, clear_of, labelled
 from webhook.placement.rules.clashes import clash
+from webhook.scheduling.cache.anti_affinity import AntiAffinityIndex
 from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
-from webhook.scheduling.cache.usage import NodeUsage
 from webhook.scheduling.protocol.responses import Victims
+from webhook.scheduling.settings import Settings
+from webhook.simulator.api import ApiServer
+from webhook.simulator.replica import Replica
 from webhook.views.shortage import shortage
 
 
 class KubeScheduler:
-    def __init__(self, cache: ClusterCache) -> None:
-        self._cache = cache
-        self.usage = NodeUsage()
-        for node in cache.nodes.values():
-            self.usage.resize(node.name, {}, node.allocatable)
+    def __init__(self, api: ApiServer, nodes: Iterable[NodeInfo]) -> None:
+        self._api = api
+        self.cache = ClusterCache(Settings())  # only for nodes and their usage
+        self.usage = self.cache.usage
+        self.pending: dict[str, PodInfo] = {}
+        self._anti_affinity = AntiAffinityIndex()
+        # The requests of nominated pods, by scheduler and node, and then by priority.
+        self._nominated: defaultdict[tuple[str, str], dict[int, dict[str, int]]] = defaultdict(dict)
+        for node in nodes:
+            self.cache.set_node(node.name, node)
+        api.watchers.append(self._see_pod)
+
+    def attempt(self, pod: PodInfo, extender: Replica) -> None:
+        """Binds the pod, or else preempts for it if that would help, and marks it as unschedulable."""
+        source, is_ours = self._api.pods[pod.uid], pod.scheduler == keys.SCHEDULER
+        for among in ({pod.nominated}, None):
+            nodes = self.candidates(pod, source, among)
+            if nodes and is_ours:
+                nodes = filter_pod(pod, nodes, extender.scheduler, extender.executor).passed
+            if len(nodes) > 1 and is_ours:
+                scores = extender.scheduler.prioritize(pod, nodes)
+                top = max(scores.values())
+                nodes = [node for node in nodes if scores[node] == top]
+            if nodes:
+                self._api.bind(pod.uid, self.best(pod, nodes))
+                return
+        self.mark_unschedulable(pod.uid, self._preempt(pod, source, extender))
+
+    def mark_unschedulable(self, uid: str, nominated: str) -> None:
+        pod = self._api.pods[uid]
+        if pod.condition("PodScheduled") is None or pod.status.nominated_node_name != nominated:
+            condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            self._api.patch_status(uid, {"conditions": [condition], "nominatedNodeName": nominated}, {})
+
+    def _preempt(self, pod: PodInfo, source: Pod, extender: Replica) -> str:
+        """Returns the node to nominate."""
+        if source.spec.preemption_policy == "Never":
+            return ""
+        if any(other.terminating and other.priority < pod.priority for other in self.usage.bound(pod.nominated)):
+            return pod.nominated
+        offers, infos = self._victims(pod, source), self._api.infos
+        if offers and pod.scheduler == keys.SCHEDULER:
+            offers = preempt_for(pod, offers, extender.scheduler, extender.executor)
+        if not offers:
+            return ""
+        harm = {node: (max(infos[uid].priority for uid in v.uids), len(v.uids)) for node, v in offers.items()}
+        node = min(offers, key=harm.__getitem__)
+        for uid in offers[node].uids:
+            self._api.events[uid] = f"Preempted on node {node} by pod {pod.name}."
+            self._api.terminate(uid)
+        return node
+
+    def _see_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        if old and new and new.node and not old.node:
+            assert fits(new.request, self.usage.free(new.node)), f"{new.name} overcommits node {new.node}"
+        if old and not old.finished:
+            if old.node:
+                self.usage.unbind(old)
+                self._anti_affinity.see(old.uid, None)
+            else:
+                self._count_nomination(old, -1)
+            if new is None or new.node:
+                self.pending.pop(old.uid, None)
+        if new and not new.finished:
+            if new.node:
+                self.usage.bind(new)
+                self._anti_affinity.see(new.uid, new)
+                return
+            self._count_nomination(new, 1)
+            if not self._api.pods[new.uid].spec.scheduling_gates:
+                self.pending[new.uid] = new
+
+    def _count_nomination(self, pod: PodInfo, times: int) -> None:
+        if pod.nominated:
+            add(self._nominated[pod.scheduler, pod.nominated].setdefault(pod.priority, {}), pod.request, times)
+
+    def _free(self, pod: PodInfo, node: str) -> Resources:
+        """Less what the pod's scheduler keeps for its other nominated pods of no lower priority."""
+        free = self.usage.free(node)
+        for priority, kept in self._nominated.get((pod.scheduler, node), {}).items():
+            if priority >= pod.priority:
+                free = less(free, kept)
+        return total([free, pod.request]) if node == pod.nominated else free
 
     def has_capacity(self, pod: PodInfo, node: str) -> bool:
-        return fits(pod.request, self.usage.free(node)) and next(self.usage.clashing(pod, node), None) is None
+        return fits(pod.request, self._free(pod, node)) and next(self.usage.clashing(pod, node), None) is None
 
     def candidates(self, pod: PodInfo, source: Pod, among: Set[str] | None = None) -> list[str]:
-        nodes = self._cache.admitting(node_rules(source))
+        nodes = self.cache.admitting(node_rules(source))
         suiting = self._by_affinity(pod, source, nodes if among is None else nodes & among)
         return sorted(node for node in suiting if self.has_capacity(pod, node))
 
     def _by_affinity(self, pod: PodInfo, source: Pod, nodes: Set[str], gone: Collection[str] = ()) -> Set[str]:
-        cache, terms = self._cache, source.spec.affinity.pod_affinity.required
-        if not nodes or not (terms or pod.domain_anti_affinity or cache.is_under_anti_affinity(pod)):
+        cache, terms = self.cache, source.spec.affinity.pod_affinity.required
+        if not nodes or not (terms or pod.domain_anti_affinity or self._anti_affinity.concerns(pod)):
             return nodes
         bound = [(other, node) for node in cache.nodes for other in self.usage.bound(node) if other.uid not in gone]
         nodes = clear_of(pod, bound, cache.nodes, nodes)
@@ -45,34 +129,34 @@ class KubeScheduler:
         """The emptiest. The real one also weighs preferences and images, and draws lots among equals."""
 
         def share_left(node: str) -> float:
-            free, size = self.usage.free(node), self._cache.nodes[node].allocatable
+            free, size = self.usage.free(node), self.cache.nodes[node].allocatable
             return sum((free[r] - pod.request.get(r, 0)) / size[r] for r in ("cpu", "memory") if r in size)
 
         return min(nodes, key=lambda node: (-share_left(node), len(self.usage.bound(node)), node))
 
-    def victims(self, pod: PodInfo, source: Pod) -> dict[str, Victims]:
+    def _victims(self, pod: PodInfo, source: Pod) -> dict[str, Victims]:
         """For each full node that would do, the pods of lower priority that cannot stay."""
         offers = {}
-        for node in sorted(self._cache.admitting(node_rules(source))):
+        for node in sorted(self.cache.admitting(node_rules(source))):
             lower = [other for other in self.usage.bound(node) if other.priority < pod.priority]
             if not lower or any(other.priority >= pod.priority for other in self.usage.clashing(pod, node)):
                 continue
-            free = total([self.usage.free(node), *(other.request for other in lower)])
+            free = total([self._free(pod, node), *(other.request for other in lower)])
             if not fits(pod.request, free) or not self._by_affinity(pod, source, {node}, {o.uid for o in lower}):
                 continue
-            terminating = []
+            victims = []
             for other in sorted(lower, key=lambda other: (-other.priority, other.bound_at, other.name)):
                 add(free, other.request, -1)
                 if clash(pod, other) or apart_keys(pod, other) or not fits(pod.request, free):
                     add(free, other.request)
-                    terminating.append(other.uid)
-            if terminating:
-                offers[node] = Victims(tuple(terminating), 0)
+                    victims.append(other.uid)
+            if victims:
+                offers[node] = Victims(tuple(victims), 0)
         return offers
 
     def why_not(self, pod: PodInfo, rules: NodeRules) -> str:
         causes = Counter(
-            why_not_admitted(rules, node) or self._lack(pod, node.name) for node in self._cache.nodes.values()
+            why_not_admitted(rules, node) or self._lack(pod, node.name) for node in self.cache.nodes.values()
         )
         listed = "; ".join(f"{count} {cause}" for cause, count in causes.most_common())
         return f"None of the {causes.total()} nodes can take the pod: {listed}."

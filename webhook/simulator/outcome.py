@@ -10,10 +10,11 @@ from webhook.model.records import read_record
 from webhook.placement.levels import Place, domain_name
 from webhook.placement.pods import node_rules
 from webhook.scheduling.settings import Settings
+from webhook.simulator.api import footprint
 from webhook.simulator.applying import Applier, Entry, Webhook
 from webhook.simulator.caveats import caveats
 from webhook.simulator.environment import environment
-from webhook.simulator.simulation import Simulation, footprint
+from webhook.simulator.simulation import Simulation
 from webhook.simulator.starting import start_jobs
 from webhook.simulator.world import World
 from webhook.views.distances import Distance, Distances
@@ -78,8 +79,8 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
             planned.delays = distances.of(footprint(pod))
         pods.append(planned)
     evictions = [
-        Evicted(pod.metadata.namespace, pod.metadata.name, pod.spec.node_name, cause, _node_of(heir))
-        for pod, cause, heir in simulation.departures
+        Evicted(pod.metadata.namespace, pod.metadata.name, pod.spec.node_name, cause, _node_of(replacement))
+        for pod, cause, replacement in simulation.departures
     ]
     return Outcome(
         Plan(pods, evictions),
