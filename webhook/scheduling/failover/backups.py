@@ -49,6 +49,7 @@ class Backups:
         self._avoided: dict[str, tuple[float, str]] = {}  # nodes that get no new placeholder: until when, and why
         self._unsure: dict[str, float] = {}  # by UID: until when a backup node at an unknown delay counts
         self._shrink_from = 0.0
+        self._inherited: dict[str, Resources] = {}  # until then: all the backup room on nodes that pods fail over to
         self._serials = count()
 
     def resume(self, pods: Iterable[PodInfo]) -> None:
@@ -57,6 +58,7 @@ class Backups:
         self.target = dict(self.cover)
         self._table.remove(*self._table.all(PendingPlaceholder), *self._table.all(PlaceholderResize))
         self._removing.clear()
+        self._avoided.clear()  # a placeholder that ran out while we could not create it says nothing about its node
         self._shrink_from = self._cache.now + _RESTART_SECONDS
 
     def see_placeholder(self, old: PodInfo | None, new: PodInfo | None) -> None:
@@ -87,12 +89,16 @@ class Backups:
     def fail_over(self, pod: PodInfo) -> None:
         if (node := self.cover.get(pod.uid)) and self._cache.is_up(node):
             self._replacements.reserve(pod, node)
+            if self._shrink_from:  # a neighbour that was deleted before the restart has left no record of its share
+                self._inherited.setdefault(node, total(held.request for held in self._present(node)))
             self._end_resize(node)  # it counted this pod, and would keep the replacement out
 
     def exposed(self, victims: Set[str]) -> dict[str, Resources]:
         """Reserved backup room that no placeholder holds, or soon will not."""
         exposed: dict[str, Resources] = {}
-        for node, amount in self._table.backup_room().items():
+        reserved = self._table.backup_room()
+        for node in reserved.keys() | self._inherited.keys():
+            amount = largest([reserved.get(node, {}), self._inherited.get(node, {})])
             staying = (pod for pod in self._present(node) if pod.uid not in victims)
             if missing := lacking(amount, total(pod.request for pod in staying)):
                 exposed[node] = missing
@@ -193,7 +199,7 @@ class Backups:
                 self._table.remove(row)
         self._avoided = {node: entry for node, entry in self._avoided.items() if now < entry[0]}
         if now >= self._shrink_from:
-            self._shrink_from = 0.0
+            self._shrink_from, self._inherited = 0.0, {}
 
     def _record(self, need: Need, problem: BackupProblem) -> Record:
         if node := self.cover.get(need.uid):
