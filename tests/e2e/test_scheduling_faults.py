@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -13,7 +13,7 @@ from sandbox.kubelet import LINGER
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, racks, sites
 from tests.e2e.conftest import VALUES
-from tests.e2e.scenes import NEAR, covered, crowd, fail, resume, start_and_stall
+from tests.e2e.scenes import NEAR, covered, crowd, denying, fail, resume, start_and_stall
 from tests.e2e.tenant import Tenant, frozen
 
 SIZE = 120
@@ -35,21 +35,23 @@ def assert_whole_in_one_rack(tenant, rack):
     assert tenant.overcommitted() == []
 
 
-def start_job(tenant):
-    """Returns as its first pod is bound."""
+@contextmanager
+def mid_job(tenant):
+    """Begins as the job's first pod is bound. Its last pod cannot be bound until the block ends."""
     tenant.cluster.add_nodes(tempting_racks())
-    tenant.create(indexed_job("w", SIZE, job="w", gpus=1, within="rack"))
-    await_pod_event(tenant.api, tenant.namespace, lambda event: event["object"]["spec"].get("nodeName"))
+    with denying(tenant, "binding", f"w-{SIZE - 1}-"):
+        tenant.create(indexed_job("w", SIZE, job="w", gpus=1, within="rack"))
+        await_pod_event(tenant.api, tenant.namespace, lambda event: event["object"]["spec"].get("nodeName"))
+        yield
+        assert 0 < len(tenant.nodes_of("w")) < SIZE
 
 
-@pytest.mark.slow
 def test_killing_the_extender_mid_job_breaks_no_rule(tenant):
     (extender,) = tenant.cluster.containers("extender")
-    start_job(tenant)
 
-    extender.kill()
+    with mid_job(tenant):
+        extender.kill()
 
-    assert len(tenant.nodes_of("w")) < SIZE
     assert_whole_in_one_rack(tenant, "big")
     assert tenant.cluster.containers("extender")[0].pid != extender.pid
 
@@ -109,11 +111,10 @@ def leader(cluster):
 def test_a_change_of_leader_mid_job_breaks_no_rule(replicated):
     tenant = Tenant(replicated)
     first = wait_for(lambda: leader(replicated), "a leading scheduler")
-    start_job(tenant)
 
-    os.kill(first.pid, signal.SIGSTOP)  # a restarted one would win its own Lease back as often as not
+    with mid_job(tenant):
+        os.kill(first.pid, signal.SIGSTOP)  # a restarted one would win its own Lease back as often as not
 
-    assert len(tenant.nodes_of("w")) < SIZE
     assert_whole_in_one_rack(tenant, "big")
     first.kill()
     tenant.clear()
@@ -122,9 +123,9 @@ def test_a_change_of_leader_mid_job_breaks_no_rule(replicated):
 @pytest.mark.slow
 def test_a_restart_of_the_api_server_mid_job_breaks_no_rule(replicated):
     tenant = Tenant(replicated)
-    start_job(tenant)
 
-    replicated.restart_apiserver()
+    with mid_job(tenant):
+        replicated.restart_apiserver()
 
     assert_whole_in_one_rack(tenant, "big")
 
