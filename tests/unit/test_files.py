@@ -109,6 +109,12 @@ def test_scalars_and_merges_are_read_as_kubectl_reads_them():
     assert next(parse_documents(text, "f")).raw["v"] == [420, 16, "1:30", True, 2, "=", None, {"a": 3, "b": 2}]
 
 
+def test_a_key_may_have_an_anchor_or_be_an_alias():
+    text = "kind: K\napiVersion: v\n&k a: 1\nv: {*k : 2, &m <<: {b: 3}}"
+
+    assert next(parse_documents(text, "f")).raw["v"] == {"a": 2, "b": 3}
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 FAULTS = [
     (JOB + NODE, "line 25: 'apiVersion' is given twice: is a line with --- missing above it?"),

@@ -1,6 +1,7 @@
 """`closeknit plan`."""
 
 import dataclasses
+import gc
 import sys
 import time
 from collections.abc import Iterator
@@ -71,6 +72,7 @@ def command(
         raise click.UsageError("name the manifests with -f FILE")
     if (kubeconfig or context) and not live:
         raise click.UsageError("--kubeconfig and --context have no effect without --live")
+    gc.set_threshold(100_000)  # a dump's objects hold no cycles, and each full collection walks them all
     world = World(time.time())
 
     def read_files(default_namespace: str) -> None:

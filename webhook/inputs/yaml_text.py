@@ -117,7 +117,8 @@ class YamlText:
                 text = self._node(key, key.start_mark.line).spelling
                 if text is None:
                     raise self._refusal(key.start_mark.line, "a key must be text")
-                key = yaml.ScalarEvent(None, None, (False, True), text, key.start_mark)
+                if type(key) is yaml.AliasEvent:
+                    key = yaml.ScalarEvent(None, None, (False, True), text, key.start_mark)
             yield key, self._next_event()
 
     def _mapping(self, pairs: Iterable[tuple[Any, YamlNode]], line: int) -> YamlNode:

@@ -191,4 +191,7 @@ class Pod(Object, frozen=True):
         return not self.finished and self.metadata.deletion_timestamp is None
 
     def condition(self, kind: str) -> Condition | None:
-        return next((condition for condition in self.status.conditions if condition.type == kind), None)
+        for condition in self.status.conditions:
+            if condition.type == kind:
+                return condition
+        return None

@@ -76,14 +76,16 @@ def parse_amounts(text: str) -> dict[str, int]:
 def effective_request(pod: Pod) -> dict[str, int]:
     """What a pod takes on its node: containers and sidecars, or an init container if more, plus overhead."""
     request = _of_containers(pod)
-    # A template is not defaulted yet: a pod-level limit stands in where no container asks for the resource, and
-    # always for huge pages.
     own = pod.spec.resources
-    limits = {name: value for name, value in own.limits.items() if name not in request or name.startswith(_HUGE)}
-    for resource, amount in _exact(limits | own.requests).items():
-        if resource in ("cpu", "memory") or resource.startswith(_HUGE):
-            request[resource] = amount
-    add(request, _exact(pod.spec.overhead))
+    if own.requests or own.limits:
+        # A template is not defaulted yet: a pod-level limit stands in where no container asks for the resource, and
+        # always for huge pages.
+        limits = {name: value for name, value in own.limits.items() if name not in request or name.startswith(_HUGE)}
+        for resource, amount in _exact(limits | own.requests).items():
+            if resource in ("cpu", "memory") or resource.startswith(_HUGE):
+                request[resource] = amount
+    if pod.spec.overhead:
+        add(request, _exact(pod.spec.overhead))
     return _in_units(request) | {"pods": 1}
 
 
