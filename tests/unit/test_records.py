@@ -35,10 +35,12 @@ def test_format_1_is_read_whole_and_marked_for_rewriting(condition):
 
 
 @pytest.mark.parametrize("condition", WITH_NODE, ids=lambda condition: condition[2])
-def test_the_node_is_read_whatever_the_message_says(condition):
+def test_the_node_is_read_however_the_message_is_worded(condition):
     kind, status, reason, _ = condition
 
-    record = read_record(stored(kind, status, reason, "Reworded on node x.", {ANNOTATION_OF[kind]: NODE}), kind)
+    record = read_record(
+        stored(kind, status, reason, f"At node {NODE}, and not on node x.", {ANNOTATION_OF[kind]: NODE}), kind
+    )
 
     assert (record.node, record.is_format_1) == (NODE, False)
 
@@ -49,6 +51,14 @@ def test_a_condition_that_names_no_node_has_none(condition, is_annotated):
     annotations = {ANNOTATION_OF[condition[0]]: "a"} if is_annotated else None
 
     assert read_record(stored(*condition, annotations), condition[0]).node == ""
+
+
+@pytest.mark.parametrize("condition", WITH_NODE, ids=lambda condition: condition[2])
+@pytest.mark.parametrize("other", ["far", NODE[:-1], "kept", "node"])
+def test_an_annotation_that_was_edited_or_left_by_a_rollback_is_overruled(condition, other):
+    record = read_record(stored(*condition, {ANNOTATION_OF[condition[0]]: other}), condition[0])
+
+    assert (record.node, record.is_format_1) == (NODE, True)
 
 
 def test_an_annotation_alone_records_nothing():

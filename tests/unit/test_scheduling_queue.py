@@ -4,14 +4,17 @@ import random
 
 import pytest
 
-from tests.builders import deployment, pod, racks, stateful_set
+from tests.builders import deployment, pod, rack_affinity, racks, sites, stateful_set
 from tests.world import World
+from webhook.cluster.pod_writes import bind
 from webhook.scheduling.clock import Deadlines
 from webhook.scheduling.cycle import cycle
+from webhook.scheduling.protocol.responses import Victims
 from webhook.scheduling.queue import queue
 
 HIGH = {"priorityClassName": "high"}
 KEPT = {"priority": 2000}
+UNMODELLED = rack_affinity("podAntiAffinity", "nothing")
 
 
 @pytest.fixture
@@ -122,8 +125,7 @@ def test_a_call_plans_little_of_the_backlog_and_takes_nothing_from_it(plans, mon
     world.is_scheduling = False
     world.create(stateful_set("new", 1, job="new", cpu=1, gpus=gpus))
     world.run(2)
-    monkeypatch.setattr(world.scheduler._cycle, "_clock", SlowClock())
-    monkeypatch.setattr(queue, "_QUIET_SECONDS", 0)
+    slow_down(world, monkeypatch)
     plans.clear()
 
     end(world, *(f"on-r1-{number}" for number in range(5)))
@@ -134,6 +136,168 @@ def test_a_call_plans_little_of_the_backlog_and_takes_nothing_from_it(plans, mon
     world.run(5)
     assert all(world.nodes_of(f"old{number}") for number in range(5))
     assert len(world.nodes_of("new")) == passed
+
+
+def slow_down(world, monkeypatch):
+    monkeypatch.setattr(world.scheduler._cycle, "_clock", SlowClock())
+    monkeypatch.setattr(queue, "_QUIET_SECONDS", 0)
+
+
+@pytest.mark.parametrize("spec", [{}, UNMODELLED], ids=["woken by a hint", "woken by any capacity"])
+def test_a_new_job_out_of_turn_leaves_the_freed_node_to_a_higher_priority(monkeypatch, spec):
+    world = World(racks(r1=1))
+    land(world, "other", "r1-0", gpus=1, spec=KEPT)
+    for name, size, rules in (("first", 5, UNMODELLED), ("urgent", 1, spec)):
+        world.create(stateful_set(name, size, job=name, gpus=1, spec=HIGH | rules))
+        world.run(2)
+    world.is_scheduling = False
+    world.create(stateful_set("low", 1, job="low", gpus=1))
+    world.run(2)
+    slow_down(world, monkeypatch)
+    end(world, "other")
+
+    assert world.offer(*world.of("low"), ["r1-0"]) == []
+
+    world.is_scheduling = True
+    world.run(5)
+    assert (world.nodes_of("urgent"), world.evictions) == (["r1-0"], [])
+
+
+def test_a_pod_with_no_job_may_preempt_out_of_turn(monkeypatch):
+    world = World(sites({("a", "b"): 1}))
+    land(world, "victim", "a", cpu=2)
+    land(world, "kept", "b", cpu="1500m", spec=KEPT)
+    land(world, "tiny", "b", cpu="100m")
+    for name in "pqrs":
+        world.create(stateful_set(name, 5, job=name, cpu=2, spec=HIGH | UNMODELLED))
+        world.run(1)
+    world.is_scheduling = False
+    world.create(deployment("urgent", cpu=2, max_delay="node/a=5ms", backup="false", spec=HIGH))
+    world.run(1)
+    slow_down(world, monkeypatch)
+    end(world, "tiny")
+    offer = {"a": Victims((world.of("victim")[0].uid,), 0)}
+
+    assert world.scheduler.preempt(*world.of("urgent"), offer) == offer
+
+
+def test_a_burst_of_freed_nodes_still_goes_to_the_oldest_job(no_refresh, monkeypatch):
+    monkeypatch.setattr(queue, "_MAX_HINTS", 1)
+    world = full_cluster(["first", "second"])
+
+    end(world, "on-r1-0", "on-r1-1", "on-r1-2")
+    world.run(7)
+
+    assert (len(world.nodes_of("first")), world.nodes_of("second")) == (3, [])
+
+
+def test_a_job_is_woken_when_a_pod_that_it_avoids_leaves(no_refresh):
+    world = World(racks(r1=2))
+    land(world, "noisy", "r1-0", cpu="100m")
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "noisy"}}}
+    avoids = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    world.create(stateful_set("w", 2, job="w", gpus=1, spec=avoids))
+    world.run(3)
+
+    end(world, "noisy")
+    world.run(3)
+
+    assert len(world.nodes_of("w")) == 2
+
+
+def test_a_job_preempts_a_pod_that_was_only_assumed_when_it_was_planned(no_refresh):
+    world = World(racks(r1=1))
+    world.is_scheduling = False
+    world.create(stateful_set("low", 1, job="low", gpus=1))
+    world.run(1)
+    assert world.offer(*world.of("low"), ["r1-0"])
+    world.create(stateful_set("urgent", 1, job="urgent", gpus=1, spec=HIGH))
+    world.run(1)
+    assert world.offer(*world.of("urgent"), ["r1-0"]) == []
+
+    bind(world.api, world.of("low")[0].ref, world.of("low")[0].uid, "r1-0")
+    world.run(1)
+    world.is_scheduling = True
+    world.run(10)
+
+    assert world.nodes_of("urgent") == ["r1-0"]
+
+
+def test_a_job_that_may_start_in_part_gets_a_freed_node_before_a_lower_priority(no_refresh):
+    world = World(racks(r1=2))
+    for node in world.nodes:
+        land(world, f"on-{node}", node, gpus=1)
+    world.is_scheduling = False  # or its first pods would preempt before the others exist
+    world.create(stateful_set("urgent", 4, job="urgent", gpus=1, all_or_nothing="false", spec=HIGH))
+    world.run(1)
+    world.is_scheduling = True
+    world.run(3)
+    world.create(stateful_set("later", 1, job="later", gpus=1))
+    world.run(3)
+
+    end(world, "on-r1-0")
+    world.run(8)
+
+    assert (world.nodes_of("urgent"), world.nodes_of("later")) == (["r1-0"], [])
+
+
+def test_an_optional_pod_that_arrives_during_a_preemption_gets_its_turn():
+    world = World(racks(r1=1, gpus=2))
+    land(world, "victim", "r1-0", gpus=2)
+    world.lingering.add("victim")
+    for size in (1, 2):
+        world.create(stateful_set("w", size, job="w", gpus=1, all_or_nothing="false", spec=HIGH))
+        world.run(3)
+
+    world.lingering.clear()
+    world.run(10)
+
+    assert world.nodes_of("w") == ["r1-0"] * 2
+
+
+def starved_job():
+    """`big` has two of three nodes reserved. `first` overtook it, and `second` waits behind the reservation."""
+    world = World(racks(r1=3))
+    land(world, "other", "r1-0", gpus=1)
+    for name, size in (("big", 3), ("first", 1)):
+        world.create(stateful_set(name, size, job=name, gpus=1))
+        world.run(2)
+    end(world, "other")
+    world.run(5)
+    world.create(stateful_set("second", 1, job="second", gpus=1))
+    world.run(5)
+    assert world.reasons("second") == {"RoomKept"}
+    return world
+
+
+def test_a_starved_job_gives_up_its_reservation_when_it_can_no_longer_fit(no_refresh):
+    world = starved_job()
+
+    world.set_down(next(node for node in ("r1-1", "r1-2") if node not in world.nodes_of("first")))
+    world.run(3)
+
+    assert world.nodes_of("second") == ["r1-0"]
+
+
+def test_a_reason_does_not_outlast_the_reservation_that_it_names():
+    world = starved_job()
+
+    world.delete("first")
+    world.run(12)
+
+    assert (len(world.nodes_of("big")), world.reasons("second")) == (3, {"NoRoom"})
+
+
+def test_a_reason_follows_the_loss_of_nodes():
+    world = World(racks(r1=2))
+    world.create(stateful_set("w", 3, job="w", gpus=1))
+    world.run(3)
+
+    for node in list(world.nodes):
+        world.set_down(node)
+    world.run(3)
+
+    assert world.reasons("w") == {"NoNode"}
 
 
 @pytest.mark.parametrize("seed", range(12))

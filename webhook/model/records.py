@@ -30,7 +30,7 @@ class Record(NamedTuple):
 
 
 def read_record(pod: Pod, condition_type: str) -> Record | None:
-    """The annotation counts only beside its condition, which a tenant cannot write."""
+    """A tenant can edit the annotation, and a rollback leaves it stale. So it counts only if the condition names it."""
     condition = pod.condition(condition_type)
     if condition is None:
         return None
@@ -38,7 +38,8 @@ def read_record(pod: Pod, condition_type: str) -> Record | None:
     awaits_node = condition.reason == "MakingRoom" and keys.JOB not in pod.metadata.labels
     if condition.status != "True" and not awaits_node:
         return record
-    if node := pod.metadata.annotations.get(ANNOTATION_OF[condition_type]):
+    node = pod.metadata.annotations.get(ANNOTATION_OF[condition_type], "")
+    if node and re.search(rf"\bnode {re.escape(node)}[.,;:]?( |$)", condition.message):
         return record._replace(node=node)
     if match := _FORMAT_1_NODE.search(condition.message):
         return record._replace(node=match[1], is_format_1=True)

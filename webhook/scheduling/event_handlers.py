@@ -12,7 +12,7 @@ from webhook.scheduling.cache.anchors import Anchor
 from webhook.scheduling.cache.anti_affinity import anti_affinity_selectors
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.delays import DelayChange
-from webhook.scheduling.cache.reservations import PlannedPod
+from webhook.scheduling.cache.reservations import PlannedPod, StarvedJob
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.failover.controller import FailoverController
@@ -56,8 +56,11 @@ class EventHandlers:
                 if (forgotten := without_node(result, name)) != result:
                     self._groups.record_filter_result(group, signature, forgotten)
         self._check_plans_on(name, f"node {name} has changed", is_lost=True)
-        for group, _ in self._queue.demands():
-            if group.wait and (group.wait.reason not in LACK_OF_CAPACITY or len(group.pods) > len(group.unbound)):
+        for group, demand in self._queue.demands():
+            is_for_capacity = group.wait and group.wait.reason in LACK_OF_CAPACITY and not demand.is_woken_by_all
+            if is_for_capacity and name not in cache.reservations.of(StarvedJob, group.key):
+                self._queue.refresh_soon([group])
+            else:
                 self._groups.requeue(group, f"node {name} has changed")
 
     def delays(self, change: DelayChange) -> None:
@@ -111,7 +114,7 @@ class EventHandlers:
             return
         for group, demand in self._queue.demands():
             may_preempt = demand.preempting is not None and not demand.is_beyond_preemption
-            if demand.is_unpredictable or (may_preempt and any(map(self._cache.outranks_any, group.pending))):
+            if demand.is_woken_by_all or (may_preempt and any(map(self._cache.outranks_any, group.pending))):
                 self._groups.requeue(group, f"disruption budget {name} allows more")
 
     def workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -196,6 +199,8 @@ class EventHandlers:
         if new and is_altered:
             self._check_plans_on(pod.node, f"pod {pod.name} has taken capacity on node {pod.node}")
         if old is None:
+            if pod.scheduling:
+                self._queue.note_bound(pod)
             self._explain_refusals(pod.node)
             self._unconfirm_plans_near(pod)
         if has_departed or is_altered:

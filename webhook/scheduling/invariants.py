@@ -23,6 +23,8 @@ def check(cache: ClusterCache, groups: PodGroups, queue: SchedulingQueue, timeou
         _check_plan(cache, group)
         if group.phase is Phase.UNSCHEDULABLE:
             assert group in unschedulable or group in queue, f"{group.key}: something will plan it again"
+        if group.phase is Phase.PENDING and group.state.is_attempted and any(group.pending):
+            assert group in queue, f"{group.key}: a group that kube-scheduler has tried gets its turn"
         if group.phase is Phase.INVALIDATED and not group.has_recovered_plan:
             assert group in queue, f"{group.key}: an invalid plan is queued"
         if group in timeouts.deadlines:  # a standby keeps no deadlines

@@ -2,5 +2,5 @@
 
 `ClusterCache` owns nodes and bound pods. Its `DelayIndex` owns the delays, its `AnchorIndex` what each anchor stands
 for, and its `ReservationTable` every reservation.
-A `Snapshot` is what one pod group may use of the rest. Only this package says that capacity has been freed.
+A `Snapshot` is what one pod group may use of the rest.
 """

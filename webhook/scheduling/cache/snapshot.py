@@ -13,7 +13,7 @@ _NOTHING = Withheld()
 
 
 class Snapshot:
-    """It copies only the nodes that differ from the cache, so it is good only while the scheduler's lock is held."""
+    """It reads through to the cache for the nodes that it does not adjust, so it is good only under the lock."""
 
     def __init__(
         self, cache: ClusterCache, withheld: Withheld = _NOTHING, gone: Iterable[tuple[PodInfo, str]] = ()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
@@ -28,22 +28,14 @@ _SLICE_SECONDS = 0.005
 _MIN_NEW_GROUPS = 8  # the groups with no decision yet that one slice plans in any case, to keep their order
 
 
+@dataclass
 class SchedulingCycle:
-    def __init__(
-        self,
-        cache: ClusterCache,
-        queue: SchedulingQueue,
-        groups: PodGroups,
-        preemptions: Preemptions,
-        failover: FailoverController,
-        clock: Clock,
-    ) -> None:
-        self._cache = cache
-        self._queue = queue
-        self._groups = groups
-        self._preemptions = preemptions
-        self._failover = failover
-        self._clock = clock
+    _cache: ClusterCache
+    _queue: SchedulingQueue
+    _groups: PodGroups
+    _preemptions: Preemptions
+    _failover: FailoverController
+    _clock: Clock
 
     def run(self, before: PodGroup | None = None) -> bool:
         """Plans the groups that are due, or those ahead of one, for a slice of time. Returns whether none is left."""
@@ -65,12 +57,12 @@ class SchedulingCycle:
             if self._queue.take(group):
                 self._attempt(group)
 
-    def run_through(self, group: PodGroup) -> None:
-        """Decides one group now. A backlog ahead of it keeps the capacity that it was woken for, and no more."""
+    def run_through(self, group: PodGroup, *, must_decide: bool = False) -> None:
+        """Decides one group now. A backlog ahead of it keeps the nodes that it was woken for, and no more."""
         is_in_turn = self.run(before=group)
         if not self._queue.is_due(group):
             return
-        if is_in_turn or group.plan:
+        if is_in_turn or must_decide or group.plan:
             if self._queue.take(group):
                 self._attempt(group)
         elif group.wait is None or not group.state.is_complete:
@@ -124,7 +116,7 @@ class SchedulingCycle:
         ]
         wait, demand = decision.wait, None
         if wait:
-            demand = demand_of(self._cache, pods, decision, group.state.filter_results.values())
+            demand = demand_of(self._cache, group, pods, decision)
             wait = wait._replace(preemption_refusal=group.state.refusal.cause) if group.state.refusal else wait
         self._queue.set_demand(group, demand, decision.shortfall)
         starved_of = decision.starved_of or summed(unplanned, decision.nodes)
@@ -193,6 +185,6 @@ def _needs_plan(group: PodGroup, batch: Batch) -> bool:
         return True
     if planned and any(pod.uid not in planned for pod in batch.futures[: MAX_FUTURES_PLANNED // 2]):
         return True
-    if group.preemption:  # optional pods do not upset a preemption
+    if group.preemption and group.plan:  # optional pods do not upset a preemption
         return any(pod.uid not in planned for pod in batch.required)
     return not pods <= planned

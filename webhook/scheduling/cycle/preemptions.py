@@ -1,7 +1,7 @@
 """Follows each plan that has victims: whether it is still needed and still possible, and when it may go on."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
@@ -26,14 +26,12 @@ def snapshot_for(cache: ClusterCache, group: PodGroup, closed: Collection[str] =
     return Snapshot(cache, withheld)
 
 
+@dataclass
 class Preemptions:
-    def __init__(
-        self, cache: ClusterCache, groups: PodGroups, statuses: StatusTracker, failover: FailoverController
-    ) -> None:
-        self._cache = cache
-        self._groups = groups
-        self._statuses = statuses
-        self._failover = failover
+    _cache: ClusterCache
+    _groups: PodGroups
+    _statuses: StatusTracker
+    _failover: FailoverController
 
     def all(self) -> list[tuple[PodGroup, Preemption]]:
         return [(group, group.preemption) for group in self._groups.acting if group.preemption]

@@ -1,7 +1,7 @@
 """What the passing of time does to a pod group. A group is looked at when it has changed, and at its next deadline."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import DepartedTask
@@ -32,11 +32,17 @@ class Timeouts:
 
     def run(self, *, is_active: bool) -> None:
         """A standby only lets reservations go. It starts every group afresh when it takes over."""
-        for group in self.deadlines.pop_due(self._cache.now):
-            self._drop_unreplaced_tasks(group)
-            if is_active and group.phase is not Phase.SCHEDULED:
-                self._apply(group)
-                self.deadlines.set(group, self.next_deadline(group))
+        due = deque(self.deadlines.pop_due(self._cache.now))
+        try:
+            while due:
+                group = due.popleft()
+                self._drop_unreplaced_tasks(group)
+                if is_active and group.phase is not Phase.SCHEDULED:
+                    self._apply(group)
+                    self.deadlines.set(group, self.next_deadline(group))
+        finally:  # an error in one group must not cost the others their timeouts
+            for group in due:
+                self.note_change(group)
 
     def next_deadline(self, group: PodGroup) -> float:
         state = group.state

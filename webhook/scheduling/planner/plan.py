@@ -56,7 +56,7 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
         wait=diagnose(problem, needed, snapshot),
         starved_of=summed(needed, soon or {}),
         shortfall=shortfall,
-        is_beyond_preemption=is_beyond_preemption,
+        is_beyond_preemption=is_beyond_preemption and bool(required),  # one optional pod may still fit
     )
 
 

@@ -1,6 +1,6 @@
 """Every change to a pod group's state and reservations, as a named transition.
 
-Each transition ends in `_finish`, which alone sets the phase, and records the transition if that has changed.
+Each that can change the phase ends in `_finish`, which alone sets it, and records the transition.
 """
 
 import math

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
 
 from webhook.placement.pods import PodInfo
 from webhook.placement.scoring import scores
@@ -25,22 +26,14 @@ _RELEARN_SECONDS = 1.0
 _MAX_NAMED = 200
 
 
+@dataclass
 class Verbs:
-    def __init__(
-        self,
-        cache: ClusterCache,
-        queue: SchedulingQueue,
-        groups: PodGroups,
-        statuses: StatusTracker,
-        cycle: SchedulingCycle,
-        replacements: Replacements,
-    ) -> None:
-        self._cache = cache
-        self._queue = queue
-        self._groups = groups
-        self._statuses = statuses
-        self._cycle = cycle
-        self._replacements = replacements
+    _cache: ClusterCache
+    _queue: SchedulingQueue
+    _groups: PodGroups
+    _statuses: StatusTracker
+    _cycle: SchedulingCycle
+    _replacements: Replacements
 
     def filter(self, group: PodGroup, pod: PodInfo, nodes: Sequence[str], *, is_full_pass: bool) -> FilterResponse:
         """A call that is not a full pass offers only the pod's nominated node, and says nothing about the others."""
@@ -163,13 +156,11 @@ class Verbs:
         return response
 
     def _preempt_single(self, group: PodGroup, pod: PodInfo, offered: Mapping[str, Victims]) -> dict[str, Victims]:
-        self._cycle.run_through(group)
+        self._cycle.run_through(group, must_decide=True)  # kube-scheduler will not ask again by itself
         if pod.spec.fault or group.state.refusal or self._cache.now < group.history.preempt_from:
             return {}
         if group.plan and not (group.preemption and group.preemption.kind is PreemptionKind.SCHEDULER):
             return {}
-        if not group.plan and group.wait is None and self._queue.is_due(group):
-            return {}  # it is out of turn, and may yet fit with no victims
         snapshot = self._cycle.snapshot(group).without((), ((each.pod, each.node) for each in group.plan.values()))
         choice = choose_victims(snapshot, pod, offered)
         if choice is None:

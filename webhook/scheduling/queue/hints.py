@@ -5,16 +5,18 @@ A hint may overstate that, which costs a plan. It must never understate it.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from webhook.model import keys
-from webhook.model.resources import Resources, add, total
+from webhook.model.resources import Resources, add, fits, total
 from webhook.placement.packing import slots
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.freed import Freed
-from webhook.scheduling.planner.inputs import Decision, FilterResult
+from webhook.scheduling.planner.inputs import Decision
+from webhook.scheduling.podgroup.group import PodGroup
+from webhook.scheduling.waits import Reason
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,17 @@ class Demand:
     within: str | None  # the level, if all of its pods name the same
     preempting: int | None  # its priority, if it may evict pods below that
     is_beyond_preemption: bool  # so it gains nothing when such pods end
-    is_unpredictable: bool  # a change on any node could help, as with affinity to other pods
+    is_withheld: bool  # its wait names a reservation, which may end with no gain for it
+    is_woken_by_all: bool  # by capacity on any node, as it has rules that hints do not model, or much to lose
     pod_sets: Sequence[tuple[PodInfo, int]] = field(compare=False)  # a sample of each kind of pod, and how many
 
 
-def demand_of(
-    cache: ClusterCache, pods: Sequence[PodInfo], decision: Decision, filter_results: Iterable[FilterResult]
-) -> Demand:
+def demand_of(cache: ClusterCache, group: PodGroup, pods: Sequence[PodInfo], decision: Decision) -> Demand:
     counts = Counter(pod.spec.signature.rules for pod in pods)
     samples = {pod.spec.signature.rules: pod for pod in pods}
     may_move = cache.settings.moves and any(pod.spec.intent.bounds for pod in samples.values())
     follows_pods = any(pod.spec.follows_pods for pod in samples.values())
+    is_surprising = any(result.unpredicted for result in group.state.filter_results.values())
     preempts = pods[0].job is not None and all(pod.spec.preempts for pod in samples.values())
     levels = {pod.spec.intent.within for pod in samples.values()}
     anchors = pods[0].namespace if any(pod.spec.intent.anchored for pod in samples.values()) else ""
@@ -44,7 +46,8 @@ def demand_of(
         within=levels.pop() if len(levels) == 1 else None,
         preempting=min(pod.priority for pod in pods) if preempts else None,
         is_beyond_preemption=decision.is_beyond_preemption,
-        is_unpredictable=may_move or follows_pods or any(result.unpredicted for result in filter_results),
+        is_withheld=decision.wait is not None and decision.wait.reason is Reason.RoomKept,
+        is_woken_by_all=may_move or follows_pods or is_surprising or bool(group.placed),
         pod_sets=[(samples[rules], count) for rules, count in counts.items()],
     )
 
@@ -79,11 +82,16 @@ class NodeHint:
                 add(usable, pod.request, fitting)
         if not most or freed is None or not freed.is_amount_only or self._cache.reservations.is_withholding(self._node):
             return most
+        if any(pod.host_anti_affinity for pod, _ in demand.pod_sets):
+            return most  # the pod that has left may be one that it avoids
         # More of a resource matters only if there was less of it than the pods could use here.
         for resource, amount in freed.amount.items():
             if resource in usable and usable[resource] > self._free.get(resource, 0) - amount:
                 return most
         return 0
+
+    def could_take_any(self, least: Resources, preempting: int | None) -> bool:
+        return fits(least, self._most_free(preempting))
 
     def domain(self, demand: Demand) -> Hashable:
         return self._cache.topology.domains(demand.within).get(self._node) if demand.within else None

@@ -7,9 +7,10 @@ and freed capacity queues it only if a hint says that it could help.
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from itertools import count
 
+from webhook.model.resources import Resources
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import Rank
@@ -24,6 +25,7 @@ _MAX_PAUSE_SECONDS = 5.0
 # A gain that is not enough still changes the figures of a wait. They are refreshed soon, but at a bounded rate.
 _MIN_REFRESH_SECONDS = 2.0
 _REFRESHES_PER_SECOND = 5
+_MAX_HINTS = 20_000  # nodes times groups. Past that, waking them all holds the lock for less time
 _MAX_UNSCHEDULABLE_SECONDS = 300.0  # as in kube-scheduler, a group is planned this often whatever the hints say
 
 
@@ -41,14 +43,16 @@ class SchedulingQueue:
         self._unschedulable: dict[PodGroup, Unschedulable] = {}
         self._by_demand: dict[Demand, dict[PodGroup, None]] = {}
         self._refresh: Deadlines[PodGroup] = Deadlines()
-        self._woken_for: dict[PodGroup, set[str]] = {}  # the freed nodes, for a group that only hints have queued
+        self._woken_for: dict[PodGroup, set[frozenset[str]]] = {}  # freed nodes, in sets that groups share
+        self._hinted: set[PodGroup] = set()  # queued by hints alone, which are checked again when its turn comes
+        self._least: Resources | None = None
         self._oldest_lacking: PodGroup | None = None
 
     def __contains__(self, group: PodGroup) -> bool:
         return group in self._queued_at
 
     def add(self, group: PodGroup) -> None:
-        self._woken_for.pop(group, None)
+        self._hinted.discard(group)
         self._enqueue(group)
 
     def remove(self, group: PodGroup) -> None:
@@ -61,31 +65,44 @@ class SchedulingQueue:
             del self._by_demand[old.demand][group]
             if not self._by_demand[old.demand]:
                 del self._by_demand[old.demand]
-        self._woken_for.pop(group, None)
+        self._hinted.discard(group)
         self._refresh.set(group, self._cache.now + _MAX_UNSCHEDULABLE_SECONDS if demand else math.inf)
         if demand:
             self._unschedulable[group] = Unschedulable(demand, shortfall)
             self._by_demand.setdefault(demand, {})[group] = None
-        self._oldest_lacking = None
+        self._oldest_lacking = self._least = None
 
     def demands(self) -> list[tuple[PodGroup, Demand]]:
         return [(group, entry.demand) for group, entry in self._unschedulable.items()]
+
+    def note_bound(self, pod: PodInfo) -> None:
+        """A planned pod cannot be a victim, but a bound one can."""
+        if any(pod.priority < demand.preempting for demand in self._by_demand if demand.preempting is not None):
+            self._cache.freed.add(pod.node)
+
+    def refresh_soon(self, groups: Iterable[PodGroup]) -> None:
+        """For unschedulable groups that have no better chance than before, but whose waits may be out of date."""
+        at = self._cache.now + max(_MIN_REFRESH_SECONDS, len(self._unschedulable) / _REFRESHES_PER_SECOND)
+        for group in groups:
+            self._refresh.set(group, min(self._refresh.get(group), at))
 
     def wake_for_freed_capacity(self) -> None:
         changes = self._cache.freed.take()
         if not changes or not self._unschedulable:
             return
-        is_overtaker = self._behind(min(group.rank for group in self._unschedulable))
-        for node, freed in changes.items():
-            hint = NodeHint(self._cache, node, is_overtaker)
-            for demand, groups in self._by_demand.items():
-                if demand.is_unpredictable:
-                    for group in groups:
-                        self.add(group)
-                elif slots := hint.slots(demand, freed):
-                    is_counted = demand.is_beyond_preemption and freed.priority < (demand.preempting or 0)
-                    for group in groups:
-                        self._note_gain(group, node, hint.domain(demand), 0 if is_counted else slots)
+        all_nodes, hints = frozenset(changes), self._hints(changes)
+        is_burst = len(hints) * len(self._unschedulable) > _MAX_HINTS
+        for demand, groups in self._by_demand.items():
+            if demand.is_woken_by_all or is_burst:
+                for group in groups:
+                    self._wake(group, all_nodes, is_sure=True)
+                continue
+            if demand.is_withheld:
+                self.refresh_soon(groups)
+            for node, hint in hints.items():
+                if slots := hint.slots(demand, changes[node]):
+                    is_counted = demand.is_beyond_preemption and changes[node].priority < (demand.preempting or 0)
+                    self._note_gain(groups, node, hint.domain(demand), 0 if is_counted else slots)
 
     def peek(self, skipping: Collection[PodGroup]) -> PodGroup | None:
         """The first group that is due."""
@@ -112,31 +129,45 @@ class SchedulingQueue:
 
     def take(self, group: PodGroup) -> bool:
         """Returns whether the group needs planning: groups ahead of it may have taken what it was woken for."""
-        nodes = self._woken_for.get(group)
+        freed, is_hinted = self._woken_for.get(group, ()), group in self._hinted
         self._dequeue(group)
-        if nodes is None:
+        if not is_hinted:
             return True
-        is_overtaker = self._behind(group.rank)
-        return any(NodeHint(self._cache, node, is_overtaker).slots(self._unschedulable[group].demand) for node in nodes)
+        is_overtaker, demand = self._behind(group.rank), self._unschedulable[group].demand
+        return any(NodeHint(self._cache, node, is_overtaker).slots(demand) for nodes in freed for node in nodes)
 
     def nodes_freed_for_others(self, group: PodGroup) -> Collection[str]:
         """The nodes that have woken groups ahead of this one, which have yet to look at them."""
-        ahead = (nodes for other, nodes in self._woken_for.items() if other.rank < group.rank)
-        return set().union(*ahead)
+        ahead = {nodes for other, freed in self._woken_for.items() if other.rank < group.rank for nodes in freed}
+        return frozenset().union(*ahead)
 
-    def _note_gain(self, group: PodGroup, node: str, domain: Hashable, slots: int) -> None:
-        entry = self._unschedulable[group]
-        if not entry.gained:
-            delay = max(_MIN_REFRESH_SECONDS, len(self._unschedulable) / _REFRESHES_PER_SECOND)
-            self._refresh.set(group, min(self._refresh.get(group), self._cache.now + delay))
-        gained = entry.gained[domain] = entry.gained.get(domain, 0) + slots
-        if not slots or gained < entry.shortfall:
-            return
-        if group not in self._queued_at:
-            self._woken_for[group] = set()
+    def _hints(self, nodes: Iterable[str]) -> dict[str, NodeHint]:
+        """Leaves out the nodes that could not take even a pod that asked for the least of each resource."""
+        if self._least is None:
+            requests = [pod.request for demand in self._by_demand for pod, _ in demand.pod_sets]
+            self._least = {resource: min(each.get(resource, 0) for each in requests) for resource in requests[0]}
+        least = {resource: amount for resource, amount in self._least.items() if amount}
+        highest = max((demand.preempting for demand in self._by_demand if demand.preempting is not None), default=None)
+        is_overtaker = self._behind(min(group.rank for group in self._unschedulable))
+        hints = {node: NodeHint(self._cache, node, is_overtaker) for node in nodes}
+        return {node: hint for node, hint in hints.items() if hint.could_take_any(least, highest)}
+
+    def _note_gain(self, groups: Iterable[PodGroup], node: str, domain: Hashable, slots: int) -> None:
+        for group in groups:
+            entry = self._unschedulable[group]
+            if not entry.gained:
+                self.refresh_soon([group])
+            gained = entry.gained[domain] = entry.gained.get(domain, 0) + slots
+            if slots and gained >= entry.shortfall:
+                self._wake(group, frozenset([node]), is_sure=False)
+
+    def _wake(self, group: PodGroup, nodes: frozenset[str], *, is_sure: bool) -> None:
+        self._woken_for.setdefault(group, set()).add(nodes)
+        if is_sure:
+            self.add(group)
+        elif group not in self._queued_at:
+            self._hinted.add(group)
             self._enqueue(group)
-        if group in self._woken_for:
-            self._woken_for[group].add(node)
 
     def _enqueue(self, group: PodGroup) -> None:
         self._queued_at.setdefault(group, self._cache.now)
@@ -147,6 +178,7 @@ class SchedulingQueue:
         self._queued_at.pop(group, None)
         self._incoming.pop(group, None)
         self._woken_for.pop(group, None)
+        self._hinted.discard(group)
         self._active.pop(self._serial_of.pop(group, -1), None)
         self._backoff.discard(group)
 
