@@ -42,6 +42,21 @@ def test_a_key_is_handled_once_at_its_earliest_time(added, expected):
     assert drained(queue, handled) == expected
 
 
+def test_ensure_leaves_a_backoff_alone():
+    now, tries = [0.0], []
+
+    def handle(key):
+        tries.append(now[0])
+        raise ApiError(429, "busy", retry_after=2)
+
+    queue = WorkQueue("test", handle, lambda: now[0])
+    for now[0] in range(5):
+        queue.ensure("a")
+        queue.run_next()
+
+    assert tries == [0, 2, 4]
+
+
 def test_a_key_added_while_it_is_handled_is_handled_once_more():
     handled = []
 

@@ -249,6 +249,22 @@ def test_no_write_is_repeated_more_than_once_a_second_while_the_watch_lags(seed)
     assert max(Counter(world.api.writes).values()) <= 5
 
 
+def test_an_action_that_is_no_longer_needed_when_its_turn_comes_is_not_made():
+    world = full_racks(0)
+    refuse(world, "create", "guard", BROKEN)
+    world.create(urgent("w"))
+    world.run(3)
+    assert written(world, "create")
+    for task in world.of("w"):
+        world.remove(task)
+    world.api.writes.clear()
+
+    world.now += 15
+    assert world.extender.executor.pods.run_next()
+
+    assert world.api.writes == []
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_long_lived_standby_takes_over_in_the_middle_of_a_plan(seed):
     rng, world = random.Random(seed), World(racks(r1=3, r2=3), seed)

@@ -5,7 +5,8 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from prometheus_client import Counter
@@ -68,11 +69,17 @@ class WorkQueue(Generic[Key]):
 
     def run_now(self, key: Key) -> None:
         """Handles the key on the caller's thread, which gets any error."""
+        with self.holding(key):
+            self._handle(key)
+
+    @contextmanager
+    def holding(self, key: Key) -> Iterator[None]:
+        """Keeps the workers off the key."""
         with self._finished:
             self._finished.wait_for(lambda: key not in self._active)
             self._active.add(key)
         try:
-            self._handle(key)
+            yield
         finally:
             self._release(key)
 

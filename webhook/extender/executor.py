@@ -1,10 +1,12 @@
 """Carries out the scheduler's actions. Each has its own key in a work queue, and so its own backoff.
 
-A key says only that its action may be due. The action is looked up when its turn comes, and nothing is remembered.
+A key says only that its action may be due. The action is looked up when its turn comes.
 """
 
 import logging
-from collections.abc import Callable, Hashable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +19,7 @@ from webhook.extender.own_pods import OwnPods
 from webhook.extender.statuses import write_status
 from webhook.model import keys
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import StatusKey
+from webhook.scheduling.actions import Guard, StatusKey
 from webhook.scheduling.clock import Clock
 from webhook.scheduling.podgroup.group import group_key
 from webhook.scheduling.scheduler import Scheduler
@@ -26,6 +28,8 @@ log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 1.0  # an action stands until the watch shows its effect, and is not repeated sooner than this
 _PAUSED_SECONDS = 5.0  # the scheduler names a status update only once, so its key is kept while we may not act
+# A lookup lists all actions, which takes 20 ms with 1,000 guards. So it is reused for this many times what it took.
+_REUSE = 4
 _HEAD_START_PODS = 32  # of each job
 _HEAD_START_SECONDS = 0.25
 _GUARD, _EVICT = "place guard", "evict for"
@@ -35,7 +39,7 @@ Key = tuple[str, Hashable]  # a verb and its object
 
 class _Action(NamedTuple):
     run: Callable[[], None]
-    frees: str = ""  # a node on which it frees capacity, and whose guards therefore come first
+    guards: Sequence[Guard] = ()  # it frees capacity on their node, so they come first
 
 
 class Executor:
@@ -49,6 +53,8 @@ class Executor:
         self._events = Events(client)
         self._evictor = Evictor(client, scheduler, self._events, may_act)
         self._own_pods = OwnPods(client, scheduler, image)
+        self._actions: dict[Key, _Action] = {}
+        self._fresh_until = -math.inf
         # Each queue has its own workers, so a large job's statuses or evictions do not delay a failover.
         self.statuses: WorkQueue[StatusKey] = WorkQueue("status", self._write_status, clock.monotonic)
         self.pods: WorkQueue[Key] = WorkQueue("pods", self._reconcile, clock.monotonic)
@@ -60,7 +66,7 @@ class Executor:
         self.evictions.start(workers=2)
 
     def collect(self) -> None:
-        for key in self._due():
+        for key in self._look_up():
             self._queue_of(key).ensure(key)
         self.collect_statuses()
 
@@ -83,20 +89,23 @@ class Executor:
         """Whether kube-scheduler may evict for a pod with no job: it can be bound there, and the node is guarded."""
         if not self._evictor.can_bind(group_key(pod), pod, node):
             return False
-        for key in self._missing_guards(node):
-            self.pods.run_now(key)
+        for guard in self._scheduler.actions().missing_guards:
+            if guard.node == node:
+                self._place_now(guard)
         return self._may_act()
 
-    def _due(self) -> dict[Key, _Action]:
+    def _look_up(self) -> dict[Key, _Action]:
         """The scheduler itself withholds a group's evictions until the watch shows its guards."""
-        actions, own = self._scheduler.actions(), self._own_pods
+        started, actions, own = self._clock.monotonic(), self._scheduler.actions(), self._own_pods
         due: dict[Key, _Action] = {}
+        missing: defaultdict[str, list[Guard]] = defaultdict(list)
         for guard in sorted(actions.missing_guards):
             due[_GUARD, guard.name] = _Action(partial(own.place_guard, guard))
+            missing[guard.node].append(guard)
         for group in actions.evictions:
             due[_EVICT, group] = _Action(partial(self._evictor.run, group))
         for pod in actions.removals:
-            due["delete", pod.name] = _Action(partial(own.delete, pod.name), frees=pod.node)
+            due["delete", pod.name] = _Action(partial(own.delete, pod.name), missing[pod.node])
         for placeholder in actions.additions:
             due["create", placeholder.name] = _Action(partial(own.create_placeholder, placeholder))
         for pod, node in actions.bindings:
@@ -104,15 +113,22 @@ class Executor:
         awaiting_binding = {node for _, node in actions.bindings}
         for name, node in actions.surplus_guards.items():
             if node not in awaiting_binding:
-                due["delete", name] = _Action(partial(own.delete, name), frees=node)
+                due["delete", name] = _Action(partial(own.delete, name), missing[node])
+        now = self._clock.monotonic()
+        self._actions, self._fresh_until = due, now + _REUSE * (now - started)
         return due
 
     def _reconcile(self, key: Key) -> None:
-        action = self._due().get(key)
-        if action is None:
+        actions = self._actions if self._clock.monotonic() <= self._fresh_until else self._look_up()
+        if (action := actions.get(key)) is None:
             return
-        if action.frees:
-            self._try_guards(action.frees)
+        for guard in action.guards:
+            try:
+                self._place_now(guard)
+            except ApiError as error:
+                if not error.is_final:  # a replacement still gets its backup room after a refusal: that evicts nobody
+                    raise
+                log.error("the capacity on node %s is not guarded against %s: %s", guard.node, guard.scheduler, error)
         if self._may_act():
             action.run()
             self._queue_of(key).add(key, _WATCH_SECONDS)
@@ -120,18 +136,10 @@ class Executor:
     def _queue_of(self, key: Key) -> WorkQueue[Key]:
         return self.evictions if key[0] == _EVICT else self.pods
 
-    def _missing_guards(self, node: str) -> list[Key]:
-        return [(_GUARD, guard.name) for guard in self._scheduler.actions().missing_guards if guard.node == node]
-
-    def _try_guards(self, node: str) -> None:
-        """A replacement still gets its backup room if the guard is refused: that evicts nobody."""
-        for key in self._missing_guards(node):
-            try:
-                self.pods.run_now(key)
-            except ApiError as error:
-                if not error.is_final:
-                    raise
-                log.error("the capacity on node %s is not guarded: %s", node, error)
+    def _place_now(self, guard: Guard) -> None:
+        with self.pods.holding((_GUARD, guard.name)):
+            if self._may_act():
+                self._own_pods.place_guard(guard)
 
     def _bind(self, pod: PodInfo, node: str) -> None:
         with ignoring(404, 409):

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.model.records import Record
@@ -27,7 +28,12 @@ class Guard(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "guard-" + hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+        return _guard_name(self)
+
+
+@lru_cache(maxsize=8192)  # the guards are listed again before each eviction
+def _guard_name(guard: Guard) -> str:
+    return "guard-" + hashlib.sha256(repr(guard).encode()).hexdigest()[:16]
 
 
 class Placeholder(NamedTuple):

@@ -79,22 +79,20 @@ class KubeScheduler:
         if old and not old.finished:
             if old.node:
                 self.usage.unbind(old)
-                self._anti_affinity.see(old.uid, None)
-            else:
-                self._count_nomination(old, -1)
-            if new is None or new.node:
-                self.pending.pop(old.uid, None)
+            self._count_nomination(old, -1)
         if new and not new.finished:
             if new.node:
                 self.usage.bind(new)
-                self._anti_affinity.see(new.uid, new)
-                return
             self._count_nomination(new, 1)
-            if not self._api.pods[new.uid].spec.scheduling_gates:
-                self.pending[new.uid] = new
+        if new and not (new.node or new.finished or self._api.pods[new.uid].spec.scheduling_gates):
+            self.pending[new.uid] = new
+        elif old:
+            self.pending.pop(old.uid, None)
+        if (pod := new or old) and pod.node and pod.domain_anti_affinity and not pod.finished:
+            self._anti_affinity.see(pod.uid, new)
 
     def _count_nomination(self, pod: PodInfo, times: int) -> None:
-        if pod.nominated:
+        if pod.nominated and not pod.node:
             add(self._nominated[pod.scheduler, pod.nominated].setdefault(pod.priority, {}), pod.request, times)
 
     def _free(self, pod: PodInfo, node: str) -> Resources:
@@ -106,6 +104,8 @@ class KubeScheduler:
         return total([free, pod.request]) if node == pod.nominated else free
 
     def has_capacity(self, pod: PodInfo, node: str) -> bool:
+        if not fits(pod.request, self.usage.free(node)):  # the quick answer, for most nodes of a full cluster
+            return False
         return fits(pod.request, self._free(pod, node)) and next(self.usage.clashing(pod, node), None) is None
 
     def candidates(self, pod: PodInfo, source: Pod, among: Set[str] | None = None) -> list[str]:

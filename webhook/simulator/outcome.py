@@ -10,7 +10,6 @@ from webhook.model.records import read_record
 from webhook.placement.levels import Place, domain_name
 from webhook.placement.pods import node_rules
 from webhook.scheduling.settings import Settings
-from webhook.simulator.api import footprint
 from webhook.simulator.applying import Applier, Entry, Webhook
 from webhook.simulator.caveats import caveats
 from webhook.simulator.environment import environment
@@ -76,7 +75,7 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
         planned = PlannedPod(pod.metadata.namespace, pod.metadata.name, environment(pod, entry.raw), None, reason)
         if reason is None:
             planned.node, planned.backup = pod.spec.node_name, _backup(pod)
-            planned.delays = distances.of(footprint(pod))
+            planned.delays = distances.of(simulation.api.infos[pod.metadata.uid])
         pods.append(planned)
     evictions = [
         Evicted(pod.metadata.namespace, pod.metadata.name, pod.spec.node_name, cause, _node_of(replacement))
@@ -116,7 +115,7 @@ def _wait(simulation: Simulation, pod: Pod) -> str:
     planned = pod.condition(keys.PLACEMENT_CONDITION)
     if planned and planned.status == "False":
         return planned.message
-    return simulation.kube.why_not(footprint(pod), node_rules(pod))
+    return simulation.kube.why_not(simulation.api.infos[pod.metadata.uid], node_rules(pod))
 
 
 def _backup(pod: Pod) -> Backup | None:

@@ -33,27 +33,27 @@ class Departure(NamedTuple):
 class Simulation:
     def __init__(self, world: World, entries: Sequence[Entry], settings: Settings) -> None:
         self._clock = SimulatedClock(world.now)
-        self._api = ApiServer(settings.namespace, world.classes, self._clock)
-        self._extender = Replica(world, self._api, settings, self._clock)
+        self.api = ApiServer(settings.namespace, world.classes, self._clock)
+        self._extender = Replica(world, self.api, settings, self._clock)
         self.cache = self._extender.scheduler.cache
-        self.kube = KubeScheduler(self._api, self.cache.nodes.values())
+        self.kube = KubeScheduler(self.api, self.cache.nodes.values())
         self.departures: list[Departure] = []
         self._entries: dict[str, Entry] = {}
         self._next = {entry.after: entry for entry in entries if entry.after}
         self._queue: deque[str] = deque()
-        self._api.watchers.append(self._extender.scheduler.see_pod)
+        self.api.watchers.append(self._extender.scheduler.see_pod)
         for entry in entries:
             if entry.obstacle is None and entry.after is None:
                 self._create(entry)
         self._has_changed = False
-        self._api.watchers.append(self._see_pod)
+        self.api.watchers.append(self._see_pod)
         self._extender.take_lease()
 
     def run(self) -> None:
         quiet, executor = 0, self._extender.executor
         for _ in range(_MAX_ROUNDS):
             self._has_changed = False
-            self._api.woken.clear()
+            self.api.woken.clear()
             if quiet == 0:
                 self._schedule_all()
             self._clock.elapsed += _QUIET_TICKS[quiet]
@@ -61,12 +61,12 @@ class Simulation:
             while executor.statuses.run_next() or executor.pods.run_next() or executor.evictions.run_next():
                 pass
             self._replace_evicted()
-            quiet = 0 if self._has_changed or self._api.woken else quiet + 1
+            quiet = 0 if self._has_changed or self.api.woken else quiet + 1
             if quiet == len(_QUIET_TICKS):
                 return
 
     def _schedule_all(self) -> None:
-        api, executor = self._api, self._extender.executor
+        api, executor = self.api, self._extender.executor
         waiting = sorted(self.kube.pending.values(), key=lambda pod: (-pod.priority, pod.created))
         self._queue = deque(pod.uid for pod in waiting)
         failed, reported = set(), set()
@@ -82,7 +82,7 @@ class Simulation:
             if not api.infos[pod.uid].node:
                 failed.add(like)
                 self._replace_evicted()
-            elif pod.job and pod.job not in reported:  # so do the nominations of its other pods
+            elif pod.job and pod.job not in reported:  # the nominations of its other pods save such passes too
                 reported.add(pod.job)
                 executor.collect_statuses()
                 while executor.statuses.run_next():
@@ -92,7 +92,7 @@ class Simulation:
         if not (old and new and (old.node, old.nominated) == (new.node, new.nominated)):
             self._has_changed = True
         if new and (entry := self._entries.get(new.uid)):
-            entry.pod = self._api.pods[new.uid]
+            entry.pod = self.api.pods[new.uid]
             if new.node and (following := self._next.pop(entry, None)) and following.obstacle is None:
                 following.after = None
                 self._create(following)
@@ -107,13 +107,13 @@ class Simulation:
                 return  # a guard, or a placeholder on its way: the extender makes its own
             entry.pod = pod = replace(pod, status=PodStatus(pod.status.phase))
         self._entries[pod.metadata.uid] = entry
-        self._api.put(pod)
+        self.api.put(pod)
 
     def _replace_evicted(self) -> None:
         """An evicted pod goes at once, and its controller replaces it."""
-        for uid in list(self._api.terminating):
-            pod, is_replaced, cause = self._api.pods[uid], self._api.infos[uid].is_replaceable, self._api.events[uid]
-            self._api.remove(uid)
+        for uid in list(self.api.terminating):
+            pod, is_replaced, cause = self.api.pods[uid], self.api.infos[uid].is_replaceable, self.api.events[uid]
+            self.api.remove(uid)
             entry = self._entries.pop(uid, None) or Entry(pod)
             self.departures.append(Departure(pod, cause, entry if is_replaced else None))
             entry.is_listed &= entry.raw is not None

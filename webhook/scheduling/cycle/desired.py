@@ -31,8 +31,8 @@ def desired_actions(
             _add_victims(cache, group, group.preemption, actions)
     actions.guards = {
         Guard(node, scheduler, priority_class, tuple(sorted(amount.items())))
-        for (node, priority_class), amount in guarded.items()
         for scheduler in cache.other_schedulers
+        for (node, priority_class), amount in guarded.items()
     }
     actions.missing_guards = {guard for guard in actions.guards if guard.name not in nominated_guards}
     # Until all of a plan's nodes are guarded, the victims' replacements would take them.
