@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import template
+from tests.slow import seeds
 from webhook.extender.own_pods import placeholder_pod
 from webhook.model import keys
 from webhook.model.measurements import STALE_SECONDS, Reading, Report
@@ -179,7 +180,7 @@ def least(cache, node, anchors):
     return min((delay for anchor in anchors if (delay := cache.delays.between(node, anchor)) is not None), default=None)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(8, quick=2))
 def test_kept_answers_equal_those_of_a_new_cache_and_of_brute_force(seed, monkeypatch):
     monkeypatch.setattr("webhook.placement.cover.solver._STEPS", 100)
     monkeypatch.setattr("webhook.placement.cover.solver._STEPS_PER_NEWCOMER", 100)

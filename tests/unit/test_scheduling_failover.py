@@ -7,10 +7,11 @@ import pytest
 
 from sandbox.nodes import node
 from tests.builders import deployment, stateful_set
+from tests.slow import seeds
 from tests.world import World
 from webhook.model.resources import fits, total
 
-SEEDS = range(8)
+SEEDS = seeds(8, quick=2)
 
 
 def scattered(rng, seed, size=7, **settings):

@@ -7,9 +7,10 @@ import pytest
 
 from sandbox.nodes import node
 from tests.builders import deployment, node_delay, pod, racks, service, sites, stateful_set
+from tests.slow import seeds
 from tests.world import World
 
-SEEDS = range(6)
+SEEDS = seeds(6, quick=3)
 HIGH = {"priorityClassName": "high"}
 NEAR = "node/a=5ms"
 FORBIDDEN, TOO_MANY, BROKEN = 403, 429, 500

@@ -5,9 +5,10 @@ import random
 import pytest
 
 from tests.builders import GPU, deployment, pod, rack_affinity, racks, stateful_set
+from tests.slow import seeds
 from tests.world import World
 
-SEEDS = range(25)
+SEEDS = seeds(25, quick=6)
 HIGH = {"priorityClassName": "high"}
 
 
@@ -196,7 +197,7 @@ def test_no_pod_is_bound_if_the_room_goes_around_a_restart(when, pace):
     assert (world.nodes_of("w"), world.reasons("w")) == ([], {"NoDomain"})
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60, quick=15))
 def test_within_holds_with_slow_writes_lost_nodes_and_restarts(seed):
     rng = random.Random(seed)
     world = World(racks(r1=5, r2=5, r3=5, r4=5), seed, give_back_after=5)
