@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry
 from tests.builders import racks, stateful_set
 from tests.world import World
 from webhook.extender import process
+from webhook.extender.measuring import Measuring
 from webhook.scheduling.settings import Settings
 from webhook.server.extender import SchedulerMetrics
 
@@ -51,6 +52,15 @@ def test_failing_decisions_stop_no_action_and_end_the_thread_only_if_they_last(e
     clock.now = 131
     with pytest.raises(KeyError):
         extender.run_once()
+
+
+@pytest.mark.parametrize("has_lease", [True, False])
+def test_an_obsolete_node_delay_is_deleted_only_with_the_lease(has_lease):
+    client, scheduler = Mock(), SimpleNamespace(anchor_addresses=dict, obsolete_node_delays=lambda: ["gone"])
+
+    Measuring(client, scheduler, lambda: has_lease).reconcile("probes")
+
+    assert client.delete.called == has_lease
 
 
 @pytest.fixture

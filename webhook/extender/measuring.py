@@ -17,7 +17,7 @@ class Measuring:
         self._scheduler = scheduler
         self._may_act = may_act
         self._written: dict[str, str] = {}
-        self._queue: WorkQueue[str] = WorkQueue("measuring", self._run)
+        self._queue: WorkQueue[str] = WorkQueue("measuring", self.reconcile)
 
     def start(self) -> None:
         self._queue.start(workers=1)
@@ -25,7 +25,7 @@ class Measuring:
     def collect(self) -> None:
         self._queue.add(PROBE_SET_NAME, _INTERVAL)
 
-    def _run(self, name: str) -> None:
+    def reconcile(self, name: str) -> None:
         if not self._may_act():
             return
         self._name_anchors(name)
