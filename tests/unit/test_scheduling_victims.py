@@ -130,6 +130,20 @@ def test_a_preemption_goes_on_when_its_own_eviction_lowers_the_budget():
     assert world.scheduler.begin_eviction(key, second)
 
 
+@pytest.mark.parametrize("change", ["guard deleted", "job deleted"])
+def test_a_preemption_that_has_begun_stops_when_its_cause_or_guard_is_gone(change):
+    world, key = about_to_preempt()
+    first, second = (eviction.pod for eviction in world.scheduler.evictions(key).victims)
+    assert world.scheduler.begin_eviction(key, first.uid)
+
+    if change == "job deleted":
+        world.delete("w")
+    else:
+        world.remove(next(guard for guard in world.guards.values() if guard.nominated == second.node))
+
+    assert not world.scheduler.begin_eviction(key, second.uid)
+
+
 def test_two_jobs_do_not_count_on_the_same_part_of_a_budget():
     world = World(racks(r1=2, r2=2))
     world.create(deployment("low", 4, gpus=1))

@@ -19,7 +19,7 @@ from webhook.scheduling.cache.reservations import PlannedPod, Rank, StarvedJob
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.clock import Clock
 from webhook.scheduling.cycle.cycle import SchedulingCycle
-from webhook.scheduling.cycle.desired import desired_actions
+from webhook.scheduling.cycle.desired import desired_actions, is_still_victim
 from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.cycle.timeouts import FUTURE_SECONDS, Timeouts
 from webhook.scheduling.event_handlers import EventHandlers
@@ -198,9 +198,14 @@ class Scheduler:
     def begin_eviction(self, key: GroupKey, uid: str) -> bool:
         """Whether that eviction is still needed. If so, the group's plan is now kept even if a better one turns up."""
         with self._locked():
-            if not any(eviction.pod.uid == uid for eviction in self._evictions(key).victims):
+            group = self._groups.by_key.get(key)
+            if group and group.state.assignment.has_evicted:
+                self._cycle.run_through(group)
+            if group and group.state.assignment.has_evicted:  # listing all actions for each victim would be quadratic
+                return is_still_victim(self.cache, group, uid)
+            if group is None or not any(eviction.pod.uid == uid for eviction in self._evictions(key).victims):
                 return False
-            self._groups.begin_eviction(self._groups.by_key[key])
+            self._groups.begin_eviction(group)
             return True
 
     def take_stale_statuses(self) -> list[StatusKey]:

@@ -26,6 +26,9 @@ class GuardPods:
             self._inherited.clear()
         return {pod.name: pod.nominated for pod in self._pods.values() if pod.name not in self._inherited}
 
+    def schedulers_on(self, node: str) -> set[str]:
+        return {pod.scheduler for pod in self._pods.values() if pod.nominated == node and not pod.terminating}
+
     @property
     def nominated(self) -> set[str]:
         return {pod.name for pod in self._pods.values() if pod.nominated and not pod.terminating}

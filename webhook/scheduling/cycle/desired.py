@@ -47,6 +47,16 @@ def is_bound_by_us(cache: ClusterCache, group: PodGroup) -> bool:
     return _is_hidden_by_guard(cache, group) and not group.is_job and all(map(cache.is_predictable, group.pending))
 
 
+def is_still_victim(cache: ClusterCache, group: PodGroup, uid: str) -> bool:
+    """For a preemption that has begun: whether it goes on, and the victim's own node is guarded."""
+    if group.phase is not Phase.PREEMPTING or group.preemption is None:
+        return False
+    victim = next((victim for victim in group.preemption.victims if victim.uid == uid), None)
+    if victim is None or not cache.is_staying(victim):
+        return False
+    return cache.guards.schedulers_on(victim.node).issuperset(cache.other_schedulers)
+
+
 def _own_evictions(cache: ClusterCache, group: PodGroup) -> list[Eviction]:
     text = f"Evicted: the job's other pods have been unschedulable for {cache.settings.give_back_after:g} s."
     own = [Eviction(group.pods[uid], "GaveBackRoom", text) for uid in sorted(group.state.releasing)]
