@@ -97,6 +97,10 @@ class ReservationTable:
     def of(self, kind: type[R], owner: Hashable) -> Mapping[str, R]:
         return self._rows[kind].get(owner, {})
 
+    def by_owner(self, kind: type[R]) -> Mapping[Hashable, Mapping[str, R]]:
+        """A live view."""
+        return self._rows[kind]
+
     def owners(self, kind: type[R]) -> list[Any]:
         return list(self._rows[kind])
 

@@ -33,9 +33,10 @@ class NodeUsage:
         """How many such pods each node could take, where that is any. See `free` for `preempting`."""
         count = self._count(request, preempting)
         for node in count.stale:
-            count.slots[node] = slots(self.free(node, preempting), request)
-            if not count.slots[node]:
-                del count.slots[node]
+            if fitting := slots(self.free(node, preempting), request):
+                count.slots[node] = fitting
+            else:
+                count.slots.pop(node, None)
         count.stale.clear()
         return count.slots
 

@@ -115,7 +115,7 @@ class PodGroup:
         self.grew_from: dict[Ref, int] = {}  # sizes at which the job ran, until the added pods are bound
         self.state = GroupState()
         self.history = History()
-        self._reservations = reservations
+        self._plans = reservations.by_owner(PlannedPod)
         self._rank: Rank | None = None
 
     def set_pod(self, pod: PodInfo, now: float) -> None:
@@ -175,7 +175,7 @@ class PodGroup:
     @property
     def plan(self) -> Mapping[str, PlannedPod]:
         """By UID."""
-        return self._reservations.of(PlannedPod, self.key)
+        return self._plans.get(self.key, {})
 
     @property
     def unassumed(self) -> list[PlannedPod]:
@@ -189,7 +189,8 @@ class PodGroup:
         return bound + [(planned.pod, planned.node) for planned in self.plan.values() if planned.is_assumed]
 
     def is_assumed(self, uid: str) -> bool:
-        return uid in self.plan and self.plan[uid].is_assumed
+        planned = self.plan.get(uid)
+        return planned is not None and planned.is_assumed
 
     @property
     def has_recovered_plan(self) -> bool:

@@ -35,6 +35,8 @@ def superseded_pods(group: PodGroup) -> list[PodInfo]:
 
 def _of_old_revision(group: PodGroup) -> Iterator[tuple[PodInfo, Rollout]]:
     rollouts = {workload.ref: workload.rollout for workload in group.workloads.values() if workload.rollout}
+    if not rollouts:
+        return
     for pod in _waiting(group):
         rollout = rollouts.get(pod.owner)
         if rollout is None or pod.spec.ordinal < rollout.first_ordinal:

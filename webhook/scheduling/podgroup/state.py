@@ -96,7 +96,9 @@ class PodGroups:
             self._reservations.remove(*([planned] if planned else []))
             if pod.node and group.unassumed:
                 self.invalidate(group, f"pod {pod.name} was bound to node {pod.node}, against the plan")
-        self._finish(group, "bind", "its last pod has a node or is terminating", requeue=True)
+        is_on_course = group.phase is Phase.BINDING and pod.node and group.unbound.keys() <= group.plan.keys()
+        cause = f"pod {pod.name} is {'bound' if pod.node else 'terminating'}"
+        self._finish(group, "bind", cause, requeue=not is_on_course or group.wait is not None, has_shrunk=True)
 
     def remove_pod(self, group: PodGroup, pod: PodInfo) -> None:
         """A task's capacity stays reserved: a waiting job that got in first would cost the whole job its nodes."""
@@ -231,7 +233,7 @@ class PodGroups:
         self._assume(planned)
         if was_offered and group.preemption:
             group.state.assignment.is_visible = True
-        self._finish(group, "assume", f"pod {planned.pod.name} is being bound")
+        self._finish(group, "assume", f"pod {planned.pod.name} is being bound", has_shrunk=True)
 
     def leave_to_scheduler(self, group: PodGroup, pod: PodInfo, only_node: str | None) -> None:
         """A pod with no job has been passed for some nodes. With only one, it is assumed there."""
@@ -372,12 +374,21 @@ class PodGroups:
         group.state.progress_at, group.state.wakes, group.state.wake_at = self._cache.now, 0, math.inf
 
     def _finish(
-        self, group: PodGroup, name: str, cause: str, *, requeue: bool = False, is_notable: bool = False
+        self,
+        group: PodGroup,
+        name: str,
+        cause: str,
+        *,
+        requeue: bool = False,
+        is_notable: bool = False,
+        has_shrunk: bool = False,
     ) -> None:
+        """`has_shrunk` says that a pod has only left the unassumed part of the plan, so none can be newly unchecked."""
         state, old = group.state, group.phase
         if state.releasing:
             state.releasing = {uid for uid in state.releasing if uid in group.pods and not group.pods[uid].terminating}
-        state.unchecked = unchecked_signatures(group)
+        if state.unchecked or not has_shrunk:
+            state.unchecked = unchecked_signatures(group)
         state.phase = phase_of(group)
         if state.phase is not old or is_notable:
             self.counts[name, state.phase] += 1
