@@ -46,6 +46,7 @@ def mid_job(tenant):
         assert 0 < len(tenant.nodes_of("w")) < SIZE
 
 
+@pytest.mark.slow
 def test_killing_the_extender_mid_job_breaks_no_rule(tenant):
     (extender,) = tenant.cluster.containers("extender")
 
