@@ -9,6 +9,8 @@ from webhook.model.meta import typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
 from webhook.model.workloads import Controller, from_stateful_set
+from webhook.views.delays import bound_pods
+from webhook.views.doctor import network
 from webhook.views.explain.choosing import kind_and_name, most_telling, names_of
 from webhook.views.explain.explaining import explain
 
@@ -114,6 +116,18 @@ def test_other_causes_to_wait():
     assert "not closeknit" in explained(LINE, made("p", spec={"schedulerName": "default-scheduler"})).why
     untried = explained(LINE, made("p"))
     assert (untried.reason, untried.changes) == ("NotTried", ["If this lasts, run closeknit doctor."])
+
+
+@pytest.mark.parametrize(("unread", "reason"), [((), "DelayBoundBroken"), (("ConfigMap",), None)])
+def test_an_unknown_delay_is_a_broken_bound_only_if_the_settings_could_be_read(unread, reason):
+    placed = made("p", "r1-1", max_delay="node/r1-0=5ms")
+    state = ClusterState(0, [typed(raw, Node) for raw in racks(r1=2)], [placed], unread=frozenset(unread))
+
+    assert explain(state, placed, ()).reason == reason
+    assert [bound.holds for each in bound_pods(state) for bound in each.bounds] == [False if reason else None]
+    assert (
+        (network.delays(state)[0].status == "skipped") == (network.levels(state)[0].status == "skipped") == bool(unread)
+    )
 
 
 def test_a_placed_pod_is_told_of_a_broken_bound_and_a_stale_config():

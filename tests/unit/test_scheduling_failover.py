@@ -191,3 +191,52 @@ def test_an_anchor_is_backed_up_near_the_pods_that_depend_on_it():
     world.run(5)
 
     assert (world.nodes_of("db"), world.scheduler.metrics().broken_bounds) == (["d"], 0)
+
+
+def test_capacity_that_a_withdrawn_plan_frees_becomes_backup_room():
+    world = World([node("a", cpu="1"), node("b", cpu="2"), node("c", cpu="2")], delays={("a", "b"): 1000})
+    for name, on in (("quick", "b"), ("slow", "c")):
+        world.create(deployment(name, cpu="2", spec={"nodeSelector": {"kubernetes.io/hostname": on}}))
+    world.run(2)
+    world.create(deployment("near", cpu="1", max_delay="node/a=5ms"))
+    world.run(8)
+    world.lingering.add("slow")
+    world.backing_off |= {"quick", "slow"}
+    world.create(stateful_set("w", 2, cpu="2", job="w", spec={"priorityClassName": "high"}))
+    world.run(5)
+    assert (world.reasons("w"), world.of("near")[0].spec.backed_up.reason) == ({"MakingRoom"}, "NoBackup")
+
+    world.delete("w")
+    world.run(5)
+
+    assert world.of("near")[0].spec.backed_up.node == "b"
+
+
+def covered_pod():
+    world = World([node("a", cpu="1"), node("b", cpu="1")], delays={("a", "b"): 1000})
+    world.create(deployment("near", cpu="1", max_delay="node/a=5ms"))
+    world.run(8)
+    assert world.of("near")[0].spec.backed_up.node == "b"
+    return world
+
+
+def test_a_pod_that_turns_its_backup_off_no_longer_reads_as_backed_up():
+    world = covered_pod()
+
+    world.api.patch_status(world.of("near")[0].uid, {}, {"closeknit.io/backup": "false"})
+    world.run(5)
+
+    assert world.of("near")[0].spec.backed_up[1:3] == ("False", "NotWanted")
+    assert not world.scheduler.cache.placeholders
+
+
+def test_a_placeholder_that_lingers_is_deleted_once():
+    world, deletions = covered_pod(), []
+    (placeholder,) = world.scheduler.cache.placeholders["b"].values()
+    world.api.delete = lambda path: deletions.append(path) or world.api.terminate(placeholder.uid)
+    world.lingering.add(None)
+
+    world.delete("near")
+    world.run(10)
+
+    assert len(deletions) == 1

@@ -44,15 +44,16 @@ class Extender:
 
     def run_once(self) -> bool:
         """Returns whether more decisions are due."""
-        has_more = False
-        if self._is_active():
+        has_more, is_active = False, self._is_active()
+        if is_active:
             has_more = self._decide()
             self.executor.collect()
             self._measuring.collect()
         else:
             self.scheduler.stand_by()
         for group, name, cause, old, new in self.scheduler.take_transitions():
-            log.info("%s: %s -> %s, %s: %s", group, old.name.title(), new.name.title(), name, cause)
+            if is_active:  # a standby sees pods come and go, but none of the decisions
+                log.info("%s: %s -> %s, %s: %s", group, old.name.title(), new.name.title(), name, cause)
         return has_more
 
     def _is_current(self) -> bool:

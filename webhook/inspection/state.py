@@ -34,6 +34,11 @@ class ClusterState:
     unread: frozenset[str] = frozenset()  # the kinds concerned
     failures: Mapping[Ref, str] = field(default_factory=dict)  # why a Job or a pod failed
 
+    @property
+    def has_settings(self) -> bool:
+        """Otherwise the defaults stand in, so a level or a delay that seems to be missing may not be."""
+        return "ConfigMap" not in self.unread
+
     @cached_property
     def pod_infos(self) -> list[PodInfo]:
         return [info for pod in self.pods if (info := pod_info(pod))]

@@ -131,6 +131,11 @@ class Wait(NamedTuple):
         return reason
 
     @property
+    def summary(self) -> str:
+        """For the log."""
+        return f"{self.reason.name}, {self.cause.name.lower().replace('_', ' ')}"
+
+    @property
     def message(self) -> str:
         text = _Wording().vformat(self.cause.value[1], (), self.facts)
         if self.fits_without_within:

@@ -28,7 +28,7 @@ class Pair(View, frozen=True, gc=False):
 class BoundView(View, frozen=True):
     bound: str
     ms: float | None
-    holds: bool | None  # None while the pod has no node, or the nodes cannot be read
+    holds: bool | None  # None while the pod has no node, or the nodes or settings cannot be read
 
 
 class BoundPod(View, frozen=True):
@@ -95,7 +95,7 @@ def bound_pods(snapshot: ClusterState) -> list[BoundPod]:
         for pod in snapshot.pod_infos
         if pod.scheduling and pod.scheduling.intent.anchored and not (pod.finished or pod.terminating)
     )
-    return [_bound_pod(snapshot.cache, pod) for pod in sorted(chosen, key=lambda p: (p.namespace, natural(p.name)))]
+    return [_bound_pod(snapshot, pod) for pod in sorted(chosen, key=lambda p: (p.namespace, natural(p.name)))]
 
 
 def _candidates(cache: ClusterCache, names: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -123,24 +123,24 @@ def _probed(snapshot: ClusterState, one: str, other: str) -> tuple[str, int] | N
     return SILENT if counting else STALE, max(0, int(snapshot.now - oldest))
 
 
-def _bound_pod(cache: ClusterCache, pod: PodInfo) -> BoundPod:
+def _bound_pod(snapshot: ClusterState, pod: PodInfo) -> BoundPod:
     said = pod.spec.backed_up
     waiting = "Arranging" if pod.node and is_entitled(pod) else None
     return BoundPod(
         namespace=pod.namespace,
         name=pod.name,
         node=pod.node or None,
-        bounds=[_bound(cache, pod, bound) for bound in pod.spec.intent.anchored],
+        bounds=[_bound(snapshot, pod, bound) for bound in pod.spec.intent.anchored],
         backup=said.reason if said else waiting,
         backup_node=(said and said.node) or None,
         backup_reason=said.message if said else None,
     )
 
 
-def _bound(cache: ClusterCache, pod: PodInfo, bound: Bound) -> BoundView:
-    if pod.node not in cache.nodes:
+def _bound(snapshot: ClusterState, pod: PodInfo, bound: Bound) -> BoundView:
+    delay = snapshot.cache.nearest(bound, pod).get(pod.node)
+    if pod.node not in snapshot.cache.nodes or (delay is None and not snapshot.has_settings):
         return BoundView(bound_text(bound), None, None)
-    delay = cache.nearest(bound, pod).get(pod.node)
     return BoundView(
         bound_text(bound), None if delay is None else delay / 1000, delay is not None and delay <= bound.limit
     )

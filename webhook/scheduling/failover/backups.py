@@ -113,7 +113,8 @@ class Backups:
     def removals(self) -> list[PodInfo]:
         bound, pending = self._cache.bound_in(self._cache.settings.namespace), self._pending()
         given_up = [pod for name, pod in self._unbound.items() if name not in pending]
-        return [bound[uid] for uid in sorted(self._removing) if uid in bound] + given_up
+        removing = [bound[uid] for uid in sorted(self._removing) if uid in bound]
+        return [pod for pod in removing + given_up if not pod.terminating]
 
     def problem(self, pods: Sequence[PodInfo]) -> BackupProblem:
         self._expire()

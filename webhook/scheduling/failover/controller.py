@@ -18,11 +18,12 @@ from webhook.scheduling.cache.delays import DelayChange
 from webhook.scheduling.cache.reservations import PendingPlaceholder, Replacement, Reservation
 from webhook.scheduling.failover.backups import BackupProblem, Backups
 from webhook.scheduling.failover.moves import Moves
-from webhook.scheduling.failover.needs import Limit
+from webhook.scheduling.failover.needs import Limit, is_entitled
 from webhook.scheduling.failover.replacements import Replacements
 from webhook.scheduling.failover.violations import violations
 
 _INTERVAL = 0.2
+_NOT_WANTED = Record(keys.BACKUP_CONDITION, "False", "NotWanted", "No backup room is kept for the pod any longer.")
 
 
 class FailoverController:
@@ -139,7 +140,12 @@ class FailoverController:
         """None while there is nothing to look at. `preempting` nodes are in the middle of a preemption."""
         cache, busy = self._cache, self.replacements.busy_nodes() | preempting
         owed = cache.reservations.for_replacements()
-        in_progress = self.replacements.all(), busy & self._nodes, {node: dict(cache.usage.free(node)) for node in owed}
+        # A plan that is withdrawn frees capacity, though no pod leaves.
+        planned = self.backups.needs.candidates.intersection(
+            cache.usage.planned_nodes if self.backups.uncovered else ()
+        )
+        free = {node: dict(cache.usage.free(node)) for node in planned.union(owed)}
+        in_progress = self.replacements.all(), busy & self._nodes, free
         self._is_stale |= in_progress != self._in_progress or cache.now >= self.backups.due_at
         if not self._is_stale or cache.now < self._last + _INTERVAL:
             return None
@@ -154,6 +160,8 @@ class FailoverController:
         for pod in self._pods.values():
             if record := self.replacements.record(pod):
                 self._tell(pod, record, pod.spec.replacement)
+            if pod.spec.backed_up and not is_entitled(pod):
+                self._tell(pod, _NOT_WANTED, pod.spec.backed_up)
         problem = self.backups.problem([pod for pod in running if self.replacements.of(pod.uid) is None])
         self._limits.update(*self.backups.needs.limits.values())
         self._nodes = {pod.node for pod in self._pods.values()}.union(owed, cache.placeholders)

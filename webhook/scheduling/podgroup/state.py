@@ -132,7 +132,7 @@ class PodGroups:
             self._drop_plan(group)
         self._reserve_for_starved(group, {})
         group.state.is_complete, group.state.wait, group.state.outdated = False, wait, set(outdated)
-        self._finish(group, "mark_incomplete", wait.cause.name)
+        self._finish(group, "mark_incomplete", wait.summary)
 
     def keep_plan(self, group: PodGroup) -> None:
         state = group.state
@@ -167,7 +167,7 @@ class PodGroups:
             group.history.wake_serial += 1
             self._note_progress(group)
         if outcome.wait and not outcome.plan:
-            self._finish(group, "mark_unschedulable", outcome.wait.cause.name, requeue=state.is_invalid)
+            self._finish(group, "mark_unschedulable", outcome.wait.summary, requeue=state.is_invalid)
             return
         victims = len(outcome.preemption.victims) if outcome.preemption else 0
         cause = f"planned pods: {len(outcome.plan)}, victims: {victims}"
@@ -296,7 +296,7 @@ class PodGroups:
             state.untried, state.wait, state.backoff_until = state.unchecked, wait, self._back_off(group, 15.0)
             group.history.preempt_from = max(group.history.preempt_from, state.backoff_until)
         self._drop_plan(group)
-        self._finish(group, "expire", wait.cause.name if wait else "the pods to come never came", requeue=True)
+        self._finish(group, "expire", wait.summary if wait else "the pods to come never came", requeue=True)
 
     def end_backoff(self, group: PodGroup, cause: str) -> None:
         group.state.backoff_until, group.state.untried = 0.0, frozenset()

@@ -12,6 +12,8 @@ _NO_NODES = Verdict(SKIPPED, "You may not list nodes.")
 def levels(snapshot: ClusterState) -> list[Verdict]:
     if "Node" in snapshot.unread:
         return [_NO_NODES]
+    if not snapshot.has_settings and not snapshot.settings.levels:
+        return [Verdict(SKIPPED, "You may not read closeknit's settings.")]
     cache, verdicts = snapshot.cache, []
     topology = cache.topology
     for key in absent_levels(cache):
@@ -46,7 +48,7 @@ def delays(snapshot: ClusterState) -> list[Verdict]:
         )
     if cache.delays.any_known:
         return verdicts or [Verdict(OK, "Some are known: `closeknit delays` shows them.")]
-    if "NodeDelay" in snapshot.unread or snapshot.installation.pods is None:
+    if "NodeDelay" in snapshot.unread or not snapshot.has_settings:
         return [Verdict(SKIPPED, "You may not read all of their sources.")]
     if bound := [
         f"{pod.namespace}/{pod.name}" for pod in snapshot.pod_infos if pod.scheduling and pod.scheduling.intent.bounds

@@ -30,7 +30,7 @@ def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explan
         request={name: written(name, units) for name, units in effective_request(pod).items() if name != "pods"},
     )
     if pod.spec.node_name:
-        explain_placed(said, snapshot.cache, pod, pod_info(pod))
+        explain_placed(said, snapshot, pod, pod_info(pod))
     else:
         explain_waiting(said, snapshot, pod, pod_info(pod))
     if said.job and not pod.finished:

@@ -1,5 +1,6 @@
 """Why a pod is on its node, and whether all is well with it there."""
 
+from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.bounds import milliseconds
 from webhook.model.pods import Pod
@@ -14,7 +15,8 @@ from webhook.views.shortage import least_short, shortage
 from webhook.views.words import ms
 
 
-def explain_placed(said: Explanation, cache: ClusterCache, pod: Pod, info: PodInfo | None) -> None:
+def explain_placed(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo | None) -> None:
+    cache = snapshot.cache
     node = said.node = pod.spec.node_name
     said.state = "Terminating" if pod.metadata.deletion_timestamp else pod.status.phase if pod.finished else "Placed"
     said.domains = {step.level: step.value for step in cache.topology.place(node)}
@@ -25,7 +27,7 @@ def explain_placed(said: Explanation, cache: ClusterCache, pod: Pod, info: PodIn
     elif not cache.nodes:
         said.why = "closeknit placed it."
     else:
-        said.why = " ".join(filter(None, (_packing(said, cache, info), _bounds(said, cache, info)))) or (
+        said.why = " ".join(filter(None, (_packing(said, cache, info), _bounds(said, snapshot, info)))) or (
             "It has no job and no delay bound, so kube-scheduler chose among the nodes that fit it, cloud nodes first."
         )
         _backup(said, cache, pod, info)
@@ -46,8 +48,11 @@ def _packing(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None
     return f"Its job has {counted(len(nodes), 'pod')} {', '.join(parts)}, packed into what was free then.{rule}"
 
 
-def _bounds(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None:
+def _bounds(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> str | None:
+    cache = snapshot.cache
     said.delays = Distances(cache).of(pod)
+    if not snapshot.has_settings and any(distance.delay_ms is None for distance in said.delays):
+        return "Its bounds cannot be checked without closeknit's settings."
     if broken := [distance for distance in said.delays if not distance.holds]:
         said.reason = "DelayBoundBroken"
         others = sorted((delay, node) for node, delay in _usable(cache, pod).items())
