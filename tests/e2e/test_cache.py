@@ -280,9 +280,7 @@ def test_an_error_does_not_repeat_the_pod_that_the_api_server_quotes(cluster, cl
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down_before_its_next_renewal(
-    client, proxy, monkeypatch
-):
+def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down_before_its_next_renewal(client, monkeypatch):
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 600)
     monkeypatch.setattr(lease, "_DURATION_SECONDS", 6000)
     taken = []
@@ -297,8 +295,6 @@ def test_the_lease_goes_to_whoever_is_called_and_the_other_stands_down_before_it
 
         wait_for(lambda: not one.held, "the first to stand down")
         assert other.held
-        # A holder that loses the Lease in the middle of a renewal learns of it only at the next one.
-        wait_for(lambda: sum("watch=true" in path for _, path, _ in proxy.calls) == 2, "the second to watch the Lease")
 
         one.take()
 
@@ -319,3 +315,21 @@ def test_a_lease_that_lapses_and_is_renewed_by_the_same_holder_counts_as_taken_a
     one.take()
 
     assert taken == ["one", "one"]
+
+
+def test_a_holder_whose_renewal_meets_a_takeover_stands_down_at_once(client, monkeypatch):
+    holder, taker = (Lease(client, "contested", name, lambda: None) for name in ("holder", "taker"))
+    holder.take()
+    find = client.find
+
+    def find_then_lose(*args):
+        found = find(*args)
+        monkeypatch.undo()
+        taker.take()
+        return found
+
+    monkeypatch.setattr(client, "find", find_then_lose)
+
+    holder._renew_or_inherit()
+
+    assert (holder.held, taker.held) == (False, True)

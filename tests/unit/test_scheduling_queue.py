@@ -138,9 +138,10 @@ def test_a_call_plans_little_of_the_backlog_and_takes_nothing_from_it(plans, mon
     assert len(world.nodes_of("new")) == passed
 
 
-def slow_down(world, monkeypatch):
+def slow_down(world, monkeypatch, short_queue=0):
     monkeypatch.setattr(world.scheduler._cycle, "_clock", SlowClock())
     monkeypatch.setattr(queue, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(queue, "_SHORT_QUEUE", short_queue)
 
 
 @pytest.mark.parametrize("spec", [{}, UNMODELLED], ids=["woken by a hint", "woken by any capacity"])
@@ -161,6 +162,26 @@ def test_a_new_job_out_of_turn_leaves_the_freed_node_to_a_higher_priority(monkey
     world.is_scheduling = True
     world.run(5)
     assert (world.nodes_of("urgent"), world.evictions) == (["r1-0"], [])
+
+
+@pytest.mark.parametrize(("short_queue", "planned"), [(0, 1), (8, 4)], ids=["long queue", "short queue"])
+def test_a_pod_out_of_turn_may_use_the_rest_of_a_node_on_which_something_was_freed(
+    plans, monkeypatch, short_queue, planned
+):
+    world = World(sites({("a", "b"): 1}))
+    land(world, "tiny", "a", cpu="100m")
+    for name in "pqrs":
+        world.create(stateful_set(name, 5, job=name, cpu=2, spec=UNMODELLED))
+        world.run(1)
+    world.is_scheduling = False
+    world.create(deployment("near", cpu=1, max_delay="node/a=5ms", backup="false"))
+    world.run(1)
+    slow_down(world, monkeypatch, short_queue)
+    end(world, "tiny")
+    plans.clear()
+
+    assert "a" in world.offer(*world.of("near"), ["a", "b"])
+    assert len(plans) == planned
 
 
 def test_a_pod_with_no_job_may_preempt_out_of_turn(monkeypatch):

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from webhook.cluster import kinds, threads
-from webhook.cluster.client import MERGE, ApiError, Client
+from webhook.cluster.client import MERGE, ApiError, Client, ignoring
 from webhook.cluster.decoding import decode
 from webhook.model.meta import Object, Wire
 
@@ -88,6 +88,13 @@ class Lease:
         return any(decode(change, _Change).object.spec.holder_identity != self._identity for change in changes)
 
     def _renew_or_inherit(self) -> None:
+        """After a conflict the Lease is read again at once: the writer may have taken it, and be acting already."""
+        with ignoring(409):
+            self._try_to_hold()
+            return
+        self._try_to_hold()
+
+    def _try_to_hold(self) -> None:
         lease = self._client.find(self._path, _Lease)
         if lease is not None and lease.spec.holder_identity != self._identity:
             self._ours = False

@@ -7,10 +7,9 @@ from webhook.model.resources import Resources, add
 from webhook.placement.pods import PodInfo
 
 
-@dataclass
+@dataclass(eq=False)
 class Freed:
-    """On one node."""
-
+    node: str
     amount: dict[str, int] = field(default_factory=dict)
     priority: float = -math.inf  # the highest of the pods that left. Infinite if more has changed than that
     is_amount_only: bool = True  # otherwise a label, a taint, a host port or an anti-affinity may have changed too
@@ -25,7 +24,7 @@ class FreedCapacity:
 
     def add(self, node: str, amount: Resources | None = None, priority: float = math.inf) -> None:
         """With no amount, anything about the node may have changed."""
-        freed = self._nodes.setdefault(node, Freed())
+        freed = self._nodes.setdefault(node, Freed(node))
         freed.priority = max(freed.priority, priority)
         if amount is None:
             freed.is_amount_only = False

@@ -23,7 +23,7 @@ from webhook.scheduling.waits import Reason, Wait
 
 MAX_FUTURES_PLANNED = 64  # no quota has admitted them yet
 
-# After this long the lock is let go, or the call that is waiting gets its answer.
+# In a long queue, the lock is let go after this long, or the call that is waiting gets its answer.
 _SLICE_SECONDS = 0.005
 _MIN_NEW_GROUPS = 8  # the groups with no decision yet that one slice plans in any case, to keep their order
 
@@ -50,7 +50,8 @@ class SchedulingCycle:
             group = self._queue.peek(skipping=taken)
             if group is None or (before and group.rank >= before.rank):
                 return True
-            if taken and self._clock.monotonic() > deadline and (group.wait or len(taken) >= _MIN_NEW_GROUPS):
+            is_late = taken and self._clock.monotonic() > deadline and not self._queue.is_short
+            if is_late and (group.wait or len(taken) >= _MIN_NEW_GROUPS):
                 return False
             # 3. Plan it.
             taken.add(group)
@@ -58,7 +59,7 @@ class SchedulingCycle:
                 self._attempt(group)
 
     def run_through(self, group: PodGroup, *, must_decide: bool = False) -> None:
-        """Decides one group now. A backlog ahead of it keeps the nodes that it was woken for, and no more."""
+        """Decides one group now. A backlog ahead of it keeps the capacity that it was woken for, and no more."""
         is_in_turn = self.run(before=group)
         if not self._queue.is_due(group):
             return
@@ -70,8 +71,8 @@ class SchedulingCycle:
             self._attempt(group, is_in_turn=False)
 
     def snapshot(self, group: PodGroup, *, is_in_turn: bool = True) -> Snapshot:
-        closed = () if is_in_turn else self._queue.nodes_freed_for_others(group)
-        return snapshot_for(self._cache, group, closed)
+        freed = () if is_in_turn else self._queue.freed_for_others(group)
+        return snapshot_for(self._cache, group, freed)
 
     def plan(self, group: PodGroup, batch: Batch, *, is_in_turn: bool = True) -> None:
         old = group.preemption

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from webhook.model.resources import total
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.freed import Freed
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.cycle.desired import is_bound_by_us
 from webhook.scheduling.failover.controller import FailoverController
@@ -17,13 +19,15 @@ from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
 
 
-def snapshot_for(cache: ClusterCache, group: PodGroup, closed: Collection[str] = ()) -> Snapshot:
-    """The capacity that the group may use. `closed` nodes have none."""
+def snapshot_for(cache: ClusterCache, group: PodGroup, freed_for_others: Collection[Freed] = ()) -> Snapshot:
+    """The capacity that the group may use."""
     withheld = cache.reservations.withheld_from(group.key, group.rank, has_started=bool(group.placed))
-    if closed:
-        whole = {node: cache.nodes[node].allocatable for node in closed if node in cache.nodes}
-        withheld = replace(withheld, for_older_jobs={**withheld.for_older_jobs, **whole})
-    return Snapshot(cache, withheld)
+    amounts = dict(withheld.for_older_jobs)
+    for freed in freed_for_others:
+        if node := cache.nodes.get(freed.node):
+            amount = freed.amount if freed.is_amount_only else node.allocatable
+            amounts[node.name] = total([amounts.get(node.name, {}), amount])
+    return Snapshot(cache, replace(withheld, for_older_jobs=amounts))
 
 
 @dataclass

@@ -237,9 +237,10 @@ class PodGroups:
 
     def leave_to_scheduler(self, group: PodGroup, pod: PodInfo, only_node: str | None) -> None:
         """A pod with no job has been passed for some nodes. With only one, it is assumed there."""
-        self._drop_plan(group)
-        if only_node:
-            self._assume(PlannedPod(group.key, pod.uid, only_node, pod.request, pod))
+        with self._reservations.replacing(group.unassumed):
+            self._drop_plan(group)
+            if only_node:
+                self._assume(PlannedPod(group.key, pod.uid, only_node, pod.request, pod))
         state = group.state
         state.wait, state.untried, state.backoff_until = None, frozenset(), self._cache.now + _IN_FLIGHT_SECONDS
         self._finish(group, "pass", "kube-scheduler chooses among the pod's nodes", requeue=True)

@@ -13,6 +13,7 @@ from itertools import count
 from webhook.model.resources import Resources
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.freed import Freed
 from webhook.scheduling.cache.reservations import Rank
 from webhook.scheduling.clock import Deadlines
 from webhook.scheduling.podgroup.group import Phase, PodGroup
@@ -25,6 +26,7 @@ _MAX_PAUSE_SECONDS = 5.0
 # A gain that is not enough still changes the figures of a wait. They are refreshed soon, but at a bounded rate.
 _MIN_REFRESH_SECONDS = 2.0
 _REFRESHES_PER_SECOND = 5
+_SHORT_QUEUE = 8
 _MAX_HINTS = 20_000  # nodes times groups. Past that, waking them all holds the lock for less time
 _MAX_UNSCHEDULABLE_SECONDS = 300.0  # as in kube-scheduler, a group is planned this often whatever the hints say
 
@@ -43,13 +45,17 @@ class SchedulingQueue:
         self._unschedulable: dict[PodGroup, Unschedulable] = {}
         self._by_demand: dict[Demand, dict[PodGroup, None]] = {}
         self._refresh: Deadlines[PodGroup] = Deadlines()
-        self._woken_for: dict[PodGroup, set[frozenset[str]]] = {}  # freed nodes, in sets that groups share
+        self._woken_for: dict[PodGroup, set[frozenset[Freed]]] = {}  # in batches that groups share
         self._hinted: set[PodGroup] = set()  # queued by hints alone, which are checked again when its turn comes
         self._least: Resources | None = None
         self._oldest_lacking: PodGroup | None = None
 
     def __contains__(self, group: PodGroup) -> bool:
         return group in self._queued_at
+
+    @property
+    def is_short(self) -> bool:
+        return len(self._active) <= _SHORT_QUEUE
 
     def add(self, group: PodGroup) -> None:
         self._hinted.discard(group)
@@ -90,19 +96,19 @@ class SchedulingQueue:
         changes = self._cache.freed.take()
         if not changes or not self._unschedulable:
             return
-        all_nodes, hints = frozenset(changes), self._hints(changes)
+        everything, hints = frozenset(changes.values()), self._hints(changes)
         is_burst = len(hints) * len(self._unschedulable) > _MAX_HINTS
         for demand, groups in self._by_demand.items():
             if demand.is_woken_by_all or is_burst:
                 for group in groups:
-                    self._wake(group, all_nodes, is_sure=True)
+                    self._wake(group, everything, is_sure=True)
                 continue
             if demand.is_withheld:
                 self.refresh_soon(groups)
             for node, hint in hints.items():
                 if slots := hint.slots(demand, changes[node]):
                     is_counted = demand.is_beyond_preemption and changes[node].priority < (demand.preempting or 0)
-                    self._note_gain(groups, node, hint.domain(demand), 0 if is_counted else slots)
+                    self._note_gain(groups, changes[node], hint.domain(demand), 0 if is_counted else slots)
 
     def peek(self, skipping: Collection[PodGroup]) -> PodGroup | None:
         """The first group that is due."""
@@ -129,16 +135,17 @@ class SchedulingQueue:
 
     def take(self, group: PodGroup) -> bool:
         """Returns whether the group needs planning: groups ahead of it may have taken what it was woken for."""
-        freed, is_hinted = self._woken_for.get(group, ()), group in self._hinted
+        batches, is_hinted = self._woken_for.get(group, ()), group in self._hinted
         self._dequeue(group)
         if not is_hinted:
             return True
         is_overtaker, demand = self._behind(group.rank), self._unschedulable[group].demand
-        return any(NodeHint(self._cache, node, is_overtaker).slots(demand) for nodes in freed for node in nodes)
+        nodes = {freed.node for batch in batches for freed in batch}
+        return any(NodeHint(self._cache, node, is_overtaker).slots(demand) for node in nodes)
 
-    def nodes_freed_for_others(self, group: PodGroup) -> Collection[str]:
-        """The nodes that have woken groups ahead of this one, which have yet to look at them."""
-        ahead = {nodes for other, freed in self._woken_for.items() if other.rank < group.rank for nodes in freed}
+    def freed_for_others(self, group: PodGroup) -> frozenset[Freed]:
+        """The capacity that has woken groups ahead of this one, which have yet to look at it."""
+        ahead = {batch for other, batches in self._woken_for.items() if other.rank < group.rank for batch in batches}
         return frozenset().union(*ahead)
 
     def _hints(self, nodes: Iterable[str]) -> dict[str, NodeHint]:
@@ -152,17 +159,17 @@ class SchedulingQueue:
         hints = {node: NodeHint(self._cache, node, is_overtaker) for node in nodes}
         return {node: hint for node, hint in hints.items() if hint.could_take_any(least, highest)}
 
-    def _note_gain(self, groups: Iterable[PodGroup], node: str, domain: Hashable, slots: int) -> None:
+    def _note_gain(self, groups: Iterable[PodGroup], freed: Freed, domain: Hashable, slots: int) -> None:
         for group in groups:
             entry = self._unschedulable[group]
             if not entry.gained:
                 self.refresh_soon([group])
             gained = entry.gained[domain] = entry.gained.get(domain, 0) + slots
             if slots and gained >= entry.shortfall:
-                self._wake(group, frozenset([node]), is_sure=False)
+                self._wake(group, frozenset([freed]), is_sure=False)
 
-    def _wake(self, group: PodGroup, nodes: frozenset[str], *, is_sure: bool) -> None:
-        self._woken_for.setdefault(group, set()).add(nodes)
+    def _wake(self, group: PodGroup, batch: frozenset[Freed], *, is_sure: bool) -> None:
+        self._woken_for.setdefault(group, set()).add(batch)
         if is_sure:
             self.add(group)
         elif group not in self._queued_at:
