@@ -6,13 +6,15 @@ from itertools import count
 from statistics import median
 
 from benchmarks import manifests
-from benchmarks.bounded.backlog import SIZES, waiting_job
+from benchmarks.bounded.backlog import waiting_job
 from benchmarks.report import row, spread, title
 from benchmarks.rig import Rig, rig
 from benchmarks.usage import cpu_seconds
 from sandbox.api import Object
 from sandbox.waiting import wait_for
 
+# Nodes, and waiting jobs. At ten times the larger size, kube-scheduler would try 8,000 pods on 5,000 nodes each round.
+_SIZES = ((50, 10), (500, 100))
 _HIGH = {"priorityClassName": "high"}
 _serials = count()
 
@@ -20,7 +22,7 @@ _serials = count()
 def run(rounds: int) -> None:
     title("Seconds from creating a one-pod job to its binding, just after a pod of lower priority has ended")
     row("", "behind the backlog", "with none", "kube-scheduler CPU", "extender CPU")
-    for nodes, jobs in SIZES:
+    for nodes, jobs in _SIZES:
         made = manifests.gpu_nodes(nodes)
         with rig(made) as bench:
             bench.api.create({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 100})

@@ -11,7 +11,7 @@ from benchmarks.report import ratios, row, spread, title
 from sandbox.api import Object
 from webhook.placement.pods import PodInfo
 
-SIZES = ((500, 100), (5000, 1000))  # nodes, and waiting jobs
+_SIZES = ((500, 100), (5000, 1000))  # nodes, and waiting jobs
 _SMALL_PODS = 10  # of lower priority, on each node
 _HIGH = {"priority": 100}
 _TRIES = 9
@@ -25,7 +25,7 @@ class _Figures(NamedTuple):
 def run(rounds: int) -> None:
     title("Milliseconds of CPU to place a one-pod job behind a backlog. No two waiting jobs ask for the same")
     row("Nodes, jobs", "behind the backlog", "with none", "ratio", "for each pod ending")
-    for nodes, jobs in SIZES:
+    for nodes, jobs in _SIZES:
         ours, baseline = _Scene(nodes, jobs), _Scene(nodes, 0)
         for label, ends_task in (("small pods end", False), ("tasks end", True)):
             pairs = [(ours.measure(ends_task), baseline.measure(ends_task)) for _ in range(rounds)]

@@ -137,8 +137,10 @@ class EventHandlers:
         known = pod or old
         if known is None:
             return
-        was, live = (None if each is None or each.finished else each for each in (old, pod))
-        before, after = (each if each and each.node else None for each in (was, live))
+        was = old if old and not old.finished else None
+        live = pod if pod and not pod.finished else None
+        before = was if was and was.node else None
+        after = live if live and live.node else None
         anchors = self._cache.move_pod(before, after)
         if self._cache.is_ours(known, keys.GUARD):
             self._cache.guards.see(uid, pod)

@@ -68,44 +68,44 @@ class Scheduler:
     # What the watches report.
 
     def see_node(self, old: NodeInfo | None, new: NodeInfo | None) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             if node := new or old:
                 self._unwatched.watched_node(node.name)
                 self._handlers.node(node.name, new)
 
     def see_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             if pod := new or old:
                 self._unwatched.watched_pod(pod, is_deleted=new is None)
                 self._handlers.pod(pod.uid, new)
 
     def see_workload(self, old: Workload | None, new: Workload | None) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             self._handlers.workload(old, new)
 
     def see_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             self._handlers.budget(namespace, name, budget)
 
     def see_service(self, namespace: str, name: str, service: Service | None) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             selector = service.spec.selector if service else None
             self._handlers.anchors(self.cache.anchors.set_selector(namespace, name, selector))
 
     def see_node_delay(self, node: str, report: measurements.Report | None) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             if change := self.cache.delays.set_report(node, report, self.cache.now, self.cache.wall_time):
                 self._handlers.delays(change)
 
     # What kube-scheduler asks.
 
     def see_called_nodes(self, nodes: Sequence[NodeInfo]) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             self._unwatched.add_nodes(nodes)
 
     def filter(self, pod: PodInfo, nodes: Sequence[str]) -> tuple[FilterResponse, bool]:
         """Also says whether the pod's status must be written before the answer is given."""
-        with self._changing():
+        with self._locked(wakes=True):
             if self.cache.is_ours(pod, keys.PLACEHOLDER):
                 snapshot = Snapshot(self.cache)
                 refused = {node: Reason.RoomKept for node in nodes if not snapshot.has_capacity(pod, node)}
@@ -131,7 +131,7 @@ class Scheduler:
             return self._verbs.prioritize(self._groups.by_key.get(group_key(pod)), pod, nodes)
 
     def preempt(self, pod: PodInfo, offered: Mapping[str, Victims]) -> dict[str, Victims]:
-        with self._changing():
+        with self._locked(wakes=True):
             group, pod = (None, pod) if self.cache.is_ours(pod, keys.PLACEHOLDER) else self._pending(pod)
             return self._verbs.preempt(group, pod, offered) if group else {}
 
@@ -139,7 +139,7 @@ class Scheduler:
 
     def resume(self) -> None:
         """On becoming the active extender: forgets all plans, and takes up those that the pods record."""
-        with self._changing():
+        with self._locked(wakes=True):
             self._failover.resume()
             self.cache.guards.inherit(self.cache.now)
             self._statuses.forget_all()
@@ -230,24 +230,24 @@ class Scheduler:
             return self._statuses.update(group, pod) if pod and group and uid in group.pods else None
 
     def status_written(self, update: StatusUpdate) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             if update.topic != keys.PLACEMENT_CONDITION:
                 self._failover.status_written(update)
             elif group := self._groups.by_key.get(group_key(update.pod)):
                 self._statuses.note_written(group, update)
 
     def placeholder_refused(self, name: str, cause: str) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             self._failover.placeholder_refused(name, cause)
 
     def guard_refused(self, guard: Guard, cause: str) -> None:
         text = f"the guard that would keep the capacity was refused in namespace {self.cache.settings.namespace}"
-        with self._changing():
+        with self._locked(wakes=True):
             for key in {group_key(pod) for pod in self.cache.usage.planned(guard.node)}:
                 self._preemptions.call_off(self._groups.by_key[key], f"{text}: {cause}")
 
     def preemption_refused(self, key: GroupKey, cause: str) -> None:
-        with self._changing():
+        with self._locked(wakes=True):
             if group := self._groups.by_key.get(key):
                 self._preemptions.call_off(group, cause)
 
@@ -281,16 +281,12 @@ class Scheduler:
             invariants.check(self.cache, self._groups, self._queue, self._timeouts)
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, *, wakes: bool = False) -> Iterator[None]:
         with self._lock:
             self.cache.now, self.cache.wall_time = self._clock.monotonic(), self._clock.time()
             yield
-
-    @contextmanager
-    def _changing(self) -> Iterator[None]:
-        with self._locked():
-            yield
-        self._wake()
+        if wakes:
+            self._wake()
 
     def _on_change(self, group: PodGroup) -> None:
         self._statuses.note_change(group)
