@@ -240,3 +240,22 @@ def test_a_placeholder_that_lingers_is_deleted_once():
     world.run(10)
 
     assert len(deletions) == 1
+
+
+def test_a_placeholder_whose_deletion_was_cut_short_is_deleted_again_for_a_replacement():
+    """The API server marks a pod and then removes it, and stops in between if its client dies."""
+    world = covered_pod()
+    (placeholder,) = world.scheduler.cache.placeholders["b"].values()
+    delete = world.api.delete
+
+    def mark_only(_):
+        world.api.delete = delete
+        world.api.terminate(placeholder.uid)
+
+    world.api.delete = mark_only
+    world.lingering.add(None)
+
+    world.set_down("a")
+    world.run(8)
+
+    assert world.nodes_of("near") == ["b"]

@@ -24,8 +24,7 @@ class GuardPods:
         """Nothing says whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
         if now > self._inherited_at + (_INHERITED_SECONDS if are_pods_waiting else _ARRIVAL_SECONDS):
             self._inherited.clear()
-        staying = (pod for pod in self._pods.values() if not pod.terminating)
-        return {pod.name: pod.nominated for pod in staying if pod.name not in self._inherited}
+        return {pod.name: pod.nominated for pod in self._pods.values() if pod.name not in self._inherited}
 
     def schedulers_on(self, node: str) -> set[str]:
         return {pod.scheduler for pod in self._pods.values() if pod.nominated == node and not pod.terminating}

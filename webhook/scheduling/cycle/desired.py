@@ -87,9 +87,11 @@ def _add_victims(cache: ClusterCache, group: PodGroup, preemption: Preemption, a
     if group.phase is not Phase.PREEMPTING or (preemption.moves and not group.state.assignment.has_destinations):
         return
     pod, evictions = next(iter(group.plan.values())).pod, []
-    for victim in filter(cache.is_staying, preemption.victims):
+    for victim in filter(cache.is_bound, preemption.victims):
         if cache.is_ours(victim, keys.PLACEHOLDER):
-            actions.removals.append(victim)
+            actions.removals.append(victim)  # even if it is terminating: a deletion that was cut short leaves it so
+        elif not cache.is_staying(victim):
+            continue
         elif preemption.kind is PreemptionKind.PRIORITY:
             text = f"Preempted on node {victim.node} by a job of priority {pod.priority}."
             evictions.append(Eviction(victim, "Preempted", text))
