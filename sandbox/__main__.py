@@ -16,8 +16,24 @@ from sandbox.cluster import Cluster
 from sandbox.errors import SandboxError
 from sandbox.nodes import demo_nodes
 from sandbox.paths import SCRIPTS, STATE
+from sandbox.programs import parse_feature_gates
 
 console = Console(highlight=False)
+
+_version_option = click.option(
+    "--kubernetes-version",
+    "version",
+    envvar="SANDBOX_KUBERNETES_VERSION",
+    metavar="VERSION",
+    help=f"Such as 1.30 or 1.30.3. Default: {binaries.KUBERNETES_VERSION}.",
+)
+_gates_option = click.option(
+    "--feature-gates",
+    envvar="SANDBOX_FEATURE_GATES",
+    default="",
+    metavar="NAME=true,...",
+    help="For the API server, the controller manager and each kube-scheduler.",
+)
 
 
 @click.group()
@@ -29,12 +45,14 @@ def main() -> None:
 
 
 @main.command()
-def up() -> None:
+@_version_option
+@_gates_option
+def up(version: str | None, feature_gates: str) -> None:
     """Keep the cluster up until Ctrl-C."""
-    with _prepared_cluster() as cluster, _published_kubeconfig(cluster) as kubeconfig:
+    with _prepared_cluster(version, feature_gates) as cluster, _published_kubeconfig(cluster) as kubeconfig:
         console.print("\nThe sandbox is up. In another terminal:\n")
         click.echo(f"  export KUBECONFIG={shlex.quote(str(kubeconfig))}")
-        click.echo(f'  export PATH={shlex.quote(str(_link_commands()))}:"$PATH"')
+        click.echo(f'  export PATH={shlex.quote(str(_link_commands(cluster)))}:"$PATH"')
         click.echo(f"\nLogs are in {cluster.directory}. Ctrl-C stops the cluster and removes it.")
         try:
             while True:
@@ -44,22 +62,25 @@ def up() -> None:
 
 
 @main.command("demo")
-def run_demo() -> None:
+@_version_option
+@_gates_option
+def run_demo(version: str | None, feature_gates: str) -> None:
     """Run the examples, show what happened, and clean up."""
-    with _prepared_cluster() as cluster:
+    with _prepared_cluster(version, feature_gates) as cluster:
         demo.run(cluster, console)
 
 
 @contextmanager
-def _prepared_cluster() -> Iterator[Cluster]:
+def _prepared_cluster(version: str | None, feature_gates: str) -> Iterator[Cluster]:
     try:
         with ExitStack() as cleanup:
-            if binaries.download_needed():
-                with _step(f"Download Kubernetes {binaries.KUBERNETES_VERSION}, etcd and helm (once)"):
+            gates = parse_feature_gates(feature_gates)
+            if binaries.download_needed(version):
+                with _step(f"Download Kubernetes {version or binaries.KUBERNETES_VERSION}, etcd and helm (once)"):
                     for program in binaries.PROGRAMS:
-                        binaries.find(program)
+                        binaries.find(program, version)
             with _step("Start etcd, kube-apiserver, kube-controller-manager and kube-scheduler"):
-                cluster = cleanup.enter_context(Cluster())
+                cluster = cleanup.enter_context(Cluster(version=version, feature_gates=gates))
             nodes = demo_nodes()
             with _step(f"Add {len(nodes)} simulated nodes"):
                 cluster.add_nodes(nodes)
@@ -98,13 +119,13 @@ def _published_kubeconfig(cluster: Cluster) -> Iterator[Path]:
         yield path
 
 
-def _link_commands() -> Path:
+def _link_commands(cluster: Cluster) -> Path:
     """A directory for PATH that shadows nothing else, as the virtual environment's own would."""
     directory = STATE / "bin"
     directory.mkdir(exist_ok=True)
     for target in (
-        binaries.find("kubectl"),
-        binaries.find("helm"),
+        cluster.programs.path("kubectl"),
+        cluster.programs.path("helm"),
         SCRIPTS / "closeknit",
         SCRIPTS / "kubectl-closeknit",
         SCRIPTS / "kubectl_complete-closeknit",

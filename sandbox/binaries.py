@@ -104,7 +104,7 @@ async def _install(environment: _Environment, downloads: Path) -> None:
 
     gateway = rattler.Gateway(cache_dir=downloads / "index")
     server = rattler.MatchSpec(environment.packages[0])
-    found = await gateway.query(["conda-forge"], [rattler.Platform.current()], ["kubernetes-server"], recursive=False)
+    found = await gateway.query(["conda-forge"], [rattler.Subdir.current()], ["kubernetes-server"], recursive=False)
     offered = [record for records in found for record in records]
     if not any(map(server.matches, offered)):
         versions = sorted({record.version for record in offered})

@@ -11,17 +11,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from sandbox import binaries, chart, commands, pod_status
+from sandbox import chart, commands, pod_status
 from sandbox.api import Api, Object
 from sandbox.containers import RunningContainer
 from sandbox.control_plane import ControlPlane
 from sandbox.credentials import ADMIN
+from sandbox.egress import Egress
 from sandbox.errors import ApiError, SandboxError
 from sandbox.kubelet import Kubelet
 from sandbox.launching import Launcher
 from sandbox.paths import CHART, SCRIPTS
-from sandbox.ports import LoopbackRange
+from sandbox.ports import Address, LoopbackRange
 from sandbox.processes import Process, Supervisor, isolated_environment
+from sandbox.programs import Programs, parse_feature_gates
 from sandbox.proxy import ServiceProxy
 
 
@@ -29,16 +31,27 @@ class Cluster:
     """A control plane with no nodes yet, alive inside a `with` block.
 
     `directory` holds every log. It is removed at the end, unless SANDBOX_KEEP is set.
+    `version` and `feature_gates` default to SANDBOX_KUBERNETES_VERSION and SANDBOX_FEATURE_GATES.
     """
 
     def __init__(
-        self, kubelet: bool = True, scheduler: bool = True, audit: bool = False, admission_plugins: Sequence[str] = ()
+        self,
+        kubelet: bool = True,
+        scheduler: bool = True,
+        audit: bool = False,
+        admission_plugins: Sequence[str] = (),
+        version: str | None = None,
+        feature_gates: Mapping[str, bool] | None = None,
     ) -> None:
+        if feature_gates is None:
+            feature_gates = parse_feature_gates(os.environ.get("SANDBOX_FEATURE_GATES", ""))
+        self.programs = Programs(version or os.environ.get("SANDBOX_KUBERNETES_VERSION"), feature_gates)
         self._audit = audit
         self._plugins = admission_plugins
         self._with_kubelet = kubelet
         self._with_scheduler = scheduler
         self._kubelet: Kubelet | None = None
+        self._proxy: ServiceProxy | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -47,7 +60,11 @@ class Cluster:
             self.directory = Path(tempfile.mkdtemp(prefix="sandbox-"))
             self._supervisor = Supervisor(self.directory, keep_directory=bool(os.environ.get("SANDBOX_KEEP")))
             cleanup.callback(self._supervisor.close)
-            self._control_plane = ControlPlane(self._supervisor, str(addresses.services), self._audit, self._plugins)
+            self._egress = Egress(self._route, self._open_log("egress", cleanup))
+            cleanup.callback(self._egress.close)
+            self._control_plane = ControlPlane(
+                self._supervisor, self.programs, self._egress, str(addresses.services), self._audit, self._plugins
+            )
             self.api = self._control_plane.api
             cleanup.callback(self.api.close)
             self.credentials = self._control_plane.credentials
@@ -145,22 +162,33 @@ class Cluster:
 
     def _start_node_agents(self, addresses: LoopbackRange, cleanup: ExitStack) -> None:
         def launcher(pod: Object) -> Launcher:
-            return Launcher(pod, self.api, self.credentials, addresses, self.directory)
+            return Launcher(pod, self.api, self.credentials, addresses, self.directory, self.programs, self._egress)
 
-        handler = logging.StreamHandler(cleanup.enter_context((self.directory / "kubelet.log").open("a")))
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        log = logging.Logger("kubelet")  # outside the global tree, so each sandbox keeps its own
-        log.addHandler(handler)
-        cleanup.callback(log.setLevel, logging.CRITICAL)  # the watches are about to break, as they should
-
+        log = self._open_log("kubelet", cleanup)
         proxy = ServiceProxy(self.api, lambda: kubelet.running_pods(), log)
         kubelet: Kubelet = Kubelet(self.api, self._supervisor, launcher, proxy.refresh, log)
-        self._kubelet = kubelet
+        self._kubelet, self._proxy = kubelet, proxy
         for agent in (proxy, kubelet):
             cleanup.callback(agent.stop)
             agent.start()
 
+    def _open_log(self, name: str, cleanup: ExitStack) -> logging.Logger:
+        handler = logging.StreamHandler(cleanup.enter_context((self.directory / f"{name}.log").open("a")))
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        log = logging.Logger(name)  # outside the global tree, so each sandbox keeps its own
+        log.addHandler(handler)
+        cleanup.callback(log.setLevel, logging.CRITICAL)  # connections are about to break, as they should
+        return log
+
+    def _route(self, address: Address) -> Address:
+        """The process behind a Service's or a pod's address, or else the address itself."""
+        if not (self._kubelet and self._proxy):
+            return address
+        host, port = address
+        return self._proxy.backend(address) or (self._kubelet.process_address(host) or host, port)
+
     def _run(
         self, program: str, args: Sequence[str | Path], stdin: str | None, check: bool
     ) -> subprocess.CompletedProcess[str]:
-        return commands.run([binaries.find(program), *args], stdin=stdin, env=self.environment, check=check)
+        env = self.environment | self._egress.variables
+        return commands.run([self.programs.path(program), *args], stdin=stdin, env=env, check=check)

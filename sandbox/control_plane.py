@@ -6,12 +6,14 @@ from pathlib import Path
 
 import yaml
 
-from sandbox import binaries, probes
+from sandbox import probes
 from sandbox.api import Api, Object
 from sandbox.credentials import ADMIN, CONTROLLER_MANAGER, SCHEDULER, Credentials
+from sandbox.egress import Egress
 from sandbox.errors import ApiError
 from sandbox.ports import LOCALHOST, free_port
 from sandbox.processes import Process, Supervisor, isolated_environment
+from sandbox.programs import Programs
 
 # High enough that no client-side limit shows in a benchmark.
 QPS = 2000
@@ -34,8 +36,18 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane:
-    def __init__(self, supervisor: Supervisor, service_range: str, audit: bool, plugins: Sequence[str]) -> None:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        programs: Programs,
+        egress: Egress,
+        service_range: str,
+        audit: bool,
+        plugins: Sequence[str],
+    ) -> None:
         self._supervisor = supervisor
+        self._programs = programs
+        self._egress = egress
         self._directory = supervisor.directory
         self._service_range = service_range
         self._audit = audit
@@ -57,6 +69,8 @@ class ControlPlane:
 
     def start_apiserver(self) -> None:
         pki = self.credentials
+        egress = self._directory / "egress-selector.json"
+        egress.write_text(json.dumps(self._egress.selector_configuration))
         flags = {
             "etcd-servers": f"http://{LOCALHOST}:{self._etcd_port}",
             "bind-address": LOCALHOST,
@@ -64,6 +78,9 @@ class ControlPlane:
             "secure-port": pki.port,
             "endpoint-reconciler-type": "none",  # Endpoints refuse a loopback address
             "service-cluster-ip-range": self._service_range,
+            "egress-selector-config-file": egress,
+            # No node has an address of this type, so none is dialled. Nor is one looked up, which no proxy would see.
+            "kubelet-preferred-address-types": "None",
             "tls-cert-file": pki.certificate,
             "tls-private-key-file": pki.key,
             "token-auth-file": pki.token_file,
@@ -149,8 +166,11 @@ class ControlPlane:
 
     def _launch(self, program: str, flags: Object) -> Process:
         self.stop(program)
-        argv = [str(binaries.find(program)), *(f"--{name}={value}" for name, value in flags.items())]
-        process = self._supervisor.spawn(program, argv, isolated_environment(self._directory))
+        argv = [*self._programs.command(program), *(f"--{name}={value}" for name, value in flags.items())]
+        env = isolated_environment(self._directory)
+        if program != "kube-apiserver":  # which has its egress selector, and would ask a proxy for Services by name
+            env |= self._egress.variables
+        process = self._supervisor.spawn(program, argv, env)
         self._processes[program] = process
         return process
 

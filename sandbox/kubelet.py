@@ -19,7 +19,7 @@ from sandbox.running_pods import RunningPod
 LINGER = "sandbox.closeknit.test/linger"
 
 _WORKERS = 4
-# EndpointSlices refuse loopback addresses, so the API shows these from RFC 5737. They are never contacted.
+# EndpointSlices refuse loopback addresses, so the API shows these from RFC 5737. They are never dialled.
 _SHOWN_ADDRESSES = [f"{net}.{host}" for net in ("192.0.2", "198.51.100", "203.0.113") for host in range(1, 255)]
 
 
@@ -62,6 +62,13 @@ class Kubelet:
 
     def running_pods(self) -> list[RunningPod]:
         return [pod for pod in list(self._running.values()) if not pod.ended.is_set()]
+
+    def process_address(self, pod_ip: str) -> str | None:
+        """Where the processes listen of the pod that the API shows with that IP."""
+        for uid, running in list(self._running.items()):
+            if (pod := self._pods.get(uid)) and pod["status"].get("podIP") == pod_ip:
+                return running.address
+        return None
 
     def _watch(self) -> None:
         watching.follow(

@@ -12,18 +12,21 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from sandbox import binaries
 from sandbox.api import Api, Object
 from sandbox.credentials import Credentials
+from sandbox.egress import Egress
 from sandbox.environment import expand, resolve_env
 from sandbox.errors import SandboxError
 from sandbox.paths import SCRIPTS
 from sandbox.ports import LOCALHOST, LoopbackRange
+from sandbox.processes import without_proxies
+from sandbox.programs import Programs
 
 # By the last part of the image's repository. The stock scheduler image just runs its arguments.
 ENTRYPOINTS: dict[str, list[str]] = {"closeknit": ["closeknit"], "kube-scheduler": []}
 
 _TOKEN_MOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+_LOOPBACK_ONLY = {"PYTHONPATH": str(Path(__file__).with_name("site"))}
 
 
 def image_name(container: Object) -> str:
@@ -41,7 +44,18 @@ def is_runnable(container: Object) -> bool:
 class Launcher:
     """The files, addresses and identity that one pod's containers share."""
 
-    def __init__(self, pod: Object, api: Api, credentials: Credentials, addresses: LoopbackRange, root: Path) -> None:
+    def __init__(
+        self,
+        pod: Object,
+        api: Api,
+        credentials: Credentials,
+        addresses: LoopbackRange,
+        root: Path,
+        programs: Programs,
+        egress: Egress,
+    ) -> None:
+        self._programs = programs
+        self._egress = egress
         self._api = api
         self._credentials = credentials
         self._namespace = pod["metadata"]["namespace"]
@@ -67,7 +81,10 @@ class Launcher:
         program, *args = (self._localize(expand(word, declared), mounts) for word in words)
         program = PurePosixPath(program).name
         if program == "kube-scheduler":
-            program, args = str(binaries.find(program)), self._scheduler_args(args, kubeconfig)
+            argv = [*self._programs.command(program), *self._scheduler_args(args, kubeconfig)]
+            confinement = self._egress.variables
+        else:
+            argv, confinement = [program, *args], _LOOPBACK_ONLY
         env = {
             "PATH": f"{SCRIPTS}{os.pathsep}{os.defpath}",
             "HOME": str(self.directory),
@@ -76,7 +93,9 @@ class Launcher:
             "KUBECONFIG": str(kubeconfig),
             "PYTHONUNBUFFERED": "1",
         }
-        return [program, *args], env | {name: self._localize(value, mounts) for name, value in declared.items()}
+        # A container's own NO_PROXY would be a way off loopback.
+        env |= {name: self._localize(value, mounts) for name, value in without_proxies(declared).items()}
+        return argv, env | confinement
 
     def _mount(self, mount: Object) -> Path:
         volume: Path = self.directory / "volumes" / mount["name"]

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable, Mapping
 
 from sandbox.api import Object
-from sandbox.binaries import KUBERNETES_VERSION
 
 # Round trips in ms.
 EDGE_DELAYS = {
@@ -42,7 +41,7 @@ def node(
             "capacity": resources,
             "allocatable": dict(resources),
             "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
-            "nodeInfo": {"kubeletVersion": f"v{KUBERNETES_VERSION}"},
+            "nodeInfo": {"kubeletVersion": "simulated"},
         },
     }
 

@@ -8,6 +8,8 @@ import socket
 
 from sandbox.errors import SandboxError
 
+Address = tuple[str, int]
+
 LOCALHOST = "127.0.0.1"
 
 # Tests may seed the global generator, which would make parallel runs choose alike.

@@ -135,9 +135,9 @@ def log_tail(log: Path, lines: int = 20) -> str:
 def isolated_environment(home: Path) -> dict[str, str]:
     """The caller's environment without proxies, and without anything that leads to another cluster's settings."""
     foreign = ("KUBE", "HELM_", "ETCD_", "XDG_", "CLOSEKNIT_")
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.lower().endswith("_proxy") and not name.startswith(foreign)
-    }
+    kept = {name: value for name, value in without_proxies(os.environ).items() if not name.startswith(foreign)}
     return kept | {"HOME": str(home)}
+
+
+def without_proxies(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}

@@ -6,12 +6,13 @@ import random
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 
 from sandbox import watching
 from sandbox.api import Api, Object
+from sandbox.ports import Address
+from sandbox.relaying import relay, serve
 from sandbox.running_pods import RunningPod
-
-Address = tuple[str, int]
 
 
 class ServiceProxy:
@@ -44,6 +45,11 @@ class ServiceProxy:
             for address in self._backends.keys() - self._listeners.keys():
                 self._listen(address)
 
+    def backend(self, address: Address) -> Address | None:
+        """One of the ready processes behind a ClusterIP and port."""
+        backends = self._backends.get(address)
+        return random.choice(backends) if backends else None
+
     def _observe(self, uid: str, service: Object | None) -> None:
         with self._lock:
             if service and service["spec"].get("selector") and service["spec"].get("clusterIP", "").startswith("127."):
@@ -70,30 +76,11 @@ class ServiceProxy:
         except OSError as error:
             self._log.error("cannot serve a Service: %s", error)
         else:
-            threading.Thread(target=self._accept, args=(listener, address), name="proxy", daemon=True).start()
+            forward = partial(self._forward, address)
+            threading.Thread(target=serve, args=(listener, forward), name="proxy", daemon=True).start()
 
-    def _accept(self, listener: socket.socket, address: Address) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                client, _ = listener.accept()
-                threading.Thread(target=_forward, args=(client, self._backends.get(address, [])), daemon=True).start()
-
-
-def _forward(client: socket.socket, backends: list[Address]) -> None:
-    with client, contextlib.suppress(OSError):
-        if not backends:
-            return
-        with socket.create_connection(random.choice(backends)) as server:
-            replies = threading.Thread(target=_copy, args=(server, client), daemon=True)
-            replies.start()
-            _copy(client, server)
-            replies.join()
-
-
-def _copy(source: socket.socket, sink: socket.socket) -> None:
-    with contextlib.suppress(OSError):
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := source.recv(65536):
-            sink.sendall(data)
-    with contextlib.suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
+    def _forward(self, address: Address, client: socket.socket) -> None:
+        with client, contextlib.suppress(OSError):
+            if backend := self.backend(address):
+                with socket.create_connection(backend) as server:
+                    relay(client, server)

@@ -32,6 +32,7 @@ class RunningPod:
         ]
         self._main = [container(spec, policy) for spec in filter(is_runnable, pod["spec"]["containers"])]
         self.containers = self._init + self._main
+        self.address = launcher.address
         self.report = ("Pending", self._states())
         self.ended = threading.Event()
         self._launcher = launcher

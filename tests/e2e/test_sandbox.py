@@ -152,6 +152,16 @@ def test_failures_say_why(cluster):
         cluster.spawn("broken", ["sh", "-c", "echo no such flag; exit 1"]).wait_until(lambda: False)
 
 
+def test_nothing_dials_off_loopback(cluster):
+    """`cluster` has installed the programs, which the cases could not do without a network."""
+    isolated = ["unshare", "--user", "--map-root-user", "--net"]
+    cases = [sys.executable, "-m", "pytest", "--tb=short", "tests/e2e/offline_cases.py"]
+
+    ran = commands.run([*isolated, *cases], cwd=REPOSITORY, check=False, timeout=280)
+
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
 def test_nothing_outlives_an_owner_that_is_killed(tmp_path):
     owner = commands.run([sys.executable, "-c", DOOMED_OWNER, tmp_path], cwd=REPOSITORY, check=False)
 
