@@ -22,6 +22,16 @@ test-unit: .venv/.dev ## The part of `make test` that needs no control plane
 test-slow: .venv/.dev ## Large jobs, real timeouts, restarts of the control plane, and the other seeds
 	$(PARALLEL_PYTEST) --numprocesses=3 -m slow tests/e2e tests/unit
 
+# The oldest supported version, and the newest on conda-forge with the gates that later ones turn on by default.
+VERSIONS ?= 1.30 1.34
+GATES_1.34 := ClearingNominatedNodeNameAfterBinding=true,PodTopologyLabelsAdmission=true,DRAExtendedResource=true
+TESTS ?= tests/e2e
+.PHONY: test-versions
+test-versions: $(VERSIONS:%=test-version-%) ## The tests marked `versions`, on each of VERSIONS=. TESTS= picks files
+
+test-version-%: .venv/.dev
+	SANDBOX_KUBERNETES_VERSION=$* SANDBOX_FEATURE_GATES=$(GATES_$*) $(PARALLEL_PYTEST) --numprocesses=2 -m versions $(TESTS)
+
 SEED ?= 1
 DURATION ?= 240
 MODE ?= second

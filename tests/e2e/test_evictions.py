@@ -17,6 +17,8 @@ from webhook.model.pods import Pod
 from webhook.scheduling.actions import Eviction, Evictions
 from webhook.simulator.api import footprint
 
+pytestmark = pytest.mark.versions
+
 
 @pytest.fixture
 def urgent(priority_class):

@@ -12,6 +12,8 @@ from tests.e2e.scenes import resume, start_and_stall
 from tests.e2e.tenant import condition, frozen, throughout
 from webhook.scheduling.settings import Settings
 
+pytestmark = pytest.mark.versions
+
 
 def rack_of(nodes):
     return sorted({name.split("-")[0] for name in nodes})

@@ -17,6 +17,8 @@ from webhook.extender.own_pods import placeholder_pod
 from webhook.model import keys
 from webhook.scheduling.actions import Placeholder
 
+pytestmark = pytest.mark.versions
+
 _serials = count()
 USERS_POD = pod(
     "users",

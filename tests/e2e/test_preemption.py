@@ -8,6 +8,8 @@ from tests.builders import deployment, indexed_job, pod, rack_affinity, racks, s
 from tests.e2e.scenes import evicted, fill
 from tests.e2e.tenant import throughout
 
+pytestmark = pytest.mark.versions
+
 
 @pytest.fixture
 def urgent(priority_class):
