@@ -154,10 +154,10 @@ class Rig:
 
     def _hooks(self, kind: str, port: int) -> Object:
         (configuration,) = (made for made in self._chart if made["kind"] == kind)
-        (hook,) = configuration["webhooks"]
-        url = f"https://{LOCALHOST}:{port}{hook['clientConfig']['service']['path']}"
+        hooks = configuration["webhooks"]
+        url = f"https://{LOCALHOST}:{port}{hooks[0]['clientConfig']['service']['path']}"
         client = {"url": url, "caBundle": base64.b64encode(self.ca.read_bytes()).decode()}
-        return {**configuration, "webhooks": [hook | {"clientConfig": client}]}
+        return {**configuration, "webhooks": [hook | {"clientConfig": client} for hook in hooks]}
 
     def _token(self, component: str) -> str:
         return self.api.token(f"closeknit-{component}", NAMESPACE)

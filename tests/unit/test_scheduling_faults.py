@@ -100,7 +100,7 @@ def test_an_eviction_that_a_budget_blocks_holds_up_no_other_preemption(seed):
     refuse(world, "eviction", "w-", TOO_MANY)
     world.set_down("r1-1")
     world.run(8)
-    assert written(world, "eviction", "w-")
+    assert written(world, "dry eviction", "w-")
 
     world.create(deployment("p", gpus=1, max_delay="node/r2-0=1ms", backup="false", spec=HIGH))
     world.run(4)

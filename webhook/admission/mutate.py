@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from webhook.admission.copies import ServicesIn, is_copy, set_free
+from webhook.admission.events import soften_event
+from webhook.admission.failures import excuse_failure
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
 from webhook.admission.spelling import check_keys, check_template
@@ -70,6 +72,10 @@ class _Place(NamedTuple):
 def mutate(
     request: Request, jobs: JobSource, settings: AdmissionSettings, services_in: ServicesIn = lambda _: ()
 ) -> Answer:
+    if request.object_kind == "Event":
+        return soften_event(request)
+    if request.object_kind == POD and request.sub_resource == "status":
+        return excuse_failure(request)
     if request.object_kind != POD or request.operation != "CREATE" or request.sub_resource:
         return Answer()
     if request.object is None:
@@ -114,6 +120,8 @@ def _admit_task(
         return []
     place = _find_place(pod, owner, key, jobs, settings)
     _inject(patch, pod, place)
+    if place.member.has_attempts:
+        _prepare_for_restarts(patch, pod, place.member, settings)
     if owner.kind != POD:  # a warning would go to the pod's controller, not to the user
         return []
     if pod.metadata.name and not request.dry_run:
@@ -153,6 +161,16 @@ def _hasten_failover(patch: Patch, pod: Pod, seconds: int) -> None:
     for position, toleration in enumerate(pod.spec.tolerations):
         if toleration.key in _NODE_FAILURES and toleration.toleration_seconds == _DEFAULT_TOLERANCE:
             patch.set(("spec", "tolerations", position, "tolerationSeconds"), seconds)
+
+
+def _prepare_for_restarts(patch: Patch, pod: Pod, member: Member, settings: AdmissionSettings) -> None:
+    _hasten_failover(patch, pod, settings.failover_after)
+    # A task that restarted in place would run beside its old peers, count against its Job, and take its log with it.
+    if pod.spec.restart_policy == "OnFailure":
+        patch.set(("spec", "restartPolicy"), "Never")
+    for position, container in enumerate(pod.spec.containers):
+        if container.name in member.containers:
+            patch.set(("spec", "containers", position, "terminationMessagePolicy"), "FallbackToLogsOnError")
 
 
 def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: AdmissionSettings) -> _Place:
@@ -211,7 +229,9 @@ def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) ->
 def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
     workload, member, index, job = place
     cluster = job if isinstance(job, TaskCluster) else None
-    if cluster is None and not pod.spec.has_gate(keys.GATE):
+    # Only the controller can tell whether the job is restarting, or has ended.
+    is_held = member.has_attempts or (member.policy.ends_with is not None and not pod.spec.node_name)
+    if (cluster is None or is_held) and not pod.spec.has_gate(keys.GATE):
         patch.prepend(("spec", "schedulingGates"), [{"name": keys.GATE}])
     if not member.service:
         if not pod.spec.hostname:

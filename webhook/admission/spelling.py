@@ -10,6 +10,7 @@ from webhook.model.refusal import Refusal, quoted
 
 MAX_SEARCHED_KEYS = 1000  # a look-alike costs about 0.1 ms, and an object can hold 100,000
 _USER_KEYS = (*keys.USER_LABELS, *keys.USER_ANNOTATIONS)
+_KNOWN_ANNOTATIONS = frozenset((*keys.USER_ANNOTATIONS, *keys.OWN_ANNOTATIONS, *keys.WORKLOAD_ANNOTATIONS))
 _LONGEST_KEY = 253 + 1 + 63  # the API server refuses a longer one itself
 _WRONG_SEPARATOR = re.compile(r"^closeknit\.io[-_.](?!.*/)")
 
@@ -26,7 +27,7 @@ def check_keys(*metas: Meta) -> None:
         for key in meta.annotations:
             if key in keys.USER_LABELS:
                 raise Refusal(f"{key} is a label, not an annotation: move it to metadata.labels")
-            if key not in keys.USER_ANNOTATIONS and key not in keys.OWN_ANNOTATIONS:
+            if key not in _KNOWN_ANNOTATIONS:
                 unknown[key] = keys.USER_ANNOTATIONS
     for position, (key, of_its_kind) in enumerate(unknown.items()):
         is_searched = position < MAX_SEARCHED_KEYS or key.startswith(keys.PREFIX)
@@ -54,7 +55,8 @@ def check_wrapper(wrapper: Meta, template: Meta) -> list[str]:
 
 
 def closeknit_keys(meta: Meta) -> list[str]:
-    return sorted(key for key in (*meta.labels, *meta.annotations) if key.lower().startswith("closeknit"))
+    given = (key for key in (*meta.labels, *meta.annotations) if key not in keys.WORKLOAD_ANNOTATIONS)
+    return sorted(key for key in given if key.lower().startswith("closeknit"))
 
 
 def _user_values(meta: Meta) -> dict[str, str]:

@@ -113,10 +113,10 @@ class Client:
     def patch(self, path: str, body: Json, content_type: str = STRATEGIC) -> None:
         self._call("PATCH", path, body=body, content_type=content_type)
 
-    def delete(self, path: str) -> None:
-        """With no grace period."""
+    def delete(self, path: str, options: Json | None = None) -> None:
+        """With no grace period, unless there are `options`."""
         with ignoring(404):
-            self._call("DELETE", path, body={"gracePeriodSeconds": 0})
+            self._call("DELETE", path, body=options or {"gracePeriodSeconds": 0})
 
     def lines(self, path: str, query: Mapping[str, str], silence: float) -> Iterator[bytes]:
         """Streams a watch. Raises ApiError after `silence` seconds without a byte."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
-from webhook.cluster import kinds
+from webhook.cluster import kinds, listing
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
 from webhook.cluster.workloads import workload_informers
@@ -53,6 +53,16 @@ class Jobs:
     def tasks(self, job: JobKey) -> list[Task]:
         with self._lock:
             return list(self._tasks.get(job, {}).values())
+
+    def live_tasks(self, job: JobKey) -> list[Task]:
+        """From the API server, for a decision that rests on a pod's absence."""
+        query = {"labelSelector": f"{keys.JOB}={job.name}"}
+        found = map(task_of, listing.objects(self._client, kinds.path(POD, job.namespace), query, Pod))
+        return [task for task in found if task.job == job]
+
+    def on_node(self, node: str) -> list[JobKey]:
+        with self._lock:
+            return [job for job, tasks in self._tasks.items() if any(task.node == node for task in tasks.values())]
 
     def cached(self, job: JobKey) -> Sequence[Workload]:
         with self._lock:

@@ -1,5 +1,6 @@
-"""Brings each job's Services, gates and notices up to date. Every replica does the same, idempotently."""
+"""Brings each job's restarts, gates, notices and Services up to date. Every replica does the same, idempotently."""
 
+import math
 import random
 import time
 from collections.abc import Sequence
@@ -11,14 +12,20 @@ from webhook.cluster.events import REPEAT_SECONDS, Events
 from webhook.cluster.informer import Informer
 from webhook.cluster.queue import WorkQueue
 from webhook.controllers.job_cache import Jobs
+from webhook.controllers.lifecycle import Lifecycle
+from webhook.controllers.nodes import NodeHealth
 from webhook.controllers.services import Services
-from webhook.controllers.tasks import carry_out, is_unwritten
+from webhook.controllers.tasks import GATED_SECONDS, carry_out, is_passing, is_unwritten
 from webhook.model.meta import Condition
 from webhook.model.workloads import JobKey, Workload
+from webhook.training import restarts
 from webhook.training.assembly import assemble
+from webhook.training.lifecycle import Steps, steps_for
 from webhook.training.members import valid_members
+from webhook.training.observed import ObservedJob, holders
 from webhook.training.runs import current_run
 from webhook.training.tasks import Start, Task, due, stranded
+from webhook.training.tf_config import TaskCluster
 
 # Gathers a burst of pod events into one pass over the job.
 _BATCH_SECONDS = 0.1
@@ -27,6 +34,9 @@ _WRITES_PER_PASS = 50
 _WRITERS = 6
 # A job also looks incomplete for a moment while it is deleted or replaced, one workload after another.
 _STRANDED_SECONDS = 3.0
+_WATCH_SECONDS = 1.0  # a write that was lost to another's, or changed nothing, brings no news from a watch
+
+Work = list[tuple[Task, Start | Condition]]
 
 
 class JobController:
@@ -38,56 +48,83 @@ class JobController:
         self._queue: WorkQueue[JobKey] = WorkQueue("job", self._reconcile)
         self._services = Services(client, self._events, self._queue.add)
         self.jobs = Jobs(client, lambda job: self._queue.add(job, _BATCH_SECONDS))
-        self.informers: list[Informer[Any, Any]] = [*self.jobs.informers, self._services.informer]
+        self._lifecycle = Lifecycle(client, self._events)
+        self._nodes = NodeHealth(client, self._see_down)
+        self.informers: list[Informer[Any, Any]] = [*self.jobs.informers, self._services.informer, self._nodes.informer]
 
     def start(self) -> None:
         for informer in self.informers:
             informer.start()
         self._queue.start(workers=4)
 
-    def _reconcile(self, job: JobKey) -> None:
+    def _reconcile(self, key: JobKey) -> None:
         if not all(informer.is_current for informer in self.informers):
-            self._queue.add(job, _BATCH_SECONDS)
+            self._queue.add(key, _BATCH_SECONDS)
             return
-        workloads = self.jobs.cached(job)
-        tasks = self.jobs.tasks(job)
+        # The pods are read first, so that none has started in an attempt which the workloads do not show yet.
+        tasks = self.jobs.tasks(key)
+        workloads = self.jobs.cached(key)
         try:
-            self._update_tasks(job, tasks, workloads)
+            self._update(key, tasks, workloads)
         finally:
-            self._services.reconcile(job, valid_members(current_run(workloads)))
+            self._services.reconcile(key, valid_members(current_run(workloads)))
 
-    def _update_tasks(self, job: JobKey, tasks: list[Task], workloads: Sequence[Workload]) -> None:
-        work = self._due(job, tasks, workloads)
-        if any(is_unwritten(task, action) for task, action in work):
-            work = self._due(job, tasks, self.jobs.confirmed(job))
+    def _update(self, key: JobKey, tasks: list[Task], workloads: Sequence[Workload]) -> None:
+        job, steps, work = self._due(key, tasks, workloads)
+        if steps.has_writes or any(is_unwritten(*entry) for entry in work):
+            if steps.is_new and restarts.rests_on_absence(job):
+                tasks = self.jobs.live_tasks(key)
+            first = [workload.ref for workload in holders(job.run)[:1]]
+            job, steps, work = self._due(key, tasks, self.jobs.confirmed(key, first))
+        if steps.has_writes:
+            self._queue.add(key, _WATCH_SECONDS)
+            self._lifecycle.carry_out(job, steps)
+        if steps.again_at < math.inf:
+            self._queue.add(key, steps.again_at - job.now)
+        self._update_tasks(key, work, job.now)
+
+    def _update_tasks(self, key: JobKey, work: Work, now: float) -> None:
         unwritten = [entry for entry in work if is_unwritten(*entry)]
         # At random, so that the replicas share the pods instead of racing for each. Gates come before notices.
         unwritten.sort(key=lambda entry: (not isinstance(entry[1], Start), random.random()))
         if batch := unwritten[:_WRITES_PER_PASS]:
             with ThreadPoolExecutor(_WRITERS) as writers:
-                list(writers.map(lambda entry: carry_out(self._client, self._events, *entry), batch))
+                list(writers.map(lambda entry: carry_out(self._client, self._events, entry[0], entry[1], now), batch))
         if len(unwritten) > _WRITES_PER_PASS:
-            self._queue.add(job)
+            self._queue.add(key)
             return
         for entry in work:
             if not is_unwritten(*entry):  # the pod's Event may have to be repeated
-                carry_out(self._client, self._events, *entry)
+                carry_out(self._client, self._events, *entry, now)
         if work:
-            self._queue.add(job, REPEAT_SECONDS)
+            self._queue.add(key, REPEAT_SECONDS)
 
-    def _due(
-        self, key: JobKey, tasks: list[Task], workloads: Sequence[Workload]
-    ) -> list[tuple[Task, Start | Condition]]:
-        run = current_run(workloads)
-        job = assemble(run, self._cluster_domain)
-        members = {workload.ref: member for workload, member in valid_members(run)}
-        work = [(task, action) for task in tasks if (action := due(task, members.get(task.owner), job))]
-        notices = [(task, notice) for task in tasks if (notice := stranded(task, members.get(task.owner), job))]
+    def _due(self, key: JobKey, tasks: list[Task], workloads: Sequence[Workload]) -> tuple[ObservedJob, Steps, Work]:
+        job = ObservedJob(current_run(workloads), tasks, self._nodes.is_down, time.time())
+        cluster = assemble(job.run, self._cluster_domain)
+        steps = steps_for(job) if isinstance(cluster, TaskCluster) else Steps(job.status)
+        work: Work = []
+        for task in tasks:
+            action = due(task, job.members.get(task.owner), cluster, job.status.attempt, steps.hold)
+            is_brief = action is not None and is_passing(task, action, job.now)
+            if is_brief:
+                self._queue.add(key, task.created + GATED_SECONDS - job.now)
+            # A restart gates every pod, and saying so at once would only slow it down.
+            if action and not (is_brief and action is steps.hold):
+                work.append((task, action))
+        notices = [(task, said) for task in tasks if (said := stranded(task, job.members.get(task.owner), cluster))]
+        return job, steps, work + self._once_lasting(key, notices)
+
+    def _once_lasting(self, key: JobKey, notices: Sequence[tuple[Task, Condition]]) -> Work:
         if not notices:
             self._stranded_since.pop(key, None)
-            return work
+            return []
         now = time.monotonic()
         if (wait := self._stranded_since.setdefault(key, now) + _STRANDED_SECONDS - now) > 0:
             self._queue.add(key, wait)
-            return work
-        return [*work, *notices]
+            return []
+        return list(notices)
+
+    def _see_down(self, node: str) -> None:
+        for key in self.jobs.on_node(node):
+            self._queue.add(key, _BATCH_SECONDS)

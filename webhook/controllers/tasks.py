@@ -8,13 +8,20 @@ from webhook.model.meta import Condition
 from webhook.training.tasks import Start, Task
 
 _EVENT_REASONS = {"Missing": "TFConfigMissing", "OutOfDate": "TFConfigOutOfDate"}
+_HARMLESS = ("Restarting", keys.JOB_ENDED)
+GATED_SECONDS = 6.0
 
 
 def is_unwritten(task: Task, action: Start | Condition) -> bool:
     return isinstance(action, Start) or not action.says_same_as(task.condition)
 
 
-def carry_out(client: Client, events: Events, task: Task, action: Start | Condition) -> None:
+def is_passing(task: Task, action: Start | Condition, now: float) -> bool:
+    """Whether a pod has been gated too briefly to be worth an Event. Most gates are lifted within moments."""
+    return task.gated and isinstance(action, Condition) and task.created - 1 <= now < task.created + GATED_SECONDS
+
+
+def carry_out(client: Client, events: Events, task: Task, action: Start | Condition, now: float) -> None:
     if isinstance(action, Start):
         # One patch, so that the pod cannot start without its values. The version keeps a slower replica from
         # rewriting those of a pod that has started.
@@ -27,5 +34,6 @@ def carry_out(client: Client, events: Events, task: Task, action: Start | Condit
         return
     if is_unwritten(task, action):
         patch_pod(client, task.ref, task.uid, {"status": condition_patch(action, task.condition)}, "status")
-    if action.status != "True":
-        events.say(task.ref, task.uid, _EVENT_REASONS.get(action.reason, action.reason), action.message)
+    if action.status != "True" and not is_passing(task, action, now):
+        reason = _EVENT_REASONS.get(action.reason, action.reason)
+        events.say(task.ref, task.uid, reason, action.message, warning=action.reason not in _HARMLESS)

@@ -51,7 +51,7 @@ class Executor:
         self._clock = clock
         self._may_act = may_act
         self._events = Events(client)
-        self._evictor = Evictor(client, scheduler, self._events, may_act)
+        self._evictor = Evictor(client, scheduler, clock, self._events, may_act)
         self._own_pods = OwnPods(client, scheduler, image)
         self._actions: dict[Key, _Action] = {}
         self._fresh_until = -math.inf
@@ -92,6 +92,8 @@ class Executor:
         for guard in self._scheduler.actions().missing_guards:
             if guard.node == node:
                 self._place_now(guard)
+        if self._may_act():
+            self._evictor.prepare(self._scheduler.victims_of(group_key(pod)))
         return self._may_act()
 
     def _look_up(self) -> dict[Key, _Action]:
@@ -110,6 +112,8 @@ class Executor:
             due["create", placeholder.name] = _Action(partial(own.create_placeholder, placeholder))
         for pod, node in actions.bindings:
             due["bind", pod.uid] = _Action(partial(self._bind, pod, node))
+        for pod in actions.untracked:
+            due["track", pod.uid] = _Action(partial(self._evictor.track_again, pod))
         awaiting_binding = {node for _, node in actions.bindings}
         for name, node in actions.surplus_guards.items():
             if node not in awaiting_binding:

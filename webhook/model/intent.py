@@ -1,6 +1,6 @@
 """What a pod's labels and annotations ask of closeknit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import TypeVar
@@ -30,6 +30,9 @@ class Intent:
     containers: tuple[str, ...] | None = None
     within: str | None = None
     all_or_nothing: bool = True
+    restarts_job: bool = False
+    max_restarts: int | None = None
+    ends_with: str | None = None
     bounds: tuple[Bound, ...] = ()
     backup: bool | None = None
     movable: bool = True
@@ -88,6 +91,9 @@ def intent_of(pod: Pod) -> Intent:
         containers=read(keys.CONTAINERS, _containers),
         within=read(keys.WITHIN, _level),
         all_or_nothing=read(keys.ALL_OR_NOTHING, _flag) is not False,
+        restarts_job=_restarts_job(annotations),
+        max_restarts=read(keys.MAX_RESTARTS, _index),
+        ends_with=read(keys.ENDS_WITH, roles.role_named),
         bounds=limits,
     )
 
@@ -150,6 +156,15 @@ def _index(key: str, text: str) -> int:
     if (number := names.whole_number(text)) is None:
         raise bad_value(key, text, "a whole number, 0 or more")
     return number
+
+
+def _restarts_job(annotations: Mapping[str, str]) -> bool:
+    unit = annotations.get(keys.RESTART, "task").strip().lower()
+    if unit not in ("job", "task"):
+        raise bad_value(keys.RESTART, annotations[keys.RESTART], "job or task")
+    if unit == "task" and keys.MAX_RESTARTS in annotations:
+        raise Refusal(f"{keys.MAX_RESTARTS} has no effect without {keys.RESTART}: job")
+    return unit == "job"
 
 
 def _port(key: str, text: str) -> int:

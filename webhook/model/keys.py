@@ -16,13 +16,17 @@ SERVICE = PREFIX + "service"
 CONTAINERS = PREFIX + "containers"
 WITHIN = PREFIX + "within"
 ALL_OR_NOTHING = PREFIX + "all-or-nothing"
+RESTART = PREFIX + "restart"
+MAX_RESTARTS = PREFIX + "max-restarts"
+ENDS_WITH = PREFIX + "ends-with"
 MAX_DELAY = PREFIX + "max-delay"
 BACKUP = PREFIX + "backup"
 MOVABLE = PREFIX + "movable"
 EDGE_DELAY_PREFIX = "delay_"
 
 USER_LABELS = (JOB, ROLE)
-JOB_ANNOTATIONS = (ROLES, FIRST_INDEX, PORT, SERVICE, CONTAINERS, WITHIN, ALL_OR_NOTHING)
+LIFECYCLE_ANNOTATIONS = (RESTART, MAX_RESTARTS, ENDS_WITH)
+JOB_ANNOTATIONS = (ROLES, FIRST_INDEX, PORT, SERVICE, CONTAINERS, WITHIN, ALL_OR_NOTHING, *LIFECYCLE_ANNOTATIONS)
 USER_ANNOTATIONS = (*JOB_ANNOTATIONS, MAX_DELAY, BACKUP, MOVABLE)
 
 # Set by closeknit on pods.
@@ -36,15 +40,36 @@ RETRY = PREFIX + "retry"  # a new value makes kube-scheduler try the pod again
 PLANNED_NODE = PREFIX + "planned-node"  # this and the next two each name the node that a condition is about
 BACKUP_NODE = PREFIX + "backup-node"
 REPLACEMENT_NODE = PREFIX + "replacement-node"
+ATTEMPT = PREFIX + "attempt"  # with restart: job, the attempt in which the pod's gate was lifted
+UNTRACKED = PREFIX + "untracked"  # the extender has removed JOB_TRACKING, and owes it back if the pod stays
+PEER_EVICTED = PREFIX + "peer-evicted"  # when the extender evicted a task of the pod's job, in Unix time
 
 NODE_ANNOTATIONS = (PLANNED_NODE, BACKUP_NODE, REPLACEMENT_NODE)
-OWN_ANNOTATIONS = (OWN_CONTAINERS, TASK, CLUSTER_DIGEST, TF_CONFIG, POD_COUNT, ROUTED, RETRY, *NODE_ANNOTATIONS)
+OWN_ANNOTATIONS = (
+    *(OWN_CONTAINERS, TASK, CLUSTER_DIGEST, TF_CONFIG, POD_COUNT, ROUTED, RETRY),
+    *(*NODE_ANNOTATIONS, ATTEMPT, UNTRACKED, PEER_EVICTED),
+)
+
+# Set by closeknit on a job's workloads.
+JOB_STATUS = PREFIX + "job-status"
+JOB_ENDED = "JobEnded"  # the reason of the condition with which it ends a Job
+WORKLOAD_ANNOTATIONS = (JOB_STATUS,)
+
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"  # the Job controller counts only a pod that has this finalizer
+
+# What the extender tells kube-scheduler on the way to a binding.
+WAITING_FOR_PODS = "closeknit: waiting for the rest of the job"
+UNCONFIRMED = "closeknit: checking that the whole job can run"
+MAKING_ROOM = "closeknit: waiting for victims to terminate"
+PLANNED_ELSEWHERE = "closeknit: planned on another node"
+PASSING_STEPS = (WAITING_FOR_PODS, UNCONFIRMED, MAKING_ROOM, PLANNED_ELSEWHERE)
 
 GATE = PREFIX + "job-incomplete"
 MARKER_RESOURCE = PREFIX + "placed"  # a zero limit, which sends the pod to the extender of a shared scheduler
 HOST_PORT_NAME = "closeknit-task"  # the port that is declared for a task on its node's network
 TF_CONFIG_CONDITION = PREFIX + "TFConfigCurrent"
 PLACEMENT_CONDITION = PREFIX + "Planned"
+GIVING_BACK = "GivingBack"  # its reason on one bound pod of a job that is going to give its nodes back
 BACKUP_CONDITION = PREFIX + "BackedUp"
 REPLACEMENT_CONDITION = PREFIX + "ReplacementRoom"
 

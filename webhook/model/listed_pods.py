@@ -3,13 +3,7 @@
 from datetime import datetime
 
 from webhook.model.meta import Wire
-from webhook.model.pods import ContainerState, ContainerStatus, Pod, PodStatus, Present, Terminated
-
-
-class Ended(Terminated, frozen=True):
-    reason: str = ""
-    exit_code: int = 0
-    signal: int = 0
+from webhook.model.pods import ContainerState, ContainerStatus, Pod, PodStatus, Present
 
 
 class _Waiting(Wire, frozen=True):
@@ -19,7 +13,6 @@ class _Waiting(Wire, frozen=True):
 class _State(ContainerState, frozen=True):
     waiting: _Waiting | None = None
     running: Present | None = None
-    terminated: Ended | None = None
 
 
 class ListedContainer(ContainerStatus, frozen=True):
@@ -27,7 +20,6 @@ class ListedContainer(ContainerStatus, frozen=True):
     last_state: _State = _State()
     ready: bool = False
     started: bool = False
-    restart_count: int = 0
 
     @property
     def restarted(self) -> datetime | None:
@@ -35,7 +27,6 @@ class ListedContainer(ContainerStatus, frozen=True):
 
 
 class _Status(PodStatus, frozen=True):
-    reason: str = ""
     container_statuses: tuple[ListedContainer, ...] = ()
     init_container_statuses: tuple[ListedContainer, ...] = ()
 

@@ -8,6 +8,8 @@ from webhook.model.meta import Condition, Meta, Object, Wire
 from webhook.model.quantity import Quantity
 from webhook.model.selectors import LabelSelector
 
+_DOWN_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", "node.kubernetes.io/out-of-service")
+
 
 class Taint(Wire, frozen=True):
     key: str = ""
@@ -29,6 +31,12 @@ class NodeStatus(Wire, frozen=True):
 class Node(Object, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+    @property
+    def is_down(self) -> bool:
+        unready = any(condition.type == "Ready" and condition.status != "True" for condition in self.status.conditions)
+        hard = (taint for taint in self.spec.taints if taint.effect != "PreferNoSchedule")
+        return unready or any(taint.key in _DOWN_TAINTS for taint in hard)
 
 
 class ServicePort(Wire, frozen=True):

@@ -45,6 +45,7 @@ class Container(Named, frozen=True):
     restart_policy: str = ""
     readiness_probe: Present | None = None
     startup_probe: Present | None = None
+    termination_message_policy: str = "File"
 
     def variable(self, name: str) -> EnvVar | None:
         """The last of a name wins."""
@@ -135,6 +136,7 @@ class PodSpec(Wire, frozen=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     termination_grace_period_seconds: int = 30
+    restart_policy: str = "Always"
 
     @property
     def sidecars(self) -> tuple[Container, ...]:
@@ -156,6 +158,10 @@ class PodSpec(Wire, frozen=True):
 
 class Terminated(Wire, frozen=True):
     finished_at: datetime | None = None
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+    signal: int = 0
 
 
 class ContainerState(Wire, frozen=True):
@@ -164,12 +170,15 @@ class ContainerState(Wire, frozen=True):
 
 class ContainerStatus(Named, frozen=True):
     state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+    restart_count: int = 0
     resources: Requirements | None = None
     allocated_resources: dict[str, Quantity] = {}
 
 
 class PodStatus(Wire, frozen=True):
     phase: str = ""
+    reason: str = ""
     nominated_node_name: str = ""
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -189,6 +198,12 @@ class Pod(Object, frozen=True):
     @property
     def is_live(self) -> bool:
         return not self.finished and self.metadata.deletion_timestamp is None
+
+    @property
+    def disruption(self) -> str:
+        """Why Kubernetes is about to end the pod, if it is."""
+        target = self.condition("DisruptionTarget")
+        return target.reason or target.type if target and target.status == "True" else ""
 
     def condition(self, kind: str) -> Condition | None:
         for condition in self.status.conditions:

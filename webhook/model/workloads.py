@@ -1,11 +1,13 @@
 """StatefulSets, Jobs, Deployments and bare pods, reduced to one shape."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from webhook.model import keys, names
+from webhook.model.job_status import JobStatus, read_status
 from webhook.model.meta import Condition, Meta, Object, Wire
 from webhook.model.pods import Pod
 from webhook.model.refusal import quoted
@@ -15,6 +17,7 @@ JOBSET_PREFIX = "jobset.sigs.k8s.io/"
 EXCLUSIVE_TOPOLOGY = "alpha." + JOBSET_PREFIX + "exclusive-topology"
 _NODE_SELECTOR_STRATEGY = "alpha." + JOBSET_PREFIX + "node-selector"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_OUTCOMES = {"Complete": "Succeeded", "SuccessCriteriaMet": "Succeeded", "Failed": "Failed", "FailureTarget": "Failed"}
 
 
 class Ref(NamedTuple):
@@ -71,9 +74,14 @@ class Workload:
     rolling: bool = False  # an update runs the old and the new pod together
     awaits: str = ""  # a JobSet entry of the same job that must start before this Job is created
     parallelism: int | None = None
-    suspended: bool = False
+    suspended: bool = False  # a Job, or a workload that the end of its job has scaled to zero
     finished: bool = False
     finished_at: float | None = None
+    outcome: str = ""  # Succeeded or Failed. A Job's is known before it has finished
+    succeeded: int = 0  # tasks
+    backoff_limit: int | None = None
+    fails_on_any_code: bool = False  # its podFailurePolicy ends the Job for exit codes that it does not list
+    status: JobStatus | None = None
 
     def __hash__(self) -> int:
         """A template cannot be hashed. This is enough to cache what follows from a workload."""
@@ -98,6 +106,19 @@ class _Strategy(Wire, frozen=True):
     rolling_update: _RollingUpdate | None = None
 
 
+class _ExitCodes(Wire, frozen=True):
+    operator: str = ""
+
+
+class _FailureRule(Wire, frozen=True):
+    action: str = ""
+    on_exit_codes: _ExitCodes = _ExitCodes()
+
+
+class _FailurePolicy(Wire, frozen=True):
+    rules: tuple[_FailureRule, ...] = ()
+
+
 class Spec(Wire, frozen=True):
     """The fields of all three controllers' specs; their names do not clash."""
 
@@ -112,6 +133,9 @@ class Spec(Wire, frozen=True):
     parallelism: int = 1
     completion_mode: str = ""
     suspend: bool = False
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
 
 
 class _Status(Wire, frozen=True):
@@ -129,7 +153,7 @@ class Controller(Object, frozen=True):
 
 def from_stateful_set(source: Controller) -> Workload:
     spec = source.spec
-    return Workload(
+    workload = Workload(
         *_identity(STATEFUL_SET, source.metadata),
         template=spec.template,
         size=spec.replicas,
@@ -140,11 +164,12 @@ def from_stateful_set(source: Controller) -> Workload:
         ordered=spec.pod_management_policy != "Parallel",
         rollout=_rollout(source),
     )
+    return _with_status(workload, source.metadata)
 
 
 def from_deployment(source: Controller) -> Workload:
     spec = source.spec
-    return Workload(
+    workload = Workload(
         *_identity(DEPLOYMENT, source.metadata),
         template=spec.template,
         size=spec.replicas,
@@ -152,28 +177,36 @@ def from_deployment(source: Controller) -> Workload:
         subdomain=spec.template.spec.subdomain,
         rolling=spec.strategy.type != "Recreate",
     )
+    return _with_status(workload, source.metadata)
 
 
 def from_job(source: Controller) -> Workload:
     spec, status = source.spec, source.status
     indexed = spec.completion_mode == "Indexed"
     completions = spec.parallelism if spec.completions is None else spec.completions
-    end = next((c for c in status.conditions if c.type in ("Complete", "Failed") and c.status == "True"), None)
+    ends = [condition for condition in status.conditions if condition.type in _OUTCOMES and condition.status == "True"]
+    end = next((condition for condition in ends if condition.type in ("Complete", "Failed")), None)
+    rules = spec.pod_failure_policy.rules
     template_annotations = spec.template.metadata.annotations
     left = completions - status.succeeded - _count_indexes(status.failed_indexes)
     return Workload(
         *_identity(JOB, source.metadata),
         template=spec.template,
         size=completions if indexed else max(1, min(completions, spec.parallelism)),
-        wanted=0 if end else max(0, min(left, spec.parallelism)),
+        wanted=0 if ends else max(0, min(left, spec.parallelism)),
         indexed=indexed,
         subdomain=spec.template.spec.subdomain,
         replica=_replica(source.metadata.labels),
         leader_first=indexed and bool(exclusive_topology(source.metadata.annotations | template_annotations)),
         parallelism=spec.parallelism,
-        suspended=spec.suspend and not end,
+        suspended=spec.suspend and not ends,
         finished=end is not None,
         finished_at=end.last_transition_time.timestamp() if end and end.last_transition_time else None,
+        outcome=_OUTCOMES[ends[0].type] if ends else "",
+        succeeded=status.succeeded,
+        backoff_limit=spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index,
+        fails_on_any_code=any((rule.action, rule.on_exit_codes.operator) == ("FailJob", "NotIn") for rule in rules),
+        status=read_status(source.metadata),
     )
 
 
@@ -190,6 +223,7 @@ def from_pod(pod: Pod) -> Workload:
         subdomain=pod.spec.subdomain,
         finished=pod.finished,
         finished_at=max(times, default=None) if pod.finished else None,
+        outcome=pod.status.phase if pod.finished else "",
     )
 
 
@@ -228,6 +262,14 @@ def ordinal_of(meta: Meta, kind: str) -> int | None:
 def exclusive_topology(annotations: Mapping[str, str]) -> str | None:
     """The topology key with which JobSet's webhook gives each Job a domain of its own."""
     return None if _NODE_SELECTOR_STRATEGY in annotations else annotations.get(EXCLUSIVE_TOPOLOGY)
+
+
+def _with_status(workload: Workload, meta: Meta) -> Workload:
+    """A workload that its job's end has scaled to zero still declares its tasks, as a suspended Job does."""
+    status = read_status(meta)
+    if status and status.replicas and not workload.size:
+        return dataclasses.replace(workload, status=status, size=status.replicas, suspended=True)
+    return dataclasses.replace(workload, status=status) if status else workload
 
 
 def _rollout(source: Controller) -> Rollout | None:

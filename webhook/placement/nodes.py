@@ -6,7 +6,6 @@ from webhook.model.objects import Node, Taint
 from webhook.model.resources import Resources, amounts_of
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-_DOWN_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", "node.kubernetes.io/out-of-service")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +29,10 @@ def node_info(node: Node) -> NodeInfo:
     taints = [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
     if node.spec.unschedulable and _CORDON not in taints:
         taints.append(_CORDON)
-    unready = any(condition.type == "Ready" and condition.status != "True" for condition in node.status.conditions)
     return NodeInfo(
         name=node.metadata.name,
         labels=node.metadata.labels,
         taints=tuple(taints),
         allocatable=amounts_of(node.status.allocatable or node.status.capacity),
-        down=unready or any(taint.key in _DOWN_TAINTS for taint in taints),
+        down=node.is_down,
     )

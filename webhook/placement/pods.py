@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from webhook.model import keys
+from webhook.model import keys, names
 from webhook.model.intent import Intent, intent_of
 from webhook.model.limits import check_limits, check_pod_terms
 from webhook.model.pods import Affinity, Pod, PodAffinity, PodSpec, PodTerm, Toleration
@@ -20,6 +20,7 @@ from webhook.model.roles import ROLES
 from webhook.model.routing import has_opted_in
 from webhook.model.selectors import LabelSelector, NodeSelector
 from webhook.model.workloads import (
+    JOB,
     JOBSET_PREFIX,
     POD,
     JobKey,
@@ -72,6 +73,8 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     tried: bool  # kube-scheduler has failed to place it
     bind_error: str  # why its last binding failed, if that is how its last attempt ended
     digest: str | None
+    count: int | None  # of the tasks in its role, as it was told
+    peer_evicted_at: int  # or 0
     planned: Record | None
     backed_up: Record | None
     replacement: Record | None
@@ -115,6 +118,12 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     priority_class: str
     scheduling: SchedulingSpec | None
     workload: Workload | None  # a job's bare pod is its own
+    is_untracked: bool = False  # the extender has removed its Job's finalizer
+
+    @property
+    def is_counted_by_job(self) -> bool:
+        """Whether its eviction would cost a Job a failure, and closeknit may spare the Job that."""
+        return self.owner.kind == JOB and (self.job is not None or self.scheduler == keys.SCHEDULER)
 
     @property
     def ref(self) -> Ref:
@@ -138,7 +147,8 @@ def pod_info(pod: Pod) -> PodInfo | None:
     workload = from_pod(pod) if owner.kind == POD and keys.JOB in meta.labels else None
     opted_in = has_opted_in(pod)
     ours = meta.labels.get(keys.MANAGED_BY) == keys.MANAGER
-    if not ours and ((pod.finished and not workload) or not (spec.node_name or opted_in)):
+    is_untracked = keys.UNTRACKED in meta.annotations and owner.kind == JOB and pod.status.phase != "Failed"
+    if not ours and ((pod.finished and not (workload or is_untracked)) or not (spec.node_name or opted_in)):
         return None
     request = _shared(tuple(effective_request(pod).items()))
     ports = _host_ports(spec)
@@ -172,6 +182,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
         priority_class=sys.intern(spec.priority_class_name),
         scheduling=_scheduling_spec(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None,
         workload=workload,
+        is_untracked=is_untracked,
     )
 
 
@@ -231,10 +242,18 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         tried=scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError"),
         bind_error=scheduled.message if scheduled and _BIND_ERROR.match(scheduled.message) else "",
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
+        count=_count(pod),
+        peer_evicted_at=names.whole_number(meta.annotations.get(keys.PEER_EVICTED, "")) or 0,
         planned=read_record(pod, keys.PLACEMENT_CONDITION),
         backed_up=read_record(pod, keys.BACKUP_CONDITION),
         replacement=read_record(pod, keys.REPLACEMENT_CONDITION),
     )
+
+
+def _count(pod: Pod) -> int | None:
+    variables = (container.variable("POD_COUNT") for container in pod.spec.containers)
+    given = next((variable.value for variable in variables if variable), "")
+    return names.whole_number(given or pod.metadata.annotations.get(keys.POD_COUNT, ""))
 
 
 def _claims(pod: Pod) -> tuple[str, ...]:

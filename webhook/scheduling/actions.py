@@ -87,3 +87,4 @@ class Actions:
     removals: list[PodInfo] = field(default_factory=list)  # of placeholders
     additions: list[Placeholder] = field(default_factory=list)
     bindings: list[tuple[PodInfo, str]] = field(default_factory=list)
+    untracked: list[PodInfo] = field(default_factory=list)  # their Jobs have to count them again

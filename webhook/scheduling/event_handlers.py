@@ -137,6 +137,7 @@ class EventHandlers:
         known = pod or old
         if known is None:
             return
+        self._cache.untracked.see(uid, pod if pod and pod.is_counted_by_job else None, self._cache.now)
         was = old if old and not old.finished else None
         live = pod if pod and not pod.finished else None
         before = was if was and was.node else None

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -208,6 +208,17 @@ class Scheduler:
             self._groups.begin_eviction(group)
             return True
 
+    def peers_of(self, victims: Iterable[PodInfo]) -> list[PodInfo]:
+        """The running pods of the victims' jobs, the victims among them."""
+        with self._locked():
+            groups = (self._groups.by_key.get(job) for job in {victim.job for victim in victims} if job)
+            return [pod for group in groups if group for pod, _ in group.placed if pod.node]
+
+    def victims_of(self, key: GroupKey) -> Sequence[PodInfo]:
+        with self._locked():
+            group = self._groups.by_key.get(key)
+            return group.preemption.victims if group and group.preemption else ()
+
     def take_stale_statuses(self) -> list[StatusKey]:
         """The updates that have become due since the last call. Each stays due until `status_written`."""
         with self._locked():
@@ -300,7 +311,9 @@ class Scheduler:
         return {planned.node for group, _ in self._preemptions.all() for planned in group.plan.values()}
 
     def _expire(self, *, is_active: bool) -> None:
-        self.cache.expire()
+        for pod in self.cache.expire():
+            if pod.job and (group := self._groups.by_key.get(pod.job)):
+                self._groups.requeue(group, f"pod {pod.name} is stuck terminating")
         for reservation in self.cache.reservations.remove_expired(self.cache.now):
             group = self._groups.by_key.get(reservation.owner)  # type: ignore[call-overload]
             if group and isinstance(reservation, PlannedPod):
@@ -327,6 +340,7 @@ class Scheduler:
         actions = desired_actions(cache, self._groups.acting, backups.exposed(victims), cache.guards.nominated)
         actions.removals += backups.removals
         actions.additions = backups.additions
+        actions.untracked = cache.untracked.overdue(cache.now)
         removable = cache.guards.removable(cache.now, are_pods_waiting=bool(self._groups.waiting))
         wanted = {guard.name for guard in actions.guards}
         actions.surplus_guards = {name: node for name, node in removable.items() if name not in wanted}

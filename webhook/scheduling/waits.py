@@ -17,21 +17,21 @@ class Reason(Enum):
     kube-scheduler counts nodes by identical text, so the values hold no name or figure.
     """
 
-    WaitingForPods = "closeknit: waiting for the rest of the job"
+    WaitingForPods = keys.WAITING_FOR_PODS
     NoRoom = "closeknit: not enough capacity"
     NoDomain = "closeknit: no single domain has capacity for the job"
     NoNode = "closeknit: not a node that this pod may use"
     OutOfBounds = "closeknit: not within the delay bound"
     NoAnchor = "closeknit: waiting for the delay anchor"
     RoomKept = "closeknit: capacity is reserved for other pods"
-    MakingRoom = "closeknit: waiting for victims to terminate"
-    Unconfirmed = "closeknit: checking that the whole job can run"
-    PlannedElsewhere = "closeknit: planned on another node"
+    MakingRoom = keys.MAKING_ROOM
+    Unconfirmed = keys.UNCONFIRMED
+    PlannedElsewhere = keys.PLANNED_ELSEWHERE
     BindingRefused = "closeknit: waiting after refused bindings"
     Invalid = "closeknit: a label or annotation is not valid"
 
 
-TRANSIENT = (Reason.WaitingForPods, Reason.MakingRoom, Reason.Unconfirmed, Reason.PlannedElsewhere)
+TRANSIENT = tuple(map(Reason, keys.PASSING_STEPS))
 LACK_OF_CAPACITY = (Reason.NoRoom, Reason.NoDomain, Reason.RoomKept)
 
 

@@ -59,7 +59,7 @@ class ApiServer(Client):
         uid = meta.get("uid") or self._own.get(path.split("/")[-2], "")
         self.patch_status(uid, body.get("status", {}), meta.get("annotations", {}))
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, options: Json | None = None) -> None:
         if uid := self._own.get(path.rpartition("/")[2]):
             self.remove(uid)
 

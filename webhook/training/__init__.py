@@ -1,4 +1,5 @@
-"""Pure decisions about a job's tasks and their TF_CONFIG.
+"""Pure decisions about a job's tasks, their TF_CONFIG, their restarts and their end.
 
-Start at `assembly.py`, which turns a job's workloads into one cluster. `tasks.py` says what each pod then needs.
+Start at `assembly.py`, which turns a job's workloads into one cluster. `tasks.py` says what each pod then needs, and
+`lifecycle.py` what a job that restarts or ends as a group does.
 """

@@ -119,6 +119,9 @@ def _disagreement(members: Sequence[Member]) -> Disagreement | None:
     for member in members:
         if member.roles != members[0].roles:
             return Disagreement(f"the workloads disagree on {keys.ROLES}: {described(members[0])}, {described(member)}")
+        for key, one, other in zip(keys.LIFECYCLE_ANNOTATIONS, members[0].policy, member.policy, strict=True):
+            if one != other:
+                return Disagreement(f"{members[0].ref} and {member.ref} disagree on {key}: give them the same value")
     return None
 
 

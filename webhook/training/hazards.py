@@ -7,6 +7,7 @@ from webhook.model.intent import intent_of
 from webhook.model.workloads import POD, Workload
 from webhook.training.assembly import Conflict, Disagreement, Unsettled
 from webhook.training.members import Member
+from webhook.training.restarts import DEFAULT_MAX_RESTARTS
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import NAMES, receivers
 
@@ -15,6 +16,7 @@ def hazards(workload: Workload, member: Member, job: TaskCluster | Unsettled) ->
     found = [
         _unsettled(job),
         *(check(workload) for check in (_ordered_start, _staged_start, _low_parallelism, _rolling_update, _host_dns)),
+        _own_limits(workload, member),
     ]
     return [warning for warning in found if warning] + list(_kept_variables(workload, member))
 
@@ -60,6 +62,25 @@ def _host_dns(workload: Workload) -> str | None:
     spec = workload.template.spec
     if spec.dns_policy == "Default" or (spec.host_network and spec.dns_policy == "ClusterFirst"):
         return "the pods use their node's DNS, which lacks the tasks' names: set dnsPolicy: ClusterFirstWithHostNet"
+    return None
+
+
+def _own_limits(workload: Workload, member: Member) -> str | None:
+    if workload.replica and intent_of(workload.template).restarts_job:
+        return f"{keys.RESTART}: job is ignored, because a JobSet restarts its own Jobs: set its failurePolicy"
+    if not member.has_attempts or workload.backoff_limit is None:
+        return None
+    if workload.fails_on_any_code:
+        return (
+            "podFailurePolicy fails the Job for any exit code that it does not list, so it ends before it can restart: "
+            "give the rule the operator In"
+        )
+    allowed = DEFAULT_MAX_RESTARTS if member.policy.max_restarts is None else member.policy.max_restarts
+    if workload.backoff_limit < allowed:
+        return (
+            f"the Job's backoffLimit ({workload.backoff_limit}) is below {keys.MAX_RESTARTS} ({allowed}), and would "
+            f"end it first if pods fail while closeknit's webhook cannot be reached: raise it to {allowed} or more"
+        )
     return None
 
 

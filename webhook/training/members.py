@@ -5,14 +5,23 @@ import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from webhook.model import keys, names, roles
 from webhook.model.intent import Intent, intent_of
 from webhook.model.manifests import MAX_TASKS
 from webhook.model.refusal import Refusal, bad_value
-from webhook.model.workloads import POD, Ref, Workload
+from webhook.model.workloads import JOB, POD, Ref, Workload
 from webhook.training.ports import task_port
 from webhook.training.variables import check_containers, receivers
+
+
+class Policy(NamedTuple):
+    """How the job restarts and ends, in the order of keys.LIFECYCLE_ANNOTATIONS."""
+
+    restarts_job: bool = False
+    max_restarts: int | None = None
+    ends_with: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +39,12 @@ class Member:
     given_hostname: str
     subdomain: str
     uses_our_service: bool
+    policy: Policy
+
+    @property
+    def has_attempts(self) -> bool:
+        """Whether its pods stop and start with the job's others. An evaluator's do not."""
+        return self.policy.restarts_job and self.role != roles.EVALUATOR
 
     @property
     def reached_through(self) -> str:
@@ -105,6 +120,7 @@ def _derive(workload: Workload) -> Member:
     source_size = workload.size * (replica.of if replica else 1)
     _check_size(workload, intent, source_size)
     _check_roles(workload, intent)
+    _check_lifecycle(workload, intent)
 
     ours = service_name(intent.job or "")
     # A bare pod is its own template, and by now it may hold the subdomain that we gave it.
@@ -129,6 +145,8 @@ def _derive(workload: Workload) -> Member:
         given_hostname=workload.template.spec.hostname,
         subdomain=given or ours,
         uses_our_service=uses_our_service,
+        # A JobSet restarts its Jobs by itself.
+        policy=Policy(intent.restarts_job and not replica, intent.max_restarts, intent.ends_with),
     )
 
 
@@ -144,6 +162,20 @@ def _check_size(workload: Workload, intent: Intent, size: int) -> None:
         raise Refusal(f"{keys.SERVICE} addresses one task, but {workload.ref} declares {size}: remove it")
     if size > MAX_TASKS:
         raise Refusal(f"{workload.ref} declares {size} tasks: more than {MAX_TASKS} make TF_CONFIG too long for exec")
+
+
+def _check_lifecycle(workload: Workload, intent: Intent) -> None:
+    if intent.restarts_job and workload.ref.kind == POD:
+        raise Refusal(f"{keys.RESTART}: job needs a controller to make the pod again: use a Job or a StatefulSet")
+    if intent.restarts_job and workload.template.spec.node_name:
+        raise Refusal(f"{keys.RESTART}: job gates new pods, which spec.nodeName forbids: use a nodeSelector")
+    if intent.ends_with is None:
+        return
+    counts = dict(intent.roles or ((roles.WORKER, None),))
+    if counts.get(intent.ends_with, 0) == 0:
+        raise bad_value(keys.ENDS_WITH, intent.ends_with, f"one of the job's roles: {', '.join(counts)}")
+    if intent.ends_with == intent.role and workload.ref.kind not in (JOB, POD):
+        raise Refusal(f"{keys.ENDS_WITH} names the role {intent.role}, but {workload.ref} never finishes: use a Job")
 
 
 def _check_roles(workload: Workload, intent: Intent) -> None:

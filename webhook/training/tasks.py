@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from webhook.model import keys
+from webhook.model import keys, names
 from webhook.model.meta import Condition, Meta
 from webhook.model.pods import Container, Pod, PodSpec
 from webhook.model.refusal import Refusal
@@ -22,6 +22,7 @@ from webhook.model.workloads import (
     owner_of,
 )
 from webhook.training.assembly import Missing, Unsettled
+from webhook.training.crashes import Crash, crashes_of, is_exiting
 from webhook.training.members import Member
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import late_annotations
@@ -45,6 +46,20 @@ class Task:
     digest: str | None  # None where the pod has a TF_CONFIG of its own
     condition: Condition | None
     workload: Workload | None  # a bare pod is its own
+    owner_uid: str
+    created: float
+    node: str
+    attempt: int | None
+    finished: bool
+    succeeded: bool
+    deleted_at: float | None  # when its grace period ends
+    has_grace: bool  # it is being deleted, and not by force
+    disruption: str
+    crashes: tuple[Crash, ...]
+    is_exiting: bool
+    restarts_in_place: bool  # its Job counts each restart of a container
+    is_tracked: bool  # its Job will count how it ends
+    peer_evicted_at: int | None
 
 
 @dataclass(frozen=True)
@@ -52,10 +67,15 @@ class Start:
     role: str
     index: int
     job: TaskCluster
+    attempt: int | None = None
 
     def annotations(self, task: Task) -> dict[str, str]:
-        digest = {} if task.digest is None else {keys.CLUSTER_DIGEST: self.job.digest(self.role)}
-        return late_annotations(self.role, self.index, self.job) | digest
+        values = {} if self.attempt is None else {keys.ATTEMPT: str(self.attempt)}
+        if task.digest:  # the pod was admitted with its values, and was gated only for its turn
+            return values
+        if task.digest is not None:
+            values[keys.CLUSTER_DIGEST] = self.job.digest(self.role)
+        return values | late_annotations(self.role, self.index, self.job)
 
 
 def task_of(pod: Pod) -> Task:
@@ -76,6 +96,20 @@ def task_of(pod: Pod) -> Task:
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         condition=pod.condition(keys.TF_CONFIG_CONDITION),
         workload=bare_workload(pod),
+        owner_uid=meta.controller.uid if meta.controller else "",
+        created=meta.created,
+        node=pod.spec.node_name,
+        attempt=names.whole_number(meta.annotations.get(keys.ATTEMPT, "")),
+        finished=pod.finished,
+        succeeded=pod.status.phase == "Succeeded",
+        deleted_at=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
+        has_grace=meta.deletion_grace_period_seconds > 0,
+        disruption=pod.disruption,
+        crashes=crashes_of(pod),
+        is_exiting=is_exiting(pod),
+        restarts_in_place=owner.kind == JOB and pod.spec.restart_policy == "OnFailure",
+        is_tracked=keys.JOB_TRACKING in meta.finalizers,
+        peer_evicted_at=names.whole_number(meta.annotations.get(keys.PEER_EVICTED, "")),
     )
 
 
@@ -102,8 +136,10 @@ def bare_workload(pod: Pod) -> Workload | None:
     return dataclasses.replace(from_pod(pod), template=template)
 
 
-def due(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Start | Condition | None:
-    """`member` is the pod's workload, if that is a valid part of the current run."""
+def due(
+    task: Task, member: Member | None, job: TaskCluster | Unsettled, attempt: int = 0, hold: Condition | None = None
+) -> Start | Condition | None:
+    """`member` is the pod's workload, if that is a valid part of the current run. `hold` keeps the gates in place."""
     if not task.live:
         return None
     if not task.mutated:
@@ -120,7 +156,7 @@ def due(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Star
             "OutOfDate", f"This pod's TF_CONFIG is out of date: its role, index or name changed. {_fix(task)}"
         )
     if task.gated:
-        return Start(member.role, index, job)
+        return hold or Start(member.role, index, job, attempt if member.has_attempts else None)
     if task.digest not in (None, job.digest(member.role)):
         return _notice("OutOfDate", f"This pod's TF_CONFIG is out of date: the job's tasks have changed. {_fix(task)}")
     if task.condition is not None and task.condition.status != "True":

@@ -2,7 +2,8 @@
 
 from datetime import datetime
 
-from webhook.model.listed_pods import Ended, ListedContainer, ListedPod
+from webhook.model.listed_pods import ListedContainer, ListedPod
+from webhook.model.pods import Terminated
 from webhook.views.view import View
 from webhook.views.words import age
 
@@ -84,5 +85,5 @@ def _trouble(container: ListedContainer) -> str | None:
     return _ending(state.terminated) if state.terminated else None
 
 
-def _ending(end: Ended) -> str:
+def _ending(end: Terminated) -> str:
     return end.reason or (f"Signal:{end.signal}" if end.signal else f"ExitCode:{end.exit_code}")

@@ -21,6 +21,7 @@ from webhook.scheduling.cache.delays import DelayChange, DelayIndex
 from webhook.scheduling.cache.freed import FreedCapacity
 from webhook.scheduling.cache.guards import GuardPods
 from webhook.scheduling.cache.reservations import ReservationTable
+from webhook.scheduling.cache.untracked import UntrackedPods
 from webhook.scheduling.cache.usage import NodeUsage
 from webhook.scheduling.clock import Deadlines
 from webhook.scheduling.settings import Settings
@@ -51,6 +52,7 @@ class ClusterCache:
         self.freed = FreedCapacity()
         self.reservations = ReservationTable(self.usage, self.freed)
         self.guards = GuardPods()
+        self.untracked = UntrackedPods()
         self.last_departure = -math.inf  # when a bound pod was last deleted, or began to terminate
         self.nodes: dict[str, NodeInfo] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}
@@ -132,10 +134,13 @@ class ClusterCache:
             return set()
         return self.anchors.pods_changed(pod for pod in (old, new) if pod and not pod.terminating)
 
-    def expire(self) -> None:
-        for uid in self._stuck_at.pop_due(self.now):
-            self.stuck.add(uid)
-            self.freed.add(self.terminating[uid].node)  # a group that waited for this pod must be planned again
+    def expire(self) -> list[PodInfo]:
+        """Returns the pods that are now stuck."""
+        overdue = [self.terminating[uid] for uid in self._stuck_at.pop_due(self.now)]
+        for pod in overdue:
+            self.stuck.add(pod.uid)
+            self.freed.add(pod.node)  # a group that waited for this pod must be planned again
+        return overdue
 
     def _note_freed(self, old: PodInfo | None, new: PodInfo | None) -> None:
         if old and (new is None or (new.terminating and not old.terminating)):

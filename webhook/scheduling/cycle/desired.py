@@ -20,7 +20,7 @@ def desired_actions(
     actions, acting = Actions(), sorted(groups, key=lambda group: group.arrival)
     guarded = {(node, keys.GUARD_CLASS): dict(amount) for node, amount in exposed.items()}
     for group in acting:
-        if own := _own_evictions(cache, group):
+        if own := _own_evictions(group):
             actions.evictions[group.key] = Evictions(own)
         if is_bound_by_us(cache, group):
             actions.bindings += [(planned.pod, planned.node) for planned in group.plan.values() if planned.is_assumed]
@@ -57,8 +57,8 @@ def is_still_victim(cache: ClusterCache, group: PodGroup, uid: str) -> bool:
     return cache.guards.schedulers_on(victim.node).issuperset(cache.other_schedulers)
 
 
-def _own_evictions(cache: ClusterCache, group: PodGroup) -> list[Eviction]:
-    text = f"Evicted: the job's other pods have been unschedulable for {cache.settings.give_back_after:g} s."
+def _own_evictions(group: PodGroup) -> list[Eviction]:
+    text = "Evicted: the job lacks a task that it cannot get where it is, so it is planned again as a whole."
     own = [Eviction(group.pods[uid], "GaveBackRoom", text) for uid in sorted(group.state.releasing)]
     text = "Evicted: the pod has no node, and its StatefulSet's template has changed, so it is recreated from that."
     return own + [Eviction(pod, "Outdated", text) for uid, pod in group.unbound.items() if uid in group.state.outdated]
@@ -93,7 +93,8 @@ def _add_victims(cache: ClusterCache, group: PodGroup, preemption: Preemption, a
         elif not cache.is_staying(victim):
             continue
         elif preemption.kind is PreemptionKind.PRIORITY:
-            text = f"Preempted on node {victim.node} by a job of priority {pod.priority}."
+            name = group.key if isinstance(group.key, str) else f"{pod.namespace}/{group.key.name}"
+            text = f"Preempted on node {victim.node} by job {name}, of priority {pod.priority}."
             evictions.append(Eviction(victim, "Preempted", text))
         elif preemption.kind is PreemptionKind.HANDOVER:
             text = f"Moved off node {victim.node}, to another node within its bounds, to make way for pod {pod.name}."

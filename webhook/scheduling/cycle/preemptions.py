@@ -7,6 +7,7 @@ from webhook.model.resources import total
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.freed import Freed
+from webhook.scheduling.cache.reservations import DepartedTask
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.cycle.desired import is_bound_by_us
 from webhook.scheduling.failover.controller import FailoverController
@@ -21,7 +22,8 @@ from webhook.scheduling.podgroup.status import StatusTracker
 
 def snapshot_for(cache: ClusterCache, group: PodGroup, freed_for_others: Collection[Freed] = ()) -> Snapshot:
     """The capacity that the group may use."""
-    withheld = cache.reservations.withheld_from(group.key, group.rank, has_started=bool(group.placed))
+    has_started = bool(group.placed or cache.reservations.of(DepartedTask, group.key))
+    withheld = cache.reservations.withheld_from(group.key, group.rank, has_started=has_started)
     amounts = dict(withheld.for_older_jobs)
     for freed in freed_for_others:
         if node := cache.nodes.get(freed.node):

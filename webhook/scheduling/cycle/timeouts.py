@@ -7,9 +7,9 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import DepartedTask
 from webhook.scheduling.clock import Deadlines
 from webhook.scheduling.podgroup.group import Phase, PodGroup
-from webhook.scheduling.podgroup.members import is_stranded
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
+from webhook.scheduling.podgroup.stranding import is_past_hope, lacks_nodes, lacks_pods
 from webhook.scheduling.waits import Cause, Wait, because
 from webhook.training.runs import current_run
 
@@ -18,6 +18,7 @@ BINDING_SECONDS = 60.0
 FUTURE_SECONDS = 300.0  # the pod before has to pull its image and become ready
 _MAX_GRACE_SECONDS = 600.0
 _MAX_WAKE_SECONDS = 60.0
+_SETTLE_SECONDS = 3.0  # for a controller to count or replace a pod, and for kube-scheduler's cache to catch up
 
 
 class Timeouts:
@@ -37,6 +38,8 @@ class Timeouts:
             while due:
                 group = due.popleft()
                 self._drop_unreplaced_tasks(group)
+                if is_active and group.is_job:
+                    self._release_if_stranded(group)
                 if is_active and group.phase is not Phase.SCHEDULED:
                     self._apply(group)
                     self.deadlines.set(group, self.next_deadline(group))
@@ -49,8 +52,9 @@ class Timeouts:
         times = [_plan_expires_at(group), state.replan_at, state.wake_at, self._statuses.show_at(group)]
         if state.refusal:
             times.append(state.refusal.until)
-        if state.stranded_at is not None and _may_release(group) and group.wait and not group.preemption:
-            times.append(state.stranded_at + self._cache.settings.give_back_after)
+        if state.stranded_at is not None and _may_release(group):
+            times.append(self._releases_at(group, state.stranded_at))
+            times.append(state.stranded_at + _SETTLE_SECONDS if state.gives_back_at is None else math.inf)
         return min(times)
 
     def _apply(self, group: PodGroup) -> None:
@@ -59,21 +63,35 @@ class Timeouts:
             self._groups.expire_plan(group, _why_expired(group))
         if now >= min(group.state.replan_at, group.state.refusal.until if group.state.refusal else math.inf):
             self._groups.retry(group)
-        self._release_if_stranded(group)
         self._wake_if_idle(group)
         self._statuses.show_wait(group, now)
 
     def _release_if_stranded(self, group: PodGroup) -> None:
         """A job that is bound in part, and cannot be made whole, gives up its nodes."""
-        now, since = self._cache.now, group.state.stranded_at
-        if not _may_release(group) or group.wait is None:
+        cache, state = self._cache, group.state
+        if state.releasing and not group.unbound and not lacks_pods(group, cache.stuck):
+            self._groups.unstrand(group)
+        if not _may_release(group):
             return
-        if since is not None and now >= since + self._cache.settings.give_back_after and not group.preemption:
-            self._groups.set_stranded_at(group, None)
-            if is_stranded(group):
-                self._groups.release(group)
-        elif since is None and is_stranded(group):
-            self._groups.set_stranded_at(group, now)
+        if not (lacks_nodes(group) or lacks_pods(group, cache.stuck)):
+            if group.state.stranded_at is not None:
+                self._groups.unstrand(group)
+            return
+        if group.state.stranded_at is None:
+            self._groups.strand(group)
+        since = group.state.stranded_at or 0.0
+        if cache.now >= (at := self._releases_at(group, since)):
+            self._groups.release(group)
+        elif cache.now >= since + _SETTLE_SECONDS and group.state.gives_back_at is None:
+            self._groups.announce_release(group, at)
+
+    def _releases_at(self, group: PodGroup, since: float) -> float:
+        patience = self._cache.settings.give_back_after
+        # An eviction is the cause if it came about when the job was stranded.
+        evicted_since = self._cache.wall_time - (self._cache.now - since) - BINDING_SECONDS
+        if is_past_hope(group, evicted_since):
+            return since + min(patience, _SETTLE_SECONDS)
+        return since + (patience if group.wait else max(patience, _SETTLE_SECONDS))
 
     def _wake_if_idle(self, group: PodGroup) -> None:
         """kube-scheduler may have missed a change, or refused nodes for a cause that has passed without an event."""
@@ -104,8 +122,9 @@ class Timeouts:
 
 
 def _may_release(group: PodGroup) -> bool:
-    """A recovered plan may yet be bound."""
-    return group.is_job and not group.state.releasing and not group.has_recovered_plan
+    """A plan may yet be bound, and a pod that has no wait has yet to be planned."""
+    is_undecided = group.wait is None and (bool(group.plan) or any(group.pending))
+    return not (group.state.releasing or group.has_recovered_plan or group.preemption or is_undecided)
 
 
 def _plan_expires_at(group: PodGroup) -> float:

@@ -10,7 +10,8 @@
        v
     INVALIDATED, and from there to any phase in which a plan can leave a group
 
-A plan that needs no victims skips PREEMPTING. A new pod takes a SCHEDULED group back to PENDING.
+A plan that needs no victims skips PREEMPTING. A new pod takes a SCHEDULED group back to PENDING, and a
+task that has no pod takes it to INCOMPLETE.
 """
 
 import math
@@ -33,7 +34,7 @@ class Phase(Enum):
     PENDING = auto()  # it waits for kube-scheduler to try a pod, or for its turn in the queue
     INCOMPLETE = auto()  # some of its pods do not exist yet, or cannot be planned as they are
     UNSCHEDULABLE = auto()  # no plan was found
-    RELEASING = auto()  # none was found in time for a job that is bound in part, so its bound pods are being evicted
+    RELEASING = auto()  # a job that is bound in part was not made whole in time, so its bound pods are being evicted
     RESERVED = auto()  # it has a plan, whose nodes kube-scheduler has yet to accept
     PREEMPTING = auto()  # victims are leaving the plan's nodes
     BINDING = auto()  # each pod may be bound to its planned node
@@ -80,6 +81,7 @@ class GroupState:
 
     progress_at: float = 0.0  # when a plan was last made, confirmed, cleared or partly bound
     stranded_at: float | None = None
+    gives_back_at: float | None = None  # by the wall clock, once its pods are to say so
     starved_at: float | None = None
     starvation_lapses: int = 0
 

@@ -1,6 +1,6 @@
 """Whether a group's pods all exist, and so which are to be planned. Quota and queues have admitted a pod that does."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Set
 from itertools import count, islice
 
@@ -15,7 +15,7 @@ from webhook.scheduling.cache.reservations import PlannedPod
 from webhook.scheduling.planner.inputs import Batch
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.rollouts import outdated_pods, superseded_pods
-from webhook.scheduling.waits import Cause, Reason, Wait, because
+from webhook.scheduling.waits import Cause, Wait, because
 from webhook.training.assembly import Disagreement, Missing, assemble
 from webhook.training.runs import current_run
 
@@ -71,24 +71,6 @@ def _completed(batch: Batch, group: PodGroup, superseded: Set[str]) -> Batch | W
         if wait := _add_missing(batch, workload, present[workload.ref], group, superseded):
             return wait
     return batch
-
-
-def is_stranded(group: PodGroup) -> bool:
-    """Whether part of the job has nodes and can do nothing with them. A job that only failed to grow can."""
-    bound = [pod for pod in group.pods.values() if pod.node and not pod.terminating and pod.spec.intent.all_or_nothing]
-    running = {pod.spec.digest for pod in bound}
-    wanted = {workload.ref: workload.wanted for workload in group.workloads.values()}
-    if running == {None}:  # no webhook has noted which cluster they were given
-        wanted = {ref: min(size, group.grew_from.get(ref, size)) for ref, size in wanted.items()}
-    counts = Counter(pod.owner for pod in bound)
-    # A rollout of a template that no node can run: the others' replacements would be as stuck.
-    hopeless = group.wait is not None and group.wait.reason in (Reason.NoNode, Reason.Invalid)
-    signatures = {pod.spec.signature.rules for pod in bound}
-    return any(
-        pod.spec.intent.all_or_nothing and pod.spec.digest in running and counts[pod.owner] < wanted.get(pod.owner, 0)
-        for pod in group.pending
-        if not (hopeless and counts[pod.owner] and pod.spec.signature.rules not in signatures)
-    )
 
 
 def _add_missing(

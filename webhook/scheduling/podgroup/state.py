@@ -23,7 +23,9 @@ from webhook.scheduling.waits import Wait
 _ASSUMED_SECONDS = 60.0
 _VOLUME_BINDING_SECONDS = 630.0  # kube-scheduler waits up to 600 for volumes between choosing a node and binding
 _IN_FLIGHT_SECONDS = 5.0  # for the binding of a pod whose node is kube-scheduler's choice
-_DEPARTED_TASK_SECONDS = 400.0  # a Job's longest backoff is 360
+_MIN_DEPARTED_SECONDS = 30.0
+_MAX_DEPARTED_SECONDS = 630.0  # a Job's longest backoff is 600
+_RESTART_SECONDS = 400.0  # the longest backoff between a job's attempts is 300
 # Some pods never end, so a starved job's reservation lapses. Each lasts twice as long, to outwait any job that ends.
 _FIRST_STARVATION_SECONDS = 900.0
 _MAX_BACKOFF_SECONDS = 600.0
@@ -90,6 +92,8 @@ class PodGroups:
         """A pending pod has been bound, or is terminating."""
         planned = group.plan.get(pod.uid)
         self._note_progress(group)
+        if pod.node and not group.unbound:
+            group.state.stranded_at = group.state.gives_back_at = None
         if planned and planned.node == pod.node:
             self._reservations.consume(planned)
         else:
@@ -104,7 +108,8 @@ class PodGroups:
         """A task's capacity stays reserved: a waiting job that got in first would cost the whole job its nodes."""
         is_replaced = pod.is_replaceable and pod.spec.intent.all_or_nothing and not group.history.has_released
         if pod.node and group.is_job and is_replaced:
-            expires = self._cache.now + _DEPARTED_TASK_SECONDS
+            seconds = min(max(self._cache.settings.give_back_after, _MIN_DEPARTED_SECONDS), _MAX_DEPARTED_SECONDS)
+            expires = self._cache.now + (pod.grace + _RESTART_SECONDS if pod.spec.intent.restarts_job else seconds)
             self._reservations.put(DepartedTask(group.key, pod.uid, pod.node, pod.request, pod, expires=expires))
         if planned := group.plan.get(pod.uid):
             self._reservations.remove(planned)
@@ -327,13 +332,28 @@ class PodGroups:
         group.state.wakes, group.state.wake_at = group.state.wakes + 1, math.inf
         self._finish(group, "wake", "kube-scheduler has not come back")
 
-    def set_stranded_at(self, group: PodGroup, at: float | None) -> None:
-        group.state.stranded_at = at
+    def strand(self, group: PodGroup) -> None:
+        group.state.stranded_at = self._cache.now
+        self._finish(group, "strand", "the job is bound in part")
+
+    def unstrand(self, group: PodGroup) -> None:
+        state = group.state
+        if state.releasing:
+            group.history.has_released = False
+        state.stranded_at, state.gives_back_at, state.releasing = None, None, set()
+        self._finish(group, "unstrand", "the job lacks no task")
+
+    def announce_release(self, group: PodGroup, at: float) -> None:
+        group.state.gives_back_at = self._cache.wall_time + at - self._cache.now
+        self._finish(group, "strand", "the job is still bound in part")
 
     def release(self, group: PodGroup) -> None:
-        group.state.releasing = {pod.uid for pod, _ in group.placed if pod.node and pod.is_replaceable}
+        state = group.state
+        state.stranded_at = state.gives_back_at = None
+        state.releasing = {pod.uid for pod, _ in group.placed if pod.node and pod.is_replaceable}
         group.history.has_released = True
-        self._finish(group, "release", "the rest of the job has been unschedulable for too long", is_notable=True)
+        self.drop_departed(list(self._reservations.of(DepartedTask, group.key).values()))
+        self._finish(group, "release", "the job cannot be made whole where it is", is_notable=True)
 
     def _assume(self, planned: PlannedPod) -> None:
         seconds = _VOLUME_BINDING_SECONDS if planned.pod.spec.signature.claims else _ASSUMED_SECONDS
@@ -429,14 +449,14 @@ class Outcome(NamedTuple):
 
 def phase_of(group: PodGroup) -> Phase:
     state = group.state
+    if state.releasing and not group.plan and not state.is_invalid:
+        return Phase.RELEASING
     if not group.unbound and not group.plan:
-        return Phase.SCHEDULED
+        return Phase.SCHEDULED if state.stranded_at is None else Phase.INCOMPLETE
     if not state.is_attempted:
         return Phase.PENDING
     if state.is_invalid:
         return Phase.INVALIDATED
-    if state.releasing and not group.plan:
-        return Phase.RELEASING
     if not state.is_complete:
         return Phase.INCOMPLETE
     if not group.plan:

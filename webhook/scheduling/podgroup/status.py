@@ -5,6 +5,7 @@ A plan is lasting state: a restarted extender reads it back from the pods.
 
 import math
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from webhook.scheduling.waits import Cause, Reason, Wait, because
 
 _LAG_SECONDS = 0.5  # a refused node that we cannot explain often has a binding that our watch has yet to show
 _SIBLINGS_SECONDS = 2.0  # most waits for the rest of a job are over sooner
+_LATEST = 2**33  # giveBackAfter can be set to what is past any date
 _HARMLESS = (Reason.MakingRoom.name, Reason.WaitingForPods.name)
 
 
@@ -118,7 +120,7 @@ class StatusTracker:
         if new is None or new == old:
             return None
         record, event = new.record if new.record != old.record else None, None
-        if record and record.status == "False":
+        if record and (record.status == "False" or record.reason == keys.GIVING_BACK):
             event = Event(record.reason, record.message, is_warning=record.reason not in _HARMLESS)
         return StatusUpdate(
             pod,
@@ -155,13 +157,15 @@ class StatusTracker:
 
     def _differences(self, group: PodGroup) -> dict[str, PodStatus]:
         woken: set[PodSignature] = set()
-        differences = {}
+        differences, gives_back_at = {}, group.state.gives_back_at
         for pod in sorted(group.pods.values(), key=lambda pod: pod.spec.rank):
             if pod.terminating or pod.scheduler not in group.schedulers or pod.spec.gated:
                 continue
             old = self._current(group, pod)
-            if pod.node:
-                is_right = old.record is None or planned_node(old.record) == pod.node
+            if pod.node and gives_back_at is not None:  # one pod speaks for the job
+                new, gives_back_at = old._replace(record=_giving_back(pod.node, gives_back_at)), None
+            elif pod.node:
+                is_right = old.record is None or (planned_node(old.record), old.record.reason) == (pod.node, "Planned")
                 new = old if is_right else old._replace(record=planned_on(pod.node))
             else:
                 new = self._for_bindable(group, pod, old) or self._for_waiting(group, pod, old, woken)
@@ -211,6 +215,15 @@ class StatusTracker:
 
 def planned_on(node: str) -> Record:
     return Record(keys.PLACEMENT_CONDITION, "True", "Planned", f"Planned on node {node}.", node)
+
+
+def _giving_back(node: str, at: float) -> Record:
+    time = datetime.fromtimestamp(min(at, _LATEST), UTC)
+    text = (
+        f"Planned on node {node}. The job lacks a task. Unless that has a node by {time:%Y-%m-%d %H:%M:%S} UTC, "
+        "the job gives its nodes back and is planned again as a whole."
+    )
+    return Record(keys.PLACEMENT_CONDITION, "True", keys.GIVING_BACK, text, node)
 
 
 def planned_node(record: Record | None) -> str:

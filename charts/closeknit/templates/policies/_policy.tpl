@@ -63,15 +63,23 @@ spec:
 
 {{/* The rules for users' pods. Takes (list STATUS_FIELDS CONDITIONS): those that it may write beside closeknit's. */}}
 {{- define "closeknit.podRules" -}}
-{{- $own := "key in ['closeknit.io/own-containers', 'closeknit.io/task', 'closeknit.io/cluster-digest', 'closeknit.io/tf-config', 'closeknit.io/pod-count', 'closeknit.io/routed', 'closeknit.io/retry', 'closeknit.io/planned-node', 'closeknit.io/backup-node', 'closeknit.io/replacement-node']" }}
+{{- $own := "key in ['closeknit.io/own-containers', 'closeknit.io/task', 'closeknit.io/cluster-digest', 'closeknit.io/tf-config', 'closeknit.io/pod-count', 'closeknit.io/routed', 'closeknit.io/retry', 'closeknit.io/planned-node', 'closeknit.io/backup-node', 'closeknit.io/replacement-node', 'closeknit.io/attempt', 'closeknit.io/untracked', 'closeknit.io/peer-evicted']" }}
 {{- $others := printf "orValue([]).filter(c, !c.type.startsWith('closeknit.io/') && !(c.type in %s))" (toJson (last .)) -}}
 variables:
+  - name: hasOptedIn
+    expression: |-
+      'closeknit.io/job' in dyn(oldObject).metadata.?labels.orValue({}) || dyn(oldObject).spec.schedulerName == 'closeknit'
   - name: newConditions
     expression: dyn(object).?status.?conditions.{{ $others }}
   - name: oldConditions
     expression: dyn(oldObject).?status.?conditions.{{ $others }}
 validations:
-  {{- include "closeknit.mayChange" (list "metadata" "key in ['annotations', 'generation', 'managedFields']" "closeknit may not change a pod's labels, owners or finalizers") | nindent 2 }}
+  {{- include "closeknit.mayChange" (list "metadata" "key in ['annotations', 'finalizers', 'generation', 'managedFields']" "closeknit may not change a pod's labels, owners or finalizers") | nindent 2 }}
+  # Without the Job controller's finalizer, a pod that closeknit stops is not counted as a failure.
+  {{- $kept := "metadata.?finalizers.orValue([]).filter(name, name != 'batch.kubernetes.io/job-tracking' || !variables.hasOptedIn)" }}
+  - expression: dyn(object).{{ $kept }} == dyn(oldObject).{{ $kept }}
+    message: closeknit may not change a pod's labels, owners or finalizers
+    reason: Forbidden
   {{- include "closeknit.mayChange" (list "metadata.annotations" $own "closeknit may change only its own annotations") | nindent 2 }}
   {{- include "closeknit.mayChange" (list "spec" "key == 'schedulingGates'" "closeknit may not change a pod's spec") | nindent 2 }}
   {{- include "closeknit.mayChange" (list "status" (printf "key in %s" (toJson (prepend (first .) "conditions"))) "closeknit may not change this part of a pod's status") | nindent 2 }}
@@ -85,4 +93,16 @@ validations:
       && variables.oldConditions.all(c, c in variables.newConditions)
     message: closeknit may change only its own conditions
     reason: Forbidden
+{{- end }}
+
+{{/* The validations for users' workloads. */}}
+{{- define "closeknit.workloadRules" -}}
+- expression: |-
+    'closeknit.io/job' in dyn(oldObject).spec.template.?metadata.?labels.orValue({})
+    && ['closeknit.io/restart', 'closeknit.io/ends-with'].exists(key,
+      key in dyn(oldObject).spec.template.?metadata.?annotations.orValue({}))
+  message: closeknit may write only to the workloads of a job that it restarts or ends
+  reason: Forbidden
+{{ include "closeknit.mayChange" (list "metadata" "key in ['annotations', 'generation', 'managedFields']" "closeknit may not change a workload's labels, owners or finalizers") }}
+{{ include "closeknit.mayChange" (list "metadata.annotations" "key == 'closeknit.io/job-status'" "closeknit may change only its own annotations") }}
 {{- end }}

@@ -3,6 +3,37 @@
 {{ include "closeknit.policy" (merge (dict "name" "pods" "resources" "pods, pods/status" "operations" "UPDATE") $for) }}
   {{- include "closeknit.podRules" (list list list) | nindent 2 }}
 ---
+{{ include "closeknit.policy" (merge (dict "name" "pod-deletion" "resources" "pods" "operations" "DELETE") $for) }}
+  validations:
+    - expression: |-
+        'closeknit.io/job' in oldObject.metadata.?labels.orValue({})
+        && ['closeknit.io/attempt', 'closeknit.io/ends-with', 'closeknit.io/restart', 'closeknit.io/peer-evicted'].exists(key,
+          key in oldObject.metadata.?annotations.orValue({}))
+      message: closeknit may delete only the pods of a job that it restarts or ends
+      reason: Forbidden
+---
+{{ include "closeknit.policy" (merge (dict "name" "jobs" "group" "batch" "resources" "jobs/status" "operations" "UPDATE") $for) }}
+  validations:
+    {{- include "closeknit.workloadRules" . | nindent 4 }}
+    {{- /* Kubernetes 1.30 needs the counts and the time with the condition that ends a Job. */}}
+    {{- include "closeknit.mayChange" (list "status" "key in ['conditions', 'completionTime', 'active', 'ready']" "closeknit may only end a Job") | nindent 4 }}
+    - expression: |-
+        object.status.?conditions.orValue([]).all(c, c.?reason.orValue('') == 'JobEnded' || c in oldObject.status.?conditions.orValue([]))
+        && oldObject.status.?conditions.orValue([]).all(c, object.status.?conditions.orValue([]).exists(new, new.type == c.type))
+      message: closeknit may only end a Job
+      reason: Forbidden
+---
+{{ include "closeknit.policy" (merge (dict "name" "workloads" "group" "apps" "resources" "statefulsets, deployments" "operations" "UPDATE") $for) }}
+  validations:
+    {{- include "closeknit.workloadRules" . | nindent 4 }}
+    {{- include "closeknit.mayChange" (list "spec" "key == 'replicas'" "closeknit may only scale a workload to zero, and back") | nindent 4 }}
+    - expression: |-
+        dyn(object).spec.replicas == 0 || dyn(object).spec.replicas == dyn(oldObject).spec.replicas
+        || (dyn(oldObject).spec.replicas == 0 && dyn(oldObject).metadata.?annotations[?'closeknit.io/job-status'].orValue('')
+          .contains('"replicas":' + string(dyn(object).spec.replicas) + ','))
+      message: closeknit may only scale a workload to zero, and back
+      reason: Forbidden
+---
 {{ include "closeknit.policy" (merge (dict "name" "services" "resources" "services" "operations" "CREATE, UPDATE") $for) }}
   validations:
     - expression: |-

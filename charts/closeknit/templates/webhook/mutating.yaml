@@ -19,4 +19,37 @@ webhooks:
           || 'closeknit.io/own-containers' in object.?metadata.?annotations.orValue({})
           || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'closeknit.io/job-incomplete')
           || object.?spec.?schedulerName.orValue('') in {{ include "closeknit.schedulerNames" . }}
+  # Keeps a Job from counting a failure that closeknit counts itself, or has caused. No kubelet waits long for it.
+  - name: failures.closeknit.io
+    {{- include "closeknit.admissionClient" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    objectSelector:
+      matchExpressions: [{key: closeknit.io/job, operator: Exists}]
+    rules:
+      - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/status], scope: Namespaced}
+    matchConditions:
+      - name: has-failed-and-would-be-counted
+        expression: |-
+          'batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])
+          && ['closeknit.io/attempt', 'closeknit.io/peer-evicted'].exists(key, key in object.metadata.?annotations.orValue({}))
+          && (
+            object.?status.?phase.orValue('') == 'Failed'
+            || object.?status.?conditions.orValue([]).exists(c, c.type == 'DisruptionTarget' && c.status == 'True')
+          )
+  {{- if .Values.scheduler.enabled }}
+  # kube-scheduler reports each step on the way to a job's start as a Warning. These are stored as Normal.
+  - name: events.closeknit.io
+    {{- include "closeknit.admissionClient" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    matchPolicy: Exact
+    rules:
+      - {operations: [CREATE], apiGroups: [events.k8s.io], apiVersions: [v1], resources: [events], scope: Namespaced}
+    matchConditions:
+      - name: is-a-passing-step
+        expression: |-
+          object.?reportingController.orValue('') == 'closeknit'
+          && object.?note.orValue('').matches('closeknit: (waiting for (the rest|victims)|checking that|planned on)')
+  {{- end }}
 {{- end }}

@@ -7,9 +7,12 @@ metadata:
   name: closeknit-webhook
   labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
 rules:
-  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch]}
+  # It deletes pods, and writes to their workloads, only to restart or end a job that has asked for that.
+  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch, patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
   {{- if .Values.admissionPolicies.enabled }}

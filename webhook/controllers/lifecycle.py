@@ -1,0 +1,92 @@
+"""Carries out the steps of a job's restart or end."""
+
+import logging
+import random
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from webhook.cluster.client import Client, ignoring
+from webhook.cluster.events import Events
+from webhook.cluster.pod_writes import delete_pod, set_tracked
+from webhook.cluster.workload_writes import end_job, store_status
+from webhook.model.job_status import JobStatus
+from webhook.model.workloads import JOB, Workload
+from webhook.training.lifecycle import Steps, resumed_status
+from webhook.training.observed import ObservedJob, holders
+from webhook.training.restarts import max_restarts
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_WRITERS = 6
+_PODS_PER_PASS = 60  # after that many, the cache shows what the other replicas have done meanwhile
+_LOG_IN_EVENT = 600
+
+
+class Lifecycle:
+    def __init__(self, client: Client, events: Events) -> None:
+        self._client = client
+        self._events = events
+
+    def carry_out(self, job: ObservedJob, steps: Steps) -> None:
+        """The watches report each write, which brings the job back to the queue for the next step."""
+        client, status = self._client, steps.status
+        if steps.is_new:
+            if store_status(client, holders(job.run)[0], status):
+                self._announce(job, status)
+            return
+        urgent = [task for task in steps.untrack if not task.live]
+        batch = urgent + _some([task for task in steps.untrack if task.live])
+        _each(batch, lambda task: set_tracked(client, task.ref, task.uid, is_tracked=False))
+        if len(batch) < len(steps.untrack):
+            return
+        for workload in steps.end:
+            self._end(job, workload, status)
+        _each(_some(steps.stop), lambda task: delete_pod(client, task.ref, task.uid))
+        _each(_some(steps.force), lambda task: delete_pod(client, task.ref, task.uid, by_force=True))
+        for workload in steps.resume:
+            store_status(client, workload, resumed_status(status), workload.size if workload.suspended else None)
+        _each(steps.copy_to, lambda workload: store_status(client, workload, status))
+
+    def _end(self, job: ObservedJob, workload: Workload, status: JobStatus) -> None:
+        assert status.ending is not None
+        if workload.ref.kind == JOB:
+            with ignoring(404, 409):
+                end_job(self._client, workload, status.ending)
+        elif store_status(self._client, workload, replace(status, replicas=workload.size), replicas=0):
+            text = f"Scaled to zero, because its job has ended. {status.ending.message}"
+            self._events.say(workload.ref, workload.uid, "JobEnded", text, warning=not status.ending.succeeded)
+
+    def _announce(self, job: ObservedJob, new: JobStatus) -> None:
+        old, limit = job.status, max_restarts(job)
+        if new.ending:
+            outcome = "succeeded" if new.ending.succeeded else "failed"
+            reason, text, is_warning = "JobEnded", f"The job has {outcome}. {new.ending.message}", outcome == "failed"
+        elif new.restarts > old.restarts:
+            allowed = "" if limit is None else f" of the {limit} that the job survives"
+            text = f"{new.cause} This is crash {new.restarts}{allowed}, and all tasks are stopped."
+            reason, is_warning = "JobRestarting", True
+            text += f" Its log ends:\n{new.log[-_LOG_IN_EVENT:]}" if new.log else ""
+        elif new.restarts < old.restarts or new.attempt > old.attempt:
+            text = f"{new.cause} All tasks start again. This is not counted as a crash."
+            reason, is_warning = "JobRestarting", False
+        else:
+            return
+        log.info("job %s: %s", "/".join(job.run[0].job or ()), text.partition("\n")[0].removesuffix(" Its log ends:"))
+        for workload in holders(job.run):
+            self._events.say(workload.ref, workload.uid, reason, text, warning=is_warning)
+
+
+def _some(items: Sequence[T]) -> list[T]:
+    """At random, so that the replicas share the pods instead of racing for each."""
+    return random.sample(items, min(len(items), _PODS_PER_PASS))
+
+
+def _each(items: Sequence[T], write: Callable[[T], object]) -> None:
+    if items:
+        with ThreadPoolExecutor(_WRITERS) as writers:
+            list(writers.map(write, items))
