@@ -53,7 +53,8 @@ OWN_ANNOTATIONS = (
 # Set by closeknit on a job's workloads.
 JOB_STATUS = PREFIX + "job-status"
 JOB_ENDED = "JobEnded"  # the reason of the condition with which it ends a Job
-WORKLOAD_ANNOTATIONS = (JOB_STATUS,)
+QUOTA_WAIT = PREFIX + "quota-wait"  # why a ResourceQuota keeps the workload from making its pods
+WORKLOAD_ANNOTATIONS = (JOB_STATUS, QUOTA_WAIT)
 
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"  # the Job controller counts only a pod that has this finalizer
 

@@ -82,6 +82,7 @@ class Workload:
     backoff_limit: int | None = None
     fails_on_any_code: bool = False  # its podFailurePolicy ends the Job for exit codes that it does not list
     status: JobStatus | None = None
+    quota_wait: str = ""  # names the ResourceQuota that keeps it from making its pods, and who holds that
 
     def __hash__(self) -> int:
         """A template cannot be hashed. This is enough to cache what follows from a workload."""
@@ -163,6 +164,7 @@ def from_stateful_set(source: Controller) -> Workload:
         subdomain=spec.service_name,
         ordered=spec.pod_management_policy != "Parallel",
         rollout=_rollout(source),
+        quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
     )
     return _with_status(workload, source.metadata)
 
@@ -176,6 +178,7 @@ def from_deployment(source: Controller) -> Workload:
         wanted=spec.replicas,
         subdomain=spec.template.spec.subdomain,
         rolling=spec.strategy.type != "Recreate",
+        quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
     )
     return _with_status(workload, source.metadata)
 
@@ -207,6 +210,7 @@ def from_job(source: Controller) -> Workload:
         backoff_limit=spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index,
         fails_on_any_code=any((rule.action, rule.on_exit_codes.operator) == ("FailJob", "NotIn") for rule in rules),
         status=read_status(source.metadata),
+        quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
     )
 
 
