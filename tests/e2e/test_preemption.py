@@ -27,6 +27,23 @@ def test_a_job_evicts_once_and_only_where_it_will_run(tenant, urgent):
     assert tenant.overcommitted() == []
 
 
+def test_a_job_stops_two_whole_jobs_and_not_one_task_each_of_four(tenant, urgent):
+    tenant.cluster.add_nodes(racks(r1=4, r2=4))
+    for slot in range(4):
+        for rack in ("r1", "r2"):
+            tenant.api.patch("Node", f"{rack}-{slot}", {"metadata": {"labels": {"slot": str(slot)}}})
+        tenant.create(indexed_job(f"j{slot}", 2, job=f"j{slot}", gpus=1, spec={"nodeSelector": {"slot": str(slot)}}))
+    for slot in range(4):
+        tenant.bound(f"j{slot}", 2)
+
+    tenant.create(indexed_job("w", 4, job="w", gpus=1, spec=urgent))
+
+    taken = {int(name[-1]) for name in tenant.bound("w", 4)}
+    assert len(taken) == 2
+    assert [len(tenant.nodes_of(f"j{slot}")) for slot in range(4) if slot not in taken] == [2, 2]
+    assert tenant.overcommitted() == []
+
+
 def test_no_task_is_bound_until_the_victims_have_gone_and_free_nodes_stay_kept(tenant, urgent):
     tenant.cluster.add_nodes(racks(gpus=2, r1=2))
     fill(tenant, 1, annotations={LINGER: ""})

@@ -15,5 +15,6 @@ class Settings:
     cloud_only: bool = False
     backup_cap: Resources = field(default_factory=dict)
     moves: bool = False
+    no_preemption: bool = False  # no pod is evicted for one of higher priority
     dedicated: bool = False  # our scheduler has no other profile, so no guard can hide a node from it
     lookahead_nodes: int = 500  # from this many nodes, it pays to nominate pods before kube-scheduler reaches them

@@ -1,18 +1,22 @@
 """The scheduling cycle: take the next pod group from the queue, plan it against a snapshot, and reserve its nodes."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import PlannedPod
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.clock import Clock
+from webhook.scheduling.cycle.broken import is_broken
 from webhook.scheduling.cycle.preemptions import Preemptions, snapshot_for
 from webhook.scheduling.failover.controller import FailoverController
 from webhook.scheduling.planner.inputs import Batch, Circumstances, Decision
 from webhook.scheduling.planner.plan import decide, summed
+from webhook.scheduling.planner.work import is_task
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.podgroup.rollouts import outdated_pods
@@ -73,6 +77,15 @@ class SchedulingCycle:
     def snapshot(self, group: PodGroup, *, is_in_turn: bool = True) -> Snapshot:
         freed = () if is_in_turn else self._queue.freed_for_others(group)
         return snapshot_for(self._cache, group, freed)
+
+    def broken_jobs(self, group: PodGroup) -> Callable[[JobKey], bool]:
+        """Tells whether a job has lost a task, or is about to lose one to a group other than this one."""
+
+        @functools.cache
+        def hit() -> set[JobKey | None]:
+            return {victim.job for victim in self._preemptions.victims_of_others(group) if is_task(victim)}
+
+        return lambda job: job in hit() or (job in self._groups.by_key and is_broken(self._groups.by_key[job]))
 
     def plan(self, group: PodGroup, batch: Batch, *, is_in_turn: bool = True) -> None:
         old = group.preemption
@@ -142,6 +155,7 @@ class SchedulingCycle:
             lately_moved=lately_moved,
             overtakers=lambda: self._overtakers(group),
             others_victims=lambda: self._preemptions.victims_of_others(group),
+            is_broken=self.broken_jobs(group),
         )
 
     def _replan_at(self, group: PodGroup, pod: PodInfo) -> float:

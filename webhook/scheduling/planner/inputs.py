@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from webhook.model.resources import Resources
-from webhook.model.workloads import Ref
+from webhook.model.workloads import JobKey, Ref
 from webhook.placement.pods import PodInfo, PodSignature
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.waits import Wait
@@ -72,6 +72,7 @@ class Circumstances:
     lately_moved: Collection[Ref]
     overtakers: Callable[[], Iterable[tuple[PodInfo, str]]]  # later groups' pods that were placed while it waited
     others_victims: Callable[[], Sequence[PodInfo]]
+    is_broken: Callable[[JobKey], bool]  # whether another job has lost a task, or is about to
 
 
 @dataclass(frozen=True)

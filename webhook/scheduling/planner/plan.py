@@ -9,7 +9,9 @@ from webhook.scheduling.planner.diagnosis import diagnose
 from webhook.scheduling.planner.fit import FitProblem
 from webhook.scheduling.planner.inputs import Batch, Circumstances, Decision, Nodes, Preemption, PreemptionKind
 from webhook.scheduling.planner.migration import plan_migration
-from webhook.scheduling.planner.preemption import displace, preempt
+from webhook.scheduling.planner.preemption import could_preempt, displace, preempt
+
+_PREEMPTION_IS_OFF = "preemption is turned off (the chart's scheduler.preemption)"
 
 
 def decide(batch: Batch, given: Circumstances) -> Decision:
@@ -32,7 +34,8 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
     needed = required or batch.optional
     terminating = [pod for pod in cache.terminating.values() if cache.is_up(pod.node) and pod.uid not in cache.stuck]
     soon = problem.place(needed, snapshot.without(terminating)) if terminating else None
-    outranks = needed[0].job is not None and all(map(cache.outranks_any, needed))
+    is_off = cache.settings.no_preemption
+    outranks = needed[0].job is not None and not is_off and all(map(cache.outranks_any, needed))
     preempting = min(pod.priority for pod in needed) if outranks else None
     is_beyond_preemption = outranks and problem.shortfall(needed, preempting) > 0
     if soon:
@@ -41,6 +44,9 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
         taken = _with_victims(problem, needed, given, may_preempt=outranks and not is_beyond_preemption)
     if taken:
         return taken
+    wait = diagnose(problem, needed, snapshot)
+    if is_off and not soon and all(map(cache.outranks_any, needed)) and could_preempt(problem, needed, snapshot):
+        wait = wait._replace(preemption_refusal=_PREEMPTION_IS_OFF)
 
     # 4. A wait. If only later groups' pods are in the way, their capacity is reserved for this one as they end.
     overtakers = list(given.overtakers())
@@ -53,7 +59,7 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
     elif soon is None and overtakers and not shortfall:
         soon = problem.place(needed, snapshot.without(terminating, overtakers))
     return Decision(
-        wait=diagnose(problem, needed, snapshot),
+        wait=wait,
         starved_of=summed(needed, soon or {}),
         shortfall=shortfall,
         is_beyond_preemption=is_beyond_preemption and bool(required),  # one optional pod may still fit
@@ -89,6 +95,7 @@ def _after_terminating(
     if pods[0].job:
         priority = min(pod.priority for pod in pods)
         may_preempt = given.may_preempt and all(pod.spec.preempts for pod in pods)
+        may_preempt = may_preempt and not problem.cache.settings.no_preemption
         kind, victims = PreemptionKind.PRIORITY, [pod for pod in terminating if may_preempt and pod.priority < priority]
     else:
         moved = (pod for pod in terminating if pod.uid in given.being_moved and pods[0].spec.intent.bounds)
@@ -107,7 +114,7 @@ def _with_victims(
         placeholders = [pod for on_node in problem.cache.placeholders.values() for pod in on_node.values()]
         if found := displace(problem, pods, snapshot, placeholders):
             return Decision(found.nodes, Preemption(PreemptionKind.HANDOVER, found.victims))
-    if may_preempt and given.may_preempt and (found := preempt(problem, pods, snapshot, given.others_victims())):
+    if may_preempt and given.may_preempt and (found := preempt(problem, pods, given)):
         return Decision(found.nodes, Preemption(PreemptionKind.PRIORITY, found.victims))
     if not given.may_move or not is_delay_bound or pods[0].job:
         return None

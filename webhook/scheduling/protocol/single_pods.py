@@ -1,12 +1,16 @@
 """Nodes and victims for a pod that has no job. kube-scheduler chooses among them, so its own scoring has a say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.snapshot import Snapshot
+from webhook.scheduling.planner.budgets import Budgets, restarts_job
 from webhook.scheduling.planner.fit import FitProblem
-from webhook.scheduling.planner.preemption import is_daemon, is_exempt, other_victims
+from webhook.scheduling.planner.preemption import is_evictable, is_exempt
+from webhook.scheduling.planner.sparing import cheapest_to_leave
+from webhook.scheduling.planner.work import Costs, is_daemon, is_task
 from webhook.scheduling.protocol.responses import FilterResponse, Victims
 from webhook.scheduling.waits import Reason
 
@@ -39,22 +43,49 @@ def choose_node(snapshot: Snapshot, pod: PodInfo, nodes: Sequence[str]) -> tuple
     return FilterResponse([node for node in passed if node in chosen], refused), best if best in contested else None
 
 
-def choose_victims(snapshot: Snapshot, pod: PodInfo, offered: Mapping[str, Victims]) -> Choice | None:
-    """One node is chosen here, as kube-scheduler would choose it, so that it can be reserved and guarded."""
+def choose_victims(
+    snapshot: Snapshot, pod: PodInfo, offered: Mapping[str, Victims], is_broken: Callable[[JobKey], bool]
+) -> Choice | None:
+    """One node is chosen here, so that it can be reserved and guarded: the one where the least work stops."""
     cache, contested, choices = snapshot.cache, snapshot.contested, []
-    for node in FitProblem(cache, [pod]).permitted(pod, frozenset(offered)):
+    nodes = FitProblem(cache, [pod]).permitted(pod, frozenset(offered))
+    costs = Costs(cache, (other for node in nodes for other in cache.usage.bound(node)), is_broken)
+    budgets, doubtful = Budgets(cache), []
+
+    def harm(choice: Choice) -> tuple[int, int, str]:
+        return choice.offer.budget_violations, costs.of(choice.victims), choice.node
+
+    for node in (node for node in nodes if offered[node].uids):
         offer = offered[node]
-        victims = tuple(other for other in cache.usage.bound(node) if other.uid in offer.uids)
-        if others := other_victims(pod, node, victims, snapshot):
-            victims, offer = others, Victims(tuple(victim.uid for victim in others), 0)
-        if not offer.uids or any(is_exempt(cache, victim) for victim in victims):
-            continue
-        if node not in contested or snapshot.without(victims).has_capacity(pod, node):
-            choices.append(Choice(node, victims, offer))
-    return min(choices, key=_harm, default=None)
+        own = Choice(node, tuple(other for other in cache.usage.bound(node) if other.uid in offer.uids), offer)
+        has_exempt = any(is_exempt(cache, victim) for victim in own.victims)
+        # kube-scheduler keeps a budget if it can, but does not know that a task may take its whole job with it.
+        is_allowed = not has_exempt and not any(map(restarts_job, budgets.refused(own.victims)))
+        if is_allowed and (node not in contested or snapshot.without(own.victims).has_capacity(pod, node)):
+            choices.append(own)
+        if has_exempt or any(is_task(victim) or is_daemon(victim) for victim in own.victims):
+            doubtful.append(own)
+    best = min(choices, key=harm, default=None)
+    for own in doubtful:
+        least = min(costs.of_unit[costs.unit[other.uid]] for other in cache.usage.bound(own.node))
+        could_win = best is None or (0, least, own.node) < harm(best)
+        if could_win and (other := _other_victims(snapshot, pod, own, costs, budgets)):
+            best = min(best or other, other, key=harm)
+    return best
 
 
-def _harm(choice: Choice) -> tuple[int, bool, int, int, str]:
-    priority = max((victim.priority for victim in choice.victims), default=0)
-    has_daemon = any(map(is_daemon, choice.victims))
-    return choice.offer.budget_violations, has_daemon, priority, len(choice.victims), choice.node
+def _other_victims(snapshot: Snapshot, pod: PodInfo, own: Choice, costs: Costs, budgets: Budgets) -> Choice | None:
+    """Victims to take in place of kube-scheduler's, which knows nothing of jobs, DaemonSets or closeknit's servers."""
+    cache, node = snapshot.cache, own.node
+    lower = [other for other in cache.usage.bound(node) if other.priority < pod.priority]
+    if len(lower) == len(own.victims) or not cache.is_predictable(pod):
+        return None
+    lower = [other for other in lower if is_evictable(cache, other) and not budgets.refused([other])]
+    emptied = snapshot.without(lower)
+    if not emptied.has_capacity(pod, node):
+        return None
+    victims = cheapest_to_leave([pod], lower, emptied.free(node), costs, costs.of_unit.__getitem__)
+    if not victims or budgets.refused(victims):
+        return None
+    victims.sort(key=lambda victim: -victim.priority)
+    return Choice(node, tuple(victims), Victims(tuple(victim.uid for victim in victims), 0))

@@ -157,12 +157,14 @@ class Verbs:
 
     def _preempt_single(self, group: PodGroup, pod: PodInfo, offered: Mapping[str, Victims]) -> dict[str, Victims]:
         self._cycle.run_through(group, must_decide=True)  # kube-scheduler will not ask again by itself
+        if self._cache.settings.no_preemption:
+            return {}
         if pod.spec.fault or group.state.refusal or self._cache.now < group.history.preempt_from:
             return {}
         if group.plan and not (group.preemption and group.preemption.kind is PreemptionKind.SCHEDULER):
             return {}
         snapshot = self._cycle.snapshot(group).without((), ((each.pod, each.node) for each in group.plan.values()))
-        choice = choose_victims(snapshot, pod, offered)
+        choice = choose_victims(snapshot, pod, offered, self._cycle.broken_jobs(group))
         if choice is None:
             return {}
         self._queue.set_demand(group, None)

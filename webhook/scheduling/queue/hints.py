@@ -39,6 +39,7 @@ def demand_of(cache: ClusterCache, group: PodGroup, pods: Sequence[PodInfo], dec
     follows_pods = any(pod.spec.follows_pods for pod in samples.values())
     is_surprising = any(result.unpredicted for result in group.state.filter_results.values())
     preempts = pods[0].job is not None and all(pod.spec.preempts for pod in samples.values())
+    preempts = preempts and not cache.settings.no_preemption
     levels = {pod.spec.intent.within for pod in samples.values()}
     anchors = pods[0].namespace if any(pod.spec.intent.anchored for pod in samples.values()) else ""
     return Demand(
