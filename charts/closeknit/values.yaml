@@ -51,6 +51,8 @@ scheduler:
   giveBackAfter: 300
   # Move delay-bound pods to make way for another that has none within its bounds.
   allowMoves: false
+  # Evict pods of lower priority for a job or pod that closeknit schedules. Failover and moves do not depend on it.
+  preemption: true
   extenderResources:
     requests: {cpu: 200m, memory: 384Mi}
 

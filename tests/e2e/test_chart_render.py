@@ -99,6 +99,14 @@ def test_a_large_cap_is_a_quantity():
     assert flags_of("extender", objects)["backup_cap"] == {"cpu": 500, "memory": 2**35}
 
 
+@pytest.mark.parametrize("mode", ["second", "default"])
+@pytest.mark.parametrize(("value", "is_off"), [(True, False), (False, True), (None, False)])
+def test_preemption_is_off_only_if_the_value_is_false_and_not_if_an_older_release_lacks_it(mode, value, is_off):
+    objects = render({"scheduler": {"mode": mode, "preemption": value}})
+
+    assert flags_of("extender", objects)["no_preemption"] is is_off
+
+
 def test_settings_that_are_not_set_leave_their_flags_off():
     objects = render(DEFAULT_MODE | {"levels": None, "schedulerAliases": None, "cloudOnly": None, "delays": None})
     flags = flags_of("webhook", objects) | flags_of("extender", objects)

@@ -26,7 +26,7 @@ def state_of(cluster, kubeconfig=None, **flags):
 
 @pytest.mark.parametrize("mode", ["second", slow("default")])
 def test_each_value_reaches_the_command_line(cluster, mode):
-    scheduler = {"mode": mode, "giveBackAfter": 9, "allowMoves": True}
+    scheduler = {"mode": mode, "giveBackAfter": 9, "allowMoves": True, "preemption": False}
     cluster.apply_chart(TUNED | {"delays": "\ufeff,a,b\r\na,,2.5\r\n", "scheduler": scheduler}, "ops")
 
     state = state_of(cluster)
@@ -39,6 +39,7 @@ def test_each_value_reaches_the_command_line(cluster, mode):
         cloud_only=True,
         backup_cap={"cpu": 8000, "memory": 2**35},
         moves=True,
+        no_preemption=True,
         dedicated=mode == "second",
     )
     installed = state.installation

@@ -61,6 +61,14 @@ def test_servers_and_static_pods_are_never_victims_and_daemons_are_the_last(pree
     assert all(plan.of("w")) == bool(victims)
 
 
+@pytest.mark.parametrize("preemptor", PREEMPTORS)
+def test_plan_evicts_nobody_with_preemption_off(preemptor):
+    plan = Planned(URGENT, node("a", cpu="2"), web("a"), PREEMPTORS[preemptor], flags=["--no-preemption"])
+
+    assert (plan.of("w"), "evictions" in plan.json) == ([None], False)
+    assert "No pod is evicted for it, because preemption is turned off" in plan.reason("w")
+
+
 def about_to_preempt():
     """The job has its victims, and its guards are in place."""
     world = World(racks(r1=2, r2=2))

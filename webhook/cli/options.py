@@ -65,6 +65,7 @@ def placement(command: F) -> F:
     cap = "The most backup room that one namespace's pods may take, as in cpu=8,memory=32Gi."
     for add in (
         option("--allow-moves", "moves", is_flag=True, help="Move delay-bound pods to make way for another."),
+        option("--no-preemption", is_flag=True, help="Evict no pod to make way for one of higher priority."),
         option("--backup-cap", default="", callback=_amounts, metavar="AMOUNTS", help=cap),
         option("--cloud-only", is_flag=True, help="Keep pods that have no delay bound to the cloud nodes."),
     ):

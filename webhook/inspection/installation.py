@@ -28,6 +28,7 @@ class _Published(msgspec.Struct, rename="kebab"):
     cloud_only: bool = False
     backup_cap: str = ""
     allow_moves: bool = False
+    no_preemption: bool = False
     give_back_after: float = Settings.give_back_after
     dedicated_scheduler: bool = False
     delays: str = msgspec.field(default="", name="delays.csv")
@@ -98,5 +99,6 @@ def _with_settings(found: Installation, data: dict[str, str]) -> tuple[Installat
         cloud_only=published.cloud_only,
         backup_cap=parse_amounts(published.backup_cap),
         moves=published.allow_moves,
+        no_preemption=published.no_preemption,
         dedicated=published.dedicated_scheduler,
     )

@@ -19,6 +19,8 @@ levels: {{ join "," .Values.levels | quote }}
 cloud-only: {{ .Values.cloudOnly | default false | quote }}
 backup-cap: {{ join "," $caps | quote }}
 allow-moves: {{ .Values.scheduler.allowMoves | default false | quote }}
+{{- /* With --reuse-values the value may be absent, and `default` cannot tell that from false. */}}
+no-preemption: {{ eq (toString .Values.scheduler.preemption) "false" | quote }}
 give-back-after: {{ int .Values.scheduler.giveBackAfter | quote }}
 dedicated-scheduler: {{ eq .Values.scheduler.mode "second" | quote }}
 pause-image: {{ quote .Values.backup.pauseImage }}
