@@ -28,6 +28,7 @@ from webhook.model.workloads import (
     Workload,
     from_pod,
     is_replaceable,
+    job_of,
     ordinal_of,
     owner_of,
 )
@@ -101,8 +102,8 @@ def mutate(
     _route(patch, pod)
     if replaceable and intent.anchored and intent.wants_backup(effective_request(pod)):
         _hasten_failover(patch, pod, settings.failover_after)
-    if intent.job is not None:
-        warnings += _admit_task(patch, pod, JobKey(pod.metadata.namespace, intent.job), request, jobs, settings)
+    if key := job_of(pod.metadata):
+        warnings += _admit_task(patch, pod, key, request, jobs, settings)
     return Answer(patch.operations, warnings)
 
 

@@ -12,6 +12,7 @@ from webhook.model import keys
 from webhook.model.meta import Object
 from webhook.model.refusal import Refusal
 from webhook.model.serving import TYPES, Deployment, serving_name
+from webhook.model.workloads import job_of
 
 T = TypeVar("T", bound=Object)
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
@@ -69,7 +70,9 @@ def _from_cluster(kind: str, source: type[T], name_of: Callable[[T], str | None]
 node_names = _from_cluster("Node", Object, lambda node: node.metadata.name)
 namespace_names = _from_cluster("Namespace", Object, lambda namespace: namespace.metadata.name)
 pod_names = _from_cluster("Pod", Object, lambda pod: pod.metadata.name)
-job_names = _from_cluster("Pod", Object, lambda pod: pod.metadata.labels[keys.JOB], label=keys.JOB)
+job_names = _from_cluster(
+    "Pod", Object, lambda pod: job.name if (job := job_of(pod.metadata)) else None, label=keys.JOB
+)
 serving_names = _from_cluster("Deployment", Deployment, lambda deployment: serving_name(deployment.labels))
 
 

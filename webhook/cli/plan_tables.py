@@ -5,6 +5,7 @@ from collections import defaultdict
 from webhook.cli import output
 from webhook.cli.output import Cell, Styled
 from webhook.model.words import counted
+from webhook.model.workloads import JobKey
 from webhook.simulator.caveats import NOT_MODELLED
 from webhook.simulator.outcome import Outcome, PlannedPod
 from webhook.views.words import ms, some
@@ -53,10 +54,10 @@ def _table(outcome: Outcome, *, wide: bool) -> None:
 
 
 def _tf_configs(outcome: Outcome, *, wide: bool) -> None:
-    jobs: defaultdict[tuple[str, str | None], list[PlannedPod]] = defaultdict(list)
+    jobs: defaultdict[JobKey | None, list[PlannedPod]] = defaultdict(list)
     for pod, job in zip(outcome.plan.pods, outcome.jobs, strict=True):
         if "TF_CONFIG" in pod.env:
-            jobs[pod.namespace, job].append(pod)
+            jobs[job].append(pod)
     for tasks in jobs.values():
         for pod in tasks if wide else tasks[:1]:
             others = "" if wide or len(tasks) == 1 else " (-o wide shows every pod's)"

@@ -76,7 +76,8 @@ class Lifecycle:
             reason, is_warning = "JobRestarting", False
         else:
             return
-        log.info("job %s: %s", "/".join(job.run[0].job or ()), text.partition("\n")[0].removesuffix(" Its log ends:"))
+        key = job.run[0].job
+        log.info("job %s: %s", key and key.namespaced_name, text.partition("\n")[0].removesuffix(" Its log ends:"))
         for workload in holders(job.run):
             self._events.say(workload.ref, workload.uid, reason, text, warning=is_warning)
 

@@ -35,8 +35,16 @@ class Ref(NamedTuple):
 
 
 class JobKey(NamedTuple):
+    """What makes pods and workloads one job. Only `job_of` makes one, and two jobs can have the same name."""
+
     namespace: str
     name: str
+    run: str = ""
+    kind: str = ""  # of the workload or JobSet whose name it took, if its label is empty
+
+    @property
+    def namespaced_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 class Replica(NamedTuple):
@@ -90,8 +98,7 @@ class Workload:
 
     @property
     def job(self) -> JobKey | None:
-        name = self.template.metadata.labels.get(keys.JOB)
-        return None if name is None else JobKey(self.ref.namespace, name)
+        return job_of(self.template.metadata, self.ref)
 
 
 class _Ordinals(Wire, frozen=True):
@@ -249,6 +256,14 @@ def owner_of(meta: Meta) -> Ref:
         if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
             return Ref(DEPLOYMENT, meta.namespace, owner.name.removesuffix(suffix))
     return Ref(POD, meta.namespace, meta.name or meta.generate_name)
+
+
+def job_of(meta: Meta, workload: Ref | None = None) -> JobKey | None:
+    """The job of a pod, or of the pod template of `workload`."""
+    name = meta.labels.get(keys.JOB)
+    if name is None:
+        return None
+    return JobKey((workload or owner_of(meta)).namespace, name)
 
 
 def is_replaceable(meta: Meta) -> bool:

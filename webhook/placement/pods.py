@@ -28,6 +28,7 @@ from webhook.model.workloads import (
     Workload,
     from_pod,
     is_replaceable,
+    job_of,
     ordinal_of,
     owner_of,
 )
@@ -118,6 +119,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     priority_class: str
     scheduling: SchedulingSpec | None
     workload: Workload | None  # a job's bare pod is its own
+    job: JobKey | None = None
     is_untracked: bool = False  # the extender has removed its Job's finalizer
 
     @property
@@ -128,11 +130,6 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     @property
     def ref(self) -> Ref:
         return Ref(POD, self.namespace, self.name)
-
-    @property
-    def job(self) -> JobKey | None:
-        name = self.labels.get(keys.JOB)
-        return None if name is None else JobKey(self.namespace, name)
 
     @property
     def spec(self) -> SchedulingSpec:
@@ -182,6 +179,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
         priority_class=sys.intern(spec.priority_class_name),
         scheduling=_scheduling_spec(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None,
         workload=workload,
+        job=job_of(meta, owner),
         is_untracked=is_untracked,
     )
 

@@ -7,6 +7,7 @@ import msgspec
 from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.records import read_record
+from webhook.model.workloads import JobKey, job_of
 from webhook.placement.levels import Place, domain_name
 from webhook.placement.pods import node_rules
 from webhook.scheduling.settings import Settings
@@ -52,7 +53,7 @@ class Plan(msgspec.Struct, omit_defaults=True):
 @dataclass(frozen=True)
 class Outcome:
     plan: Plan
-    jobs: list[str | None]  # for each of the plan's pods
+    jobs: list[JobKey | None]  # for each of the plan's pods
     places: dict[str, dict[str, str]]  # node to level to domain
     notes: list[str]
     warnings: list[str]
@@ -83,7 +84,7 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
     ]
     return Outcome(
         Plan(pods, evictions),
-        [entry.pod.metadata.labels.get(keys.JOB) for entry in listed],
+        [job_of(entry.pod.metadata) for entry in listed],
         {pod.node: _domains(cache.topology.place(pod.node)) for pod in pods if pod.node},
         list(dict.fromkeys([*world.notes, *(caveats(cache, listed) if cache.nodes else ())])),
         list(dict.fromkeys(world.warnings)),

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from webhook.model import keys
 from webhook.model.pods import Pod
-from webhook.model.workloads import POD, JobKey, owner_of
+from webhook.model.workloads import POD, JobKey, job_of, owner_of
 from webhook.simulator.applying import Entry, Jobs
 from webhook.simulator.world import World
 from webhook.training.assembly import assemble
@@ -21,9 +21,8 @@ def start_jobs(world: World, jobs: Jobs, entries: Sequence[Entry], cluster_domai
     """Returns, by UID, why a pod stays gated."""
     by_job: defaultdict[JobKey, list[Entry]] = defaultdict(list)
     for entry in entries:
-        meta = entry.pod.metadata
-        if keys.JOB in meta.labels and entry.obstacle is None:
-            by_job[JobKey(meta.namespace, meta.labels[keys.JOB])].append(entry)
+        if (key := job_of(entry.pod.metadata)) and entry.obstacle is None:
+            by_job[key].append(entry)
     waits = {}
     for key, tasks in by_job.items():
         run = current_run(jobs.confirmed(key))

@@ -18,6 +18,7 @@ from webhook.model.workloads import (
     Ref,
     Workload,
     from_pod,
+    job_of,
     ordinal_of,
     owner_of,
 )
@@ -80,12 +81,14 @@ class Start:
 
 def task_of(pod: Pod) -> Task:
     meta, owner = pod.metadata, owner_of(pod.metadata)
+    job = job_of(meta, owner)
+    assert job is not None
     role, slash, index = meta.annotations.get(keys.TASK, "").partition("/")
     return Task(
         ref=Ref(POD, meta.namespace, meta.name),
         uid=meta.uid,
         version=meta.resource_version if pod.spec.has_gate(keys.GATE) else "",
-        job=JobKey(meta.namespace, meta.labels[keys.JOB]),
+        job=job,
         owner=owner,
         ordinal=ordinal_of(meta, owner.kind),
         name=(pod.spec.hostname, pod.spec.subdomain),

@@ -82,7 +82,7 @@ def _node(cache: ClusterCache, name: str) -> Domain:
         used=total(pod.request for pod in pods),
         backup=total(pod.request for pod in pods if cache.is_ours(pod, keys.PLACEHOLDER)),
         free={resource: max(free.get(resource, 0), 0) if usable else 0 for resource in node.allocatable},
-        jobs=_most_first(Counter("/".join(pod.job) for pod in pods if pod.job).items()),
+        jobs=_most_first(Counter(pod.job.namespaced_name for pod in pods if pod.job).items()),
         children=[],
     )
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.workloads import DEPLOYMENT, JOB, POD, STATEFUL_SET, owner_of
+from webhook.model.workloads import DEPLOYMENT, JOB, POD, STATEFUL_SET, job_of, owner_of
 from webhook.views.words import natural
 
 _KINDS = {
@@ -28,7 +27,7 @@ def names_of(pod: Pod, kind: str) -> set[str]:
     meta, owner = pod.metadata, owner_of(pod.metadata)
     if kind == POD:
         return {meta.name}
-    labelled = {meta.labels[keys.JOB]} if kind == JOB and keys.JOB in meta.labels else set()
+    labelled = {job.name} if kind == JOB and (job := job_of(meta)) else set()
     return labelled | ({owner.name} if owner.kind == kind else set())
 
 

@@ -8,7 +8,7 @@ from webhook.model.pods import Pod
 from webhook.model.quantity import written
 from webhook.model.resources import effective_request
 from webhook.model.routing import unread_edge_labels
-from webhook.model.workloads import POD, JobKey, owner_of
+from webhook.model.workloads import POD, job_of, owner_of
 from webhook.placement.pods import pod_info
 from webhook.training.runs import current_run
 from webhook.views.explain.events import Event, latest_of_each_reason
@@ -19,12 +19,12 @@ from webhook.views.jobs import name_faults
 
 
 def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explanation:
-    meta, owner = pod.metadata, owner_of(pod.metadata)
+    meta, owner, key = pod.metadata, owner_of(pod.metadata), job_of(pod.metadata)
     said = Explanation(
         namespace=meta.namespace,
         name=meta.name,
         owner=None if owner.kind == POD else str(owner),
-        job=meta.labels.get(keys.JOB),
+        job=key.name if key else None,
         task=meta.annotations.get(keys.TASK),
         scheduler=pod.spec.scheduler_name,
         request={name: written(name, units) for name, units in effective_request(pod).items() if name != "pods"},
@@ -33,8 +33,7 @@ def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explan
         explain_placed(said, snapshot, pod, pod_info(pod))
     else:
         explain_waiting(said, snapshot, pod, pod_info(pod))
-    if said.job and not pod.finished:
-        key = JobKey(meta.namespace, said.job)
+    if key and not pod.finished:
         bare = [other.workload for other in snapshot.pod_infos if other.workload]
         said.changes += name_faults(snapshot, current_run([w for w in (*snapshot.workloads, *bare) if w.job == key]))
     said.changes += [f"The label {remark}." for remark in unread_edge_labels(pod)]

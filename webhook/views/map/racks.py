@@ -80,7 +80,7 @@ class Racks:
         taken: dict[str, dict[str, int]] = {}
         for pod in self._cache.usage.bound(node.name):
             other = "backup" if self._cache.is_ours(pod, keys.PLACEHOLDER) else "other"
-            add(taken.setdefault(self._classes["/".join(pod.job)] if pod.job else other, {}), pod.request)
+            add(taken.setdefault(self._classes[pod.job.namespaced_name] if pod.job else other, {}), pod.request)
         capacity = {resource: max(node.allocatable.get(resource, 0), 1) for resource in node.resources}
         scarce = max(capacity, key=lambda resource: node.used.get(resource, 0) / capacity[resource])
         shares = {kind: min(used.get(scarce, 0) / capacity[scarce], 1) for kind, used in taken.items()}
