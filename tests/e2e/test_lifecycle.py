@@ -11,10 +11,12 @@ from sandbox import pod_status
 from sandbox.kubelet import LINGER
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
-from tests.builders import BLOCK, indexed_job, plain_job, racks, stateful_set
+from tests.builders import BLOCK, deployment, indexed_job, plain_job, racks, stateful_set
 from tests.e2e.scenes import fail
 from tests.e2e.tenant import condition, throughout
 from webhook.model import keys
+
+pytestmark = pytest.mark.versions
 
 NO_RETRY = {"backoffLimit": 0}
 
@@ -175,6 +177,24 @@ def test_no_pod_of_the_next_attempt_starts_while_one_of_the_last_runs(tenant):
     finish(tenant, slow, "Succeeded")  # as a task does that exits 0 on SIGTERM
     running(tenant, "j", 2, attempt=1)
     assert "completedIndexes" not in job_status(tenant, "j")
+
+
+def test_the_default_schedulers_pods_do_not_get_in_between_two_attempts(tenant):
+    tenant.cluster.add_nodes(racks(r1=2))
+    tenant.create(indexed_job("j", 2, job="j", gpus=1, restart="job", annotations={LINGER: ""}))
+    first = running(tenant, "j", 2, attempt=0)
+    tenant.create(deployment("crowd", 2, gpus=1))
+    tenant.event("FailedScheduling", "Insufficient")
+
+    # A real kubelet reports the container's end, and the pod's only when it has removed its network.
+    pod_status.write(tenant.api, first[0], pod_status.finished(first[0], "Failed") | {"phase": "Running"})
+    wait_for(lambda: sum("nominatedNodeName" in g["status"] for g in tenant.own_pods("guard")) == 2, "the guards")
+    wait_for(lambda: uids(tenant.pods("j")) & uids(first) == uids(first[:1]), "the peer alone to be deleted")
+    for pod in first:
+        finish(tenant, pod)
+    running(tenant, "j", 2, attempt=1)
+    wait_for(lambda: not tenant.own_pods("guard"), "the guards to go")
+    assert not tenant.nodes_of("crowd")
 
 
 def test_the_job_fails_after_max_restarts_and_a_drain_is_not_one(tenant):

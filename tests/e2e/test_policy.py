@@ -10,7 +10,7 @@ from sandbox.cluster import Cluster
 from sandbox.errors import ApiError
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
-from tests.builders import pod, service
+from tests.builders import deployment, plain_job, pod, service, stateful_set
 from tests.chart_support import FILE_AGENT, NAMESPACE
 from webhook.agent import labels, reports
 from webhook.extender.own_pods import placeholder_pod
@@ -170,6 +170,63 @@ def test_a_nomination_is_no_way_round(cluster, patch, expected):
 def test_only_the_scheduler_writes_what_kube_scheduler_does(cluster, patch):
     assert Writer(cluster, "scheduler").patch("Pod", "users", patch, "/status") is None
     assert says(Writer(cluster, "webhook").patch("Pod", "users", patch, "/status"), "closeknit may")
+
+
+@pytest.fixture(scope="module")
+def workloads(cluster):
+    """Each kind as `KIND-plain`, which has not opted in, `KIND-job`, and `KIND-restarts`. None makes a pod."""
+    for name, options in {"plain": {}, "job": {"job": "j"}, "restarts": {"job": "j", "restart": "job"}}.items():
+        made = pod(f"pod-{name}", **options)
+        cluster.api.create(made | {"metadata": made["metadata"] | {"finalizers": [keys.JOB_TRACKING, "a.io/b"]}})
+        cluster.api.create(plain_job(f"job-{name}", extra={"suspend": True}, **options))
+        cluster.api.create(stateful_set(f"statefulset-{name}", 0, **options))
+        cluster.api.create(deployment(f"deployment-{name}", 0, **options))
+    return Writer(cluster, "webhook")
+
+
+@pytest.mark.parametrize("component", ["webhook", "scheduler"])
+def test_only_the_jobs_finalizer_comes_off_and_only_off_a_pod_that_opted_in(cluster, workloads, component):
+    def remove(name, finalizer):
+        patch = meta(**{"$deleteFromPrimitiveList/finalizers": [finalizer]})
+        return Writer(cluster, component).patch("Pod", name, patch, "/status")
+
+    assert remove("pod-job", keys.JOB_TRACKING) is None
+    assert says(remove("pod-job", "a.io/b"), "finalizers")
+    assert says(remove("pod-plain", keys.JOB_TRACKING), "finalizers")
+
+
+def test_the_webhook_deletes_only_the_pods_of_a_job_that_asks_for_it(workloads):
+    assert workloads.delete("Pod", "pod-restarts") is None
+    assert says(workloads.delete("Pod", "pod-plain"), "may delete only")
+
+
+def test_the_webhook_only_ends_a_job_that_asks_for_it(workloads):
+    def write(name, patch):
+        return workloads.patch("Job", name, patch, "/status")
+
+    stored, ended = meta(annotations={keys.JOB_STATUS: "{}"}), with_condition("FailureTarget", reason=keys.JOB_ENDED)
+    assert (write("job-restarts", stored), write("job-restarts", ended)) == (None, None)
+    assert says(write("job-plain", stored), "closeknit may")
+    assert says(write("job-plain", ended), "closeknit may")
+    assert says(write("job-job", ended), "closeknit may")
+    assert says(write("job-restarts", with_condition("FailureTarget", reason="Other")), "only end a Job")
+    assert says(write("job-restarts", {"status": {"failed": 9}}), "only end a Job")
+    assert says(write("job-restarts", meta(annotations={"note": "x"})), "own annotations")
+    assert "is forbidden" in workloads.patch("Job", "job-restarts", {"spec": {"suspend": False}})
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
+def test_the_webhook_only_scales_back_what_it_scaled_to_zero(cluster, workloads, kind):
+    name, stored = f"{kind.lower()}-restarts", meta(annotations={keys.JOB_STATUS: '{"replicas":2,"uid":"u"}'})
+    image = {"spec": {"template": {"spec": {"containers": [{"name": "main", "image": "other"}]}}}}
+
+    assert workloads.patch(kind, name, stored) is None
+    assert says(workloads.patch(kind, f"{kind.lower()}-plain", stored), "closeknit may")
+    assert says(workloads.patch(kind, name, image), "only scale")
+    assert says(workloads.patch(kind, name, stored | {"spec": {"replicas": 2}}), "only scale")
+    cluster.api.patch(kind, name, stored)
+    assert workloads.patch(kind, name, {"spec": {"replicas": 2}}) is None
+    assert says(workloads.patch(kind, name, {"spec": {"replicas": 3}}), "only scale")
 
 
 def test_a_binding_carries_nothing_to_the_pod(cluster):

@@ -200,6 +200,15 @@ class Pod(Object, frozen=True):
         return not self.finished and self.metadata.deletion_timestamp is None
 
     @property
+    def container_ends(self) -> list[Terminated]:
+        return [status.state.terminated for status in self.status.container_statuses if status.state.terminated]
+
+    @property
+    def is_exiting(self) -> bool:
+        """Whether it is about to finish by itself. A kubelet reports the phase only once it has stopped the rest."""
+        return self.spec.restart_policy == "Never" and 0 < len(self.container_ends) == len(self.spec.containers)
+
+    @property
     def disruption(self) -> str:
         """Why Kubernetes is about to end the pod, if it is."""
         target = self.condition("DisruptionTarget")

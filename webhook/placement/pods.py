@@ -76,6 +76,7 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     digest: str | None
     count: int | None  # of the tasks in its role, as it was told
     peer_evicted_at: int  # or 0
+    has_crashed: bool  # its kubelet is about to report it as failed
     planned: Record | None
     backed_up: Record | None
     replacement: Record | None
@@ -241,6 +242,7 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         bind_error=scheduled.message if scheduled and _BIND_ERROR.match(scheduled.message) else "",
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         count=_count(pod),
+        has_crashed=pod.is_exiting and any(end.exit_code for end in pod.container_ends),
         peer_evicted_at=names.whole_number(meta.annotations.get(keys.PEER_EVICTED, "")) or 0,
         planned=read_record(pod, keys.PLACEMENT_CONDITION),
         backed_up=read_record(pod, keys.BACKUP_CONDITION),

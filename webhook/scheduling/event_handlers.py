@@ -18,6 +18,7 @@ from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.failover.controller import FailoverController
 from webhook.scheduling.podgroup.feasibility import CACHE_LAG_SECONDS, without_node
 from webhook.scheduling.podgroup.group import PodGroup, group_key
+from webhook.scheduling.podgroup.restarts import ends_attempt
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.queue.queue import SchedulingQueue
@@ -169,6 +170,8 @@ class EventHandlers:
         group = self._groups.get_or_create(group_key(new))
         was_unbound = new.uid in group.unbound
         group.set_pod(new, self._cache.now)
+        if ends_attempt(new):
+            self._groups.set_restarting(group, True)
         if new.uid in group.unbound:
             self._unbound_member(group, old, new)
         elif was_unbound:

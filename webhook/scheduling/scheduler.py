@@ -15,7 +15,7 @@ from webhook.placement.pods import PodInfo
 from webhook.scheduling import invariants
 from webhook.scheduling.actions import Actions, Evictions, GroupKey, Guard, StatusKey, StatusUpdate
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.reservations import PlannedPod, Rank, StarvedJob
+from webhook.scheduling.cache.reservations import DepartedTask, PlannedPod, Rank, StarvedJob
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.clock import Clock
 from webhook.scheduling.cycle.cycle import SchedulingCycle
@@ -320,6 +320,8 @@ class Scheduler:
                 self._groups.requeue(group, f"pod {reservation.pod.name} was assumed, and never bound")
             elif group and isinstance(reservation, StarvedJob):
                 self._groups.lapse_starvation(group)
+            elif group and isinstance(reservation, DepartedTask):
+                self._groups.requeue(group, f"pod {reservation.pod.name} was not replaced in time")
             else:
                 self._failover.see_expired(reservation)
         handovers = (each for _, each in self._preemptions.all() if each.kind is PreemptionKind.HANDOVER)

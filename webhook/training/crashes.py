@@ -24,12 +24,6 @@ def crashes_of(pod: Pod) -> tuple[Crash, ...]:
     return tuple(crashes)
 
 
-def is_exiting(pod: Pod) -> bool:
-    """Whether the pod is about to finish by itself. A kubelet reports the phase only once it has stopped the rest."""
-    statuses = pod.status.container_statuses
-    return pod.spec.restart_policy == "Never" and bool(statuses) and all(each.state.terminated for each in statuses)
-
-
 def _of_containers(pod: Pod, statuses: tuple[ContainerStatus, ...]) -> Iterator[Crash]:
     for status in statuses:
         end = status.state.terminated or status.last_state.terminated

@@ -23,7 +23,7 @@ from webhook.model.workloads import (
     owner_of,
 )
 from webhook.training.assembly import Missing, Unsettled
-from webhook.training.crashes import Crash, crashes_of, is_exiting
+from webhook.training.crashes import Crash, crashes_of
 from webhook.training.members import Member
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import late_annotations
@@ -109,7 +109,7 @@ def task_of(pod: Pod) -> Task:
         has_grace=meta.deletion_grace_period_seconds > 0,
         disruption=pod.disruption,
         crashes=crashes_of(pod),
-        is_exiting=is_exiting(pod),
+        is_exiting=pod.is_exiting,
         restarts_in_place=owner.kind == JOB and pod.spec.restart_policy == "OnFailure",
         is_tracked=keys.JOB_TRACKING in meta.finalizers,
         peer_evicted_at=names.whole_number(meta.annotations.get(keys.PEER_EVICTED, "")),

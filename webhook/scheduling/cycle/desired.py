@@ -8,6 +8,7 @@ from webhook.scheduling.actions import Actions, Eviction, Evictions, Guard
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
 from webhook.scheduling.podgroup.group import Phase, PodGroup
+from webhook.scheduling.podgroup.restarts import kept_pods
 
 # If kube-scheduler has not bound a pod by now, it shares its process with the guard, which hides the node from it.
 HANDOVER_SECONDS = 1.0
@@ -29,6 +30,9 @@ def desired_actions(
             for planned in group.plan.values():
                 add(guarded.setdefault((planned.node, priority_class), {}), planned.request)
             _add_victims(cache, group, group.preemption, actions)
+        elif group.history.is_restarting and cache.settings.dedicated:  # elsewhere a guard stops our own pods too
+            for pod, node in kept_pods(cache, group):
+                add(guarded.setdefault((node, pod.priority_class), {}), pod.request)
     actions.guards = {
         Guard(node, scheduler, priority_class, tuple(sorted(amount.items())))
         for scheduler in cache.other_schedulers

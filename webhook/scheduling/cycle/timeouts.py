@@ -7,6 +7,7 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import DepartedTask
 from webhook.scheduling.clock import Deadlines
 from webhook.scheduling.podgroup.group import Phase, PodGroup
+from webhook.scheduling.podgroup.restarts import is_restarting
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.podgroup.stranding import is_past_hope, lacks_nodes, lacks_pods
@@ -38,6 +39,8 @@ class Timeouts:
             while due:
                 group = due.popleft()
                 self._drop_unreplaced_tasks(group)
+                if group.history.is_restarting:
+                    self._groups.set_restarting(group, is_restarting(self._cache, group))
                 if is_active and group.is_job:
                     self._release_if_stranded(group)
                 if is_active and group.phase is not Phase.SCHEDULED:

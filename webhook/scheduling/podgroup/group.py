@@ -101,6 +101,7 @@ class History:
     wake_serial: int = 0  # a change has kube-scheduler try the pods again
     preempt_from: float = 0.0  # a job that has wasted evictions does not evict again at once
     has_released: bool = False  # its pods are leaving because we evicted them, so their nodes are not reserved
+    is_restarting: bool = False  # its attempt has ended, and the next has yet to get its nodes
     overtaken_from: float = 0.0  # by the wall clock. Pods that were bound earlier no longer count as overtaking it
     displaced_at: float = -math.inf  # when it took the nodes of a speculative plan
 

@@ -59,7 +59,7 @@ class PodGroups:
         # Indexes. Each is a dict for its order.
         self.waiting: dict[PodGroup, None] = {}  # every group that is not scheduled
         self.in_phase: dict[Phase, dict[PodGroup, None]] = {phase: {} for phase in Phase}
-        self.acting: dict[PodGroup, None] = {}  # the groups that have a preemption, or pods of their own to evict
+        self.acting: dict[PodGroup, None] = {}  # the groups that need guards or evictions
         self.with_refused_nodes: dict[PodGroup, None] = {}
         self.unlogged: deque[Transition] = deque(maxlen=_MAX_UNLOGGED)
         self.counts: Counter[tuple[str, Phase]] = Counter()  # by transition and the phase that it led to
@@ -114,6 +114,11 @@ class PodGroups:
         if planned := group.plan.get(pod.uid):
             self._reservations.remove(planned)
         self._finish(group, "requeue", f"pod {pod.name} is gone", requeue=True)
+
+    def set_restarting(self, group: PodGroup, is_restarting: bool) -> None:
+        if is_restarting != group.history.is_restarting:
+            group.history.is_restarting = is_restarting
+            self._finish(group, "restart", "an attempt has ended" if is_restarting else "its nodes are no longer kept")
 
     def drop_departed(self, tasks: Iterable[DepartedTask]) -> None:
         """These tasks will not be replaced."""
@@ -429,10 +434,12 @@ class PodGroups:
         self.in_phase[old].pop(group, None)
         _include(self.in_phase[state.phase], group, state.phase is not Phase.SCHEDULED)
         _include(self.waiting, group, state.phase is not Phase.SCHEDULED)
-        _include(self.acting, group, bool(group.preemption or state.releasing or state.outdated))
+        has_actions = group.preemption or state.releasing or state.outdated or group.history.is_restarting
+        _include(self.acting, group, bool(has_actions))
         _include(self.with_refused_nodes, group, any(result.refused for result in state.filter_results.values()))
         if not (group.pods or group.workloads or group.plan) and self.by_key.get(group.key) is group:
             self.drop_departed(list(self._reservations.of(DepartedTask, group.key).values()))
+            self.acting.pop(group, None)
             del self.by_key[group.key]
 
 
