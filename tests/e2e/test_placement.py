@@ -220,7 +220,7 @@ def test_a_half_bound_job_gives_its_nodes_back(tenant):
     tenant.bound("rival", 1)
     resume(tenant)
 
-    assert "unschedulable for 5 s" in tenant.event("GaveBackRoom")
+    assert "planned again as a whole" in tenant.event("GaveBackRoom")
     wait_for(lambda: tenant.nodes_of("w") == [], "the job to hold no node")
     tenant.waiting("w", "NoRoom")
     tenant.delete("Pod", "rival")

@@ -20,6 +20,7 @@ from webhook.scheduling.actions import Placeholder
 pytestmark = pytest.mark.versions
 
 _serials = count()
+OPTING = {"plain": {}, "job": {"job": "j"}, "restarts": {"job": "j", "restart": "job"}}
 USERS_POD = pod(
     "users",
     labels={"team": "a"},
@@ -84,6 +85,9 @@ def cluster():
         cluster.api.create(pod("unbound"))
         cluster.api.create(headless("users"))
         cluster.api.create(headless("ours", {keys.MANAGED_BY: keys.MANAGER}))
+        for name, options in OPTING.items():
+            made = pod(f"pod-{name}", **options)
+            cluster.api.create(made | {"metadata": made["metadata"] | {"finalizers": ["example.com/kept"]}})
         install(cluster)
         cluster.api.create(reports.announcement("other", "192.0.2.1:9723", 0))
         yield cluster
@@ -175,9 +179,7 @@ def test_only_the_scheduler_writes_what_kube_scheduler_does(cluster, patch):
 @pytest.fixture(scope="module")
 def workloads(cluster):
     """Each kind as `KIND-plain`, which has not opted in, `KIND-job`, and `KIND-restarts`. None makes a pod."""
-    for name, options in {"plain": {}, "job": {"job": "j"}, "restarts": {"job": "j", "restart": "job"}}.items():
-        made = pod(f"pod-{name}", **options)
-        cluster.api.create(made | {"metadata": made["metadata"] | {"finalizers": [keys.JOB_TRACKING, "a.io/b"]}})
+    for name, options in OPTING.items():
         cluster.api.create(plain_job(f"job-{name}", extra={"suspend": True}, **options))
         cluster.api.create(stateful_set(f"statefulset-{name}", 0, **options))
         cluster.api.create(deployment(f"deployment-{name}", 0, **options))
@@ -185,14 +187,12 @@ def workloads(cluster):
 
 
 @pytest.mark.parametrize("component", ["webhook", "scheduler"])
-def test_only_the_jobs_finalizer_comes_off_and_only_off_a_pod_that_opted_in(cluster, workloads, component):
-    def remove(name, finalizer):
-        patch = meta(**{"$deleteFromPrimitiveList/finalizers": [finalizer]})
-        return Writer(cluster, component).patch("Pod", name, patch, "/status")
+def test_only_the_jobs_finalizer_changes_and_only_on_a_pod_that_opted_in(cluster, component):
+    writer, tracked = Writer(cluster, component), meta(finalizers=[keys.JOB_TRACKING])
 
-    assert remove("pod-job", keys.JOB_TRACKING) is None
-    assert says(remove("pod-job", "a.io/b"), "finalizers")
-    assert says(remove("pod-plain", keys.JOB_TRACKING), "finalizers")
+    assert writer.patch("Pod", "pod-job", tracked, "/status") is None
+    assert says(writer.patch("Pod", "pod-job", meta(finalizers=None), "/status"), "finalizers")
+    assert says(writer.patch("Pod", "pod-plain", tracked, "/status"), "finalizers")
 
 
 def test_the_webhook_deletes_only_the_pods_of_a_job_that_asks_for_it(workloads):
