@@ -22,20 +22,27 @@ class Faults:
         pod = self._rng.choice(pods)
         self._record("pod faults", f"break pod {pod}")
         if self._rng.random() < 0.5:
-            self._cluster.finish_pod(pod.namespace, pod.name, "Failed")
-        else:
             self._api.delete("Pod", pod.name, pod.namespace)
+            return
+        self._state.crashes[pod.job] += 1
+        peers = [peer for peer in self._state.members(pod.job) if peer.node and peer.uid != pod.uid]
+        # Tasks that restart together also crash together. A StatefulSet's next pod would have the same name.
+        cascade = [peer for peer in peers if pod.attempt and peer.attempt == pod.attempt and peer.owner_kind == "Job"]
+        for crashed in (pod, *cascade):
+            self._actions.now(self._cluster.finish_pod, crashed.namespace, crashed.name, "Failed")
 
     def break_node(self):
         name = self._rng.choice(EDGE if self._rng.random() < 0.35 else sorted(NODES))
-        how = self._rng.choice(("cordon", "taint", "delete"))
+        how = self._rng.choice(("cordon", "drain", "taint", "delete"))
         if name in self._state.closed_at or len(self._state.closed_at) >= _MOST_CLOSED_NODES:
             return
         self._record("node faults", f"{how} node {name}")
         self._state.faults_at.append(time.monotonic())
         seconds = self._rng.uniform(15, 45)
-        if how == "cordon":
+        if how in ("cordon", "drain"):
             self._api.patch("Node", name, {"spec": {"unschedulable": True}})
+            for pod in self._state.on_node(name) if how == "drain" else ():
+                self._actions.now(self._evict, pod)
         elif how == "taint":
             self._api.patch("Node", name, {"spec": {"taints": NODES[name]["spec"]["taints"] + _UNREACHABLE}})
         else:
@@ -58,6 +65,12 @@ class Faults:
         for container in containers:
             self._record("kills", f"kill {name} of {container.pod}")
             container.kill()
+
+    def _evict(self, pod):
+        self._state.drained.add(pod.uid)
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        eviction["deleteOptions"] = {"preconditions": {"uid": pod.uid}}
+        self._api.request("POST", self._api.path("Pod", pod.name, pod.namespace) + "/eviction", eviction)
 
     def _restore_node(self, name, how):
         self._report.log(f"restore node {name}")

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from itertools import count
 
 from tests.builders import indexed_job, plain_job, stateful_set
+from tests.soak.checks import lifecycle
 from tests.soak.installation import NAMESPACES
-from tests.soak.pods import TASKS
+from tests.soak.pods import PREFIX, TASKS
+from tests.soak.state import LAG
 
 _RULES = ({}, {}, {"within": "rack"}, {"within": "rack"}, {"within": "block"}, {"max_delay": "peers=0.5ms"})
 _PRIORITY_CLASSES = ("", "", "", "", "mid", "high")
 _FORMS = ("Job", "Job", "StatefulSet", "StatefulSet", "OrderedReady", "roles", "roles")
 _PATIENT = {"backoffLimit": 1000}
+_RESTARTS = ({}, {}, {"restart": "job", "max_restarts": 1000})
+_LONGEST_ENDING = 90  # with time for killed webhooks to come back
 
 
 @dataclass
@@ -19,6 +23,7 @@ class Job:
     manifests: list
     tasks: int
     lifetime: float
+    ends_with_chief: bool
     started_at: float | None = None
 
 
@@ -28,6 +33,7 @@ class Jobs:
         self._rng, self._most = rng, most
         self._serials = count(1)
         self.present = {}  # by (namespace, name)
+        self._ending = {}  # the jobs whose chief has finished, which closeknit has to stop
 
     def add(self):
         if len(self.present) >= self._most:
@@ -49,6 +55,16 @@ class Jobs:
             if job.started_at is None and self._is_whole(key):
                 job.started_at = time.monotonic()
                 self._report.counts["jobs started"] += 1
+
+    def note_endings(self):
+        for key in list(self._ending):
+            bound = [pod for pod in self._state.members(key) if pod.node]
+            if bound and time.monotonic() < self._state.ended_at[key] + _LONGEST_ENDING:
+                continue
+            if bound:
+                self._report.violation("never-ended", key, f"{key} still has {bound[0]} after its chief has finished")
+            self._report.counts["jobs ended by their chief"] += 1
+            self._delete(key[0], self._ending.pop(key))
 
     def end_whole(self, early=False):
         """Ends the whole jobs that have had their time. With `early`, all of them have."""
@@ -73,14 +89,24 @@ class Jobs:
     def end(self, key, succeed):
         self._report.log(f"end job {key}, {'finished' if succeed else 'deleted'}")
         self._state.ended_at[key] = time.monotonic()
-        manifests = self.present.pop(key).manifests
+        job = self.present.pop(key)
+        manifests, api = job.manifests, self._cluster.api
+        stored = (api.get(each["kind"], each["metadata"]["name"], key[0]) for each in manifests)
+        lifecycle.check_count(key, filter(None, stored), self._state, self._report)
         if not succeed:
             self._delete(key[0], manifests)
             return
         for pod in self._state.members(key):
-            if pod.owner_kind == "Job":
+            if pod.owner_kind == "Job" and (pod.labels.get(PREFIX + "role") == "chief" or not job.ends_with_chief):
                 self._actions.now(self._cluster.finish_pod, pod.namespace, pod.name)
-        self._actions.after(2, self._delete, key[0], manifests)
+        # A restart that was already on its way takes the chief's success with it.
+        if job.ends_with_chief and time.monotonic() > self._last_departure(key) + LAG:
+            self._ending[key] = manifests
+        else:
+            self._actions.after(2, self._delete, key[0], manifests)
+
+    def _last_departure(self, key):
+        return max((at for at, pod in self._state.departures if pod.job == key), default=float("-inf"))
 
     def _delete(self, namespace, manifests):
         for manifest in manifests:
@@ -98,7 +124,9 @@ def _random_job(rng, name):
     servers = rng.randint(1, 2)
     tasks = workers + servers + 1 if form == "roles" else workers
     priority = {"priorityClassName": rng.choice(_PRIORITY_CLASSES)}
-    shared = {"job": name, "labels": {TASKS: str(tasks)}, "spec": priority, **rule}
+    shared = {"job": name, "labels": {TASKS: str(tasks)}, "spec": priority, **rule, **rng.choice(_RESTARTS)}
+    if form == "roles" and rng.random() < 0.5:
+        shared["ends_with"] = "chief"
     worker = {"gpus": rng.choice((1, 2, 4, 4, 4)), "cpu": rng.choice(("500m", "1", "2")), **shared}
 
     if form == "Job":
@@ -115,4 +143,4 @@ def _random_job(rng, name):
             indexed_job(f"{name}-w", workers, role="worker", roles=roles, extra=_PATIENT, **worker),
         ]
         rng.shuffle(manifests)
-    return Job(manifests, tasks, lifetime=rng.uniform(15, 60))
+    return Job(manifests, tasks, lifetime=rng.uniform(15, 60), ends_with_chief="ends_with" in shared)

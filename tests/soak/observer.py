@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from sandbox import watching
-from tests.soak.checks import admission, bindings
+from tests.soak.checks import admission, bindings, lifecycle
 from tests.soak.checks.evictions import Evictions
 from tests.soak.checks.waits import Waits
 from tests.soak.pods import Pod
@@ -63,6 +63,7 @@ class Observer:
             self._report.log(f"bound {new} to {new.node}, priority {new.priority}, {dict(new.requests)}")
             self._report.counts["placeholders" if new.component else "bindings"] += 1
             bindings.check(now, new, self._state, self._report, self._mode)
+            lifecycle.check_binding(new, self._state, self._report)
             self._state.bindings.append((now, new))
         if "DisruptionTarget" in new.conditions and not (old and "DisruptionTarget" in old.conditions):
             self._evictions.check_cause(now, new)

@@ -101,6 +101,7 @@ class Soak:
             self._actions.run_due()
             self._observer.observe(_STEP)
             self._jobs.note_starts()
+            self._jobs.note_endings()
             yield time.monotonic()
 
     def _random(self, purpose):

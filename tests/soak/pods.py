@@ -30,6 +30,8 @@ class Pod:
         self.gated = bool(self.spec.get("schedulingGates"))
         self.finished = self.status["phase"] in ("Succeeded", "Failed")
         self.active = not self.finished and "deletionTimestamp" not in meta
+        self.is_tracked = "batch.kubernetes.io/job-tracking" in meta.get("finalizers", ())
+        self.attempt = self.annotations.get(PREFIX + "attempt")
         self.conditions = {each["type"].removeprefix(PREFIX): each for each in self.status.get("conditions", [])}
 
         self.requests = Counter()

@@ -1,6 +1,6 @@
 """The cluster as the watch of pods has shown it, and what the soak has done to it. Times are monotonic."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from tests.soak.pods import in_thousandths
 from tests.soak.topology import NODES
@@ -22,6 +22,8 @@ class State:
 
         self.closed_at = {}  # by node, while it is cordoned, unreachable or deleted
         self.ended_at = {}  # by job or app, once the soak has begun to delete it
+        self.crashes = Counter()  # by job
+        self.drained = set()  # the UIDs of the pods that the soak has evicted
         self.faults_at = []  # of nodes and schedulers
         self.scheduler_killed_at = float("-inf")
 

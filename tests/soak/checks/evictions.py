@@ -1,6 +1,7 @@
 """Every eviction has a cause that the manual gives, and achieves what it was for."""
 
-from tests.soak.pods import PREFIX
+from tests.soak.checks import lifecycle
+from tests.soak.pods import PREFIX, TASKS
 from tests.soak.state import LAG
 
 _REASONS = ("EvictionByEvictionAPI", "PreemptionByScheduler")
@@ -17,9 +18,12 @@ class Evictions:
     def check_cause(self, now, victim):
         if victim.component or victim.condition("DisruptionTarget", "reason") not in _REASONS:
             return
+        if victim.uid in self._state.drained:
+            return
+        lifecycle.check_eviction(victim, self._report)
         pending = self._state.pending()
         preemptors = [pod for pod in pending if pod.priority > victim.priority]
-        if victim.job and any(pod.job == victim.job for pod in pending):
+        if victim.job and self._is_part_bound(victim):
             self._count("evictions from part-bound jobs", victim)
         elif any(_may_move(victim, pod) for pod in pending):
             self._count("moves", victim)
@@ -41,6 +45,11 @@ class Evictions:
         for at, moved in self._moves:
             if not any(pod.app == moved.app for pod in self._bound_after(at)):
                 self._wasted("lost-by-move", at, moved, {moved.app}, f"{moved} was moved, and never ran again")
+
+    def _is_part_bound(self, victim):
+        """Some other task has no node, whether or not it has a pod."""
+        others = [pod for pod in self._state.members(victim.job) if pod.node and pod.uid != victim.uid]
+        return len(others) < int(victim.labels[TASKS]) - 1
 
     def _cause_may_have_left(self, now, victim):
         """A pod that was pending a moment ago may have been deleted while the eviction was on its way."""
