@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from benchmarks import admission, binding, calls, dumps, memory, throughput
+from benchmarks import admission, binding, calls, dumps, memory, restarts, throughput
 from benchmarks.bounded import backlog, delays
 
 _PARTS: dict[str, Callable[[int], None]] = {
@@ -14,6 +14,7 @@ _PARTS: dict[str, Callable[[int], None]] = {
     "backups": calls.backed_up,
     "churn": calls.churn,
     "binding": binding.run,
+    "restarts": restarts.run,
     "backlog": backlog.run,
     "anchors": delays.anchors,
     "node-delays": delays.node_delays,
