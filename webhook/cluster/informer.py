@@ -68,6 +68,7 @@ class Informer(Generic[Source, Item]):
         compact: Callable[[Source], Item | None],
         on_change: Callable[[Item | None, Item | None], None],
         *,
+        namespace: str = "",
         label: str = "",
         optional: bool = False,
         page_size: int = PAGE_SIZE,
@@ -75,7 +76,7 @@ class Informer(Generic[Source, Item]):
     ) -> None:
         self.kind = kind
         self._client = client
-        self._path = kinds.path(kind)
+        self._path = kinds.path(kind, namespace)
         self._query = {"labelSelector": label} if label else {}
         self._source = source
         self._compact = compact

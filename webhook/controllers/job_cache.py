@@ -64,6 +64,10 @@ class Jobs:
         with self._lock:
             return [job for job, tasks in self._tasks.items() if any(task.node == node for task in tasks.values())]
 
+    def in_namespace(self, namespace: str) -> dict[JobKey, Sequence[Workload]]:
+        with self._lock:
+            return {job: self._sorted(job) for job in self._workloads if job.namespace == namespace}
+
     def cached(self, job: JobKey) -> Sequence[Workload]:
         with self._lock:
             return self._sorted(job)
