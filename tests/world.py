@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from webhook.cluster.client import ApiError
 from webhook.extender.verbs import filter_pod
 from webhook.model import keys
+from webhook.model.defaults import PriorityClass
 from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import typed
 from webhook.model.objects import DisruptionBudget, Node, Service, Taint
@@ -25,7 +26,6 @@ from webhook.placement.nodes import node_info
 from webhook.scheduling.settings import Settings
 from webhook.simulator import world as stored
 from webhook.simulator.api import ApiServer
-from webhook.simulator.defaults import PriorityClass
 from webhook.simulator.kube_scheduler import KubeScheduler
 from webhook.simulator.replica import Replica, SimulatedClock
 

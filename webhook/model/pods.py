@@ -10,6 +10,7 @@ from webhook.model.quantity import Quantity
 from webhook.model.selectors import LabelSelector, NodeSelector
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
@@ -91,8 +92,23 @@ class NodeAffinity(Wire, frozen=True):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
 
 
+class _Namespaces(Wire, frozen=True):
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Present | None = None
+
+
+class _Preference(Wire, frozen=True):
+    pod_affinity_term: _Namespaces = _Namespaces()
+
+
 class PodAffinity(Wire, frozen=True):
     required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[_Preference, ...] = field(default=(), name=_PREFERRED)
+
+    @property
+    def crosses_namespaces(self) -> bool:
+        terms: list[PodTerm | _Namespaces] = [*self.required, *(each.pod_affinity_term for each in self.preferred)]
+        return any(term.namespaces or term.namespace_selector is not None for term in terms)
 
 
 class Affinity(Wire, frozen=True):
@@ -137,6 +153,7 @@ class PodSpec(Wire, frozen=True):
     resource_claims: tuple[Named, ...] = ()
     termination_grace_period_seconds: int = 30
     restart_policy: str = "Always"
+    active_deadline_seconds: int | None = None
 
     @property
     def sidecars(self) -> tuple[Container, ...]:

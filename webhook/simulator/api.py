@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from webhook.cluster.client import STRATEGIC, ApiError, Client
 from webhook.model import keys
+from webhook.model.defaults import PriorityClass
 from webhook.model.meta import Condition, Json, typed
 from webhook.model.pods import Pod
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.clock import Clock
-from webhook.simulator.defaults import PriorityClass, set_priority
+from webhook.simulator.defaults import set_priority
 
 T = TypeVar("T")
 

@@ -2,48 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from webhook.model import keys
-from webhook.model.meta import Json, Object, Wire
-from webhook.model.quantity import Quantity
-
-
-class PriorityClass(Object, frozen=True):
-    value: int = 0
-    global_default: bool = False
-    preemption_policy: str = ""
-
-
-class _Limits(Wire, frozen=True):
-    type: str = ""
-    max: dict[str, Quantity] = {}
-    min: dict[str, Quantity] = {}
-    default: dict[str, Quantity] = {}
-    default_request: dict[str, Quantity] = {}
-
-
-class _LimitRangeSpec(Wire, frozen=True):
-    limits: tuple[_Limits, ...] = ()
-
-
-class LimitRange(Object, frozen=True):
-    spec: _LimitRangeSpec = _LimitRangeSpec()
-
-
-BUILT_IN_CLASSES = {
-    "system-cluster-critical": PriorityClass(value=2_000_000_000),
-    "system-node-critical": PriorityClass(value=2_000_001_000),
-    keys.PLACEHOLDER_CLASS: PriorityClass(value=1_000_000_000, preemption_policy="Never"),
-    keys.GUARD_CLASS: PriorityClass(value=999_999_999, preemption_policy="Never"),
-}
+from webhook.model.defaults import LimitRange, PriorityClass, priority_class
+from webhook.model.meta import Json
 
 
 def set_priority(spec: Json, classes: Mapping[str, PriorityClass]) -> bool:
     """Returns False if the pod names a class that is not known."""
-    if name := spec.get("priorityClassName"):
-        chosen = classes.get(name) or BUILT_IN_CLASSES.get(name)
-    else:
-        chosen = min((c for c in classes.values() if c.global_default), key=lambda c: c.value, default=None)
-    if chosen:
+    name = spec.get("priorityClassName", "")
+    if chosen := priority_class(name, classes):
         spec |= {"priority": chosen.value, "preemptionPolicy": chosen.preemption_policy}
     return chosen is not None or not name
 

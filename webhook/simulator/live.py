@@ -3,8 +3,8 @@
 from webhook.cluster.client import Client
 from webhook.inspection.reader import Reader
 from webhook.inspection.state import ClusterState
+from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.workloads import CONTROLLERS, Controller
-from webhook.simulator.defaults import LimitRange, PriorityClass
 from webhook.simulator.world import World, key_of
 
 

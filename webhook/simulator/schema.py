@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from webhook.inputs.documents import Document, FieldPath
 from webhook.model import names
+from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.manifests import CronJob, JobSet
 from webhook.model.measurements import NodeDelay
 from webhook.model.meta import Json, Object, typed
@@ -19,7 +20,6 @@ from webhook.model.pods import Pod
 from webhook.model.quantity import Quantity, nanos
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.workloads import Controller
-from webhook.simulator.defaults import LimitRange, PriorityClass
 
 # Each kind that matters to a plan, with its API group.
 _KINDS: dict[str, tuple[str, type[Object]]] = {

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from webhook.inputs.documents import Document
+from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.measurements import Report
 from webhook.model.meta import Meta
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
 from webhook.model.workloads import CONTROLLERS, POD, Ref, Workload
 from webhook.placement.pods import HOSTNAME
-from webhook.simulator.defaults import LimitRange, PriorityClass
 from webhook.simulator.schema import Checked, checked, is_relevant
 
 Key = tuple[str, str]  # namespace and name
