@@ -23,7 +23,17 @@ class Faults:
         self._record("pod faults", f"break pod {pod}")
         if self._rng.random() < 0.5:
             self._api.delete("Pod", pod.name, pod.namespace)
-            return
+        else:
+            self._crash(pod)
+
+    def crash_attempt(self):
+        """Few pods belong to a job that restarts as a group, so `break_pod` seldom meets one."""
+        if pods := [pod for pod in self._state.running() if pod.attempt and pod.owner_kind == "Job"]:
+            pod = self._rng.choice(pods)
+            self._record("pod faults", f"crash pod {pod}")
+            self._crash(pod)
+
+    def _crash(self, pod):
         self._state.crashes[pod.job] += 1
         peers = [peer for peer in self._state.members(pod.job) if peer.node and peer.uid != pod.uid]
         # Tasks that restart together also crash together. A StatefulSet's next pod would have the same name.

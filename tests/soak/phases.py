@@ -49,6 +49,7 @@ class Soak:
             self._apps.add_delay_bound: 6,
             self._apps.add_pinned: 8,
             self._faults.break_pod: 6,
+            self._faults.crash_attempt: 10,
         }
         if with_faults:
             mean_intervals |= {self._faults.break_node: 12, self._faults.kill_server: 12}
