@@ -1,6 +1,7 @@
 """Whole jobs, through the real kube-scheduler."""
 
 import random
+from itertools import chain
 
 import pytest
 
@@ -246,6 +247,20 @@ def test_a_stream_of_jobs_never_breaks_within_or_overcommits(tenant):
     wait_for(finish_whole_jobs, "every job to have run")
 
 
+def nominated_until_bound(events, count):
+    """The pods seen with a nomination. From Kubernetes 1.35 binding clears it, so it cannot be read afterwards."""
+    nominated, bound = set(), set()
+    for event in events:
+        made = event["object"]
+        if made["status"].get("nominatedNodeName"):
+            nominated.add(made["metadata"]["name"])
+        if made["spec"].get("nodeName"):
+            bound.add(made["metadata"]["name"])
+        if len(bound) == count:
+            break
+    return nominated
+
+
 @pytest.mark.slow
 def test_on_a_large_cluster_queued_jobs_are_planned_ahead_and_as_tightly(tenant):
     tenant.cluster.add_nodes(racks(**{f"r{number}": 4 for number in range(Settings.lookahead_nodes // 4)}))
@@ -254,12 +269,17 @@ def test_on_a_large_cluster_queued_jobs_are_planned_ahead_and_as_tightly(tenant)
     with frozen(scheduler):
         tenant.create(*(indexed_job(name, 4, job=name, gpus=1) for name in names))
         wait_for(lambda: len(tenant.pods()) == 4 * len(names), "the jobs' pods")
+        events = tenant.api.watch(
+            tenant.api.path("Pod", None, tenant.namespace), resourceVersion="0", timeoutSeconds="120"
+        )
+        first = next(events)  # opens the watch before anything can be bound
 
+    nominated = nominated_until_bound(chain([first], events), 4 * len(names))
     assert [len(rack_of(tenant.bound(name, 4))) for name in names] == [1] * len(names)
     assert tenant.overcommitted() == []
     # A job that kube-scheduler had to ask about has one pod that was bound without a nomination or a refusal.
     assert any(
-        all(made["status"].get("nominatedNodeName") and not condition(made, "Planned") for made in tenant.pods(name))
+        all(made["metadata"]["name"] in nominated and not condition(made, "Planned") for made in tenant.pods(name))
         for name in names
     )
 
