@@ -26,7 +26,7 @@ def tempting_racks():
 
 def await_pod_event(api, namespace, matches):
     """With a watch, because the moment would be over before a poll saw it."""
-    assert any(map(matches, api.watch(api.path("Pod", None, namespace), timeoutSeconds="60")))
+    assert any(map(matches, api.watch(api.path("Pod", None, namespace), resourceVersion="0", timeoutSeconds="60")))
 
 
 def assert_whole_in_one_rack(tenant, rack):

@@ -16,13 +16,15 @@ def is_restarting(cache: ClusterCache, group: PodGroup) -> bool:
     """For a group whose attempt has ended: until the next has its nodes, or has none to keep."""
     if not any(each.wanted and not (each.suspended or each.deleting) for each in group.workloads.values()):
         return False
-    if group.plan or cache.reservations.of(DepartedTask, group.key):
+    departed = cache.reservations.of(DepartedTask, group.key)
+    if group.plan or departed:
         return True
     return any(ends_attempt(pod) and pod.uid not in cache.stuck for pod in group.pods.values())
 
 
 def kept_pods(cache: ClusterCache, group: PodGroup) -> Iterator[tuple[PodInfo, str]]:
     """The pods, old or new, whose capacity other schedulers have to leave alone."""
-    rows = (*cache.reservations.of(DepartedTask, group.key).values(), *group.plan.values())
-    pods = (*((row.pod, row.node) for row in rows), *((pod, pod.node) for pod in group.pods.values() if pod.node))
+    pods = [(row.pod, row.node) for row in cache.reservations.of(DepartedTask, group.key).values()]
+    pods += [(planned.pod, planned.node) for planned in group.plan.values()]
+    pods += [(pod, pod.node) for pod in group.pods.values() if pod.node]
     return ((pod, node) for pod, node in pods if node in cache.admitting(pod.spec.node_rules) and cache.is_up(node))
