@@ -28,10 +28,14 @@ def _success(job: ObservedJob) -> Ending | None:
     deciding = [workload for workload in job.run if job.members[workload.ref].role == job.policy.ends_with]
     times = [_succeeded_at(job, workload) for workload in deciding if workload.size]
     known = [time for time in times if time is not None]
-    # A Job that was created after the role had ended is a retry, and is left to run.
-    if not times or len(known) < len(times) or max(known) < newest_creation(job.run):
+    if not times or len(known) < len(times) or _has_retry(job, max(known)):
         return None
     return _ending(job, f"The role {job.policy.ends_with} has succeeded.", max(known), succeeded=True)
+
+
+def _has_retry(job: ObservedJob, ended_at: float) -> bool:
+    """A Job that was created after the job had ended is left to run. Then the job ends again."""
+    return ended_at < newest_creation([workload for workload in job.run if not workload.outcome])
 
 
 def _succeeded_at(job: ObservedJob, workload: Workload) -> float | None:
@@ -47,7 +51,7 @@ def _failure(job: ObservedJob) -> Ending | None:
     deciding = [workload for workload in job.run if job.members[workload.ref].role in deciding_roles(job)]
     for workload in (*deciding, *(job.training if job.policy.restarts_job else ())):
         at = workload.finished_at or job.now
-        if workload.outcome == "Failed" and at >= newest_creation(job.run):
+        if workload.outcome == "Failed" and not _has_retry(job, at):
             return _ending(job, f"{workload.ref} has failed.", at)
     return None
 
