@@ -19,6 +19,22 @@ webhooks:
           || 'closeknit.io/own-containers' in object.?metadata.?annotations.orValue({})
           || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'closeknit.io/job-incomplete')
           || object.?spec.?schedulerName.orValue('') in {{ include "closeknit.schedulerNames" . }}
+  # Writes the run into a Job that a CronJob or a JobSet makes. Its template cannot be changed later, and both retry.
+  - name: runs.closeknit.io
+    {{- include "closeknit.admissionClient" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs], scope: Namespaced}
+    matchConditions:
+      - name: opted-in-with-an-implied-run
+        expression: |-
+          'closeknit.io/job' in object.?spec.?template.?metadata.?labels.orValue({})
+          && !('closeknit.io/run' in object.?spec.?template.?metadata.?annotations.orValue({}))
+          && (
+            'batch.kubernetes.io/cronjob-scheduled-timestamp' in object.?metadata.?annotations.orValue({})
+            || 'jobset.sigs.k8s.io/jobset-name' in object.?metadata.?labels.orValue({})
+          )
   # Keeps a Job from counting a failure that closeknit counts itself, or has caused. No kubelet waits long for it.
   - name: failures.closeknit.io
     {{- include "closeknit.admissionClient" (list . "/mutate") | nindent 4 }}
