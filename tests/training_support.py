@@ -63,6 +63,12 @@ class Namespace:
             self.store(manifest)
         return warnings
 
+    def create(self, job):
+        """Applies a Job that a CronJob or a JobSet has made, and returns it as /mutate left it."""
+        admitted = self.admit(job)
+        self.apply(admitted)
+        return admitted
+
     def store(self, manifest):
         meta = {"namespace": self.name, "uid": manifest["metadata"]["name"], "creationTimestamp": START}
         stored = manifest | {"metadata": meta | manifest["metadata"]}
@@ -146,13 +152,26 @@ def job_set(name, entries, **spec):
     return {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": name}, "spec": spec}
 
 
-def jobs_of(manifest):
+def cron_job(job, **spec):
+    spec |= {"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job["spec"]}}
+    return {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": job["metadata"]["name"]}, "spec": spec}
+
+
+def tick(job, minute, zone="00:{:02}:00Z"):
+    """The Job that a CronJob makes of this one."""
+    scheduled = {"batch.kubernetes.io/cronjob-scheduled-timestamp": f"2030-01-01T{zone.format(minute)}"}
+    return job | {
+        "metadata": job["metadata"] | {"name": f"{job['metadata']['name']}-{minute}", "annotations": scheduled}
+    }
+
+
+def jobs_of(manifest, uid="0a1b2c3d-4e5f", attempt=0):
     """The Jobs that JobSet's controller makes."""
     name, jobs = manifest["metadata"]["name"], []
     for entry in manifest["spec"]["replicatedJobs"]:
         for number in range(entry["replicas"]):
             own = {"jobset-name": name, "replicatedjob-name": entry["name"], "job-index": number}
-            own["replicatedjob-replicas"] = entry["replicas"]
+            own |= {"replicatedjob-replicas": entry["replicas"], "jobset-uid": uid, "restart-attempt": attempt}
             labels = {f"jobset.sigs.k8s.io/{key}": str(value) for key, value in own.items()}
             spec = copy.deepcopy(entry["template"]["spec"]) | {"completionMode": "Indexed"}
             spec["template"]["metadata"]["labels"] |= labels

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.builders import deployment, indexed_job, plain_job, pod, stateful_set
-from tests.training_support import DeniedError, Namespace, job_set, jobs_of
+from tests.training_support import DeniedError, Namespace, cron_job, job_set, jobs_of
 
 PAIR = {"job": "j", "roles": "chief,worker"}
 NEAR = {"max_delay": "node/edge-1=10ms"}
@@ -24,10 +24,6 @@ def wrapped(manifest, **meta):
     return manifest | {"metadata": manifest["metadata"] | meta}
 
 
-def cron_job(job):
-    return {"kind": "CronJob", "metadata": {"name": "nightly"}, "spec": {"jobTemplate": {"spec": job["spec"]}}}
-
-
 def setting(name, value):
     return {"env": [{"name": name, "value": value}]}
 
@@ -36,7 +32,14 @@ def setting(name, value):
 REFUSED = [
     ([workers(role="boss")], "closeknit.io/role: 'boss' is not valid: expected chief, worker, ps or evaluator"),
     ([workers(container=setting("POD_TASK", "boss"))], "POD_TASK: 'boss' is not valid: expected chief, worker"),
-    ([workers(job="")], "closeknit.io/job: '' is not valid: expected a name"),
+    ([workers(job="a b")], "closeknit.io/job: 'a b' is not valid: expected a name"),
+    ([workers(job="", roles="chief,worker")], "a job by itself, but closeknit.io/roles asks for other tasks"),
+    ([workers(job="", first_index=2)], "a job by itself, but closeknit.io/first-index asks for other tasks"),
+    ([workers(job="j", run=" ")], "closeknit.io/run: ' ' is not valid: expected one line of 1 to 253 characters"),
+    ([workers(job="j", run="a\nb")], "closeknit.io/run: 'a\\nb' is not valid"),
+    ([workers(job="j", run="r" * 254)], "expected one line of 1 to 253 characters"),
+    ([stateful_set("w", 2, run="1")], "closeknit.io/run has no effect without the label closeknit.io/job"),
+    ([workers(job="j", labels={"closeknit.io/job-id": "j"})], "closeknit.io/job-id is for closeknit to set"),
     ([workers(job="My_Job")], "closeknit.io/job: 'My_Job' is not valid: expected at most 57 lower-case"),
     ([workers(roles="worker=two")], "closeknit.io/roles: 'worker=two' is not valid: expected roles with optional"),
     ([workers(roles="worker,worker")], "expected worker to be listed once"),

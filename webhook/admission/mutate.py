@@ -1,5 +1,9 @@
-"""/mutate: routes an opted-in pod to closeknit's scheduler, and gives a job's pod its name and variables."""
+"""/mutate: routes an opted-in pod to closeknit's scheduler, and gives a job's pod its name and variables.
 
+It also writes a CronJob's or a JobSet's run into each Job that those make, so that the Job and its pods agree on it.
+"""
+
+import random
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,27 +26,32 @@ from webhook.model.resources import effective_request
 from webhook.model.routing import has_opted_in, routed
 from webhook.model.workloads import (
     DEPLOYMENT,
+    JOB,
     POD,
+    Controller,
     JobKey,
     Ref,
     Workload,
+    from_job,
     from_pod,
     is_replaceable,
     job_of,
     ordinal_of,
     owner_of,
 )
-from webhook.training.assembly import Conflict, Unsettled, assemble
+from webhook.training.assembly import Conflict, Missing, Unsettled, assemble
 from webhook.training.hazards import hazards
 from webhook.training.members import Member, member_of
 from webhook.training.ports import missing_host_port, task_port
 from webhook.training.reachability import is_controllers_label
-from webhook.training.runs import current_run
+from webhook.training.runs import current_run, has_to_share
 from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import check_containers, variables
 
 _NODE_FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _DEFAULT_TOLERANCE = 300
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # the API server's
+_RANDOM_LETTERS = 5
 
 
 class JobSource(Protocol):
@@ -77,10 +86,12 @@ def mutate(
         return soften_event(request)
     if request.object_kind == POD and request.sub_resource == "status":
         return excuse_failure(request)
-    if request.object_kind != POD or request.operation != "CREATE" or request.sub_resource:
+    if request.object_kind not in (POD, JOB) or request.operation != "CREATE" or request.sub_resource:
         return Answer()
     if request.object is None:
-        raise Refusal("the review holds no pod")
+        raise Refusal(f"the review holds no {request.object_kind.lower()}")
+    if request.object_kind == JOB:
+        return _set_run(Patch(request.object), from_job(typed(request.in_namespace(request.object), Controller)), jobs)
     pod = typed(request.in_namespace(request.object), Pod)
     patch, warnings = Patch(request.object), []
     if is_copy(pod, request.object):
@@ -102,9 +113,31 @@ def mutate(
     _route(patch, pod)
     if replaceable and intent.anchored and intent.wants_backup(effective_request(pod)):
         _hasten_failover(patch, pod, settings.failover_after)
+    pod = _named(patch, pod)
     if key := job_of(pod.metadata):
         warnings += _admit_task(patch, pod, key, request, jobs, settings)
     return Answer(patch.operations, warnings)
+
+
+def _set_run(patch: Patch, new: Workload, jobs: JobSource) -> Answer:
+    key = new.job
+    if key is None or not new.implied_run or keys.RUN in new.template.metadata.annotations:
+        return Answer()
+    # The first Job of a run decides for the rest.
+    if not has_to_share(new, jobs.confirmed(key)) or jobs.confirmed(key._replace(run=new.implied_run)):
+        patch.set(("spec", "template", "metadata", "annotations", keys.RUN), new.implied_run)
+    return Answer(patch.operations)
+
+
+def _named(patch: Patch, pod: Pod) -> Pod:
+    """The API server expands generateName only after /mutate, which is too late for a job that takes the pod's name."""
+    meta = pod.metadata
+    if meta.name or not meta.generate_name or meta.labels.get(keys.JOB) != "" or owner_of(meta).kind != POD:
+        return pod
+    ending = "".join(random.choices(_NAME_LETTERS, k=_RANDOM_LETTERS))
+    name = meta.generate_name[: names.LONGEST_LABEL - _RANDOM_LETTERS] + ending
+    patch.set(("metadata", "name"), name)
+    return replace(pod, metadata=replace(meta, name=name))
 
 
 def _admit_task(
@@ -121,6 +154,8 @@ def _admit_task(
         return []
     place = _find_place(pod, owner, key, jobs, settings)
     _inject(patch, pod, place)
+    label, value = key.selector
+    patch.set(("metadata", "labels", label), value)
     if place.member.has_attempts:
         _prepare_for_restarts(patch, pod, place.member, settings)
     if owner.kind != POD:  # a warning would go to the pod's controller, not to the user
@@ -210,7 +245,10 @@ def _place_among(
         own = _controller_among(workloads, owner, key)
     member = member_of(own)
     index = member.index_of(ordinal_of(pod.metadata, owner.kind))
-    job = assemble(current_run(workloads), settings.cluster_domain)
+    run = current_run(workloads)
+    job = assemble(run, settings.cluster_domain)
+    if own.is_cron and all(workload.ref != owner for workload in run):
+        job = Missing("another tick has its turn")
     if isinstance(job, Conflict) and owner in job.culprits and (job.is_final or owner.kind == POD):
         raise Refusal(job.message)
     if not isinstance(job, TaskCluster) and pod.spec.node_name:
@@ -221,7 +259,9 @@ def _place_among(
 def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) -> Workload:
     own = next((workload for workload in workloads if workload.ref == owner and not workload.deleting), None)
     if own is None:
-        raise Refusal(f"this pod's {owner} is gone, or its pod template lacks the label {keys.JOB}: {job.name}")
+        label = '""' if job.kind else job.name
+        run = f", or has another {keys.RUN}" if job.run else ""
+        raise Refusal(f"this pod's {owner} is gone, or its pod template lacks the label {keys.JOB}: {label}{run}")
     check_keys(own.template.metadata)
     check_template(own.template.metadata)
     return own

@@ -22,7 +22,7 @@ def check_keys(*metas: Meta) -> None:
         for key in meta.labels:
             if key in keys.USER_ANNOTATIONS:
                 raise Refusal(f"{key} is an annotation, not a label: move it to metadata.annotations")
-            if key not in keys.USER_LABELS:
+            if key not in keys.USER_LABELS and key != keys.JOB_ID:
                 unknown[key] = keys.USER_LABELS
         for key in meta.annotations:
             if key in keys.USER_LABELS:
@@ -36,8 +36,8 @@ def check_keys(*metas: Meta) -> None:
 
 
 def check_template(meta: Meta) -> None:
-    for key in keys.OWN_ANNOTATIONS:
-        if key in meta.annotations:
+    for key in (keys.JOB_ID, *keys.OWN_ANNOTATIONS):
+        if key in meta.labels or key in meta.annotations:
             raise Refusal(f"{key} is for closeknit to set on each pod: remove it from the pod template")
 
 

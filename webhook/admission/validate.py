@@ -11,7 +11,7 @@ from webhook.model.manifests import Applied, by_template, workloads_in
 from webhook.model.meta import Json, Meta, Object, typed
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.routing import has_opted_in, routed, unread_edge_labels
-from webhook.model.workloads import POD, JobKey, Workload
+from webhook.model.workloads import POD, STATEFUL_SET, JobKey, Workload
 from webhook.training.assembly import Conflict, assemble_once
 from webhook.training.hazards import hazards
 from webhook.training.members import member_of, members_of_entry
@@ -27,11 +27,25 @@ def validate(request: Request, jobs: JobSource, settings: AdmissionSettings) -> 
     if typed(new, Object).metadata.deletion_timestamp:
         return Answer()
     try:
-        return Answer(warnings=_check(kind, new, jobs, settings, remember=not request.dry_run))
+        warnings = _check(kind, new, jobs, settings, remember=not request.dry_run)
     except Refusal as refusal:
         if updating and request.old_object and _is_no_worse(kind, request.in_namespace(request.old_object), new):
             return Answer(warnings=[str(refusal)])
         raise
+    if updating and kind == STATEFUL_SET and request.old_object:
+        [old], [edited] = workloads_in(kind, request.in_namespace(request.old_object)), workloads_in(kind, new)
+        warnings += _left_behind(old.workload, edited.workload)
+    return Answer(warnings=warnings)
+
+
+def _left_behind(old: Workload, new: Workload) -> list[str]:
+    """A rolling update waits for each pod to be ready, and the first waits for the rest of its new job."""
+    if old.job is None or new.job in (None, old.job) or old.wanted < 2:
+        return []
+    return [
+        f"its pods stay in job {old.job}, and a rolling update cannot move them one at a time: "
+        f"kubectl delete pods -n {old.job.namespace} -l {'='.join(old.job.selector)}"
+    ]
 
 
 def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
@@ -69,6 +83,7 @@ def _check(kind: str, raw: Json, jobs: JobSource, settings: AdmissionSettings, *
         if (job := group[0].workload.job) and kind != POD:
             entry = [made.workload for made in group]
             members_of_entry(entry)
+            warnings += _tick_hazards(group[0], job) if kind == "CronJob" else []
             by_job.setdefault(job, []).append(entry)
 
     for job, entries in by_job.items():
@@ -98,6 +113,21 @@ def _check_pods(kind: str, applied: Applied, settings: AdmissionSettings) -> lis
         warnings += [f"the label {remark}" for remark in unread_edge_labels(template)]
     if kind == "DaemonSet":
         check_irreplaceable(written)
+    return warnings
+
+
+def _tick_hazards(cron: Applied, job: JobKey) -> list[str]:
+    member, spec, warnings = member_of(cron.workload), cron.workload.template.spec, []
+    if job.run and not job.kind:
+        warnings.append(f"{keys.RUN} makes all the ticks one run, so they can mix: remove it to get a run for each")
+    elif cron.concurrency_policy == "Forbid" and not job.kind and len(member.roles or ()) > 1:
+        warnings.append(
+            "if the job has several CronJobs and one skips a tick, Forbid makes them wait for each other for good: "
+            "use concurrencyPolicy: Replace or Allow"
+        )
+    if cron.concurrency_policy == "Allow" and (member.service or (spec.hostname and spec.subdomain)):
+        fixed = keys.SERVICE if member.service else "spec.hostname"
+        warnings.append(f"ticks that overlap would have the same address: remove {fixed}")
     return warnings
 
 

@@ -56,7 +56,7 @@ class Jobs:
 
     def live_tasks(self, job: JobKey) -> list[Task]:
         """From the API server, for a decision that rests on a pod's absence."""
-        query = {"labelSelector": f"{keys.JOB}={job.name}"}
+        query = {"labelSelector": "=".join(job.selector)}
         found = map(task_of, listing.objects(self._client, kinds.path(POD, job.namespace), query, Pod))
         return [task for task in found if task.job == job]
 

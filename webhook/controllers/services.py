@@ -12,7 +12,7 @@ from webhook.model import keys
 from webhook.model.meta import Json
 from webhook.model.objects import Service
 from webhook.model.workloads import JobKey, Workload
-from webhook.training.members import Member, service_name
+from webhook.training.members import Member
 from webhook.training.reachability import service_fault
 
 # A Service often comes a moment after its workload, from the same file.
@@ -44,13 +44,13 @@ class Services:
         for workload, member in members:
             name = member.reached_through
             service = self._services.get((job.namespace, name))
-            just_made = service is None and bool(users) and name == service_name(job.name)
+            just_made = service is None and bool(users) and name == job.service
             if workload.wanted and not just_made:
                 self._report(job, workload, service_fault(workload, member, service, run))
 
     def _provide(self, job: JobKey, users: list[Workload]) -> None:
         """Owner references delete the Service with the job. A user's Service of the same name is left alone."""
-        name = service_name(job.name)
+        name = job.service
         existing = self._services.get((job.namespace, name))
         owners = [
             {"apiVersion": user.ref.api_version, "kind": user.ref.kind, "name": user.ref.name, "uid": user.uid}
@@ -66,14 +66,18 @@ class Services:
                 self._client.patch(kinds.path("Service", job.namespace, name), {"metadata": meta}, MERGE)
 
     def _create(self, job: JobKey, owners: list[Json], user: Workload) -> None:
-        name = service_name(job.name)
+        name, selector = job.service, dict([job.selector])
         service = {
             "metadata": {
                 "name": name,
-                "labels": {keys.MANAGED_BY: keys.MANAGER, keys.JOB: job.name},
+                "labels": {
+                    keys.MANAGED_BY: keys.MANAGER,
+                    keys.JOB: user.template.metadata.labels[keys.JOB],
+                    **selector,
+                },
                 "ownerReferences": owners,
             },
-            "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {keys.JOB: job.name}},
+            "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector},
         }
         try:
             with ignoring(409):

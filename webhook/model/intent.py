@@ -16,6 +16,7 @@ from webhook.model.roles import Roles
 T = TypeVar("T")
 
 NAMED_LEVELS = ("region", "zone", "block", "rack", "machine", "node")
+_LONGEST_RUN = 253
 _FLAGS = {"true": True, "false": False}
 
 
@@ -79,8 +80,9 @@ def intent_of(pod: Pod) -> Intent:
             if key in labels or key in annotations:
                 raise Refusal(f"{key} has no effect without the label {keys.JOB}")
         return Intent(bounds=limits, backup=backup, movable=movable is not False)
-    if not names.is_label_value(job):
-        raise bad_value(keys.JOB, job, "a name of 1 to 63 letters, digits and hyphens")
+    if job and not names.is_label_value(job):
+        raise bad_value(keys.JOB, job, 'a name of up to 63 letters, digits and hyphens, or "" for the workload\'s own')
+    read(keys.RUN, _run)
     return Intent(
         job=job,
         role=_role(pod),
@@ -165,6 +167,12 @@ def _restarts_job(annotations: Mapping[str, str]) -> bool:
     if unit == "task" and keys.MAX_RESTARTS in annotations:
         raise Refusal(f"{keys.MAX_RESTARTS} has no effect without {keys.RESTART}: job")
     return unit == "job"
+
+
+def _run(key: str, text: str) -> str:
+    if not (text.strip() and len(text) <= _LONGEST_RUN and text.isprintable()):
+        raise bad_value(key, text, f"one line of 1 to {_LONGEST_RUN} characters, such as a date or a pipeline's ID")
+    return text
 
 
 def _port(key: str, text: str) -> int:

@@ -8,6 +8,7 @@ OWN_PODS = "app.kubernetes.io/name=closeknit"  # selects the pods that the chart
 
 # Set by users.
 JOB = PREFIX + "job"
+RUN = PREFIX + "run"
 ROLE = PREFIX + "role"
 ROLES = PREFIX + "roles"
 FIRST_INDEX = PREFIX + "first-index"
@@ -26,10 +27,11 @@ EDGE_DELAY_PREFIX = "delay_"
 
 USER_LABELS = (JOB, ROLE)
 LIFECYCLE_ANNOTATIONS = (RESTART, MAX_RESTARTS, ENDS_WITH)
-JOB_ANNOTATIONS = (ROLES, FIRST_INDEX, PORT, SERVICE, CONTAINERS, WITHIN, ALL_OR_NOTHING, *LIFECYCLE_ANNOTATIONS)
+JOB_ANNOTATIONS = (ROLES, RUN, FIRST_INDEX, PORT, SERVICE, CONTAINERS, WITHIN, ALL_OR_NOTHING, *LIFECYCLE_ANNOTATIONS)
 USER_ANNOTATIONS = (*JOB_ANNOTATIONS, MAX_DELAY, BACKUP, MOVABLE)
 
 # Set by closeknit on pods.
+JOB_ID = PREFIX + "job-id"  # a label, for a job that JOB alone does not select
 OWN_CONTAINERS = PREFIX + "own-containers"  # the containers before any sidecar; marks the pod as mutated
 TASK = PREFIX + "task"  # role/index
 CLUSTER_DIGEST = PREFIX + "cluster-digest"

@@ -23,10 +23,12 @@ _MAX_JOBS = 64
 class Applied(NamedTuple):
     workload: Workload
     wrappers: tuple[Meta, ...]  # the metadata around the pod template, where keys get put by mistake
+    concurrency_policy: str = ""  # of a CronJob
 
 
 class _CronSpec(Wire, frozen=True):
     job_template: Controller = Controller()
+    concurrency_policy: str = "Allow"
 
 
 class CronJob(Object, frozen=True):
@@ -79,7 +81,8 @@ def workloads_in(kind: str, raw: Json) -> list[Applied]:
     if kind == "CronJob":
         cron = typed(raw, CronJob)
         job = cron.spec.job_template
-        return [Applied(workloads.from_job(replace(job, metadata=cron.metadata)), (cron.metadata, job.metadata))]
+        workload = workloads.from_job(replace(job, metadata=cron.metadata))
+        return [Applied(workload, (cron.metadata, job.metadata), cron.spec.concurrency_policy)]
     if kind == "JobSet":
         jobset = typed(raw, JobSet)
         _check_size(jobset.spec.replicated_jobs)
@@ -97,7 +100,7 @@ def _check_size(entries: tuple[_Entry, ...]) -> None:
     for count, limit, what in (
         (len(entries), _MAX_ENTRIES, "entries"),
         (sum(max(0, entry.replicas) for entry in entries), MAX_TASKS, "Jobs"),
-        (len({entry.job for entry in entries if entry.job}), _MAX_JOBS, f"values of {keys.JOB}"),
+        (len({entry.job for entry in entries} - {None}), _MAX_JOBS, f"values of {keys.JOB}"),
     ):
         if count > limit:
             raise Refusal(f"spec.replicatedJobs: closeknit takes at most {limit} {what} in one JobSet, not {count}")
@@ -113,10 +116,11 @@ def _jobs_of(jobset: JobSet, entry: _Entry, awaits: str) -> list[Applied]:
     template = job.spec.template
     network = jobset.spec.network
     subdomain = (network.subdomain or meta.name) if network.enable_dns_hostnames else template.spec.subdomain
+    labelled = replace(template.metadata, labels=template.metadata.labels | {workloads.JOBSET_NAME: meta.name})
     spec = replace(
         job.spec,
         completion_mode=job.spec.completion_mode or "Indexed",
-        template=replace(template, spec=replace(template.spec, subdomain=subdomain)),
+        template=replace(template, metadata=labelled, spec=replace(template.spec, subdomain=subdomain)),
     )
     # The Jobs differ only in name and number, so the template is read once.
     model, stem = workloads.from_job(Controller(meta, spec)), f"{meta.name}-{entry.name}"

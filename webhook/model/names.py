@@ -1,5 +1,6 @@
 """Kubernetes' rules for names, and ours for numbers."""
 
+import hashlib
 import re
 
 LONGEST_LABEL = 63
@@ -13,6 +14,16 @@ def whole_number(text: str) -> int | None:
     """Stricter than int(), which takes signs, underscores and other scripts' digits."""
     digits = text.strip()
     return int(digits) if re.fullmatch("[0-9]{1,10}", digits) else None
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+
+
+def stem(text: str, length: int) -> str:
+    """As much of any name as can begin a Service's."""
+    plain = re.sub("[^a-z0-9]+", "-", text[:length].lower()).strip("-")
+    return plain if plain[:1].isalpha() else f"job-{plain}"[:length].rstrip("-")
 
 
 def is_dns_name(text: str) -> bool:

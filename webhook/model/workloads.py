@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from webhook.model import keys, names
@@ -14,6 +15,9 @@ from webhook.model.refusal import quoted
 
 STATEFUL_SET, JOB, DEPLOYMENT, POD = "StatefulSet", "Job", "Deployment", "Pod"
 JOBSET_PREFIX = "jobset.sigs.k8s.io/"
+JOBSET_NAME = JOBSET_PREFIX + "jobset-name"
+SCHEDULED_TIME = "batch.kubernetes.io/cronjob-scheduled-timestamp"
+_BY_HAND = "cronjob.kubernetes.io/instantiate"  # set by kubectl create job --from
 EXCLUSIVE_TOPOLOGY = "alpha." + JOBSET_PREFIX + "exclusive-topology"
 _NODE_SELECTOR_STRATEGY = "alpha." + JOBSET_PREFIX + "node-selector"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -45,6 +49,26 @@ class JobKey(NamedTuple):
     @property
     def namespaced_name(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def __str__(self) -> str:
+        return f"{self.name} (run {quoted(self.run)})" if self.run else self.name
+
+    @property
+    def suffix(self) -> str:
+        """Sets its DNS names apart from those of other jobs with the same label. Empty if it is that label's own."""
+        return f"-{names.digest(self.name, self.run, self.kind)}" if self.run or self.kind else ""
+
+    @property
+    def selector(self) -> tuple[str, str]:
+        """The label that selects its pods, and its value. With no suffix, that selects the name's other runs too."""
+        if suffix := self.suffix:
+            return keys.JOB_ID, names.stem(self.name, 40) + suffix
+        return keys.JOB, self.name
+
+    @property
+    def service(self) -> str:
+        """The name of the Service that closeknit makes for it."""
+        return f"{self.selector[1]}-tasks"
 
 
 class Replica(NamedTuple):
@@ -91,6 +115,8 @@ class Workload:
     fails_on_any_code: bool = False  # its podFailurePolicy ends the Job for exit codes that it does not list
     status: JobStatus | None = None
     quota_wait: str = ""  # names the ResourceQuota that keeps it from making its pods, and who holds that
+    implied_run: str = ""  # a CronJob's scheduled time, or a JobSet's identity and attempt
+    is_cron: bool = False  # made from a CronJob, on schedule or by hand
 
     def __hash__(self) -> int:
         """A template cannot be hashed. This is enough to cache what follows from a workload."""
@@ -214,6 +240,8 @@ def from_job(source: Controller) -> Workload:
         finished_at=end.last_transition_time.timestamp() if end and end.last_transition_time else None,
         outcome=_OUTCOMES[ends[0].type] if ends else "",
         succeeded=status.succeeded,
+        implied_run=_tick(source.metadata) or _jobset_attempt(source.metadata.labels),
+        is_cron=SCHEDULED_TIME in source.metadata.annotations or _BY_HAND in source.metadata.annotations,
         backoff_limit=spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index,
         fails_on_any_code=any((rule.action, rule.on_exit_codes.operator) == ("FailJob", "NotIn") for rule in rules),
         status=read_status(source.metadata),
@@ -263,7 +291,12 @@ def job_of(meta: Meta, workload: Ref | None = None) -> JobKey | None:
     name = meta.labels.get(keys.JOB)
     if name is None:
         return None
-    return JobKey((workload or owner_of(meta)).namespace, name)
+    owner, run = workload or owner_of(meta), meta.annotations.get(keys.RUN, "")
+    if name:
+        return JobKey(owner.namespace, name, run)
+    if owner.kind == JOB and meta.labels.get(JOBSET_NAME):
+        return JobKey(owner.namespace, meta.labels[JOBSET_NAME], run, "JobSet")
+    return JobKey(owner.namespace, owner.name, run, owner.kind)
 
 
 def is_replaceable(meta: Meta) -> bool:
@@ -304,6 +337,22 @@ def _rollout(source: Controller) -> Rollout | None:
 def _identity(kind: str, meta: Meta) -> tuple[Ref, str, float, bool]:
     ref = Ref(kind, meta.namespace, meta.name or meta.generate_name)
     return ref, meta.uid, meta.created, meta.deletion_timestamp is not None
+
+
+def _tick(meta: Meta) -> str:
+    """In UTC, because each CronJob writes it in its own time zone."""
+    try:
+        return f"{datetime.fromisoformat(meta.annotations[SCHEDULED_TIME]).astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    except (KeyError, ValueError, OverflowError):
+        return ""
+
+
+def _jobset_attempt(labels: Mapping[str, str]) -> str:
+    """The attempt rises when all the Jobs are made again, and stays when only one is."""
+    if not labels.get(JOBSET_NAME):
+        return ""
+    uid, attempt = labels.get(JOBSET_PREFIX + "jobset-uid", ""), labels.get(JOBSET_PREFIX + "restart-attempt", "0")
+    return "/".join(filter(None, (labels[JOBSET_NAME], uid[:8], attempt)))
 
 
 def _replica(labels: dict[str, str]) -> Replica | None:

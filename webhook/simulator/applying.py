@@ -51,7 +51,7 @@ class Webhook(Protocol):
     def validate(self, raw: Json, jobs: Jobs) -> list[str]: ...
 
     def mutate(self, raw: Json, jobs: Jobs) -> list[str]:
-        """Edits the pod in place."""
+        """Edits the pod, or the Job's spec, in place."""
 
 
 @dataclass(eq=False)
@@ -127,6 +127,8 @@ class Applier:
         is_applied = self._world.is_live or not is_stored(made)
         refusal = self._validate(made) if is_applied else None
         for kind, raw in controllers.children(made.kind, made.raw):
+            if kind != made.kind and refusal is None:
+                self._set_run(raw)
             workload = CONTROLLERS.get(kind, CONTROLLERS[DEPLOYMENT])(typed(raw, Controller))
             ref = workload.ref._replace(kind=kind)
             old = self._world.workloads.get(ref)
@@ -139,6 +141,15 @@ class Applier:
                     self._world.workloads[ref] = workload
                     self.jobs.put(old, workload)
             yield _Maker(made, kind, raw, workload, refusal)
+
+    def _set_run(self, job: Json) -> None:
+        """For a Job that a CronJob or a JobSet makes. One that exists keeps the run that it has."""
+        old = self._world.workloads.get(Ref(JOB, job["metadata"]["namespace"], job["metadata"]["name"]))
+        if old is None:
+            self._webhook.mutate(job | {"kind": JOB}, self.jobs)
+        elif old.job and old.job.run:
+            meta = job["spec"]["template"].setdefault("metadata", {})
+            meta["annotations"] = meta.get("annotations", {}) | {keys.RUN: old.job.run}
 
     def _within_limits(self, makers: list[_Maker]) -> list[_Maker]:
         """Takes those of one manifest."""

@@ -12,6 +12,7 @@ from webhook.model.workloads import (
     DEPLOYMENT,
     JOB,
     JOBSET_PREFIX,
+    SCHEDULED_TIME,
     STATEFUL_SET,
     Workload,
     exclusive_topology,
@@ -23,6 +24,7 @@ from webhook.scheduling.cache.cache import why_not_admitted
 
 _RANDOM = "xxxxx"  # where a real name has random letters
 _TEMPLATE_HASH = "plan"
+_NEXT_TICK = "9999-01-01T00:00:00Z"  # the same for every CronJob, and after any real tick
 _DAEMON_TOLERATIONS = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 
 
@@ -30,7 +32,8 @@ def children(kind: str, raw: Json) -> list[tuple[str, Json]]:
     """The objects that make the pods, each with its kind. A CronJob is taken to run once."""
     meta, spec = raw["metadata"], raw["spec"]
     if kind == "CronJob":
-        return [(JOB, spec["jobTemplate"] | {"metadata": _beside(meta, f"{meta['name']}-{_RANDOM}", {})})]
+        made = _beside(meta, f"{meta['name']}-{_RANDOM}", {}) | {"annotations": {SCHEDULED_TIME: _NEXT_TICK}}
+        return [(JOB, copy.deepcopy(spec["jobTemplate"]) | {"metadata": made})]
     if kind == "JobSet":
         entries = spec["replicatedJobs"]
         return [(JOB, _replica(raw, entry, number)) for entry in entries for number in range(entry.get("replicas", 1))]

@@ -107,7 +107,7 @@ def _undeclared(members: Sequence[Member]) -> Conflict | None:
     return Conflict(
         f"{sources[0]} and {sources[1]} have the same {keys.JOB}: give them different jobs, or add an annotation such "
         f'as {keys.ROLES}: "worker={sum(len(member.indexes) for member in members)}" to both and {keys.FIRST_INDEX} '
-        "to the second",
+        f'to the second. With {keys.JOB}: "", each workload or JobSet is a job of its own',
         frozenset(member.ref for member in members),
     )
 

@@ -37,6 +37,7 @@ class Member:
     containers: tuple[str, ...]  # those that get the variables
     first_ordinal: int | None  # None for a workload of one pod
     given_hostname: str
+    suffix: str  # for a default host name, in a subdomain that other jobs and runs may use too
     subdomain: str
     uses_our_service: bool
     policy: Policy
@@ -54,7 +55,7 @@ class Member:
     def hostname(self, index: int) -> str:
         if self.first_ordinal is not None:
             return f"{self.ref.name}-{self.first_ordinal + index - self.indexes.start}"
-        return self.given_hostname or f"{self.role}-{index}"
+        return self.given_hostname or f"{self.role}-{index}{self.suffix}"
 
     def address(self, index: int, cluster_domain: str) -> str:
         if self.service:
@@ -78,10 +79,6 @@ class Member:
 # A job may have a workload for each task, and is assembled again as each arrives.
 # The key is the workload's identity, because comparing two workloads reads their whole templates.
 _known: dict[int, Member] = {}
-
-
-def service_name(job: str) -> str:
-    return f"{job}-tasks"
 
 
 def member_of(workload: Workload) -> Member:
@@ -115,20 +112,23 @@ def _remember(workload: Workload, member: Member) -> Member:
 
 def _derive(workload: Workload) -> Member:
     check_containers(workload.template)
-    intent = intent_of(workload.template)
+    intent, job = intent_of(workload.template), workload.job
+    assert job is not None
+    if job.kind == workload.ref.kind:
+        intent = _alone(workload, intent)
     replica = workload.replica
     source_size = workload.size * (replica.of if replica else 1)
     _check_size(workload, intent, source_size)
     _check_roles(workload, intent)
     _check_lifecycle(workload, intent)
 
-    ours = service_name(intent.job or "")
+    ours = job.service
     # A bare pod is its own template, and by now it may hold the subdomain that we gave it.
     given = "" if workload.ref.kind == POD and workload.subdomain == ours else workload.subdomain
     uses_our_service = not given and not intent.service
     if uses_our_service and not names.is_service_name(ours):
         expected = "at most 57 lower-case letters, digits and hyphens, starting with a letter, as it names a Service"
-        raise bad_value(keys.JOB, intent.job or "", expected)
+        raise bad_value(keys.JOB, job.name, expected)
 
     first = intent.first_index + (replica.number * workload.size if replica else 0)
     return Member(
@@ -143,11 +143,23 @@ def _derive(workload: Workload) -> Member:
         containers=tuple(container.name for container in receivers(workload.template, intent)),
         first_ordinal=workload.first_ordinal if workload.indexed else None,
         given_hostname=workload.template.spec.hostname,
+        suffix=job.suffix if given else "",
         subdomain=given or ours,
         uses_our_service=uses_our_service,
         # A JobSet restarts its Jobs by itself.
         policy=Policy(intent.restarts_job and not replica, intent.max_restarts, intent.ends_with),
     )
+
+
+def _alone(workload: Workload, intent: Intent) -> Intent:
+    """A workload that is a whole job need not list its roles."""
+    others = [role for role, count in intent.roles or () if role != intent.role and count != 0]
+    if others or intent.first_index:
+        raise Refusal(
+            f'{keys.JOB}: "" makes {workload.ref} a job by itself, but {keys.ROLES if others else keys.FIRST_INDEX} '
+            f"asks for other tasks: name the job on all of its workloads, and tell its runs apart with {keys.RUN}"
+        )
+    return dataclasses.replace(intent, roles=intent.roles or ((intent.role, None if workload.indexed else 1),))
 
 
 def _check_size(workload: Workload, intent: Intent, size: int) -> None:

@@ -36,9 +36,10 @@ def service_fault(
     if service is None:
         if member.service:
             return f"Service {name} does not exist: create it with port {member.port}, selecting this workload's pod"
+        label = workload.template.metadata.labels[keys.JOB] or '""'
         return (
             f"Service {name} does not exist, so the tasks' names do not resolve: create it with clusterIP: None, "
-            f"publishNotReadyAddresses: true and the selector {keys.JOB}: {workload.template.metadata.labels[keys.JOB]}"
+            f"publishNotReadyAddresses: true and the selector {keys.JOB}: {label}"
         )
     headless = service.spec.cluster_ip == "None"
     if not member.service and not headless:
@@ -60,7 +61,7 @@ def service_fault(
 def _selector_fault(workload: Workload, service: Service) -> str | None:
     if not service.spec.selector:
         return "has no selector: make it select this workload's pods"
-    labels = workload.template.metadata.labels
+    labels = workload.template.metadata.labels | dict([workload.job.selector] if workload.job else [])
     for key, value in service.spec.selector.items():
         added = key not in labels and is_controllers_label(key)
         if not added and labels.get(key) != value:

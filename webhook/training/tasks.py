@@ -150,7 +150,9 @@ def due(
             "Missing", f"This pod was created without closeknit's webhook, so it lacks TF_CONFIG. {_fix(task)}"
         )
     if not isinstance(job, TaskCluster):
-        return _notice("JobIncomplete", f"Waiting for job {task.job.name}: {job.message}") if task.gated else None
+        return _notice("JobIncomplete", f"Waiting for job {task.job}: {job.message}") if task.gated else None
+    if member is None and task.gated and task.owner.kind == JOB:
+        return _notice("JobIncomplete", f"Waiting for job {task.job}: {task.owner} is not in the run that has its turn")
     index = _index(task, member)
     if member is None or index is None:
         return None  # the pod's controller is about to delete it
@@ -196,5 +198,5 @@ def _notice(reason: str, message: str) -> Condition:
 
 def _fix(task: Task) -> str:
     if task.owner.kind in (STATEFUL_SET, DEPLOYMENT):
-        return f"Restart the job: kubectl delete pods -n {task.job.namespace} -l {keys.JOB}={task.job.name}"
+        return f"Restart the job: kubectl delete pods -n {task.job.namespace} -l {'='.join(task.job.selector)}"
     return f"Restart the job: delete its {'Jobs' if task.owner.kind == JOB else 'pods'} and apply them again."
