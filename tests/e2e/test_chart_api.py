@@ -104,6 +104,11 @@ def job_set(**options):
     return {"apiVersion": "jobset.x-k8s.io/v1alpha2", "spec": {"replicatedJobs": [{}, {"template": job(**options)}]}}
 
 
+def ticked(**options):
+    return job(**options) | {"metadata": {"annotations": {SCHEDULED_TIME: "2030-01-01T00:00:00Z"}}}
+
+
+SCHEDULED_TIME = "batch.kubernetes.io/cronjob-scheduled-timestamp"
 JOB_LABEL = {"closeknit.io/job": "j"}
 MISSPELT = {"CloseKnit-job": "j"}
 OWNER = {"apiVersion": "v1", "kind": "ReplicationController", "name": "o", "uid": "1"}
@@ -117,6 +122,9 @@ ROUTES = {
     "an alias": ("Pod", pod(scheduler="custom-scheduler"), "mutate"),
     "own namespace": ("Pod", pod(JOB_LABEL, namespace=NAMESPACE), None),
     "kube-system": ("Pod", pod(JOB_LABEL, namespace="kube-system"), None),
+    "a CronJob's plain Job": ("Job", ticked(), None),
+    "a CronJob's Job with a label": ("Job", ticked(labels=JOB_LABEL), "runs"),
+    "and with a run": ("Job", ticked(labels=JOB_LABEL, annotations={"closeknit.io/run": "1"}), "validate"),
     "misspelt on a bare pod": ("Pod", pod(MISSPELT), "validate"),
     "misspelt on an owned pod": ("Pod", pod(MISSPELT, ownerReferences=[OWNER]), "validate"),
     "misspelt on a controller's pod": ("Pod", pod(MISSPELT, ownerReferences=[OWNER | {"controller": True}]), None),
@@ -148,7 +156,8 @@ def webhook_reached(api, kind, body):
         api.request("POST", f"{path}?dryRun=All", body | {"kind": kind, "metadata": metadata})
     except ApiError as error:
         # Any other refusal, such as an error in a match condition, is returned whole to fail the test.
-        called = [verb for verb in ("mutate", "validate") if f'calling webhook "{verb}.closeknit.io"' in error.message]
+        hooks = ("mutate", "runs", "validate")
+        called = [verb for verb in hooks if f'calling webhook "{verb}.closeknit.io"' in error.message]
         return called[0] if called else error.message
     return None
 
