@@ -124,6 +124,7 @@ class Wait(NamedTuple):
     facts: Mapping[str, Any]
     fits_without_within: bool = False
     preemption_refusal: str = ""
+    remark: str = ""  # a sentence on what the figures leave unexplained
 
     @property
     def reason(self) -> Reason:
@@ -138,6 +139,8 @@ class Wait(NamedTuple):
     @property
     def message(self) -> str:
         text = _Wording().vformat(self.cause.value[1], (), self.facts)
+        if self.remark:
+            text += f" {self.remark}"
         if self.fits_without_within:
             text += f" Only {keys.WITHIN} is in the way, so the cluster autoscaler will not add nodes for it."
         if self.preemption_refusal:

@@ -3,31 +3,75 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from webhook.model import bounds
+from webhook.model import bounds, names
+from webhook.model.words import counted
+from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo, PodSignature
 from webhook.placement.topology import Path
 from webhook.scheduling.cache.cache import why_not_admitted
-from webhook.scheduling.cache.reservations import Withheld
+from webhook.scheduling.cache.reservations import PlannedPod, StarvedJob, Withheld
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.fit import FitProblem, slots_by_domain
 from webhook.scheduling.planner.relations import keys_of, rule_of
 from webhook.scheduling.waits import Cause, Wait, because
 
+_MAX_CLAIMS = 3
+
 
 def diagnose(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait:
+    wait = _cause(problem, pods, snapshot)
+    return wait._replace(remark=wait.remark or _unconfirmed_plan(problem, pods, snapshot) or _refused_claims(problem))
+
+
+def _cause(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait:
     for signature in dict.fromkeys(pod.spec.signature for pod in pods):
         if not problem.allowed[signature]:
             pod = problem.samples[signature]
             return _no_admitting_node(problem, pod) or _out_of_bounds(problem, pod) or _no_permitted_node(problem, pod)
     if snapshot.withheld != Withheld() and problem.can_place(pods, Snapshot(problem.cache)):
-        is_for_job = bool(snapshot.withheld.for_older_jobs)
-        return because(Cause.RESERVED_FOR_OLDER_JOB if is_for_job else Cause.RESERVED_FOR_REPLACEMENTS)
+        return _reserved(problem, snapshot)
     if wait := _no_affinity_domain(problem, pods, snapshot):
         return wait
     if wait := _no_domain(problem, pods, snapshot):
         relaxed = FitProblem(problem.cache, pods, problem.placed, problem.filter_results, ignore_within=True)
         return wait._replace(fits_without_within=relaxed.can_place(pods, snapshot))
     return _no_capacity(problem, pods, snapshot)
+
+
+def _reserved(problem: FitProblem, snapshot: Snapshot) -> Wait:
+    withheld = snapshot.withheld.for_older_jobs
+    if not withheld:
+        return because(Cause.RESERVED_FOR_REPLACEMENTS)
+    usable = [node for node in withheld if any(node in nodes for nodes in problem.allowed.values())]
+    # On a node that is withheld, the first in the queue is surely ahead of these pods.
+    starved = problem.cache.reservations.by_owner(StarvedJob)
+    rows = (rows[node] for rows in starved.values() for node in rows.keys() & usable)
+    first = min(rows, key=lambda row: row.rank, default=None)
+    remark = f"That is job {first.owner.namespaced_name}." if first and isinstance(first.owner, JobKey) else ""
+    return because(Cause.RESERVED_FOR_OLDER_JOB)._replace(remark=remark)
+
+
+def _refused_claims(problem: FitProblem) -> str:
+    """kube-scheduler does not tell the extender why it leaves a node out, but a volume is the usual cause."""
+    for signature, result in problem.filter_results.items():
+        claims = [name for name in signature.claims if names.is_object_name(name)]
+        if result.refused and claims and signature in problem.samples:
+            refused, mounted = counted(len(result.refused), "node"), ", ".join(claims[:_MAX_CLAIMS])
+            return f"kube-scheduler rules out {refused} with capacity for pods that mount the volume claim {mounted}."
+    return ""
+
+
+def _unconfirmed_plan(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> str:
+    """A plan shows in no object until kube-scheduler accepts it, which for pods with a missing volume it never does."""
+    for owner, plan in problem.cache.reservations.by_owner(PlannedPod).items():
+        first = next(iter(plan.values()))
+        is_in_doubt = not first.is_assumed and bool(first.pod.spec.signature.claims)
+        if not is_in_doubt or not isinstance(owner, JobKey) or owner == pods[0].job:
+            continue
+        if problem.can_place(pods, snapshot.without((), ((row.pod, row.node) for row in plan.values()))):
+            return f"Job {owner.namespaced_name} was planned on those nodes first."
+        break  # each trial costs a pass over the nodes
+    return ""
 
 
 def _no_admitting_node(problem: FitProblem, pod: PodInfo) -> Wait | None:
