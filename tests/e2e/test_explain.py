@@ -53,7 +53,9 @@ def test_bounds_and_backups(tenant):
     assert near["delays"] == [{"anchor": "node/a", "limitMs": 3, "delayMs": 0, "source": "same node"}]
     assert "no backup room" in near["backup"]
     assert near["changes"] == ["For backup room, raise the bound on node/a to 4 ms: node b would do."]
-    assert late["changes"][0] == "Raise closeknit.io/max-delay to node/a=4ms: the pod then fits on node b."
+    assert late["changes"][0] == (
+        "Recreate the pod and raise closeknit.io/max-delay to node/a=4ms: the pod then fits on node b."
+    )
 
 
 def test_an_incomplete_job_a_wrong_name_and_a_reader_with_little_access(tenant):
@@ -62,8 +64,9 @@ def test_an_incomplete_job_a_wrong_name_and_a_reader_with_little_access(tenant):
     kubectl, scope = tenant.cluster.kubectl, ("-n", tenant.namespace)
     limited = tenant.kubeconfig_of("default")
 
-    wrong, forbidden = explain(tenant, "w", status=1), explain(tenant, "w-0", kubeconfig=limited, status=2)
+    wrong, forbidden = explain(tenant, "pod/w", status=1), explain(tenant, "w-0", kubeconfig=limited, status=2)
 
+    assert explained(tenant, "w")["name"] == "w-0"
     assert wrong.stderr.endswith("did you mean w-0?\n")
     assert forbidden.stderr.count("\n") == 1
     assert "forbidden" in forbidden.stderr

@@ -5,13 +5,13 @@ import pytest
 from sandbox.nodes import node
 from tests.builders import RACK, pod, racks, sites, stateful_set
 from webhook.inspection.state import ClusterState
+from webhook.model.listed_pods import ListedPod
 from webhook.model.meta import typed
 from webhook.model.objects import Node
-from webhook.model.pods import Pod
 from webhook.model.workloads import Controller, from_stateful_set
 from webhook.views.delays import bound_pods
 from webhook.views.doctor import network
-from webhook.views.explain.choosing import kind_and_name, most_telling, names_of
+from webhook.views.explain.choosing import by_name, kind_and_name, subject
 from webhook.views.explain.explaining import explain
 
 LINE = sites({("a", "b"): 4, ("a", "c"): 18})
@@ -25,7 +25,7 @@ def made(name, on="", *, said=(), owner=None, spec=None, **options):
     conditions = [
         {"type": f"closeknit.io/{kind}", "status": "False", "reason": why, "message": why} for kind, why in said
     ]
-    return typed(raw | {"status": {"conditions": conditions}}, Pod)
+    return typed(raw | {"status": {"conditions": conditions}}, ListedPod)
 
 
 def waiting(name="p", reason="NoRoom", **options):
@@ -57,11 +57,11 @@ CHANGES = {
         {"labels": {"delay_a": "1"}, "spec": {"nodeSelector": {"kubernetes.io/hostname": "b"}}},
         "delay_a to 4:",
     ),
-    "selector": (LINE, {"spec": {"nodeSelector": {"a": "b"}}}, "Loosen its node selector"),
-    "taint": ([TAINTED], {}, "Tolerate a.test/kept:NoSchedule: the pod then fits on node t."),
+    "selector": (LINE, {"spec": {"nodeSelector": {"a": "b"}}}, "Recreate the pod and loosen its node selector"),
+    "taint": ([TAINTED], {}, "Recreate the pod and tolerate a.test/kept:NoSchedule: the pod then fits on node t."),
     "cordon": ([CORDONED], {}, "Uncordon nodes"),
-    "cpu": (LINE, {"cpu": "2500m"}, "Request at most cpu 2 for each such pod, not 2500m."),
-    "memory": (LINE, {"memory": "33Gi"}, "Request at most memory 32Gi"),
+    "cpu": (LINE, {"cpu": "2500m"}, "Recreate the pod and request at most cpu 2 for each such pod, not 2500m."),
+    "memory": (LINE, {"memory": "33Gi"}, "request at most memory 32Gi"),
     "misspelt node": ([node("edge-1")], {"max_delay": "node/edge1=1ms"}, "there is a node edge-1."),
     "absent anchor": (LINE, {"max_delay": "service/db=1ms"}, "Create service/db in namespace ml"),
     "unknown delay": ([TAINTED, node("n")], {"max_delay": "node/t=1ms"}, "Make the delays to node/t known"),
@@ -93,7 +93,7 @@ def test_nodes_are_counted_by_cause_and_the_nearest_miss_has_figures():
         (1, "has no known delay to node/a"),
     ]
     assert full.nearest_miss == "Node b has cpu 500m free of the 1 needed; pod ml/small takes 1500m."
-    assert beyond.changes == ["Correct the anchor node/a."]
+    assert beyond.changes == ["Recreate the pod and correct the anchor node/a."]
     assert fenced.nearest_miss == "Node b is 4 ms from node/a, 1 ms over the bound."
 
 
@@ -169,14 +169,15 @@ def test_a_workloads_name_stands_for_its_first_waiting_pod(text, chosen):
 
     kind, name = kind_and_name(text)
 
-    assert most_telling(pod for pod in pods if name in names_of(pod, kind)).metadata.name == chosen
+    state = ClusterState(0, pods=pods)
+    assert subject(state, by_name(state, kind, "ml")[name]).metadata.name == chosen
 
 
 def test_a_pod_that_kube_scheduler_turned_down_by_itself_is_not_sent_to_the_doctor():
     raw = pod("p", spec=OURS)
     told = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "pod has unbound claims"}
 
-    (change,) = explained(LINE, typed(raw | {"status": {"conditions": [told]}}, Pod)).changes
+    (change,) = explained(LINE, typed(raw | {"status": {"conditions": [told]}}, ListedPod)).changes
 
     assert change.startswith("Fix the cause in the FailedScheduling event")
 

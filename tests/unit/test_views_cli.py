@@ -17,13 +17,16 @@ from webhook.cli import completion, output
 from webhook.cli.main import main
 from webhook.views.delays import BoundPod, BoundView, Pair
 from webhook.views.doctor.findings import Finding
-from webhook.views.jobs import JobView, RoleView, TaskView
+from webhook.views.jobs.listing import JobView, RoleView
+from webhook.views.jobs.tasks import TaskView
+from webhook.views.obstacles import Holder
 from webhook.views.pod_rows import PodRow
+from webhook.views.queue import QueuedJob
 from webhook.views.serving import Port, Serving
 from webhook.views.topology import Domain
 from webhook.views.words import age, amount, figure, natural
 
-VIEWS = ("jobs", "serving", "topology", "delays", "map", "doctor")
+VIEWS = ("jobs", "queue", "serving", "topology", "delays", "map", "doctor")
 
 
 @pytest.fixture
@@ -148,5 +151,5 @@ def test_the_json_fields_are_those_that_the_manual_makes_public():
     rows = (REPOSITORY / "docs" / "cli.md").read_text().partition("## JSON fields")[2].splitlines()
     listed = [re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", row.split("|")[3])) for row in rows if row.startswith("| ")]
     printed = [JobView, RoleView, TaskView, Serving, Port, PodRow, Domain, Pair, BoundPod, BoundView, Finding]
-    for view in printed:
+    for view in (*printed, QueuedJob, Holder):
         assert list(view.__struct_encode_fields__) in listed

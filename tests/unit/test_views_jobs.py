@@ -2,7 +2,7 @@ import pytest
 
 from tests.builders import indexed_job, pod, racks, stateful_set
 from tests.views_support import ago, placed, pods_of, said, snapshot, stored
-from webhook.views.jobs import jobs
+from webhook.views.jobs.listing import jobs
 
 NODES = racks(r1=2, r2=2)
 WORKERS = indexed_job("w", 2, job="train")

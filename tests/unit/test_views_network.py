@@ -27,7 +27,7 @@ def outline(domain, depth=1):
 
 def test_the_tree_has_only_the_levels_that_a_node_is_labelled_with():
     nodes = [node("edge"), node("n10", {BLOCK: "a", RACK: "r"}), node("n2", {BLOCK: "a", RACK: "r"})]
-    assert outline(tree(snapshot(*nodes, node("m", {BLOCK: "b", RACK: "r"}), node("loose", {BLOCK: "b"})).cache)) == [
+    assert outline(tree(snapshot(*nodes, node("m", {BLOCK: "b", RACK: "r"}), node("loose", {BLOCK: "b"})))) == [
         (1, "block", "a"),
         (2, "rack", "r"),
         (3, "node", "n2"),
@@ -53,7 +53,7 @@ def test_room_adds_up_and_none_is_free_on_a_node_that_is_out_or_overfull():
             placed(pod("greedy", gpus=3), "r1-3"),
             placed(stored(pod("backup", memory="1Gi", labels=OURS), namespace="closeknit"), "r1-0"),
             placed(pod("forged", memory="2Gi", labels=OURS), "r1-0"),
-        ).cache
+        )
     )
     assert (root.nodes, root.down, root.cordoned, root.jobs) == (4, 1, 1, {"ml/a": 1})
     assert (root.allocatable[GPU], root.used[GPU], root.free[GPU]) == (8, 4, 1)
@@ -204,6 +204,6 @@ def test_a_label_gives_a_pair_for_each_node_that_it_lists():
 def test_a_domain_with_an_empty_value_keeps_it_in_the_tree_and_is_named_in_pictures():
     state = snapshot(node("a", {RACK: "", "rtt-2": "b"}), node("b", {RACK: "r"}))
 
-    assert outline(tree(state.cache)) == [(1, "rack", ""), (2, "node", "a"), (1, "rack", "r"), (2, "node", "b")]
+    assert outline(tree(state)) == [(1, "rack", ""), (2, "node", "a"), (1, "rack", "r"), (2, "node", "b")]
     assert heat(pairs(state), places(state), state.cache.topology, 9, "rack").rows == ['""', "r"]
     assert 'rack ""' in Page(page(state)).text

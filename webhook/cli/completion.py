@@ -12,7 +12,7 @@ from webhook.model import keys
 from webhook.model.meta import Object
 from webhook.model.refusal import Refusal
 from webhook.model.serving import TYPES, Deployment, serving_name
-from webhook.model.workloads import job_of
+from webhook.model.workloads import CONTROLLERS, Controller, job_of
 
 T = TypeVar("T", bound=Object)
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
@@ -67,12 +67,25 @@ def _from_cluster(kind: str, source: type[T], name_of: Callable[[T], str | None]
     return complete
 
 
+def _jobs_of(kind: str) -> Completer:
+    return _from_cluster(kind, Controller, lambda source: job.name if (job := CONTROLLERS[kind](source).job) else None)
+
+
+def _any_of(*completers: Completer) -> Completer:
+    def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+        return sorted({name for completer in completers for name in completer(context, parameter, start)})
+
+    return complete
+
+
 node_names = _from_cluster("Node", Object, lambda node: node.metadata.name)
 namespace_names = _from_cluster("Namespace", Object, lambda namespace: namespace.metadata.name)
 pod_names = _from_cluster("Pod", Object, lambda pod: pod.metadata.name)
-job_names = _from_cluster(
-    "Pod", Object, lambda pod: job.name if (job := job_of(pod.metadata)) else None, label=keys.JOB
+job_names = _any_of(
+    _from_cluster("Pod", Object, lambda pod: job.name if (job := job_of(pod.metadata)) else None, label=keys.JOB),
+    *map(_jobs_of, CONTROLLERS),  # a job may have no pod
 )
+pod_and_job_names = _any_of(pod_names, job_names)
 serving_names = _from_cluster("Deployment", Deployment, lambda deployment: serving_name(deployment.labels))
 
 

@@ -11,17 +11,20 @@ from webhook.cli.output import Styled
 from webhook.model.delay_table import DelayTable
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.workloads import POD
+from webhook.model.workloads import JOB, POD, Workload
 from webhook.placement.levels import domain_name
-from webhook.views.explain.choosing import kind_and_name, most_telling, names_of
 from webhook.views.words import ms, some
 
 if TYPE_CHECKING:
+    from webhook.inspection.state import ClusterState
+    from webhook.views.explain.choosing import Named
     from webhook.views.explain.report import Explanation
 
+_MOST_WORKLOADS = 8  # whose Events are read, with a call for each
 
-@click.command("explain", short_help="Say why a pod is where it is, or what it waits for.")
-@click.argument("words", nargs=-1, required=True, metavar="POD", shell_complete=completion.pod_names)
+
+@click.command("explain", short_help="Say why a pod or a job is where it is, or what it waits for.")
+@click.argument("words", nargs=-1, required=True, metavar="NAME", shell_complete=completion.pod_and_job_names)
 @kubectl.all_namespaces
 @kubectl.formats()
 @options.network
@@ -34,69 +37,89 @@ def command(
     delays: DelayTable,
     **cluster: str | None,
 ) -> None:
-    """Say why a pod is where it is, or what it waits for: the figures, the nearest miss and what to change.
+    """Say why a pod or a job is where it is, or what it waits for: the figures, the nearest miss and what to change.
 
-    For job/NAME, deployment/NAME or statefulset/NAME it takes one of the pods, and prefers one that waits.
+    NAME is a pod's or a job's. For a job, deployment/NAME or statefulset/NAME it takes the pod that is worst off. For
+    a job with no pod, it says why there is none.
 
     \b
     Examples:
       closeknit explain trainer-0
-      closeknit explain job/mnist
+      closeknit explain mnist
       closeknit explain -n ml pod/trainer-0 -o json
     """
+    from webhook.inspection.events import read_events
     from webhook.inspection.reader import Reader
     from webhook.inspection.state import read_state
-    from webhook.views.explain.events import read_events
-    from webhook.views.explain.explaining import explain
+    from webhook.views.explain.choosing import kind_and_name
+    from webhook.views.explain.explaining import explain, explain_podless
 
+    text = "/".join(words)
     try:
-        kind, name = kind_and_name("/".join(words))
+        kind, name = kind_and_name(text)
     except Refusal:
         if len(words) > 1:
-            raise click.UsageError("explain takes one pod") from None
+            raise click.UsageError("explain takes one pod or job") from None
         raise
     with connected(**cluster) as client:
-        snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], skips=["PodDisruptionBudget"])
-        pod = _find(snapshot.pods, kind, name, "" if all_namespaces else client.namespace)
-        reader = Reader(client)
-        events = read_events(reader, pod)
-    said = explain(snapshot, pod, events)
+        skips = ["PodDisruptionBudget"]
+        snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], skips=skips, with_causes=True)
+        kinds = [kind] if "/" in text else [POD, JOB]
+        found, reader = _find(snapshot, kinds, name, "" if all_namespaces else client.namespace), Reader(client)
+        if isinstance(found, Pod):
+            said = explain(snapshot, found, read_events(reader, found.metadata.namespace, found.metadata.uid))
+        else:
+            events = [
+                event for each in found[:_MOST_WORKLOADS] for event in read_events(reader, each.ref.namespace, each.uid)
+            ]
+            said = explain_podless(snapshot, found, events)
     if not output.document(form, said):
         _show(said, snapshot.now)
     output.notes([*snapshot.notes, *reader.notes])
 
 
-def _find(pods: Sequence[Pod], kind: str, name: str, scope: str) -> Pod:
-    in_scope = [pod for pod in pods if scope in ("", pod.metadata.namespace)]
-    found = [pod for pod in in_scope if name in names_of(pod, kind)]
-    if len(namespaces := sorted({pod.metadata.namespace for pod in found})) > 1:
-        raise Refusal(f"{quoted(name)} is in the namespaces {some(namespaces, 5)}: choose one with -n in place of -A")
-    if found:
-        return most_telling(found)
-    present = {other for pod in in_scope for other in names_of(pod, kind)}
-    begun = min((other for other in present if name and other.startswith(name)), default=None)
-    what = "pod" if kind == POD else f"pod of a {kind.lower()}"
-    if begun:
-        raise click.ClickException(
-            f"there is no {what} {quoted(name)} in {output.scope_text(scope)}: did you mean {begun}?"
-        )
+def _find(snapshot: "ClusterState", kinds: Sequence[str], name: str, scope: str) -> Pod | list[Workload]:
+    from webhook.views.explain.choosing import by_name, subject
+
+    present: dict[str, Named] = {}
+    for kind in reversed(kinds):
+        present |= by_name(snapshot, kind, scope)
+    if named := present.get(name):
+        if len(named.namespaces) > 1:
+            listed = some(named.namespaces, 5)
+            raise Refusal(f"{quoted(name)} is in the namespaces {listed}: choose one with -n in place of -A")
+        if len(named.jobs) > 1:
+            listed = some(sorted(snapshot.job_names[job] for job in named.jobs), 5)
+            output.notes([f"{len(named.jobs)} jobs are named {name}, and this is the newest of {listed}"])
+        return subject(snapshot, named)
+    what = " or ".join(kind.lower() if kind in (POD, JOB) else f"pod of a {kind.lower()}" for kind in kinds)
+    if begun := min((other for other in present if name and other.startswith(name)), default=None):
+        text = f"there is no {what} {quoted(name)} in {output.scope_text(scope)}: did you mean {begun}?"
+        raise click.ClickException(output.printable(text))
     raise output.not_found(what, name, scope, present)
 
 
 def _show(said: "Explanation", now: float) -> None:
-    colour = output.WARN if said.reason else output.GOOD
+    colour = output.GOOD if said.state in ("Placed", "Succeeded") and not said.reason else output.WARN
+    is_pod, task = said.kind == POD, f", task {said.task}" if said.task else ""
+    job_reason = f": {said.job_reason}" if said.job_reason and said.job_reason not in said.why else ""
     output.fields(
         [
-            ("Pod", f"{said.namespace}/{said.name}"),
+            (said.kind, f"{said.namespace}/{said.name}"),
             ("Workload", said.owner),
-            ("Job", said.job and said.job + (f", task {said.task}" if said.task else "")),
+            ("Job", f"{said.job}{task}" if said.job and is_pod else None),
+            ("Run", said.run),
             ("Requests", ", ".join(f"{name} {amount}" for name, amount in said.request.items())),
             ("State", Styled(said.state + (f" ({said.reason})" if said.reason else ""), colour)),
             ("Node", said.node),
             ("Domains", ", ".join(f"{level} {domain_name(value)}" for level, value in said.domains.items())),
             ("Why", said.why),
+            ("Job state", f"{said.job_state}{job_reason}" if said.job_state and is_pod else None),
+            *(("Warning", Styled(warning, output.WARN)) for warning in said.warnings),
+            *(("Volume", text) for text in said.volumes),
             ("Nodes", "; ".join(f"{entry.count} {entry.that}" for entry in said.nodes)),
             ("Nearest miss", said.nearest_miss),
+            ("In the way", some(map(output.holder, said.holders), 5)),
             ("Backup", said.backup),
             ("TF_CONFIG", said.tf_config),
         ]
@@ -112,6 +135,8 @@ def _show(said: "Explanation", now: float) -> None:
         _heading("What to change")
         for change in said.changes:
             output.line("  - ", change)
+        if said.how:
+            output.line("  ", said.how)
     if said.events:
         _heading("Events")
         events = ((output.since(event.time, now), event.reason, event.message) for event in said.events)

@@ -12,7 +12,8 @@ from webhook.model.delay_table import DelayTable
 from webhook.views.words import figure, some
 
 if TYPE_CHECKING:
-    from webhook.views.jobs import JobView, TaskView
+    from webhook.views.jobs.listing import JobView
+    from webhook.views.jobs.tasks import TaskView
 
 _COLOURS = dict.fromkeys(("Running", "Succeeded", "Current"), GOOD) | dict.fromkeys(
     ("Failed", "Invalid", "Degraded", "OutOfDate", "Missing"), BAD
@@ -42,17 +43,24 @@ def command(
       closeknit jobs -o json
     """
     from webhook.inspection.state import read_state
-    from webhook.views.jobs import jobs
+    from webhook.views.jobs.listing import jobs
 
     with connected(**cluster) as client:
         scope = "" if all_namespaces else client.namespace
         skips = ["PodDisruptionBudget"]
         snapshot = read_state(
-            client, namespace=scope, needs=["Pod"], skips=skips, pod_label=keys.JOB, levels=levels, delays=delays
+            client,
+            namespace=scope,
+            needs=["Pod"],
+            skips=skips,
+            pod_label=keys.JOB,
+            levels=levels,
+            delays=delays,
+            with_causes=True,
         )
     output.notes(snapshot.notes)
     every = jobs(snapshot)
-    found = [job for job in every if name in (None, job.name)]
+    found = [job for job in every if name in (None, job.name, job.unique_name)]
     if name is not None and not found:
         raise output.not_found("job", name, scope, [job.name for job in every])
     if output.document(form, found):
@@ -64,19 +72,25 @@ def command(
     else:
         _list(found, snapshot.now, form == "wide", all_namespaces)
         for job in found:
-            if job.state == "Running" and job.reason and form != "wide":
-                output.aside(f"Warning: job {job.namespace}/{job.name}: {job.reason}")
+            for warning in job.warnings:
+                if form != "wide" or warning != job.reason:
+                    output.aside(f"Warning: job {job.namespace}/{job.unique_name}: {warning}")
         if name is not None:
-            output.aside(f"{len(found)} jobs are named {name}: choose one with --namespace in place of -A.")
+            is_spread = len({job.namespace for job in found}) > 1
+            how = "with --namespace in place of -A" if is_spread else "by its name in the list"
+            output.aside(f"{len(found)} jobs are named {name}: choose one {how}.")
 
 
 def _list(found: list["JobView"], now: float, wide: bool, all_namespaces: bool) -> None:
     output.records(
         {
             **({"NAMESPACE": job.namespace} if all_namespaces else {}),
-            "NAME": job.name,
+            "NAME": job.unique_name,
             "STATE": _coloured(job.state),
             "READY": f"{job.ready}/{job.desired}",
+            "GPUS": f"{job.gpus_held}/{job.gpus}",
+            "PRIORITY": _priority(job),
+            "RESTARTS": f"{job.restarts}" + ("" if job.max_restarts is None else f"/{job.max_restarts}"),
             "ROLES": ",".join(f"{role.role}={role.desired}" for role in job.roles),
             "SPANS": _spans(job),
             "DELAY": _delay(job),
@@ -98,9 +112,18 @@ def _describe(job: "JobView", now: float) -> None:
         [
             ("Name", job.name),
             ("Namespace", job.namespace),
+            ("Run", job.run),
             ("State", _coloured(job.state)),
             ("Reason", job.reason),
+            *(("Warning", Styled(warning, WARN)) for warning in job.warnings if warning != job.reason),
             ("Ready", ", ".join(f"{role.role} {role.ready}/{role.desired}" for role in job.roles)),
+            ("GPUs", f"{job.gpus_held} held of {job.gpus}" if job.gpus else None),
+            (
+                "Priority",
+                f"{job.priority} ({job.priority_class})" if job.priority and job.priority_class else _priority(job),
+            ),
+            ("Restarts", _restarts(job)),
+            ("Last restart", job.restart_cause),
             ("Workloads", some(job.workloads, 8)),
             ("Within", ", ".join(job.within)),
             ("Max delay", ", ".join(job.max_delay)),
@@ -110,6 +133,11 @@ def _describe(job: "JobView", now: float) -> None:
             ("Age", output.since(job.created, now)),
         ]
     )
+    if job.crash_log:
+        output.line()
+        output.line(Styled("Log of the last crash:", bold=True))
+        for text in job.crash_log.splitlines():
+            output.line("  | ", text.expandtabs())
     if job.tasks:
         output.line()
         output.records(_task(task, now) for task in job.tasks)
@@ -125,6 +153,17 @@ def _task(task: "TaskView", now: float) -> dict[str, Cell]:
         "TF_CONFIG": _coloured(task.tf_config),
         "ADDRESS": task.address,
     }
+
+
+def _priority(job: "JobView") -> Cell:
+    return job.priority_class or output.UNKNOWN if job.priority is None else job.priority
+
+
+def _restarts(job: "JobView") -> str:
+    if job.restart != "job":
+        return f"{job.restarts}, of single tasks"
+    limit = "with no limit" if job.max_restarts is None else f"and it survives {job.max_restarts}"
+    return f"{job.restarts} for a crash, {limit}"
 
 
 def _spans(job: "JobView") -> str:

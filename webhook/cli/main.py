@@ -18,6 +18,7 @@ _COMMANDS = (
     "plan",
     "explain",
     "jobs",
+    "queue",
     "serving",
     "topology",
     "delays",

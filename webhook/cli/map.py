@@ -33,17 +33,18 @@ def command(target: str | None, levels: tuple[str, ...], delays: DelayTable, **c
     """
     from webhook.inspection.state import read_state
     from webhook.views.delays import bound_pods, pairs
-    from webhook.views.jobs import jobs
+    from webhook.views.jobs.listing import jobs
     from webhook.views.map import page
     from webhook.views.topology import tree, unused_levels
 
     with connected(**cluster) as client:
-        snapshot = read_state(client, levels=levels, delays=delays, needs=["Node"], skips=["PodDisruptionBudget"])
+        skips = ["PodDisruptionBudget"]
+        snapshot = read_state(client, levels=levels, delays=delays, needs=["Node"], skips=skips, with_causes=True)
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     target = target or ("map.html" if sys.stdout.isatty() else "-")
     if target in ("json", "yaml"):
         delay_data = {"pairs": pairs(snapshot), "pods": bound_pods(snapshot)}
-        output.document(target, {"topology": tree(snapshot.cache), "jobs": jobs(snapshot), "delays": delay_data})
+        output.document(target, {"topology": tree(snapshot), "jobs": jobs(snapshot), "delays": delay_data})
     elif target == "-":
         click.echo(page(snapshot).encode(), nl=False)
     else:

@@ -14,9 +14,11 @@ import click
 import msgspec
 
 from webhook.model.refusal import quoted
+from webhook.model.resources import Resources, described
 from webhook.views.words import age
 
 if TYPE_CHECKING:
+    from webhook.views.obstacles import Holder
     from webhook.views.pod_rows import PodRow
 
 NONE, UNKNOWN = "<none>", "<unknown>"
@@ -80,6 +82,15 @@ def pod_columns(pod: "PodRow | None", now: float) -> dict[str, Cell]:
         return dict.fromkeys(("READY", "STATUS", "RESTARTS"))
     status = Styled(pod.status, BAD if pod.is_failing else None)
     return {"READY": pod.ready, "STATUS": status, "RESTARTS": pod.restarts_text(now)}
+
+
+def amounts(resources: Resources) -> str:
+    """With no space, so that it is one field to awk."""
+    return described(resources).replace(", ", ",").replace(" ", "=")
+
+
+def holder(found: "Holder") -> str:
+    return f"{found.name} ({described(found.amounts) or 'pod slots'}{', planned' if found.planned else ''})"
 
 
 def since(moment: datetime | None, now: float) -> str | None:

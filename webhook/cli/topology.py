@@ -8,7 +8,6 @@ import click
 from webhook.cli import kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, Cell, Styled
-from webhook.model.resources import described
 from webhook.model.workloads import CONTROLLERS
 from webhook.placement.levels import domain_name
 from webhook.views.words import amount, some
@@ -27,7 +26,8 @@ _MOST_NODES = 64  # beyond this, only -o wide lists the nodes of a domain
 def command(form: str | None, levels: tuple[str, ...], **cluster: str | None) -> None:
     """Show the tree of zones, blocks and racks, with capacity and jobs.
 
-    Above 64 nodes the tree stops at the finest domain. -o wide lists every node and every job, and the backup room.
+    Above 64 nodes the tree stops at the finest domain. -o wide lists every node and every job.
+    HELD is room for pods that are planned but not bound, and BACKUP is backup room. Each shows if there is any.
 
     \b
     Examples:
@@ -43,7 +43,7 @@ def command(form: str | None, levels: tuple[str, ...], **cluster: str | None) ->
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     if "Pod" in snapshot.unread:
         output.notes(["there may be less free capacity than is shown"])
-    root = tree(snapshot.cache)
+    root = tree(snapshot)
     if output.document(form, root):
         return
     if not root.nodes:
@@ -69,8 +69,11 @@ def _rows(root: "Domain", domain: "Domain", indent: str, nodes: bool, wide: bool
         for part, amounts in (("USED", domain.used), ("FREE", domain.free)):
             present = resource in domain.allocatable or resource in domain.used
             row[f"{title}-{part}"] = amount(resource, amounts.get(resource, 0)) if present else "-"
-    if wide:
-        row["BACKUP"] = described(domain.backup).replace(", ", ",").replace(" ", "=") or "-"
+    if wide or root.backup:
+        row["BACKUP"] = output.amounts(domain.backup) or "-"
+    if wide or root.held:
+        row["HELD"] = output.amounts(domain.held) or "-"
+        row["HELD-FOR"] = some(domain.held_for, len(domain.held_for) if wide else 2) or "-"
     listed = [f"{job}({pods})" for job, pods in domain.jobs.items()]
     yield row | {"JOBS": some(listed, len(listed) if wide else 3) or "-"}
     for child in domain.children:

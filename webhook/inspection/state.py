@@ -1,22 +1,32 @@
 """A cluster at one moment, as far as the user may read it."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from webhook.cluster.client import Client
+from webhook.inspection.events import read_refusals
 from webhook.inspection.installation import Installation, read_installation
 from webhook.inspection.reader import Reader
+from webhook.inspection.volumes import Claim, read_claims
 from webhook.model.delay_table import DelayTable
 from webhook.model.listed_pods import ListedPod
 from webhook.model.measurements import NodeDelay, Report
+from webhook.model.meta import Object
 from webhook.model.objects import DisruptionBudget, Node, Service
-from webhook.model.workloads import CONTROLLERS, POD, Controller, Ref, Workload
+from webhook.model.routing import has_opted_in
+from webhook.model.workloads import CONTROLLERS, POD, Controller, JobKey, Ref, Workload, job_of
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.settings import Settings
+
+
+class _PriorityClass(Object, frozen=True):
+    value: int = 0
+    global_default: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,10 @@ class ClusterState:
     notes: Sequence[str] = ()  # what could not be read, for the user
     unread: frozenset[str] = frozenset()  # the kinds concerned
     failures: Mapping[Ref, str] = field(default_factory=dict)  # why a Job or a pod failed
+    # These three are read only `with_causes`, and only as far as the user may.
+    refusals: Mapping[Ref, str] = field(default_factory=dict)  # why a workload cannot create a pod
+    claims: Mapping[tuple[str, str], Claim] = field(default_factory=dict)  # of pods that wait
+    priorities: Mapping[str, int] = field(default_factory=dict)  # by PriorityClass, and under "" for none
 
     @property
     def has_settings(self) -> bool:
@@ -42,6 +56,18 @@ class ClusterState:
     @cached_property
     def pod_infos(self) -> list[PodInfo]:
         return [info for pod in self.pods if (info := pod_info(pod))]
+
+    @cached_property
+    def job_names(self) -> dict[JobKey, str]:
+        """Unique in a namespace: NAME, or NAME@RUN where several jobs have that name."""
+        found = (*(workload.job for workload in self.workloads), *(job_of(pod.metadata) for pod in self.pods))
+        jobs = {job for job in found if job}
+        namesakes = Counter(job.namespaced_name for job in jobs)
+        in_full = {job: "@".join(filter(None, (job.name, job.kind, job.run))) for job in jobs}
+        return {job: in_full[job] if namesakes[job.namespaced_name] > 1 else job.name for job in jobs}
+
+    def title_of(self, job: JobKey) -> str:
+        return f"{job.namespace}/{self.job_names[job]}"
 
     @cached_property
     def cache(self) -> ClusterCache:
@@ -68,10 +94,12 @@ def read_state(
     needs: Sequence[str] = (),
     skips: Sequence[str] = (),
     pod_label: str = "",
+    with_causes: bool = False,
 ) -> ClusterState:
     """Reads one namespace, or else all, falling back to the client's own. `levels` and `delays` override.
 
     A forbidden kind becomes a note, or an ApiError if the caller `needs` it. Kinds in `skips` are not read.
+    `with_causes` adds what it takes to say why a job waits.
     """
     reader = Reader(client, needs, skips)
     installation, settings = read_installation(reader)
@@ -88,7 +116,7 @@ def read_state(
     services = reader.want("Service", Service, namespace, own, loss="service/ anchors may be unknown")
     budgets = reader.want("PodDisruptionBudget", DisruptionBudget, namespace, own, loss="they are not considered")
     measured = reader.want("NodeDelay", NodeDelay, loss="measured delays are unknown")
-    return ClusterState(
+    state = ClusterState(
         now=time.time(),
         nodes=nodes,
         pods=pods,
@@ -102,6 +130,18 @@ def read_state(
         unread=frozenset(reader.unread),
         failures=failures_of(controllers, pods),
     )
+    return _with_causes(state, reader) if with_causes else state
+
+
+def _with_causes(state: ClusterState, reader: Reader) -> ClusterState:
+    waiting = [pod for pod in state.pods if pod.is_live and not pod.spec.node_name and has_opted_in(pod)]
+    # A pod shows the value of its class, and to a user who may not read classes nothing else does.
+    priorities = {pod.spec.priority_class_name: pod.spec.priority for pod in state.pods}
+    if state.workloads and (classes := reader.peek("PriorityClass", _PriorityClass)) is not None:
+        priorities = {each.metadata.name: each.value for each in classes}
+        priorities[""] = min((each.value for each in classes if each.global_default), default=0)
+    refusals, claims = read_refusals(reader, state.workloads, state.pods), read_claims(reader, waiting)
+    return replace(state, refusals=refusals, claims=claims, priorities=priorities, unread=frozenset(reader.unread))
 
 
 def failures_of(controllers: Sequence[tuple[Workload, Controller]], pods: Sequence[ListedPod]) -> dict[Ref, str]:

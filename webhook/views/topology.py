@@ -1,12 +1,14 @@
 """The tree of domains, with the capacity and the jobs in each."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from webhook.inspection.state import ClusterState
 from webhook.model import keys
-from webhook.model.resources import total
+from webhook.model.resources import less, total
 from webhook.placement.levels import has_domain
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.views.held_room import Hold, held_room
 from webhook.views.view import View
 from webhook.views.words import natural
 
@@ -25,6 +27,8 @@ class Domain(View, frozen=True):
     allocatable: dict[str, int]
     used: dict[str, int]
     backup: dict[str, int]  # the part of `used` that is kept as backup room
+    held: dict[str, int]  # for pods that are not bound yet. It is neither used nor free
+    held_for: list[str]
     free: dict[str, int]
     jobs: dict[str, int]  # namespace/name to its number of pods here
     children: list["Domain"]
@@ -39,21 +43,25 @@ class Domain(View, frozen=True):
         return [*_ALWAYS_SHOWN, *self.devices]
 
 
-def tree(cache: ClusterCache) -> Domain:
+def tree(snapshot: ClusterState) -> Domain:
     """A node hangs under only the levels that it is labelled with."""
-    return _domain(cache, CLUSTER, CLUSTER, sorted(cache.nodes, key=natural), 0)
+    cache, held = snapshot.cache, held_room(snapshot)
+    leaves = {name: _node(snapshot, name, held.get(name, ())) for name in cache.nodes}
+    return _domain(cache, leaves, CLUSTER, CLUSTER, sorted(cache.nodes, key=natural), 0)
 
 
-def _domain(cache: ClusterCache, level: str, name: str, nodes: Sequence[str], depth: int) -> Domain:
+def _domain(
+    cache: ClusterCache, by_node: Mapping[str, Domain], level: str, name: str, nodes: Sequence[str], depth: int
+) -> Domain:
     below: dict[tuple[float, str, str], list[str]] = {}
     leaves = []
     for node in nodes:
         if rest := cache.topology.place(node)[depth:]:
             below.setdefault((-rest[0].height, rest[0].level, rest[0].value), []).append(node)
         else:
-            leaves.append(_node(cache, node))
+            leaves.append(by_node[node])
     order = sorted(below, key=lambda key: (key[0], natural(key[2])))
-    children = [_domain(cache, key[1], key[2], below[key], depth + 1) for key in order] + leaves
+    children = [_domain(cache, by_node, key[1], key[2], below[key], depth + 1) for key in order] + leaves
     return Domain(
         level=level,
         name=name,
@@ -63,14 +71,17 @@ def _domain(cache: ClusterCache, level: str, name: str, nodes: Sequence[str], de
         allocatable=total(child.allocatable for child in children),
         used=total(child.used for child in children),
         backup=total(child.backup for child in children),
+        held=total(child.held for child in children),
+        held_for=sorted({holder for child in children for holder in child.held_for}),
         free=total(child.free for child in children),
         jobs=_most_first(total(child.jobs for child in children).items()),
         children=children,
     )
 
 
-def _node(cache: ClusterCache, name: str) -> Domain:
-    node, pods, free = cache.nodes[name], cache.usage.bound(name), cache.usage.free(name)
+def _node(snapshot: ClusterState, name: str, holds: Sequence[Hold]) -> Domain:
+    cache, held = snapshot.cache, total(hold.request for hold in holds)
+    node, pods, free = cache.nodes[name], cache.usage.bound(name), less(cache.usage.free(name), held)
     usable = not node.down and not node.cordoned
     return Domain(
         level=NODE,
@@ -81,8 +92,10 @@ def _node(cache: ClusterCache, name: str) -> Domain:
         allocatable=dict(node.allocatable),
         used=total(pod.request for pod in pods),
         backup=total(pod.request for pod in pods if cache.is_ours(pod, keys.PLACEHOLDER)),
+        held=held,
+        held_for=sorted({hold.holder for hold in holds}),
         free={resource: max(free.get(resource, 0), 0) if usable else 0 for resource in node.allocatable},
-        jobs=_most_first(Counter(pod.job.namespaced_name for pod in pods if pod.job).items()),
+        jobs=_most_first(Counter(snapshot.title_of(pod.job) for pod in pods if pod.job).items()),
         children=[],
     )
 

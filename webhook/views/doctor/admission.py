@@ -19,6 +19,11 @@ from webhook.views.doctor.findings import (
 from webhook.views.words import age, some
 
 _HOOK = "mutate.closeknit.io"
+# The API server ignores a failed call of these, so nothing else would show that one is broken.
+_QUIET_HOOKS = {
+    "failures.closeknit.io": "a restart or a preemption can count against a Job's backoffLimit",
+    "events.closeknit.io": "a healthy job starts with Warning Events",
+}
 _INVALID = 422
 _EXPIRY_WARNING = 30 * 86400  # the webhook renews its CA when four times this is left
 
@@ -34,7 +39,7 @@ def webhook(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
         verdicts.append(Verdict(FAULT, text, f"See why: kubectl -n {installed.namespace} describe replicasets"))
     if checkup.validating is None and VALIDATING not in checkup.unread:
         verdicts.append(Verdict(WARNING, f"There is no {VALIDATING} closeknit, so apply reports no mistake.", INSTALL))
-    return verdicts
+    return verdicts + _quiet_hooks(snapshot, checkup)
 
 
 def certificate(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
@@ -90,6 +95,20 @@ def _reachability(snapshot: ClusterState, checkup: Checkup) -> Verdict:
     if status == _INVALID:
         return Verdict(FAULT, "An opted-in pod is not sent to it, or its failure is ignored.", INSTALL)
     return Verdict(SKIPPED, f"Whether the API server reaches it takes a dry run of a pod, which was refused: {said}")
+
+
+def _quiet_hooks(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
+    """The dry run tests only the entry for pods. The others work if they call the same server."""
+    hosts = {hook.name: hook.client_config.host for hook in checkup.mutating.webhooks} if checkup.mutating else {}
+    verdicts = []
+    for name, loss in _QUIET_HOOKS.items() if _HOOK in hosts else ():
+        is_wanted = name.startswith("failures.") or (snapshot.has_settings and snapshot.installation.has_scheduler)
+        if name not in hosts and is_wanted:
+            verdicts.append(Verdict(WARNING, f"The {MUTATING} has no entry {name}, so {loss}.", INSTALL))
+        elif hosts.get(name, hosts[_HOOK]) != hosts[_HOOK]:
+            text = f"The entry {name} calls {hosts[name]} and not {hosts[_HOOK]}. If that fails, {loss}."
+            verdicts.append(Verdict(WARNING, text, INSTALL))
+    return verdicts
 
 
 def _is_unreachable(checkup: Checkup) -> bool:

@@ -1,10 +1,13 @@
-"""The pod that a name stands for, written as for `kubectl logs`: NAME, pod/NAME or job/NAME."""
+"""The pod or the job that a name stands for, written as for `kubectl logs`: NAME, pod/NAME or job/NAME."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from webhook.inspection.state import ClusterState
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.workloads import DEPLOYMENT, JOB, POD, STATEFUL_SET, job_of, owner_of
+from webhook.model.workloads import DEPLOYMENT, JOB, POD, STATEFUL_SET, JobKey, Ref, Workload, job_of, owner_of
+from webhook.training.runs import current_run
 from webhook.views.words import natural
 
 _KINDS = {
@@ -12,6 +15,22 @@ _KINDS = {
     for kind, short in ((POD, "po"), (JOB, "job"), (DEPLOYMENT, "deploy"), (STATEFUL_SET, "sts"))
     for word in (short, kind.lower(), kind.lower() + "s")
 }
+
+
+class Named(NamedTuple):
+    """What has one name."""
+
+    pods: list[Pod]
+    workloads: list[Workload]  # only those of jobs
+
+    @property
+    def namespaces(self) -> list[str]:
+        return sorted({pod.metadata.namespace for pod in self.pods} | {each.ref.namespace for each in self.workloads})
+
+    @property
+    def jobs(self) -> set[JobKey]:
+        found = (*(job_of(pod.metadata) for pod in self.pods), *(each.job for each in self.workloads))
+        return {job for job in found if job}
 
 
 def kind_and_name(text: str) -> tuple[str, str]:
@@ -22,19 +41,50 @@ def kind_and_name(text: str) -> tuple[str, str]:
     return kind, name
 
 
-def names_of(pod: Pod, kind: str) -> set[str]:
-    """A job is a Job, or the value of our label."""
-    meta, owner = pod.metadata, owner_of(pod.metadata)
-    if kind == POD:
-        return {meta.name}
-    labelled = {job.name} if kind == JOB and (job := job_of(meta)) else set()
-    return labelled | ({owner.name} if owner.kind == kind else set())
+def by_name(snapshot: ClusterState, kind: str, namespace: str) -> dict[str, Named]:
+    """The kind Job stands for Jobs and for closeknit's jobs."""
+    found: dict[str, Named] = {}
+
+    def names(owner: Ref, job: JobKey | None) -> set[str]:
+        own = {owner.name} if owner.kind == kind else set()
+        return own | ({job.name, snapshot.job_names[job]} if job and kind == JOB else set())
+
+    for pod in snapshot.pods:
+        meta = pod.metadata
+        if namespace in ("", meta.namespace):
+            for name in {meta.name} if kind == POD else names(owner_of(meta), job_of(meta)):
+                found.setdefault(name, Named([], [])).pods.append(pod)
+    for workload in snapshot.workloads:
+        if namespace in ("", workload.ref.namespace):
+            for name in names(workload.ref, workload.job):
+                found.setdefault(name, Named([], [])).workloads.append(workload)
+    return found
 
 
-def most_telling(pods: Iterable[Pod]) -> Pod:
-    """A pending pod if there is one, or else a running pod."""
+def subject(snapshot: ClusterState, named: Named) -> Pod | list[Workload]:
+    """The pod that tells most, or else workloads that have none. Of several runs, it takes the newest."""
+    pods, workloads = named
+    if len(named.jobs) > 1:
+        born = {job_of(pod.metadata): pod.metadata.created for pod in pods}
+        born |= {workload.job: workload.created for workload in workloads}
+        newest = max(named.jobs, key=lambda job: (born[job], job))
+        pods = [pod for pod in pods if job_of(pod.metadata) == newest]
+        workloads = [workload for workload in workloads if workload.job == newest]
+    run = current_run(workloads) or workloads
+    is_due = any(workload.wanted for workload in run)
+    if any(pod.is_live for pod in pods) or (pods and not is_due):
+        return most_telling(pods, snapshot.cache.down)
+    return run
+
+
+def most_telling(pods: Iterable[Pod], down: Iterable[str] = ()) -> Pod:
+    """A pending pod if there is one, or else one on a node that is down, or else one that is not ready."""
+    down = set(down)
 
     def rank(pod: Pod) -> tuple[object, ...]:
-        return not pod.is_live, bool(pod.spec.node_name), natural(pod.metadata.name)
+        node, ready = pod.spec.node_name, pod.condition("Ready")
+        is_ready = ready is not None and ready.status == "True"
+        has_failed = pod.status.phase == "Failed"
+        return not pod.is_live, bool(node), node not in down, is_ready, not has_failed, natural(pod.metadata.name)
 
     return min(pods, key=rank)

@@ -1,25 +1,30 @@
-"""Puts together what the pod's status, its Events and the cluster's present state say."""
+"""Puts together what the pod's status, its job, its Events and the cluster's present state say."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from webhook.inspection.events import Event
 from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.quantity import written
 from webhook.model.resources import effective_request
 from webhook.model.routing import unread_edge_labels
-from webhook.model.workloads import POD, job_of, owner_of
+from webhook.model.workloads import POD, Workload, job_of, owner_of
 from webhook.placement.pods import pod_info
-from webhook.training.runs import current_run
-from webhook.views.explain.events import Event, latest_of_each_reason
+from webhook.views.explain.edits import how_to_edit
+from webhook.views.explain.events import latest_of_each_reason
 from webhook.views.explain.placed import explain_placed
+from webhook.views.explain.podless import advice_for
 from webhook.views.explain.report import Explanation
 from webhook.views.explain.waiting import explain_waiting
-from webhook.views.jobs import name_faults
+from webhook.views.jobs.listing import view_of
+from webhook.views.jobs.members import Job, gather
+from webhook.views.jobs.states import NO_POD, missing_pods, name_faults
 
 
 def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explanation:
-    meta, owner, key = pod.metadata, owner_of(pod.metadata), job_of(pod.metadata)
+    meta, owner, key, info = pod.metadata, owner_of(pod.metadata), job_of(pod.metadata), pod_info(pod)
+    job = next(iter(gather(snapshot, key)), None) if key else None
     said = Explanation(
         namespace=meta.namespace,
         name=meta.name,
@@ -27,17 +32,52 @@ def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explan
         job=key.name if key else None,
         task=meta.annotations.get(keys.TASK),
         scheduler=pod.spec.scheduler_name,
-        request={name: written(name, units) for name, units in effective_request(pod).items() if name != "pods"},
+        request=_request(pod),
     )
     if pod.spec.node_name:
-        explain_placed(said, snapshot, pod, pod_info(pod))
+        explain_placed(said, snapshot, pod, info)
     else:
-        explain_waiting(said, snapshot, pod, pod_info(pod))
-    if key and not pod.finished:
-        bare = [other.workload for other in snapshot.pod_infos if other.workload]
-        said.changes += name_faults(snapshot, current_run([w for w in (*snapshot.workloads, *bare) if w.job == key]))
+        explain_waiting(said, snapshot, pod, info, job)
+    if job:
+        _add_job(said, job)
+        said.changes += [] if pod.finished else name_faults(job)
     said.changes += [f"The label {remark}." for remark in unread_edge_labels(pod)]
+    said.how = how_to_edit(info, said.changes) if info else None
     if (notice := pod.condition(keys.TF_CONFIG_CONDITION)) and notice.message != said.why:
         said.tf_config = notice.message
     said.events = latest_of_each_reason(events)
     return said
+
+
+def explain_podless(snapshot: ClusterState, workloads: Sequence[Workload], events: Iterable[Event]) -> Explanation:
+    """For workloads of one job that have no pod to ask."""
+    first = workloads[0]
+    (job,) = gather(snapshot, first.job)
+    said = Explanation(
+        kind="Job",
+        namespace=job.key.namespace,
+        name=job.key.name,
+        owner=", ".join(str(workload.ref) for workload in workloads),
+        job=job.key.name,
+        task=None,
+        scheduler=keys.SCHEDULER if snapshot.installation.has_scheduler else first.template.spec.scheduler_name,
+        request=_request(first.template),
+    )
+    _add_job(said, job)
+    said.state, said.why = said.job_state or "", said.job_reason or "It has no pod."
+    if said.state == "Waiting":
+        said.reason = cause.reason if (cause := missing_pods(job)) else NO_POD
+    said.changes = advice_for(job, said.reason or said.state)
+    said.events = latest_of_each_reason(events)
+    return said
+
+
+def _add_job(said: Explanation, job: Job) -> None:
+    view = view_of(job)
+    said.run, said.job_state, said.job_reason = view.run, view.state, view.reason
+    said.warnings = [warning for warning in view.warnings if warning != view.reason]
+    said.gives_back_at = view.gives_back_at
+
+
+def _request(pod: Pod) -> dict[str, str]:
+    return {name: written(name, units) for name, units in effective_request(pod).items() if name != "pods"}

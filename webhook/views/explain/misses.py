@@ -16,14 +16,16 @@ from webhook.model.pods import Toleration
 from webhook.model.quantity import written
 from webhook.model.resources import described
 from webhook.model.words import counted
+from webhook.model.workloads import POD
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
-from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
-from webhook.scheduling.cache.snapshot import Snapshot
-from webhook.scheduling.planner.fit import FitProblem
+from webhook.scheduling.cache.cache import why_not_admitted
+from webhook.views.explain.edits import Change
+from webhook.views.held_room import holder_of
+from webhook.views.obstacles import Obstacles, unmountable
 from webhook.views.shortage import least_short, shortage
 
-Change = Callable[[PodInfo], PodInfo]
+Trial = Callable[[PodInfo], PodInfo]
 
 _HOUR = 3600 * 10**6
 _MAX_TAINTS = 8
@@ -31,21 +33,27 @@ _SINGULAR = {"are": "is", "have": "has", "do": "does", "lack": "lacks"}
 
 
 class Misses:
-    def __init__(
-        self, cache: ClusterCache, pod: PodInfo, pods: Sequence[PodInfo], placed: Sequence[tuple[PodInfo, str]]
-    ):
-        """`pods` are those that have to be placed together, `pod` among them. `placed` is the rest of its job."""
-        self._cache, self._pod, self._pods, self._placed = cache, pod, pods, placed
-        self._view = Snapshot(cache)
-        self._fitting = FitProblem(cache, pods, placed)
-        self._alike = sum(other.spec.signature == pod.spec.signature for other in pods)
+    def __init__(self, obstacles: Obstacles, pod: PodInfo) -> None:
+        """`pod` is among those that have to be placed together."""
+        self._obstacles, self._pod = obstacles, pod
+        self._cache, self._pods, self._placed = obstacles.cache, obstacles.pods, obstacles.placed
+        self._view, self._fitting = obstacles.view, obstacles.problem
+        self._unmountable = unmountable(obstacles.snapshot, pod)
+        self._alike = sum(other.spec.signature == pod.spec.signature for other in self._pods)
 
-    def fits(self, change: Change = lambda pod: pod, pods: Sequence[PodInfo] | None = None) -> str | None:
+    def fits(self, change: Trial = lambda pod: pod, pods: Sequence[PodInfo] | None = None) -> str | None:
         """The node that the first pod would get."""
         changed = [change(pod) for pod in pods or self._pods]
-        fitting = FitProblem(self._cache, changed, [(change(pod), node) for pod, node in self._placed])
+        fitting = self._obstacles.problem_of(changed, [(change(pod), node) for pod, node in self._placed])
         nodes = fitting.place(changed, self._view)
         return nodes.get(self._pod.uid, nodes[changed[0].uid]) if nodes else None
+
+    def fits_afresh(self) -> str | None:
+        """The node that the pod would get if the job's other pods gave theirs back."""
+        leaving = [pod for pod, _ in self._placed]
+        pods = [*self._pods, *(replace(pod, node="") for pod in leaving)]
+        nodes = self._obstacles.problem_of(pods, ()).place(pods, self._view.without(leaving))
+        return nodes.get(self._pod.uid) if nodes else None
 
     def tally(self) -> list[tuple[int, str]]:
         """The nodes, counted by the first thing that rules them out."""
@@ -70,14 +78,22 @@ class Misses:
         full = [node for node in allowed if node not in slots]
         return self._shortest(full) if full else None
 
-    def changes(self) -> list[str]:
-        tried = (self._wider_domain, self._known_delays, self._longer_delay, self._other_nodes, self._less, self._fewer)
-        return [text for changes in tried for text in changes()]
+    def changes(self) -> list[Change]:
+        return [
+            *map(Change, self._wider_domain()),
+            *(Change(text, is_edit=False) for text in self._known_delays()),
+            *map(Change, self._longer_delay()),
+            *self._other_nodes(),
+            *map(Change, self._less()),
+            *map(Change, self._fewer()),
+        ]
 
     def _cause(self, node: str) -> str:
         cache, pod = self._cache, self._pod
         if cause := why_not_admitted(pod.spec.node_rules, cache.nodes[node]):
             return cause
+        if claim := self._unmountable.get(node):
+            return f"cannot mount the volume of claim {claim}"
         for bound in pod.spec.intent.anchored:
             delay = cache.nearest(bound, pod).get(node)
             if delay is None or delay > bound.limit:
@@ -102,12 +118,18 @@ class Misses:
         name = max(short, key=lambda name: short[name] / request[name])
         free = written(name, max(0, self._view.free(node).get(name, 0)))
         text = f"Node {node} has {name} {free} free of the {written(name, request[name])} needed"
-        users = [other for other in self._cache.usage.bound(node) if other.request.get(name)]
+        snapshot = self._obstacles.snapshot
+        users = [
+            (other.request[name], f"{_title(holder_of(snapshot, other), other)} takes")
+            for other in self._cache.usage.bound(node)
+            if other.request.get(name)
+        ]
+        holds = self._obstacles.held.get(node, ())
+        users += [(hold.request[name], f"the room for {hold.holder} takes") for hold in holds if name in hold.request]
         if not users:
             return text + "."
-        user = max(users, key=lambda other: (other.request[name], other.name))
-        who = "backup room" if self._cache.is_ours(user, keys.PLACEHOLDER) else f"pod {user.namespace}/{user.name}"
-        return f"{text}; {who} takes {written(name, user.request[name])}."
+        units, who = max(users)
+        return f"{text}; {who} {written(name, units)}."
 
     def _nearest_outside(self) -> str | None:
         pod, misses = self._pod, []
@@ -158,17 +180,18 @@ class Misses:
                 to = value.removesuffix("ms") if by_label else f"{bound.anchor}={value}"
                 yield f"Raise {what} to {to}: the pod then fits on node {works(limit)}."
 
-    def _other_nodes(self) -> Iterator[str]:
+    def _other_nodes(self) -> Iterator[Change]:
         rules, nodes = self._pod.spec.node_rules, self._cache.nodes.values()
         if (rules.selector or rules.affinity) and (node := self.fits(_with_rules(selector=(), affinity=None))):
-            yield f"Loosen its node selector or affinity, or label more nodes: without them it fits on node {node}."
+            yield Change(f"Loosen its node selector or affinity: without them it fits on node {node}.")
         barring = Counter(node.taints for node in nodes if not node.down and taints.why_not(rules, node))
         for found, _ in barring.most_common(_MAX_TAINTS):
             more = tuple(Toleration(taint.key, "Exists") for taint in found)
             if node := self.fits(_with_rules(tolerations=rules.tolerations + more)):
                 listed = " and ".join(f"{taint.key}:{taint.effect}" for taint in found)
-                fix = "Uncordon nodes" if any(n.cordoned and n.taints == found for n in nodes) else f"Tolerate {listed}"
-                yield f"{fix}: the pod then fits on node {node}."
+                is_cordon = any(each.cordoned and each.taints == found for each in nodes)
+                fix = "Uncordon nodes" if is_cordon else f"Tolerate {listed}"
+                yield Change(f"{fix}: the pod then fits on node {node}.", is_edit=not is_cordon)
                 return
 
     def _less(self) -> Iterator[str]:
@@ -194,7 +217,13 @@ class Misses:
             )
 
 
+def _title(holder: str, pod: PodInfo) -> str:
+    return f"{holder} (pod {pod.name})" if pod.job or pod.owner.kind != POD else holder
+
+
 def _singular(cause: str) -> str:
+    if cause.startswith("cannot "):  # the rest is a claim's name
+        return cause
     return " ".join(_SINGULAR.get(word, word) for word in cause.split())
 
 
@@ -209,7 +238,7 @@ def _with_intent(pod: PodInfo, intent: Intent) -> PodInfo:
     return replace(pod, scheduling=replace(pod.spec, intent=intent))
 
 
-def _asking(within: str | None) -> Change:
+def _asking(within: str | None) -> Trial:
     def change(pod: PodInfo) -> PodInfo:
         intent = pod.spec.intent
         return _with_intent(pod, dataclasses.replace(intent, within=within)) if intent.within else pod
@@ -217,7 +246,7 @@ def _asking(within: str | None) -> Change:
     return change
 
 
-def _with_limit(bound: Bound, limit: int) -> Change:
+def _with_limit(bound: Bound, limit: int) -> Trial:
     def change(pod: PodInfo) -> PodInfo:
         raised = tuple(other._replace(limit=limit) if other == bound else other for other in pod.spec.intent.bounds)
         return _with_intent(pod, dataclasses.replace(pod.spec.intent, bounds=raised))
@@ -225,7 +254,7 @@ def _with_limit(bound: Bound, limit: int) -> Change:
     return change
 
 
-def _without(bound: Bound) -> Change:
+def _without(bound: Bound) -> Trial:
     def change(pod: PodInfo) -> PodInfo:
         kept = tuple(other for other in pod.spec.intent.bounds if other != bound)
         return _with_intent(pod, dataclasses.replace(pod.spec.intent, bounds=kept))
@@ -233,7 +262,7 @@ def _without(bound: Bound) -> Change:
     return change
 
 
-def _with_rules(**rules: object) -> Change:
+def _with_rules(**rules: object) -> Trial:
     def change(pod: PodInfo) -> PodInfo:
         changed: NodeRules = replace(pod.spec.node_rules, **rules)
         return replace(pod, scheduling=replace(pod.spec, node_rules=changed))

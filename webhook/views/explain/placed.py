@@ -6,11 +6,15 @@ from webhook.model.bounds import milliseconds
 from webhook.model.pods import Pod
 from webhook.model.resources import described
 from webhook.model.words import counted
+from webhook.model.workloads import is_replaceable
 from webhook.placement.levels import domain_name
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.training.crashes import crashes_of
 from webhook.views.distances import Distances
+from webhook.views.explain.edits import edit
 from webhook.views.explain.report import Explanation
+from webhook.views.pod_causes import lost_node
 from webhook.views.shortage import least_short, shortage
 from webhook.views.words import ms
 
@@ -20,10 +24,13 @@ def explain_placed(said: Explanation, snapshot: ClusterState, pod: Pod, info: Po
     node = said.node = pod.spec.node_name
     said.state = "Terminating" if pod.metadata.deletion_timestamp else pod.status.phase if pod.finished else "Placed"
     said.domains = {step.level: step.value for step in cache.topology.place(node)}
-    if pod.spec.scheduler_name != keys.SCHEDULER:
+    if lost := lost_node(snapshot, pod):
+        _lost(said, pod, lost)
+    elif pod.spec.scheduler_name != keys.SCHEDULER:
         said.why = f"It named its node, or {pod.spec.scheduler_name} chose it. closeknit had no say."
     elif info is None or info.scheduling is None or pod.finished:
-        said.why = "It has ended, and takes no capacity."
+        crash = min(crashes_of(pod), default=None) if pod.status.phase == "Failed" else None
+        said.why = f"It {crash.cause if crash else 'has ended'}, and takes no capacity."
     elif not cache.nodes:
         said.why = "closeknit placed it."
     else:
@@ -31,6 +38,16 @@ def explain_placed(said: Explanation, snapshot: ClusterState, pod: Pod, info: Po
             "It has no job and no delay bound, so kube-scheduler chose among the nodes that fit it, cloud nodes first."
         )
         _backup(said, cache, pod, info)
+
+
+def _lost(said: Explanation, pod: Pod, lost: str) -> None:
+    said.reason, said.why = "NodeLost", f"{lost} The pod may no longer be running."
+    said.changes.append(f"Bring node {said.node} back.")
+    if is_replaceable(pod.metadata):
+        said.changes.append(
+            f"If the node is off for good, have the pod replaced now: kubectl taint node {said.node} "
+            "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
+        )
 
 
 def _packing(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None:
@@ -60,7 +77,9 @@ def _bounds(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> str | No
             again = "Delete the pod" if pod.is_replaceable else "Delete the pod and create it again"
             said.changes.append(f"{again}: node {others[0][1]} is within its bounds and has capacity.")
         said.changes += [
-            f"Raise the bound on {d.anchor} to {ms(d.delay_ms)} to accept the delay." for d in broken if d.delay_ms
+            edit(pod, f"Raise the bound on {d.anchor} to {ms(d.delay_ms)} to accept the delay.")
+            for d in broken
+            if d.delay_ms
         ]
         return f"Its bound on {broken[0].anchor} no longer holds. closeknit does not move a running pod for that."
     reach = cache.reach(pod)
@@ -98,6 +117,5 @@ def _backup(said: Explanation, cache: ClusterCache, pod: Pod, info: PodInfo) -> 
         delays = cache.nearest(bound, info).within()
         beyond = [(delays[n], n) for n in others if delays.get(n, 0) > bound.limit and not _lack(cache, info, n)]
         for delay, node in sorted(beyond)[:1]:
-            said.changes.append(
-                f"For backup room, raise the bound on {bound.anchor} to {milliseconds(delay)}: node {node} would do."
-            )
+            text = f"For backup room, raise the bound on {bound.anchor} to {milliseconds(delay)}: node {node} would do."
+            said.changes.append(edit(info, text))

@@ -1,10 +1,11 @@
-"""What `explain` says about a pod."""
+"""What `explain` says about a pod, or about a job that has none."""
 
 from datetime import datetime
 
 import msgspec
 
 from webhook.views.distances import Distance
+from webhook.views.obstacles import Holder
 
 
 class EventRow(msgspec.Struct):
@@ -27,6 +28,7 @@ class Explanation(msgspec.Struct, rename="camel"):
     task: str | None
     scheduler: str
     request: dict[str, str]
+    kind: str = "Pod"  # or Job, if there is no pod to explain
     state: str = "Waiting"
     reason: str | None = None  # a fixed word
     why: str = ""
@@ -38,5 +40,13 @@ class Explanation(msgspec.Struct, rename="camel"):
     tf_config: str | None = None
     nodes: list[NodeCount] = []
     nearest_miss: str | None = None
+    holders: list[Holder] = []
+    volumes: list[str] = []  # a sentence for each claim that limits where it can run
+    run: str | None = None
+    job_state: str | None = None
+    job_reason: str | None = None
+    warnings: list[str] = []
+    gives_back_at: datetime | None = None
     changes: list[str] = []
+    how: str | None = None  # to make those of the changes that cannot be made in place
     events: list[EventRow] = []

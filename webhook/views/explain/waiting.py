@@ -3,35 +3,51 @@
 from difflib import get_close_matches
 
 from webhook.inspection.state import ClusterState
+from webhook.inspection.volumes import claim_names
 from webhook.model import bounds, keys
 from webhook.model.pods import Pod
 from webhook.model.resources import described
+from webhook.model.words import counted
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.podgroup.group import PodGroup, group_key
+from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.waits import Reason, Wait
+from webhook.views.explain.edits import edit, fixed_kind
 from webhook.views.explain.misses import Misses
+from webhook.views.explain.podless import COMPLETE_THE_JOB, advice_for
 from webhook.views.explain.report import Explanation, NodeCount
+from webhook.views.held_room import held_room
+from webhook.views.jobs.members import Job
+from webhook.views.jobs.states import missing_pods
+from webhook.views.obstacles import Obstacles, missing_claims
+from webhook.views.pod_causes import wait_of
+from webhook.views.words import natural, some
 
 _DOCTOR = "If this lasts, run closeknit doctor."
 _ADVICE = {
-    Reason.RoomKept.name: "Wait for the pods that are ahead of it, or give it a higher priorityClassName.",
+    Reason.RoomKept.name: "Wait for the pods that are ahead of it: see closeknit queue -A.",
     Reason.MakingRoom.name: "Wait for those pods to end. A PodDisruptionBudget or a long grace period can hold them.",
     Reason.Unconfirmed.name: "Fix the cause in the FailedScheduling event, such as a volume or affinity.",
     Reason.BindingRefused.name: "Remove what refuses the binding, such as an admission policy. It is tried again.",
-    Reason.Invalid.name: "Correct that key in the pod template, and recreate the pod.",
     Reason.WaitingForPods.name: "See the Events of the job's workloads: a quota or a queue may hold pods back.",
+}
+_EDITS = {
+    Reason.RoomKept.name: "Give it a higher priorityClassName, to go ahead of them.",
+    Reason.Invalid.name: "Correct that key.",
 }
 _NOT_FOR_ROOM = (Reason.Invalid.name, Reason.BindingRefused.name)
 
 
-def explain_waiting(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo | None) -> None:
+def explain_waiting(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo | None, job: Job | None) -> None:
     planned, scheduled = pod.condition(keys.PLACEMENT_CONDITION), pod.condition("PodScheduled")
     if not pod.is_live:
         said.state, said.why = pod.status.phase if pod.finished else "Terminating", "It never had a node."
+    elif job and (cause := missing_pods(job)) and info and info.spec.intent.all_or_nothing:
+        said.reason, said.why = cause.reason, f"It waits for the job's other pods. {cause.message}"
+        said.changes += advice_for(job, cause.reason)
     elif pod.spec.scheduling_gates:
-        _gated(said, pod)
+        _gated(said, pod, job)
     elif pod.spec.scheduler_name != keys.SCHEDULER or info is None or info.scheduling is None:
         said.reason = scheduled.reason if scheduled else None
         text = scheduled.message if scheduled else "It has not tried the pod yet."
@@ -39,65 +55,98 @@ def explain_waiting(said: Explanation, snapshot: ClusterState, pod: Pod, info: P
     elif planned and planned.status == "True":
         said.reason, said.why = planned.reason, f"{planned.message} kube-scheduler is about to bind it. {_DOCTOR}"
     else:
-        told = planned or scheduled
-        said.reason = told.reason if told else "NotTried"
-        said.why = told.message if told else "closeknit's scheduler has not tried the pod yet."
-        if said.reason in _ADVICE:
-            said.changes.append(_ADVICE[said.reason])
-        # Without every namespace's pods, nodes would look emptier than they are.
-        if snapshot.nodes and "Pod" not in snapshot.unread and said.reason not in _NOT_FOR_ROOM:
-            _look_for_capacity(said, snapshot, info)
-        if not planned:
-            # kube-scheduler's own rules, such as those for volumes, turn a pod down before closeknit is asked.
-            is_its_own = said.reason == "Unschedulable" and keys.SCHEDULER not in said.why
-            said.changes.append(_ADVICE[Reason.Unconfirmed.name] if is_its_own and not said.changes else _DOCTOR)
+        _unplaced(said, snapshot, pod, info, job)
 
 
-def _gated(said: Explanation, pod: Pod) -> None:
+def _gated(said: Explanation, pod: Pod, job: Job | None) -> None:
     notice = pod.condition(keys.TF_CONFIG_CONDITION)
-    if pod.spec.has_gate(keys.GATE):
-        said.reason = "JobIncomplete"
-        said.why = notice.message if notice else f"Its job was not complete when it was made. {_DOCTOR}"
-        said.changes.append(f"Apply the rest of the job, or make {keys.ROLES} match its workloads, the same on each.")
-    else:
+    if not pod.spec.has_gate(keys.GATE):
         gates = " and ".join(gate.name for gate in pod.spec.scheduling_gates)
         said.reason, said.why = "SchedulingGated", f"No scheduler looks at it while it has the gate {gates}."
         said.changes.append("Ask whatever set the gate, such as a queue, why it holds the pod.")
+    elif hold := job.hold if job else None:
+        said.reason, said.why = hold.reason, hold.message
+    elif job and job.observed and pod.metadata.name in {task.ref.name for task in job.observed.tasks}:
+        said.reason, said.why = "SchedulingGated", "Its job is complete, so the webhook is about to lift its gate."
+        said.changes.append(_DOCTOR)
+    else:
+        said.reason = notice.reason if notice and notice.status == "False" else "JobIncomplete"
+        said.why = notice.message if notice else f"Its job was not complete when it was made. {_DOCTOR}"
+        said.changes += [COMPLETE_THE_JOB] if said.reason == "JobIncomplete" else []
 
 
-def _look_for_capacity(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> None:
-    cache, group = snapshot.cache, _group(snapshot, pod)
-    batch = batch_of(group)
+def _unplaced(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo, job: Job | None) -> None:
+    group = job.group if job else PodGroup(info.uid, 0, snapshot.cache.reservations)
+    group.set_pod(info, now=0)
+    said.reason, said.why = wait_of(pod) or ("NotTried", "closeknit's scheduler has not tried the pod yet.")
+    said.volumes = _volumes(snapshot, pod)
+    if missing := missing_claims(snapshot, [info, *group.pending]):
+        said.reason, said.why = "NoVolume", f"There is no PersistentVolumeClaim {some(missing)}."
+        said.changes += [
+            f"Create the PersistentVolumeClaim {some(missing)} in namespace {info.namespace}.",
+            edit(info, "Correct claimName, if that is misspelt."),
+        ]
+        return
+    said.changes += [_ADVICE[said.reason]] if said.reason in _ADVICE else []
+    said.changes += [edit(info, _EDITS[said.reason])] if said.reason in _EDITS else []
+    # Without every namespace's pods, nodes would look emptier than they are.
+    if snapshot.nodes and "Pod" not in snapshot.unread and said.reason not in _NOT_FOR_ROOM:
+        _look_for_capacity(said, snapshot, info, group)
+    if not pod.condition(keys.PLACEMENT_CONDITION):
+        # kube-scheduler's own rules, such as those for volumes, turn a pod down before closeknit is asked.
+        is_its_own = said.reason == "Unschedulable" and keys.SCHEDULER not in said.why
+        said.changes.append(_ADVICE[Reason.Unconfirmed.name] if is_its_own and not said.changes else _DOCTOR)
+
+
+def _volumes(snapshot: ClusterState, pod: Pod) -> list[str]:
+    nodes, found = snapshot.cache.nodes, []
+    for name in claim_names(pod):
+        claim = snapshot.claims.get((pod.metadata.namespace, name))
+        if claim and claim.nodes and nodes:
+            able = sorted((node for node in nodes if claim.nodes.matches(node, nodes[node].labels)), key=natural)
+            listed = f": {some(able, 4)}" if able else ""
+            found.append(
+                f"Claim {name} has the volume {claim.volume}, which {counted(len(able), 'node')} can mount{listed}."
+            )
+        elif claim and claim.exists and not claim.volume:
+            found.append(f"Claim {name} has no volume yet.")
+        elif claim is None or (claim.exists and "PersistentVolume" in snapshot.unread):
+            found.append(f"It mounts claim {name}. You may not read which nodes can mount that.")
+    return found
+
+
+def _look_for_capacity(said: Explanation, snapshot: ClusterState, pod: PodInfo, group: PodGroup) -> None:
+    cache, batch = snapshot.cache, batch_of(group)
     if isinstance(batch, Wait):
         return
     missing = [advice for bound in pod.spec.intent.anchored if (advice := _anchor_advice(cache, pod, bound))]
     together = [*batch.required, *batch.futures] if pod.spec.intent.all_or_nothing else [pod]
-    misses = Misses(cache, pod, together, group.placed)
+    obstacles = Obstacles(snapshot, held_room(snapshot), together, group.placed)
+    misses = Misses(obstacles, pod)
     said.nodes = [NodeCount(*entry) for entry in misses.tally()]
     if missing:
         said.changes += missing
     elif node := misses.fits():
-        said.nearest_miss = f"Counting only the pods that have a node, it would fit on node {node}."
+        unseen = "rules that only kube-scheduler checks, such as those of volumes, and for "
+        but = "" if cache.is_predictable(pod) else unseen
+        said.nearest_miss = f"It would fit on node {node}, but for {but}room that is reserved for other waiting pods."
     else:
-        said.nearest_miss = misses.nearest()
+        said.nearest_miss, said.holders = misses.nearest(), obstacles.holders()
+        said.changes += _changes(misses, pod, group)
         level = pod.spec.intent.within
         is_unlabelled = level is not None and not cache.topology.domains(level)
-        said.changes += [
-            *misses.changes(),
-            f"Give the nodes a {level} label." if is_unlabelled else _more_capacity(pod),
-        ]
+        said.changes.append(f"Give the nodes a {level} label." if is_unlabelled else _more_capacity(pod))
 
 
-def _group(snapshot: ClusterState, pod: PodInfo) -> PodGroup:
-    group = PodGroup(group_key(pod), 0, snapshot.cache.reservations)
-    related = [other for other in snapshot.pod_infos if group_key(other) == group.key and other.uid != pod.uid]
-    for other in (*related, pod):
-        if not other.finished:
-            group.set_pod(other, now=0)
-    for workload in (*snapshot.workloads, *(other.workload for other in (*related, pod) if other.workload)):
-        if workload.job == group.key:
-            group.set_workload(workload)
-    return group
+def _changes(misses: Misses, pod: PodInfo, group: PodGroup) -> list[str]:
+    changes = misses.changes()
+    if not group.placed:
+        return [edit(pod, change.text) if change.is_edit else change.text for change in changes]
+    # The trials keep the placed pods where they are, which recreating the job would not.
+    texts = [change.text for change in changes if not (change.is_edit and fixed_kind(pod))]
+    if pod.spec.intent.all_or_nothing and (node := misses.fits_afresh()):
+        texts.append(f"Restart the job as a whole: planned afresh it fits now, with this task on node {node}.")
+    return texts
 
 
 def _anchor_advice(cache: ClusterCache, pod: PodInfo, bound: bounds.Bound) -> str | None:
@@ -107,7 +156,8 @@ def _anchor_advice(cache: ClusterCache, pod: PodInfo, bound: bounds.Bound) -> st
     known = cache.nearest(bound, pod).within()
     if not known:
         guesses = get_close_matches(bound.name, cache.nodes, n=1)
-        return f"Correct the anchor {bound.anchor}" + (f": there is a node {guesses[0]}." if guesses else ".")
+        hint = f": there is a node {guesses[0]}." if guesses else "."
+        return edit(pod, f"Correct the anchor {bound.anchor}{hint}")
     if cache.admitting(pod.spec.node_rules) and cache.admitting(pod.spec.node_rules).isdisjoint(known):
         return f"Make the delays to {bound.anchor} known: run the agent on the nodes, or declare them in a table."
     return None

@@ -6,7 +6,7 @@ from webhook.inspection.state import ClusterState
 from webhook.model.words import counted
 from webhook.views import delays
 from webhook.views.heat import heat
-from webhook.views.jobs import JobView, jobs
+from webhook.views.jobs.listing import JobView, jobs
 from webhook.views.map import grid, style
 from webhook.views.map.markup import Html, tag
 from webhook.views.map.racks import Racks
@@ -20,9 +20,9 @@ _HEAD = """<meta charset="utf-8">
 
 
 def page(snapshot: ClusterState) -> str:
-    root, found = tree(snapshot.cache), jobs(snapshot)
-    racks = Racks(snapshot.cache, root)
-    states = {f"{job.namespace}/{job.name}": _state(job) for job in found}
+    root, found = tree(snapshot), jobs(snapshot)
+    racks = Racks(snapshot, root)
+    states = {f"{job.namespace}/{job.unique_name}": _state(job) for job in found}
     taken = datetime.fromtimestamp(snapshot.now, UTC)
     body = [
         tag("h1", "closeknit map"),
@@ -31,9 +31,9 @@ def page(snapshot: ClusterState) -> str:
         racks.key(states),
         racks.picture(),
     ]
-    if waiting := [job for job in found if job.state in ("Waiting", "Incomplete", "Invalid")]:
+    if waiting := [job for job in found if job.state in ("Waiting", "Restarting", "Incomplete", "Invalid")]:
         body.append(tag("h2", "Waiting jobs"))
-        body += [tag("p", tag("b", f"{job.namespace}/{job.name}"), f" {job.reason or ''}") for job in waiting]
+        body += [tag("p", tag("b", f"{job.namespace}/{job.unique_name}"), f" {job.reason or ''}") for job in waiting]
     body.append(tag("h2", "Delays"))
     if pairs := delays.pairs(snapshot):
         body += grid.heat_map(heat(pairs, delays.places(snapshot), snapshot.cache.topology, grid.MOST_COLUMNS))

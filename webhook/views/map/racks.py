@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from math import ceil
 
+from webhook.inspection.state import ClusterState
 from webhook.model import keys
-from webhook.model.resources import add
+from webhook.model.resources import add, total
 from webhook.placement.levels import domain_name
-from webhook.scheduling.cache.cache import ClusterCache
 from webhook.views.map.markup import Html, tag
 from webhook.views.topology import NODE, Domain
 from webhook.views.words import amount
@@ -16,8 +16,8 @@ _LEAST_SHARE = 0.15  # so that a job's smallest pod still shows
 
 
 class Racks:
-    def __init__(self, cache: ClusterCache, root: Domain) -> None:
-        self._cache, self._root = cache, root
+    def __init__(self, snapshot: ClusterState, root: Domain) -> None:
+        self._snapshot, self._cache, self._root = snapshot, snapshot.cache, root
         self._dense = root.nodes > _MOST_NAMED
         self._classes = {job: f"j{number}" for number, job in enumerate(root.jobs)}
 
@@ -30,6 +30,7 @@ class Racks:
         marks = (
             ("other", "other pods", True),
             ("backup", "backup room", root.backup),
+            ("held", "held for pods to come", root.held),
             ("free", "free", True),
             ("down", "down", root.down),
             ("cordoned", "cordoned", root.cordoned),
@@ -80,11 +81,15 @@ class Racks:
         taken: dict[str, dict[str, int]] = {}
         for pod in self._cache.usage.bound(node.name):
             other = "backup" if self._cache.is_ours(pod, keys.PLACEHOLDER) else "other"
-            add(taken.setdefault(self._classes[pod.job.namespaced_name] if pod.job else other, {}), pod.request)
+            kind = self._classes[self._snapshot.title_of(pod.job)] if pod.job else other
+            add(taken.setdefault(kind, {}), pod.request)
+        if node.held:
+            taken["held"] = node.held
+        all_taken = total(taken.values())
         capacity = {resource: max(node.allocatable.get(resource, 0), 1) for resource in node.resources}
-        scarce = max(capacity, key=lambda resource: node.used.get(resource, 0) / capacity[resource])
+        scarce = max(capacity, key=lambda resource: all_taken.get(resource, 0) / capacity[resource])
         shares = {kind: min(used.get(scarce, 0) / capacity[scarce], 1) for kind, used in taken.items()}
-        order = sorted(shares, key=lambda kind: (kind == "backup", kind == "other", kind))
+        order = sorted(shares, key=lambda kind: (kind == "held", kind == "backup", kind == "other", kind))
         return [(kind, shares[kind] if kind == "other" else max(shares[kind], _LEAST_SHARE)) for kind in order]
 
 
@@ -92,5 +97,7 @@ def _summary(domain: Domain) -> str:
     lines = [f"{domain.level} {domain_name(domain.name)}"]
     for resource in domain.resources:
         free, whole = (amount(resource, part.get(resource, 0)) for part in (domain.free, domain.allocatable))
-        lines.append(f"{resource}: {free} free of {whole}")
+        held = f", {amount(resource, domain.held[resource])} held" if resource in domain.held else ""
+        lines.append(f"{resource}: {free} free of {whole}{held}")
+    lines += [f"held for {holder}" for holder in domain.held_for]
     return "\n".join(lines + [f"{job}: {pods} of its pods" for job, pods in domain.jobs.items()])

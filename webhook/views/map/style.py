@@ -27,6 +27,7 @@ i { background: var(--colour); print-color-adjust: exact }
 .other { --colour: #b9c1cc }
 .free { --colour: #fff; outline: 1px solid #b4bdc9; outline-offset: -1px }
 .backup { --colour: repeating-linear-gradient(135deg, #566170 0 2px, #fff 2px 5px) }
+.held { --colour: repeating-linear-gradient(45deg, #c77700 0 2px, #fff 2px 5px) }
 .down, .cordoned { color: #b3261e }
 .down .bar, i.down { outline: 3px solid #b3261e; outline-offset: -3px }
 .cordoned .bar, i.cordoned { outline: 2px dotted #b3261e; outline-offset: -2px }

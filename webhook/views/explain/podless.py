@@ -1,0 +1,28 @@
+"""What to do about a job that lacks pods."""
+
+from webhook.model import keys
+from webhook.model.resources import described
+from webhook.model.words import counted
+from webhook.views.jobs.members import Job
+from webhook.views.jobs.states import FAILED_CREATE, NO_POD, QUOTA, missing_pods
+
+COMPLETE_THE_JOB = f"Apply the rest of the job. If {keys.ROLES} is wrong, correct it and recreate the workloads."
+
+
+def advice_for(job: Job, reason: str) -> list[str]:
+    """`reason` is the job's state, or why it waits."""
+    namespace, cause = job.key.namespace, missing_pods(job)
+    if reason == QUOTA or (reason == FAILED_CREATE and cause and "quota" in cause.message):
+        amounts = described(job.requests)
+        needs = counted(job.requests.get("pods", 0), "pod") + (f" with {amounts} in all" if amounts else "")
+        return [
+            f"The job needs {needs}. If that is over the quota, have it raised, and else wait for its other users. "
+            f"To see the quota: kubectl describe quota -n {namespace}"
+        ]
+    if reason == FAILED_CREATE:
+        return ["Remove the cause of that refusal. The controller tries again by itself."]
+    if reason == NO_POD:
+        return ["If this lasts, see the Events of its workloads, and run closeknit doctor."]
+    if reason == "Suspended":
+        return ["Set spec.suspend to false, unless a queue such as Kueue has suspended it and will resume it."]
+    return [COMPLETE_THE_JOB] if reason == "Incomplete" else []

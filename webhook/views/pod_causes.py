@@ -1,0 +1,72 @@
+"""What keeps one pod from running, as its status and its node tell it."""
+
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from webhook.inspection.state import ClusterState
+from webhook.model import keys
+from webhook.model.pods import Pod
+from webhook.scheduling.waits import Reason
+
+_TIME = re.compile(r"by ([0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}) UTC")
+
+
+class Cause(NamedTuple):
+    reason: str  # a fixed word
+    message: str
+
+
+class GivingBack(NamedTuple):
+    at: datetime | None
+    message: str
+
+
+def wait_of(pod: Pod) -> Cause | None:
+    """For a pod with no node. None if nothing has looked at it yet."""
+    planned, gate, scheduled = (
+        condition if condition and condition.status == "False" else None
+        for condition in map(pod.condition, (keys.PLACEMENT_CONDITION, keys.TF_CONFIG_CONDITION, "PodScheduled"))
+    )
+    if pod.spec.scheduling_gates:
+        told = (gate if pod.spec.has_gate(keys.GATE) else None) or scheduled
+    else:
+        told = planned or scheduled
+    if told is None:
+        return None
+    # The extender cannot tell why kube-scheduler withholds a node, or never asks about the pod.
+    if told is planned and scheduled and scheduled.reason == "Unschedulable":
+        theirs = scheduled.message.partition(" preemption: ")[0].removesuffix(" no new claims to deallocate,")
+        is_unexplained = told.reason == Reason.Unconfirmed.name and f"{keys.SCHEDULER}: " not in theirs
+        if is_unexplained or "volume" in theirs.lower():
+            return Cause(told.reason, f"{told.message} kube-scheduler says: {theirs}")
+    return Cause(told.reason, told.message)
+
+
+def lost_node(snapshot: ClusterState, pod: Pod) -> str | None:
+    """A sentence, if the pod has not ended and its node is down or gone."""
+    node, cache = pod.spec.node_name, snapshot.cache
+    if not node or pod.finished:
+        return None
+    if snapshot.nodes:
+        if node not in cache.nodes:
+            return f"Node {node} no longer exists."
+        return f"Node {node} is down." if node in cache.down else None
+    # A kubelet gives a reason when a pod is not ready, and the node lifecycle controller gives none.
+    ready, containers = pod.condition("Ready"), pod.condition("ContainersReady")
+    if ready and containers and (ready.status, ready.reason, containers.status) == ("False", "", "True"):
+        return f"Node {node} seems to be down: Kubernetes has marked the pod as not ready, and its kubelet has not."
+    return None
+
+
+def giving_back(pod: Pod) -> GivingBack | None:
+    """One bound pod of a job says that the job is going to give its nodes back."""
+    condition = pod.condition(keys.PLACEMENT_CONDITION)
+    if condition is None or condition.reason != keys.GIVING_BACK or not pod.is_live:
+        return None
+    message = condition.message.removeprefix(f"Planned on node {pod.spec.node_name}. ")
+    found = _TIME.search(message)
+    try:
+        return GivingBack(datetime.fromisoformat(found[1]).replace(tzinfo=UTC) if found else None, message)
+    except ValueError:
+        return GivingBack(None, message)
