@@ -61,6 +61,11 @@ def placed(pod, node, *conditions, waiting=None, phase="Running"):
     return pod | {"spec": pod["spec"] | {"nodeName": node}, "status": status}
 
 
+def ended(job, how, message=""):
+    condition = {"type": how, "status": "True", "message": message, "lastTransitionTime": ago(5)}
+    return job | {"status": {"conditions": [condition]}}
+
+
 def said(kind, status, reason, message=""):
     return {"type": keys.PREFIX + kind, "status": str(status), "reason": reason, "message": message}
 

@@ -160,3 +160,25 @@ def test_what_may_not_be_read_is_skipped_and_never_passed_or_failed():
     hidden = frozenset({MUTATING, VALIDATING, "Lease", "Node", "NodeDelay", "Pod"})
     checkup = {"mutating": None, "validating": None, "answer": (403, "no"), "lease_renewed": None, "unread": hidden}
     assert {each.status for each in findings(checkup=checkup, nodes=[], servers=None, unread=hidden)} == {"skipped"}
+
+
+@pytest.mark.parametrize(
+    ("hosts", "expected"),
+    [
+        ({"failures": "ours", "events": "ours"}, []),
+        ({"events": "ours"}, ["has no entry failures.closeknit.io"]),
+        ({"failures": "ours"}, ["has no entry events.closeknit.io"]),
+        ({"failures": "old", "events": "ours"}, ["failures.closeknit.io calls old and not ours"]),
+    ],
+)
+def test_the_entries_whose_errors_are_ignored_must_call_the_same_webhook(hosts, expected):
+    bundle = authority(300)
+    hooks = tuple(
+        Hook(f"{name}.closeknit.io", ClientConfig(bundle, url=f"https://{host}/mutate"))
+        for name, host in ({"mutate": "ours"} | hosts).items()
+    )
+
+    found = complaints(findings(checkup={"mutating": WebhookConfiguration(webhooks=hooks)}))
+
+    assert len(found) == len(expected)
+    assert all(text.startswith("webhook warning") and part in text for text, part in zip(found, expected, strict=True))

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.builders import indexed_job, pod, racks, stateful_set
-from tests.views_support import ago, placed, pods_of, said, snapshot, stored
+from tests.views_support import ago, ended, placed, pods_of, said, snapshot, stored
 from webhook.views.jobs.listing import jobs
 
 NODES = racks(r1=2, r2=2)
@@ -16,11 +16,6 @@ ONE, TWO = pods_of(WORKERS)
 def only(*manifests, **fields):
     (job,) = jobs(snapshot(*NODES, *manifests, **fields))
     return job
-
-
-def ended(job, how, message=""):
-    condition = {"type": how, "status": "True", "message": message, "lastTransitionTime": ago(5)}
-    return job | {"status": {"conditions": [condition]}}
 
 
 def turned_away(made, reason):
