@@ -1,0 +1,38 @@
+"""Which workloads' stored waits have to be written or removed."""
+
+from collections.abc import Iterable, Mapping
+
+from webhook.model.workloads import Ref, Workload
+from webhook.training.quota.turns import Turns
+
+SETTLE_SECONDS = 1.0
+
+
+class Notes:
+    def __init__(self) -> None:
+        self._since: dict[tuple[Ref, str], float] = {}
+
+    @property
+    def is_settling(self) -> bool:
+        return bool(self._since)
+
+    def due(
+        self, turns: Turns, workloads: Iterable[Workload], refusals: Mapping[Ref, str], now: float
+    ) -> list[tuple[Workload, str]]:
+        """The most pressing first. `refusals` are those that /mutate has given since the last call."""
+        before, self._since = self._since, {}
+        place = {ref: position for position, ref in enumerate(turns.refused)}
+        removed, added, changed = [], [], []
+        for workload in sorted(workloads, key=lambda workload: place.get(workload.ref, -1)):
+            ref, stored = workload.ref, workload.quota_wait
+            text = turns.refused.get(ref) or turns.lagging.get(ref, "")
+            # Even a refusal that no longer holds is stored, since only its removal ends the controller's backoff.
+            if not stored and (refusal := turns.refused.get(ref) or refusals.get(ref)):
+                added.append((workload, refusal))
+            elif stored and not text:
+                removed.append((workload, ""))
+            elif text != stored:  # a quota's status lags, and its holders change, in every burst of pods
+                since = self._since[ref, text] = before.get((ref, text), now)
+                if now - since >= SETTLE_SECONDS:
+                    changed.append((workload, text))
+        return removed + added + changed
