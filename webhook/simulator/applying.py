@@ -41,6 +41,9 @@ class Jobs:
 
     recent = confirmed
 
+    def in_namespace(self, namespace: str) -> dict[JobKey, list[Workload]]:
+        return {job: self.confirmed(job) for job in self._by_job if job.namespace == namespace}
+
     def expect(self, job: JobKey, ref: Ref) -> None:
         """There is no watch to wait for."""
 

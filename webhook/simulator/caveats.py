@@ -13,8 +13,7 @@ from webhook.views.topology import unused_levels
 from webhook.views.words import some
 
 NOT_MODELLED = (
-    "namespaces' labels, topology spread, preferred rules, volumes, device claims, RuntimeClasses, quotas "
-    "and other webhooks"
+    "namespaces' labels, topology spread, preferred rules, volumes, device claims, RuntimeClasses and other webhooks"
 )
 
 

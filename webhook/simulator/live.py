@@ -4,13 +4,14 @@ from webhook.cluster.client import Client
 from webhook.inspection.reader import Reader
 from webhook.inspection.state import ClusterState
 from webhook.model.defaults import LimitRange, PriorityClass
+from webhook.model.quotas import ResourceQuota
 from webhook.model.workloads import CONTROLLERS, Controller
 from webhook.simulator.world import World, key_of
 
 
 def fill(world: World, client: Client, snapshot: ClusterState) -> None:
     """What the files have put in the world overrides the cluster's copy, except for workloads, which get applied."""
-    world.now, world.is_live = snapshot.now, True
+    world.now, world.is_live, world.unread = snapshot.now, True, snapshot.unread
     world.nodes = {node.metadata.name: node for node in snapshot.nodes} | world.nodes
     world.pods = {**{key_of(pod.metadata): pod for pod in snapshot.pods}, **world.pods}
     world.services = {key_of(service.metadata): service for service in snapshot.services} | world.services
@@ -25,6 +26,8 @@ def fill(world: World, client: Client, snapshot: ClusterState) -> None:
     for namespace in sorted({namespace for _, namespace in applied}):
         ranges = reader.want("LimitRange", LimitRange, namespace, loss="their default requests are left out")
         world.limit_ranges = {key_of(found.metadata): found for found in ranges} | world.limit_ranges
+        quotas = reader.want("ResourceQuota", ResourceQuota, namespace, loss="they are not considered")
+        world.quotas = {key_of(found.metadata): found for found in quotas} | world.quotas
     # The snapshot has only the workloads of jobs.
     for kind, namespace in applied:
         if kind in CONTROLLERS:

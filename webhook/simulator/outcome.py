@@ -14,6 +14,7 @@ from webhook.scheduling.settings import Settings
 from webhook.simulator.applying import Applier, Entry, Webhook
 from webhook.simulator.caveats import caveats
 from webhook.simulator.environment import environment
+from webhook.simulator.quotas import apply_quotas
 from webhook.simulator.simulation import Simulation
 from webhook.simulator.starting import start_jobs
 from webhook.simulator.world import World
@@ -62,6 +63,7 @@ class Outcome:
 def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain: str) -> Outcome:
     applier = Applier(world, webhook)
     entries = applier.run()
+    apply_quotas(world, applier.jobs, entries)
     gated = start_jobs(world, applier.jobs, entries, cluster_domain)
     asking = [e for e in entries if e.is_listed and (e.raw or not (e.pod.spec.node_name or e.pod.finished))]
     simulation = Simulation(world, entries, settings)

@@ -18,6 +18,7 @@ from webhook.model.meta import Json, Object, typed
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
 from webhook.model.quantity import Quantity, nanos
+from webhook.model.quotas import ResourceQuota
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.workloads import Controller
 
@@ -35,6 +36,7 @@ _KINDS: dict[str, tuple[str, type[Object]]] = {
     "PodDisruptionBudget": ("policy", DisruptionBudget),
     "PriorityClass": ("scheduling.k8s.io", PriorityClass),
     "ReplicaSet": ("apps", Controller),
+    "ResourceQuota": ("", ResourceQuota),
     "Service": ("", Service),
     "StatefulSet": ("apps", Controller),
 }
@@ -44,6 +46,7 @@ _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "selector"
 _AMOUNT_MAPS = (
     *("requests", "limits", "allocatable", "capacity", "overhead", "allocatedResources"),
     *("default", "defaultRequest", "max", "min"),  # of a LimitRange
+    *("hard", "used"),  # of a ResourceQuota
 )
 _UNREAD = ("managedFields", "images", "podFailurePolicy", "volumes", "volumeClaimTemplates")
 _CHOICES = {"completionMode": ("Indexed", "NonIndexed"), "podManagementPolicy": ("OrderedReady", "Parallel")}

@@ -12,6 +12,7 @@ from webhook.model.measurements import Report
 from webhook.model.meta import Meta
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
+from webhook.model.quotas import ResourceQuota
 from webhook.model.workloads import CONTROLLERS, POD, Ref, Workload
 from webhook.placement.pods import HOSTNAME
 from webhook.simulator.schema import Checked, checked, is_relevant
@@ -35,7 +36,9 @@ class World:
     reports: dict[str, Report] = field(default_factory=dict)
     classes: dict[str, PriorityClass] = field(default_factory=dict)
     limit_ranges: dict[Key, LimitRange] = field(default_factory=dict)
+    quotas: dict[Key, ResourceQuota] = field(default_factory=dict)
     knows_all_classes: bool = False
+    unread: frozenset[str] = frozenset()  # the kinds that the user may not list in full
     filed: set[Key] = field(default_factory=set)  # the existing pods that came from a file
     applied: list[Checked] = field(default_factory=list)  # what makes pods, in the order of the files
     notes: list[str] = field(default_factory=list)
@@ -65,6 +68,8 @@ class World:
                 self.budgets[key_of(meta)] = value
             case "LimitRange":
                 self.limit_ranges[key_of(meta)] = value
+            case "ResourceQuota":
+                self.quotas[key_of(meta)] = value
             case "Pod" if is_stored(made):
                 uid = f"{meta.uid} {meta.namespace}/{meta.name}"  # a pod that was copied by hand keeps the old UID
                 self.pods[key_of(meta)] = replace(value, metadata=replace(meta, uid=uid))
