@@ -112,16 +112,13 @@ def test_small_jobs_do_not_starve_a_large_one(tenant):
     tenant.bound("large", 3)
 
 
-def test_a_job_that_quota_has_not_admitted_holds_nothing(tenant):
+def test_a_job_that_lacks_a_pod_holds_nothing(tenant):
     tenant.cluster.add_nodes(racks(r1=4))
-    scope = {"matchExpressions": [{"scopeName": "Terminating", "operator": "Exists"}]}
-    quota = {"hard": {"pods": "2"}, "scopeSelector": scope}
-    tenant.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": quota})
-    wait_for(lambda: tenant.api.get("ResourceQuota", "q", tenant.namespace)["status"].get("used"), "the quota")
+    tenant.create(pod("capped-3"))  # takes the name of the last pod
 
-    tenant.create(indexed_job("capped", 4, job="capped", gpus=1, spec={"activeDeadlineSeconds": 600}))
+    tenant.create(stateful_set("capped", 4, job="capped", gpus=1))
 
-    assert "all 4 pods of Job capped" in tenant.waiting("capped", "WaitingForPods")
+    assert "all 4 pods of StatefulSet capped" in tenant.waiting("capped", "WaitingForPods")
     tenant.create(indexed_job("free", 4, job="free", gpus=1))
     tenant.bound("free", 4)
     assert tenant.nodes_of("capped") == []

@@ -1,21 +1,24 @@
-"""Writes to a job's workloads. Each names the version that it has just read, so it is lost to any other writer's."""
+"""Writes to a job's workloads."""
 
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, ApiError, Client, timestamp
 from webhook.model import keys
 from webhook.model.job_status import Ending, JobStatus, written_status
 from webhook.model.meta import Json
-from webhook.model.workloads import CONTROLLERS, JOB, Controller, Workload
+from webhook.model.workloads import CONTROLLERS, DEPLOYMENT, JOB, Controller, Workload
 
+_NOT_FOUND = 404
 _CONFLICT = 409
 _INVALID = 422
 _TRIES = 5  # a controller writes its own status all the while
 
 
 def store_status(client: Client, workload: Workload, status: JobStatus, replicas: int | None = None) -> bool:
-    """Returns False if the workload is gone, or its status or size has changed since it was seen."""
-    # A Job's status subresource takes annotations, and gives no access to its spec.
-    path = kinds.path(*workload.ref, "status" if workload.ref.kind == JOB else "")
+    """Returns False if the workload is gone, or its status or size has changed since it was seen.
+
+    The write names the version that was just read, so it is lost to any other writer's.
+    """
+    path = _annotations_path(workload)
     for _ in range(_TRIES):
         source = client.find(kinds.path(*workload.ref), Controller)
         live = CONTROLLERS[workload.ref.kind](source) if source else None
@@ -32,6 +35,18 @@ def store_status(client: Client, workload: Workload, status: JobStatus, replicas
             if error.status != _CONFLICT:
                 raise
     raise ApiError(_CONFLICT, f"{workload.ref} keeps changing")
+
+
+def store_quota_wait(client: Client, workload: Workload, text: str) -> None:
+    """Does nothing if the workload is gone."""
+    # A Deployment passes a changed annotation on to its ReplicaSet, which makes the pods, but not a removed one.
+    value = text if text or workload.ref.kind == DEPLOYMENT else None
+    meta = {"uid": workload.uid, "annotations": {keys.QUOTA_WAIT: value}}
+    try:
+        client.patch(_annotations_path(workload), {"metadata": meta}, MERGE)
+    except ApiError as error:
+        if error.status != _NOT_FOUND and not any(text in str(error) for text in ("metadata.uid", "UID in")):
+            raise
 
 
 def end_job(client: Client, workload: Workload, ending: Ending) -> None:
@@ -51,6 +66,11 @@ def end_job(client: Client, workload: Workload, ending: Ending) -> None:
         # Kubernetes 1.30 has no interim condition for a success, and lets the final one be set.
         complete = condition("Complete") | {"completionTime": timestamp(), "active": 0, "ready": 0}
         client.patch(path, {"metadata": meta, "status": complete})
+
+
+def _annotations_path(workload: Workload) -> str:
+    """A Job's status subresource takes annotations, and gives no access to its spec."""
+    return kinds.path(*workload.ref, "status" if workload.ref.kind == JOB else "")
 
 
 def _standing(workload: Workload) -> object:

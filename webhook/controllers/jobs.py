@@ -14,6 +14,7 @@ from webhook.cluster.queue import WorkQueue
 from webhook.controllers.job_cache import Jobs
 from webhook.controllers.lifecycle import Lifecycle
 from webhook.controllers.nodes import NodeHealth
+from webhook.controllers.quotas import QuotaController
 from webhook.controllers.services import Services
 from webhook.controllers.tasks import GATED_SECONDS, carry_out, is_passing, is_unwritten
 from webhook.model.meta import Condition
@@ -47,15 +48,23 @@ class JobController:
         self._stranded_since: dict[JobKey, float] = {}
         self._queue: WorkQueue[JobKey] = WorkQueue("job", self._reconcile)
         self._services = Services(client, self._events, self._queue.add)
-        self.jobs = Jobs(client, lambda job: self._queue.add(job, _BATCH_SECONDS))
+        self.jobs = Jobs(client, self._see_change)
+        self._turns = QuotaController(client, self._events, self.jobs)
+        self.quotas = self._turns.quotas
         self._lifecycle = Lifecycle(client, self._events)
         self._nodes = NodeHealth(client, self._see_down)
-        self.informers: list[Informer[Any, Any]] = [*self.jobs.informers, self._services.informer, self._nodes.informer]
+        self.informers: list[Informer[Any, Any]] = [
+            *self.jobs.informers,
+            *self.quotas.informers,
+            self._services.informer,
+            self._nodes.informer,
+        ]
 
     def start(self) -> None:
         for informer in self.informers:
             informer.start()
         self._queue.start(workers=4)
+        self._turns.start()
 
     def _reconcile(self, key: JobKey) -> None:
         if not all(informer.is_current for informer in self.informers):
@@ -64,6 +73,8 @@ class JobController:
         # The pods are read first, so that none has started in an attempt which the workloads do not show yet.
         tasks = self.jobs.tasks(key)
         workloads = self.jobs.cached(key)
+        if any(workload.quota_wait for workload in workloads):  # the quota may have gone while no replica ran
+            self._turns.wake(key.namespace)
         try:
             self._update(key, tasks, workloads)
         finally:
@@ -124,6 +135,10 @@ class JobController:
             self._queue.add(key, wait)
             return []
         return list(notices)
+
+    def _see_change(self, key: JobKey) -> None:
+        self._queue.add(key, _BATCH_SECONDS)
+        self.quotas.see_change(key.namespace)
 
     def _see_down(self, node: str) -> None:
         for key in self.jobs.on_node(node):

@@ -11,6 +11,7 @@ from certs.keeper import Keeper
 from certs.renewal import Lifetimes
 from webhook.admission.mutate import AdmissionSettings, mutate
 from webhook.admission.review import Answer, Request, Review, respond
+from webhook.admission.turns import check_turn
 from webhook.admission.validate import validate
 from webhook.cluster import kinds, listing
 from webhook.cluster.cert_store import SecretStore
@@ -70,7 +71,12 @@ def build(client: Client, settings: AdmissionSettings) -> Flask:
     def services_in(namespace: str) -> Iterable[Service]:
         return listing.objects(client, kinds.path("Service", namespace), {}, Service)
 
-    hook("/mutate", lambda request: mutate(request, controller.jobs, settings, services_in), "deny")
+    def admit(request: Request) -> Answer:
+        answer = mutate(request, controller.jobs, settings, services_in)
+        check_turn(request, controller.quotas)
+        return answer
+
+    hook("/mutate", admit, "deny")
     hook("/validate", lambda request: validate(request, controller.jobs, settings), "allow")
     controller.start()
     return app

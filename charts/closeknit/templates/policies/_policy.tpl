@@ -99,10 +99,16 @@ validations:
 {{- define "closeknit.workloadRules" -}}
 - expression: |-
     'closeknit.io/job' in dyn(oldObject).spec.template.?metadata.?labels.orValue({})
-    && ['closeknit.io/restart', 'closeknit.io/ends-with'].exists(key,
-      key in dyn(oldObject).spec.template.?metadata.?annotations.orValue({}))
-  message: closeknit may write only to the workloads of a job that it restarts or ends
+    && (
+      ['closeknit.io/restart', 'closeknit.io/ends-with'].exists(key,
+        key in dyn(oldObject).spec.template.?metadata.?annotations.orValue({}))
+      || (
+        {{ include "closeknit.changesOnly" (list "metadata.annotations" "key == 'closeknit.io/quota-wait'") }}
+        && dyn(object).spec == dyn(oldObject).spec && dyn(object).?status == dyn(oldObject).?status
+      )
+    )
+  message: closeknit may write only to the workloads of a job that it restarts or ends, or note a job's wait for quota
   reason: Forbidden
 {{ include "closeknit.mayChange" (list "metadata" "key in ['annotations', 'generation', 'managedFields']" "closeknit may not change a workload's labels, owners or finalizers") }}
-{{ include "closeknit.mayChange" (list "metadata.annotations" "key == 'closeknit.io/job-status'" "closeknit may change only its own annotations") }}
+{{ include "closeknit.mayChange" (list "metadata.annotations" "key in ['closeknit.io/job-status', 'closeknit.io/quota-wait']" "closeknit may change only its own annotations") }}
 {{- end }}

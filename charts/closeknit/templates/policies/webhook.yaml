@@ -7,9 +7,16 @@
   validations:
     - expression: |-
         'closeknit.io/job' in oldObject.metadata.?labels.orValue({})
-        && ['closeknit.io/attempt', 'closeknit.io/ends-with', 'closeknit.io/restart', 'closeknit.io/peer-evicted'].exists(key,
-          key in oldObject.metadata.?annotations.orValue({}))
-      message: closeknit may delete only the pods of a job that it restarts or ends
+        && (
+          ['closeknit.io/attempt', 'closeknit.io/ends-with', 'closeknit.io/restart', 'closeknit.io/peer-evicted'].exists(key,
+            key in oldObject.metadata.?annotations.orValue({}))
+          || (
+            oldObject.spec.?nodeName.orValue('') == '' && oldObject.?status.?phase.orValue('') == 'Pending'
+            && oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
+              owner.?controller.orValue(false) && owner.kind in ['Job', 'StatefulSet', 'ReplicaSet'])
+          )
+        )
+      message: closeknit may delete only the pods of a job that it restarts or ends, or a job's pod that has no node and will be made again
       reason: Forbidden
 ---
 {{ include "closeknit.policy" (merge (dict "name" "jobs" "group" "batch" "resources" "jobs/status" "operations" "UPDATE") $for) }}

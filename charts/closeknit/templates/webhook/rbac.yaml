@@ -7,11 +7,13 @@ metadata:
   name: closeknit-webhook
   labels: {{- include "closeknit.labels" (list . "webhook") | nindent 4 }}
 rules:
-  # It deletes pods, and writes to their workloads, only to restart or end a job that has asked for that.
+  # It deletes pods, and writes to their workloads, only to restart or end a job that has asked for that, and to let
+  # jobs take turns at a ResourceQuota.
   - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch, patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas, limitranges], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
