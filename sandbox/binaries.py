@@ -62,6 +62,8 @@ def _supplied(program: str, version: str | None) -> Path | None:
 
 
 def _environment(program: str, version: str | None) -> _Environment:
+    if program == "coredns":  # only real nodes need it; 1.8.4 is the first to read EndpointSlices of v1
+        return _Environment(STATE / "coredns", ("coredns >=1.8.4,<2",))
     usual = _Environment(STATE / "tools", PACKAGES)
     if not version:
         return usual
@@ -103,10 +105,11 @@ async def _install(environment: _Environment, downloads: Path) -> None:
     import rattler  # slow to import, and needed once
 
     gateway = rattler.Gateway(cache_dir=downloads / "index")
-    server = rattler.MatchSpec(environment.packages[0])
-    found = await gateway.query(["conda-forge"], [rattler.Subdir.current()], ["kubernetes-server"], recursive=False)
+    wanted = rattler.MatchSpec(environment.packages[0])
+    name = environment.packages[0].split()[0]
+    found = await gateway.query(["conda-forge"], [rattler.Subdir.current()], [name], recursive=False)
     offered = [record for records in found for record in records]
-    if not any(map(server.matches, offered)):
+    if not any(map(wanted.matches, offered)):
         versions = sorted({record.version for record in offered})
         supported = [str(version) for version in versions if version >= rattler.Version(f"1.{_OLDEST_MINOR}")]
         raise SandboxError(f"it has only {', '.join(supported)}" if supported else "it has none for this machine")

@@ -27,7 +27,7 @@ def wait_until_working(api: Api, kubelet: Kubelet) -> None:
 
     def working() -> bool:
         nonlocal obstacle
-        obstacle = _rollout_obstacle(api, kubelet) or _admission_obstacle(api)
+        obstacle = _rollout_obstacle(api, kubelet) or admission_obstacle(api)
         return obstacle is None
 
     try:
@@ -69,7 +69,7 @@ def _rolled_out(workload: Object) -> bool:
     return current and all(status.get(count, 0) == wanted for count in counts)
 
 
-def _admission_obstacle(api: Api) -> str | None:
+def admission_obstacle(api: Api) -> str | None:
     # A pod is also admitted while the API server has yet to load the webhook, so success alone proves nothing.
     before = _mutating_calls(api)
     try:

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from sandbox import chart, commands, pod_status
-from sandbox.api import Api, Object
+from sandbox import chart, pod_status
+from sandbox.api import Object
+from sandbox.base_cluster import BaseCluster
 from sandbox.containers import RunningContainer
 from sandbox.control_plane import ControlPlane
 from sandbox.credentials import ADMIN
@@ -20,14 +20,14 @@ from sandbox.egress import Egress
 from sandbox.errors import ApiError, SandboxError
 from sandbox.kubelet import Kubelet
 from sandbox.launching import Launcher
-from sandbox.paths import CHART, SCRIPTS
+from sandbox.paths import CHART
 from sandbox.ports import Address, LoopbackRange
-from sandbox.processes import Process, Supervisor, isolated_environment
+from sandbox.processes import Process, Supervisor
 from sandbox.programs import Programs, parse_feature_gates
 from sandbox.proxy import ServiceProxy
 
 
-class Cluster:
+class Cluster(BaseCluster):
     """A control plane with no nodes yet, alive inside a `with` block.
 
     `directory` holds every log. It is removed at the end, unless SANDBOX_KEEP is set.
@@ -75,33 +75,6 @@ class Cluster:
             self._cleanup = cleanup.pop_all()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._cleanup.close()
-
-    @property
-    def environment(self) -> dict[str, str]:
-        """For a process that should act as this cluster's admin, and know of no other cluster."""
-        path = f"{SCRIPTS}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-        return isolated_environment(self.directory) | {"KUBECONFIG": str(self.kubeconfig), "PATH": path}
-
-    def kubectl(
-        self, *args: str | Path, stdin: str | None = None, check: bool = True
-    ) -> subprocess.CompletedProcess[str]:
-        """`delete` does not wait unless given `--wait`: it can go on waiting for a new pod of the same name."""
-        if "delete" in args and "can-i" not in args and not any(str(arg).startswith("--wait") for arg in args):
-            args = (*args, "--wait=false")
-        return self._run("kubectl", args, stdin, check)
-
-    def helm(self, *args: str | Path, stdin: str | None = None, check: bool = True) -> subprocess.CompletedProcess[str]:
-        return self._run("helm", args, stdin, check)
-
-    def spawn(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Process:
-        """Starts a process that logs to `<name>.log` and ends with the cluster. `env` adds to `environment`."""
-        return self._supervisor.spawn(name, argv, {**self.environment, **(env or {})})
-
-    def processes(self) -> list[Process]:
-        return self._supervisor.running()
-
     def add_nodes(self, nodes: Iterable[Object]) -> None:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.api.create, nodes))
@@ -129,15 +102,6 @@ class Cluster:
         """The processes now running for containers of that name."""
         pods = self._kubelet.running_pods() if self._kubelet else []
         return [process for pod in pods for process in pod.processes(name)]
-
-    def api_as(self, token: str) -> Api:
-        """A client with another's credentials, such as a ServiceAccount's token."""
-        api = Api(self.credentials.port, self.credentials.ca, token)
-        self._cleanup.callback(api.close)
-        return api
-
-    def kubeconfig_as(self, token: str, name: str, namespace: str = "default") -> Path:
-        return self.credentials.write_kubeconfig(self.directory / f"{name}.kubeconfig", token, namespace)
 
     def writes(self) -> list[Object]:
         """With `audit`: the API server's audit event for each write by the chart's pods, oldest first."""
@@ -187,8 +151,5 @@ class Cluster:
         host, port = address
         return self._proxy.backend(address) or (self._kubelet.process_address(host) or host, port)
 
-    def _run(
-        self, program: str, args: Sequence[str | Path], stdin: str | None, check: bool
-    ) -> subprocess.CompletedProcess[str]:
-        env = self.environment | self._egress.variables
-        return commands.run([self.programs.path(program), *args], stdin=stdin, env=env, check=check)
+    def _client_environment(self) -> dict[str, str]:
+        return self.environment | self._egress.variables

@@ -81,18 +81,8 @@ class ControlPlane:
             "egress-selector-config-file": egress,
             # No node has an address of this type, so none is dialled. Nor is one looked up, which no proxy would see.
             "kubelet-preferred-address-types": "None",
-            "tls-cert-file": pki.certificate,
-            "tls-private-key-file": pki.key,
-            "token-auth-file": pki.token_file,
+            **pki.apiserver_flags,
             "authorization-mode": "RBAC",
-            # Published in a ConfigMap that a second kube-scheduler reads as it starts.
-            "client-ca-file": pki.ca,
-            "requestheader-client-ca-file": pki.ca,
-            "requestheader-allowed-names": "front-proxy-client",
-            "requestheader-username-headers": "X-Remote-User",
-            "service-account-issuer": "https://kubernetes.default.svc",
-            "service-account-key-file": pki.signing_key,
-            "service-account-signing-key-file": pki.signing_key,
             # It taints each new node as not ready, for the node lifecycle controller to undo.
             "disable-admission-plugins": "TaintNodesByCondition",
             "enable-admission-plugins": ",".join(self._plugins),

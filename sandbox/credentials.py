@@ -3,6 +3,7 @@
 import base64
 import json
 import secrets
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,7 +16,8 @@ SCHEDULER = "system:kube-scheduler"
 
 
 class Credentials:
-    def __init__(self, directory: Path, port: int) -> None:
+    def __init__(self, directory: Path, port: int, names: Sequence[str] = ()) -> None:
+        """`names` are those that the API server has besides loopback."""
         directory.mkdir()
         self.port = port
         self.url = f"https://{LOCALHOST}:{port}"
@@ -28,7 +30,7 @@ class Credentials:
 
         now, year = datetime.now(UTC), timedelta(days=365)
         authority = issuing.new_authority(now, year)
-        serving = issuing.new_leaf(authority, [LOCALHOST], now, year)
+        serving = issuing.new_leaf(authority, [LOCALHOST, *names], now, year)
         self.ca.write_bytes(authority.certificate)
         self.certificate.write_bytes(serving.certificate)
         self.key.write_bytes(serving.key)
@@ -42,20 +44,36 @@ class Credentials:
             )
         )
 
-    def write_kubeconfig(self, path: Path, token: str, namespace: str = "default") -> Path:
-        cluster = {
-            "server": self.url,
-            "certificate-authority-data": base64.b64encode(self.ca.read_bytes()).decode(),
+    @property
+    def apiserver_flags(self) -> dict[str, object]:
+        return {
+            "tls-cert-file": self.certificate,
+            "tls-private-key-file": self.key,
+            "token-auth-file": self.token_file,
+            # Published in a ConfigMap that a second kube-scheduler reads as it starts.
+            "client-ca-file": self.ca,
+            "requestheader-client-ca-file": self.ca,
+            "requestheader-allowed-names": "front-proxy-client",
+            "requestheader-username-headers": "X-Remote-User",
+            "service-account-issuer": "https://kubernetes.default.svc",
+            "service-account-key-file": self.signing_key,
+            "service-account-signing-key-file": self.signing_key,
         }
+
+    def write_kubeconfig(self, path: Path, token: str, namespace: str = "default") -> Path:
+        path.touch(mode=0o600)
+        path.write_text(self.kubeconfig(self.url, {"token": token}, namespace))
+        return path
+
+    def kubeconfig(self, url: str, user: Mapping[str, object], namespace: str = "default") -> str:
+        cluster = {"server": url, "certificate-authority-data": base64.b64encode(self.ca.read_bytes()).decode()}
         context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "sandbox", "cluster": cluster}],
-            "users": [{"name": "sandbox", "user": {"token": token}}],
+            "users": [{"name": "sandbox", "user": user}],
             "contexts": [{"name": "sandbox", "context": context}],
             "current-context": "sandbox",
         }
-        path.touch(mode=0o600)
-        path.write_text(json.dumps(config, indent=2))
-        return path
+        return json.dumps(config, indent=2)

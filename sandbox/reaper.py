@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 
 
 def main() -> None:
@@ -20,7 +21,10 @@ def main() -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(group, signal.SIGKILL)
     for directory in sys.argv[1:]:
-        shutil.rmtree(directory, ignore_errors=True)
+        # A process may write a last file as it dies, and a real node's processes die one after another.
+        deadline = time.monotonic() + 10
+        while os.path.lexists(directory) and time.monotonic() < deadline:
+            shutil.rmtree(directory, ignore_errors=True)
 
 
 if __name__ == "__main__":
