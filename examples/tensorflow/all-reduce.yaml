@@ -17,6 +17,8 @@ spec:
         - name: train
           image: tensorflow/tensorflow
           command: [python, /scripts/all_reduce.py]
+          resources:
+            requests: {cpu: 750m, memory: 1Gi}
           volumeMounts:
             - {name: scripts, mountPath: /scripts}
       volumes:
@@ -41,6 +43,8 @@ spec:
         - name: train
           image: tensorflow/tensorflow
           command: [python, /scripts/all_reduce.py]
+          resources:
+            requests: {cpu: 750m, memory: 1Gi}
           volumeMounts:
             - {name: scripts, mountPath: /scripts}
       volumes:

@@ -28,6 +28,8 @@ spec:
         - name: train
           image: tensorflow/tensorflow
           command: [python, /scripts/parameter_server.py]
+          resources:
+            requests: {cpu: 750m, memory: 1Gi}
           volumeMounts:
             - {name: scripts, mountPath: /scripts}
             - {name: model, mountPath: /model}
@@ -54,6 +56,8 @@ spec:
         - name: train
           image: tensorflow/tensorflow
           command: [python, /scripts/parameter_server.py]
+          resources:
+            requests: {cpu: 750m, memory: 1Gi}
           volumeMounts:
             - {name: scripts, mountPath: /scripts}
       volumes:
@@ -78,6 +82,8 @@ spec:
         - name: train
           image: tensorflow/tensorflow
           command: [python, /scripts/parameter_server.py]
+          resources:
+            requests: {cpu: 750m, memory: 1Gi}
           volumeMounts:
             - {name: scripts, mountPath: /scripts}
       volumes:
@@ -99,6 +105,8 @@ spec:
         - name: train
           image: tensorflow/tensorflow
           command: [python, /scripts/parameter_server.py]
+          resources:
+            requests: {cpu: 750m, memory: 1Gi}
           volumeMounts:
             - {name: scripts, mountPath: /scripts}
             - {name: model, mountPath: /model}
