@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test test-unit test-slow soak test-agent test-tensorflow test-release image-test bench bench-placement bench-edge lint clean
+.PHONY: demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent test-tensorflow test-release image-test bench bench-placement bench-edge lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
 
 sandbox: .venv/.sandbox ## Keep that control plane up until Ctrl-C
 	@$(BIN)/python -m sandbox up
+
+demo-real: .venv/.sandbox ## As root: train a model on real kubelets, and cut a node's power
+	@$(BIN)/python -m sandbox.real demo
+
+sandbox-real: .venv/.sandbox ## As root: keep that cluster up until Ctrl-C
+	@$(BIN)/python -m sandbox.real up
 
 # Files go to the workers in order, so that the short unit files fill the end. The tests start hundreds of
 # short-lived programs, so Go's collect garbage less often and Python's keep their bytecode.
