@@ -11,7 +11,7 @@ from webhook.model.meta import Meta, typed
 from webhook.model.pods import Pod
 from webhook.model.quotas import Limits, ResourceQuota, charged_pod
 from webhook.model.workloads import CONTROLLERS, Controller
-from webhook.training.quota.demands import demand_of
+from webhook.training.quota.demands import demands_of
 from webhook.training.quota.ledger import Ledger
 from webhook.training.quota.turns import take_turns
 
@@ -68,7 +68,7 @@ class Team:
         jobs = {}
         for workload in self.workloads.values():
             jobs.setdefault(workload.job, []).append(workload)
-        demands = filter(None, (demand_of(job, run, self.ranges, CLASSES) for job, run in jobs.items()))
+        demands = [demand for job, run in jobs.items() for demand in demands_of(job, run, self.ranges, CLASSES)]
         ledger = Ledger(self.limits(), demands, self.pods.values(), NOW, self.departed)
         return take_turns(ledger, {self.workloads[name].job for name in stalled})
 

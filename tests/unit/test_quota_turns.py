@@ -11,6 +11,7 @@ from tests.slow import seeds
 from tests.training_support import pods_of
 from webhook.model import keys
 from webhook.model.resources import total
+from webhook.model.workloads import SCHEDULED_TIME
 from webhook.training.quota import stalls
 from webhook.training.quota.notes import SETTLE_SECONDS, Notes
 from webhook.training.quota.turns import Expected, Turns
@@ -138,6 +139,16 @@ def test_an_incomplete_job_gets_only_what_is_left_over():
         Team(quota(4)).add(lone).add(job("b", 4)).reason("lone")
     )
     assert Team(quota(4)).add(job("huge", 5), 3).add(lone).released() == {}
+
+
+def test_a_later_tick_that_shares_a_workload_gives_way_to_the_current_one():
+    shared = {"job": "nightly", "roles": "worker,ps", "gpus": 1}
+    team = Team(quota(3)).add(stateful_set("ps", 1, role="ps", **shared), 1, bound=True)
+    for name, day in (("monday", 0), ("tuesday", 86400)):
+        team.add(indexed_job(name, 2, **shared), 1, annotations={SCHEDULED_TIME: stamp(day)})
+
+    assert (team.allowed(), team.released()) == ({"monday": 1}, {"nightly": 1})
+    assert "it is not the job's current run" in team.reason("tuesday")
 
 
 def test_a_suspended_job_blocks_nobody():

@@ -19,7 +19,7 @@ from webhook.model.meta import Object
 from webhook.model.pods import Pod
 from webhook.model.quotas import ChargedPod, Limits, ResourceQuota, charged_pod
 from webhook.model.workloads import POD, JobKey, Ref, Workload
-from webhook.training.quota.demands import Demand, demand_of
+from webhook.training.quota.demands import Demand, demands_of
 from webhook.training.quota.ledger import Ledger
 from webhook.training.quota.stalls import Stalls
 from webhook.training.quota.turns import Turns, take_turns
@@ -37,7 +37,7 @@ class _Namespace:
         self.name = name
         self.stalls = Stalls()
         self.deciding = threading.Lock()
-        self.demands: dict[JobKey, tuple[object, Demand | None]] = {}  # each with what it was made from
+        self.demands: dict[JobKey, tuple[object, list[Demand]]] = {}  # each with what it was made from
         self.turns = Turns()
         self.decided_at = 0.0
         self.is_stale = True
@@ -181,10 +181,10 @@ class Quotas:
         for job, workloads in jobs.items():
             inputs = workloads, ranges, classes
             is_known = job in before and before[job][0] == inputs
-            demand = before[job][1] if is_known else demand_of(job, workloads, ranges.values(), classes)
-            watched.demands[job] = inputs, demand
+            made = before[job][1] if is_known else demands_of(job, workloads, ranges.values(), classes)
+            watched.demands[job] = inputs, made
         limits = Limits(self._quotas.get(watched.name, {}).values())
-        demands = [demand for _, demand in watched.demands.values() if demand]
+        demands = [demand for _, made in watched.demands.values() for demand in made]
         return take_turns(Ledger(limits, demands, pods, time.time(), watched.departed()), watched.stalls.jobs)
 
     def _set(self, store: dict[str, dict[str, Any]], old: Object | None, new: Object | None) -> None:

@@ -10,7 +10,7 @@ from webhook.model.resources import add, lacking
 from webhook.model.workloads import POD
 from webhook.simulator.applying import Entry, Jobs
 from webhook.simulator.world import World
-from webhook.training.quota.demands import demand_of
+from webhook.training.quota.demands import demands_of
 from webhook.training.quota.ledger import Ledger
 from webhook.training.quota.turns import Turns, take_turns
 
@@ -33,8 +33,8 @@ class _Namespace:
         self._world = world
         self._ranges = [found for key, found in world.limit_ranges.items() if key[0] == name]
         self._limits = Limits(quota for key, quota in world.quotas.items() if key[0] == name)
-        demands = (demand_of(job, run, self._ranges, world.classes) for job, run in jobs.in_namespace(name).items())
-        self._demands = [demand for demand in demands if demand]
+        demands = (demands_of(job, run, self._ranges, world.classes) for job, run in jobs.in_namespace(name).items())
+        self._demands = [demand for of_job in demands for demand in of_job]
         # The workloads that are applied here get new UIDs.
         self._pods = [dataclasses.replace(charged_pod(entry.pod), owner_uid="") for entry in existing]
         self._turns: Turns | None = None

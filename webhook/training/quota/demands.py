@@ -1,10 +1,11 @@
 """What a job asks of its namespace's quotas, going by its workloads alone."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from webhook.model.defaults import LimitRange, PriorityClass, with_defaults
 from webhook.model.intent import all_or_nothing
+from webhook.model.job_status import JobStatus
 from webhook.model.quotas import Charge, charge_of
 from webhook.model.workloads import JOB, POD, JobKey, Workload
 from webhook.training.assembly import assemble_once
@@ -25,6 +26,7 @@ class Part:
 @dataclass(frozen=True)
 class Demand:
     job: JobKey
+    name: str  # for messages
     parts: tuple[Part, ...]
     priority: int
     created: float
@@ -32,30 +34,32 @@ class Demand:
     has_run: bool
 
 
-def demand_of(
-    job: JobKey, workloads: Iterable[Workload], ranges: Collection[LimitRange], classes: Mapping[str, PriorityClass]
-) -> Demand | None:
-    """None for a job that is over."""
-    run = current_run(workloads)
-    if all(workload.finished for workload in run):
-        return None
-    status = stored_status(run)
-    is_finishing = any(map(_is_finishing, run))
-    pods = [with_defaults(workload.template, ranges, classes) for workload in run]
-    parts = []
-    for workload, pod in zip(run, pods, strict=True):
-        is_idle = workload.suspended or not workload.wanted
-        wanted = 0 if is_idle or workload.ref.kind == POD else workload.wanted
-        is_ending = is_idle or status.ending is not None or (is_finishing and workload.ref.kind == JOB)
-        parts.append(Part(workload, wanted, charge_of(pod), all_or_nothing(pod) is False, is_ending))
-    return Demand(
-        job,
-        tuple(parts),
-        priority=max(pod.spec.priority for pod in pods),
-        created=max(workload.created for workload in run),
-        unready="it has ended" if status.ending else _unready(run, parts),
-        has_run=status.attempt > 0 or any(workload.succeeded for workload in run),
-    )
+def demands_of(
+    job: JobKey, workloads: Collection[Workload], ranges: Collection[LimitRange], classes: Mapping[str, PriorityClass]
+) -> list[Demand]:
+    """A job that is over makes none. Workloads that wait for its current run to end make a demand of their own."""
+
+    def demand(name: str, run: Sequence[Workload], unready: str, status: JobStatus) -> Demand:
+        pods = [with_defaults(workload.template, ranges, classes) for workload in run]
+        is_finishing = any(map(_is_finishing, run))
+        parts = []
+        for workload, pod in zip(run, pods, strict=True):
+            is_idle = workload.suspended or not workload.wanted
+            wanted = 0 if is_idle or workload.ref.kind == POD else workload.wanted
+            is_ending = is_idle or status.ending is not None or (is_finishing and workload.ref.kind == JOB)
+            parts.append(Part(workload, wanted, charge_of(pod), all_or_nothing(pod) is False, is_ending))
+        priority, created = max(pod.spec.priority for pod in pods), max(workload.created for workload in run)
+        has_run = status.attempt > 0 or any(workload.succeeded for workload in run)
+        return Demand(job, name, tuple(parts), priority, created, unready, has_run)
+
+    run, demands = current_run(workloads), []
+    if not all(workload.finished for workload in run):
+        status = stored_status(run)
+        demands.append(demand(f"job {job}", run, "it has ended" if status.ending else _unready(run), status))
+    current = {workload.ref for workload in run}
+    if others := [each for each in workloads if not (each.ref in current or each.finished or each.deleting)]:
+        demands.append(demand(f"another run of job {job}", others, "it is not the job's current run", JobStatus()))
+    return demands
 
 
 def _is_finishing(workload: Workload) -> bool:
@@ -63,9 +67,9 @@ def _is_finishing(workload: Workload) -> bool:
     return bool(workload.outcome) or has_no_more_tasks
 
 
-def _unready(run: list[Workload], parts: list[Part]) -> str:
-    for part in parts:
-        if part.workload.suspended and not part.is_optional:
-            return f"{part.workload.ref} is suspended"
+def _unready(run: Sequence[Workload]) -> str:
+    for workload in run:
+        if workload.suspended and all_or_nothing(workload.template) is not False:
+            return f"{workload.ref} is suspended"
     job = assemble_once(run, "")
     return "" if isinstance(job, TaskCluster) else job.message

@@ -30,7 +30,7 @@ class Account:
 
     @property
     def name(self) -> str:
-        return f"job {self.demand.job.name}"
+        return self.demand.name
 
     @cached_property
     def seniority(self) -> Seniority:
