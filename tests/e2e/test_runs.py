@@ -15,7 +15,8 @@ PAIR = {"job": "n", "roles": "chief,worker"}
 
 
 def generated(manifest):
-    return manifest | {"metadata": {"generateName": manifest["metadata"]["name"] + "-"}}
+    meta = manifest["metadata"]
+    return manifest | {"metadata": meta | {"name": "", "generateName": meta["name"] + "-"}}
 
 
 def ticked(tenant, minute, *jobs):
@@ -151,7 +152,9 @@ def test_a_tick_from_before_the_upgrade_runs_on_beside_the_next(tenant):
 
     ticked(tenant, 2, *jobs)
     assert_reach_only_each_other(tenant, running(tenant, "c-2", 1) + running(tenant, "w-2", 2))
-    finish(tenant, chief)
+    # Uncounted, because the Job's backoff is longer than giveBackAfter is here.
+    tenant.patch("Pod", chief["metadata"]["name"], {"metadata": {"finalizers": None}})
+    tenant.delete("Pod", chief["metadata"]["name"])
     assert_reach_only_each_other(tenant, running(tenant, "c", 1) + workers)
     assert uids(running(tenant, "w", 2)) == uids(workers)
     assert tenant.events("TFConfigOutOfDate") == []
