@@ -69,6 +69,8 @@ def test_a_copy_of_a_task_runs_outside_the_job(tenant, kind):
         assert ("labels" in made["metadata"]) == (LABELS in flags)
         assert env(made)["POD_INDEX"] == "0"
 
+    # Uncounted, because a Job's backoff is longer than giveBackAfter is here.
+    tenant.patch("Pod", tasks[1]["metadata"]["name"], {"metadata": {"finalizers": None}})
     tenant.delete("Pod", tasks[1]["metadata"]["name"])
     after = running(tenant, 2 + len(FLAGS))[-2:]
     assert after[0]["metadata"]["uid"] == tasks[0]["metadata"]["uid"]
