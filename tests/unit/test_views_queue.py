@@ -144,8 +144,9 @@ def test_a_missing_claim_is_the_reason():
 
     (entry,), told = queue(state), explained(state, "w-0")
 
-    assert (entry.reason, entry.message) == (told.reason, told.why)
-    assert (told.reason, told.changes[0]) == ("NoVolume", "Create the PersistentVolumeClaim data in namespace ml.")
+    assert (entry.reason, entry.message, told.job_reason) == (told.reason, told.why, told.why)
+    assert told.why == "There is no PersistentVolumeClaim data."
+    assert (told.reason, told.changes[0]) == ("NoVolume", "Create that claim in namespace ml.")
 
 
 def test_a_job_that_is_placed_in_part_is_offered_no_edit_of_its_template():
@@ -156,6 +157,6 @@ def test_a_job_that_is_placed_in_part_is_offered_no_edit_of_its_template():
 
     assert told.changes[:2] == [
         "Uncordon nodes: the pod then fits on node r1-1.",
-        "Restart the job as a whole: planned afresh it fits now, with this task on node r2-1.",
+        "Recreate the job's workloads as they are: planned afresh it fits now, with this task on node r2-1.",
     ]
     assert (len(told.changes), told.how) == (3, None)

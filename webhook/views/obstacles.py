@@ -1,7 +1,7 @@
 """What stands between waiting pods and the nodes: their volumes, and whoever has the room."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from webhook.inspection.state import ClusterState
 from webhook.model.resources import Resources, add, fits, total
@@ -21,11 +21,6 @@ class Holder(View, frozen=True):
     planned: bool  # its pods are not on the nodes yet
     nodes: int
     amounts: dict[str, int]  # of the resources that the waiting pods run out of
-
-
-def missing_claims(snapshot: ClusterState, pods: Iterable[PodInfo]) -> list[str]:
-    wanted = dict.fromkeys((pod.namespace, name) for pod in pods for name in pod.spec.signature.claims)
-    return [key[1] for key in wanted if key in snapshot.claims and not snapshot.claims[key].exists]
 
 
 def unmountable(snapshot: ClusterState, pod: PodInfo) -> dict[str, str]:

@@ -1,13 +1,16 @@
 """What keeps one pod from running, as its status and its node tell it."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from webhook.inspection.state import ClusterState
+from webhook.inspection.volumes import claim_names
 from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.scheduling.waits import Reason
+from webhook.views.words import some
 
 _TIME = re.compile(r"by ([0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}) UTC")
 
@@ -41,6 +44,12 @@ def wait_of(pod: Pod) -> Cause | None:
         if is_unexplained or "volume" in theirs.lower():
             return Cause(told.reason, f"{told.message} kube-scheduler says: {theirs}")
     return Cause(told.reason, told.message)
+
+
+def no_volume(snapshot: ClusterState, pods: Iterable[Pod]) -> Cause | None:
+    wanted = dict.fromkeys((pod.metadata.namespace, name) for pod in pods for name in claim_names(pod))
+    missing = [key[1] for key in wanted if key in snapshot.claims and not snapshot.claims[key].exists]
+    return Cause("NoVolume", f"There is no PersistentVolumeClaim {some(missing)}.") if missing else None
 
 
 def lost_node(snapshot: ClusterState, pod: Pod) -> str | None:

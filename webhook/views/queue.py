@@ -11,7 +11,7 @@ from webhook.views.held_room import held_room
 from webhook.views.jobs.members import Job, gather
 from webhook.views.jobs.states import NO_POD, State, cause_of_wait, state_of
 from webhook.views.jobs.tasks import intents_of, tasks_of
-from webhook.views.obstacles import Holder, Obstacles, missing_claims
+from webhook.views.obstacles import Holder, Obstacles
 from webhook.views.pod_causes import Cause
 from webhook.views.view import View
 from webhook.views.words import gpus, some
@@ -101,8 +101,6 @@ def _cause(job: Job, state: State) -> Cause:
         return Cause(state.name, f"Suspended: {some(str(each.ref) for each in job.run if each.suspended)}.")
     if state.name != "Waiting":
         return Cause(state.name, state.reason or "")
-    if missing := missing_claims(job.snapshot, job.group.unbound.values()):
-        return Cause("NoVolume", f"There is no PersistentVolumeClaim {some(missing)}.")
     if cause := cause_of_wait(job):
         return Cause(cause.reason, state.reason or cause.message)
     if not job.live:

@@ -20,8 +20,8 @@ from webhook.views.explain.report import Explanation, NodeCount
 from webhook.views.held_room import held_room
 from webhook.views.jobs.members import Job
 from webhook.views.jobs.states import missing_pods
-from webhook.views.obstacles import Obstacles, missing_claims
-from webhook.views.pod_causes import wait_of
+from webhook.views.obstacles import Obstacles
+from webhook.views.pod_causes import no_volume, wait_of
 from webhook.views.words import natural, some
 
 _DOCTOR = "If this lasts, run closeknit doctor."
@@ -80,10 +80,10 @@ def _unplaced(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo
     group.set_pod(info, now=0)
     said.reason, said.why = wait_of(pod) or ("NotTried", "closeknit's scheduler has not tried the pod yet.")
     said.volumes = _volumes(snapshot, pod)
-    if missing := missing_claims(snapshot, [info, *group.pending]):
-        said.reason, said.why = "NoVolume", f"There is no PersistentVolumeClaim {some(missing)}."
+    if cause := no_volume(snapshot, [other for other in job.live if not other.spec.node_name] if job else [pod]):
+        said.reason, said.why = cause
         said.changes += [
-            f"Create the PersistentVolumeClaim {some(missing)} in namespace {info.namespace}.",
+            f"Create that claim in namespace {info.namespace}.",
             edit(info, "Correct claimName, if that is misspelt."),
         ]
         return
@@ -145,7 +145,9 @@ def _changes(misses: Misses, pod: PodInfo, group: PodGroup) -> list[str]:
     # The trials keep the placed pods where they are, which recreating the job would not.
     texts = [change.text for change in changes if not (change.is_edit and fixed_kind(pod))]
     if pod.spec.intent.all_or_nothing and (node := misses.fits_afresh()):
-        texts.append(f"Restart the job as a whole: planned afresh it fits now, with this task on node {node}.")
+        texts.append(
+            f"Recreate the job's workloads as they are: planned afresh it fits now, with this task on node {node}."
+        )
     return texts
 
 

@@ -13,7 +13,7 @@ from webhook.training.restarts import current_pods
 from webhook.training.tf_config import TaskCluster
 from webhook.views.jobs.members import Job
 from webhook.views.jobs.tasks import TaskView
-from webhook.views.pod_causes import Cause, GivingBack, giving_back, lost_node, wait_of
+from webhook.views.pod_causes import Cause, GivingBack, giving_back, lost_node, no_volume, wait_of
 from webhook.views.words import gpus, some
 
 QUOTA, FAILED_CREATE, NO_POD = "QuotaWait", "FailedCreate", "NoPod"
@@ -47,8 +47,8 @@ def state_of(job: Job, tasks: Sequence[TaskView]) -> State:
 
 def cause_of_wait(job: Job) -> Cause | None:
     """Pods that exist wait for those that do not, so the missing ones come first."""
-    unplaced = (pod for pod in job.live if not pod.spec.node_name)
-    return missing_pods(job) or next(filter(None, map(wait_of, unplaced)), None)
+    unplaced = [pod for pod in job.live if not pod.spec.node_name]
+    return missing_pods(job) or no_volume(job.snapshot, unplaced) or next(filter(None, map(wait_of, unplaced)), None)
 
 
 def missing_pods(job: Job) -> Cause | None:
