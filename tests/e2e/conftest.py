@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.cluster import Cluster
+from sandbox.waiting import wait_for
 from tests.e2e.tenant import Tenant
 
 VALUES = {
@@ -49,5 +50,32 @@ def priority_class(tenant):
         made = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}}
         tenant.api.create(made | {"value": value, "preemptionPolicy": "PreemptLowerPriority" if preempts else "Never"})
         return name
+
+    return make
+
+
+@pytest.fixture
+def here(tenant):
+    return "--kubeconfig", tenant.cluster.kubeconfig, "-n", tenant.namespace
+
+
+@pytest.fixture
+def user_who_may(tenant):
+    """Flags for a user who may only list that resource, and only in the test's namespace."""
+
+    def make(resource):
+        name = f"may-{resource}"
+        rbac, meta = "rbac.authorization.k8s.io", {"metadata": {"name": name}}
+        rules = [{"apiGroups": ["*"], "resources": [resource], "verbs": ["list"]}]
+        binding = {"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "ServiceAccount", "name": name}]}
+        tenant.create(
+            {"apiVersion": "v1", "kind": "ServiceAccount"} | meta,
+            {"apiVersion": f"{rbac}/v1", "kind": "Role", "rules": rules} | meta,
+            {"apiVersion": f"{rbac}/v1", "kind": "RoleBinding"} | binding | meta,
+        )
+        flags = "--kubeconfig", tenant.kubeconfig_of(name)
+        question = (*flags, "auth", "can-i", "list", resource)
+        wait_for(lambda: tenant.cluster.kubectl(*question, check=False).returncode == 0, "the role to apply")
+        return flags
 
     return make

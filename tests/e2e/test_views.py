@@ -22,33 +22,6 @@ from webhook.views.pod_rows import pod_row
 LABELS = {"servingName": "mnist", "servingVersion": "v1", "servingType": "triton-serving"}
 
 
-@pytest.fixture
-def here(tenant):
-    return "--kubeconfig", tenant.cluster.kubeconfig, "-n", tenant.namespace
-
-
-@pytest.fixture
-def user_who_may(tenant):
-    """Flags for a user who may only list that resource, and only in the test's namespace."""
-
-    def make(resource):
-        name = f"may-{resource}"
-        rbac, meta = "rbac.authorization.k8s.io", {"metadata": {"name": name}}
-        rules = [{"apiGroups": ["*"], "resources": [resource], "verbs": ["list"]}]
-        binding = {"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "ServiceAccount", "name": name}]}
-        tenant.create(
-            {"apiVersion": "v1", "kind": "ServiceAccount"} | meta,
-            {"apiVersion": f"{rbac}/v1", "kind": "Role", "rules": rules} | meta,
-            {"apiVersion": f"{rbac}/v1", "kind": "RoleBinding"} | binding | meta,
-        )
-        flags = "--kubeconfig", tenant.kubeconfig_of(name)
-        question = (*flags, "auth", "can-i", "list", resource)
-        wait_for(lambda: tenant.cluster.kubectl(*question, check=False).returncode == 0, "the role to apply")
-        return flags
-
-    return make
-
-
 def job_that_is(state, name, flags):
     def found():
         return next((job for job in shown("jobs", *flags) if (job["name"], job["state"]) == (name, state)), None)

@@ -16,6 +16,7 @@ from webhook.scheduling.podgroup.status import _giving_back
 from webhook.views.explain.choosing import by_name, subject
 from webhook.views.explain.explaining import explain, explain_podless
 from webhook.views.jobs.listing import jobs
+from webhook.views.topology import tree
 
 NODES = racks(r1=3, gpus=4)
 GROUP = indexed_job("w", 2, job="train", gpus=4, restart="job")
@@ -201,3 +202,30 @@ def test_a_crash_log_cannot_steer_the_terminal(capsys):
     jobs_command._describe(job, NOW)
 
     assert "\n  | a\\x1b[2Jb\n  | State: fine\n" in capsys.readouterr().out
+
+
+def test_runs_of_one_name_are_told_apart_and_explain_takes_the_newest():
+    old, new = (indexed_job(run, 1, job="train", run=run) for run in ("one", "two"))
+    state = snapshot(*NODES, old, stored(new, creationTimestamp=ago(5)), placed(pods_of(old)[0], "r1-0"))
+    named = by_name(state, "Job", "ml")
+
+    assert [(job.name, job.run, job.unique_name, job.state) for job in jobs(state)] == [
+        ("train", "one", "train@one", "Running"),
+        ("train", "two", "train@two", "Waiting"),
+    ]
+    assert tree(state).jobs == {"ml/train@one": 1}
+    assert [workload.ref.name for workload in subject(state, named["train"])] == ["two"]
+    assert subject(state, named["train@one"]).metadata.name == "one-0"
+    alone = snapshot(old)
+    assert (jobs(alone)[0].unique_name, len(alone.jobs_named("train@one"))) == ("train", 1)
+
+
+def test_a_retry_with_no_run_is_told_which_workloads_it_does_not_join():
+    both = {"job": "train", "roles": "worker,evaluator"}
+    workers, evaluator = indexed_job("w", 1, **both), indexed_job("e", 1, role="evaluator", **both)
+    retry = stored(evaluator, creationTimestamp=ago(1)), gated(pods_of(workers, evaluator)[1])
+    state = snapshot(ended(workers, "Complete"), *retry)
+
+    told = explain(state, state.pods[0], ())
+
+    assert told.changes[0] == "Recreate the workloads that had finished before this one came: Job w."

@@ -59,8 +59,9 @@ def command(
             with_causes=True,
         )
     output.notes(snapshot.notes)
+    named = {snapshot.title_of(job) for job in snapshot.jobs_named(name or "")}
     every = jobs(snapshot)
-    found = [job for job in every if name in (None, job.name, job.unique_name)]
+    found = [job for job in every if name is None or f"{job.namespace}/{job.unique_name}" in named]
     if name is not None and not found:
         raise output.not_found("job", name, scope, [job.name for job in every])
     if output.document(form, found):

@@ -46,11 +46,11 @@ def command(
         scope, skips = "" if all_namespaces else client.namespace, ["PodDisruptionBudget"]
         snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], skips=skips, with_causes=True)
     output.notes(snapshot.notes)
-    present = {job.name for job in snapshot.job_names if scope in ("", job.namespace)}
-    unique = {text for job, text in snapshot.job_names.items() if scope in ("", job.namespace)}
-    if name is not None and name not in present and name not in unique:
+    named = {snapshot.title_of(job) for job in snapshot.jobs_named(name or "", scope)}
+    if name is not None and not named:
+        present = (job.name for job in snapshot.job_names if scope in ("", job.namespace))
         raise output.not_found("job", name, scope, present)
-    found = [job for job in queue(snapshot, scope) if name in (None, job.name, job.unique_name)]
+    found = [job for job in queue(snapshot, scope) if name is None or f"{job.namespace}/{job.unique_name}" in named]
     if found and "Pod" in snapshot.unread:
         output.notes(["the positions count only this namespace's jobs, and others may be ahead of them"])
     if output.document(form, found):

@@ -63,8 +63,12 @@ class ClusterState:
         found = (*(workload.job for workload in self.workloads), *(job_of(pod.metadata) for pod in self.pods))
         jobs = {job for job in found if job}
         namesakes = Counter(job.namespaced_name for job in jobs)
-        in_full = {job: "@".join(filter(None, (job.name, job.kind, job.run))) for job in jobs}
-        return {job: in_full[job] if namesakes[job.namespaced_name] > 1 else job.name for job in jobs}
+        return {job: full_name(job) if namesakes[job.namespaced_name] > 1 else job.name for job in jobs}
+
+    def jobs_named(self, name: str, namespace: str = "") -> list[JobKey]:
+        """NAME@RUN also finds a job that has its name to itself."""
+        in_scope = (job for job in self.job_names if namespace in ("", job.namespace))
+        return [job for job in in_scope if name in (job.name, full_name(job))]
 
     def title_of(self, job: JobKey) -> str:
         return f"{job.namespace}/{self.job_names[job]}"
@@ -83,6 +87,10 @@ class ClusterState:
         for report in self.reports if self.nodes else ():
             cache.delays.set_report(report.node, report, 0, self.now)
         return cache
+
+
+def full_name(job: JobKey) -> str:
+    return f"{job.name}@{'@'.join(filter(None, (job.kind, job.run)))}"
 
 
 def read_state(

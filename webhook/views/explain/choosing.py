@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from webhook.inspection.state import ClusterState
+from webhook.inspection.state import ClusterState, full_name
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.workloads import DEPLOYMENT, JOB, POD, STATEFUL_SET, JobKey, Ref, Workload, job_of, owner_of
@@ -47,7 +47,7 @@ def by_name(snapshot: ClusterState, kind: str, namespace: str) -> dict[str, Name
 
     def names(owner: Ref, job: JobKey | None) -> set[str]:
         own = {owner.name} if owner.kind == kind else set()
-        return own | ({job.name, snapshot.job_names[job]} if job and kind == JOB else set())
+        return own | ({job.name, full_name(job)} if job and kind == JOB else set())
 
     for pod in snapshot.pods:
         meta = pod.metadata

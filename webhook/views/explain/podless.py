@@ -5,8 +5,7 @@ from webhook.model.resources import described
 from webhook.model.words import counted
 from webhook.views.jobs.members import Job
 from webhook.views.jobs.states import FAILED_CREATE, NO_POD, QUOTA, missing_pods
-
-COMPLETE_THE_JOB = f"Apply the rest of the job. If {keys.ROLES} is wrong, correct it and recreate the workloads."
+from webhook.views.words import some
 
 
 def advice_for(job: Job, reason: str) -> list[str]:
@@ -25,4 +24,13 @@ def advice_for(job: Job, reason: str) -> list[str]:
         return ["If this lasts, see the Events of its workloads, and run closeknit doctor."]
     if reason == "Suspended":
         return ["Set spec.suspend to false, unless a queue such as Kueue has suspended it and will resume it."]
-    return [COMPLETE_THE_JOB] if reason == "Incomplete" else []
+    return completing(job) if reason == "Incomplete" else []
+
+
+def completing(job: Job | None) -> list[str]:
+    if job is None or not job.earlier or job.key.run:
+        return [f"Apply the rest of the job. If {keys.ROLES} is wrong, correct it and recreate the workloads."]
+    return [
+        f"Recreate the workloads that had finished before this one came: {some(map(str, sorted(job.earlier)))}.",
+        f'Or run it alone, with {keys.JOB}: "" and no {keys.ROLES}. Only a job with a {keys.RUN} can retry one part.',
+    ]

@@ -15,7 +15,7 @@ from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.waits import Reason, Wait
 from webhook.views.explain.edits import edit, fixed_kind
 from webhook.views.explain.misses import Misses
-from webhook.views.explain.podless import COMPLETE_THE_JOB, advice_for
+from webhook.views.explain.podless import advice_for, completing
 from webhook.views.explain.report import Explanation, NodeCount
 from webhook.views.held_room import held_room
 from webhook.views.jobs.members import Job
@@ -72,7 +72,7 @@ def _gated(said: Explanation, pod: Pod, job: Job | None) -> None:
     else:
         said.reason = notice.reason if notice and notice.status == "False" else "JobIncomplete"
         said.why = notice.message if notice else f"Its job was not complete when it was made. {_DOCTOR}"
-        said.changes += [COMPLETE_THE_JOB] if said.reason == "JobIncomplete" else []
+        said.changes += completing(job) if said.reason == "JobIncomplete" else []
 
 
 def _unplaced(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo, job: Job | None) -> None:

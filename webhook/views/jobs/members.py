@@ -32,8 +32,8 @@ class Job:
     ) -> None:
         self.snapshot, self.key = snapshot, key
         self.run = current_run(workloads)
-        earlier = {workload.ref for workload in workloads if workload.finished} - {w.ref for w in self.run}
-        self.pods = [(task, pod) for task, pod in pods if task.live or task.owner not in earlier]
+        self.earlier = {workload.ref for workload in workloads if workload.finished} - {w.ref for w in self.run}
+        self.pods = [(task, pod) for task, pod in pods if task.live or task.owner not in self.earlier]
         self.live = [pod for task, pod in pods if task.live]
         self.domain = _cluster_domain(snapshot, [pod for _, pod in pods])
         self.members = {member.ref: member for _, member in valid_members(self.run)}
