@@ -43,7 +43,7 @@ def explain_waiting(said: Explanation, snapshot: ClusterState, pod: Pod, info: P
     planned, scheduled = pod.condition(keys.PLACEMENT_CONDITION), pod.condition("PodScheduled")
     if not pod.is_live:
         said.state, said.why = pod.status.phase if pod.finished else "Terminating", "It never had a node."
-    elif job and (cause := missing_pods(job)) and info and info.spec.intent.all_or_nothing:
+    elif job and (cause := missing_pods(job)) and info and info.scheduling and info.spec.intent.all_or_nothing:
         said.reason, said.why = cause.reason, f"It waits for the job's other pods. {cause.message}"
         said.changes += advice_for(job, cause.reason)
     elif pod.spec.scheduling_gates:
@@ -121,6 +121,8 @@ def _look_for_capacity(said: Explanation, snapshot: ClusterState, pod: PodInfo, 
         return
     missing = [advice for bound in pod.spec.intent.anchored if (advice := _anchor_advice(cache, pod, bound))]
     together = [*batch.required, *batch.futures] if pod.spec.intent.all_or_nothing else [pod]
+    if all(other.uid != pod.uid for other in together):  # a rollout is about to replace it
+        return
     obstacles = Obstacles(snapshot, held_room(snapshot), together, group.placed)
     misses = Misses(obstacles, pod)
     said.nodes = [NodeCount(*entry) for entry in misses.tally()]
