@@ -281,6 +281,18 @@ def test_a_failed_chief_frees_the_other_tasks_nodes(tenant):
     throughout(lambda: uids(tenant.pods("ps")) == uids([pod]) and holds_nothing(tenant), 1)
 
 
+def test_a_job_whose_claim_is_missing_holds_up_no_other(tenant):
+    tenant.cluster.add_nodes(racks(r1=2))
+    missing = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "typo"}}]}
+    tenant.create(indexed_job("typo", 2, job="typo", gpus=1, spec=missing))
+    wait_for(lambda: len(tenant.events("FailedScheduling")) >= 2, "kube-scheduler to try both pods")
+    tenant.create(indexed_job("ok", 2, job="ok", gpus=1))
+
+    running(tenant, "ok", 2)
+    assert not tenant.events("NoRoom")
+    assert 'persistentvolumeclaim "typo" not found' in tenant.waiting("typo", "Unconfirmed")
+
+
 def test_a_healthy_job_starts_with_no_warning(tenant):
     tenant.cluster.add_nodes([node(f"n{number}", gpus=4) for number in range(4)])
     common = {"job": "j", "roles": "chief,worker"}

@@ -300,7 +300,7 @@ def test_a_job_that_can_never_run_keeps_no_room_from_later_ones(tenant):
     tenant.cluster.add_nodes(racks(r1=3))
     missing = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]}
     tenant.create(squatter("squatter", "r1-0"), indexed_job("typo", 3, job="typo", gpus=1, spec=missing))
-    tenant.waiting("typo", "NoRoom")
+    tenant.waiting("typo", "Unconfirmed")
     tenant.create(stateful_set("endless", 1, job="endless", gpus=1))
     tenant.bound("endless", 1)
 

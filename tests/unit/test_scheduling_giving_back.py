@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import deployment, racks, stateful_set
+from tests.builders import deployment, pod, racks, stateful_set
 from tests.slow import seeds
 from tests.world import World
 from webhook.model import keys
@@ -109,3 +109,21 @@ def test_nobody_takes_the_nodes_of_a_job_between_two_attempts(seed):
     world.run(5)
     assert (len(world.nodes_of("w")), world.nodes_of("plain"), world.nodes_of("older")) == (3, [], [])
     assert world.guards == {}
+
+
+@pytest.mark.parametrize("seed", seeds(8, quick=2))
+def test_a_starved_job_keeps_its_turn_while_a_finished_task_has_yet_to_be_counted(seed):
+    world = World(racks(r1=2), seed)
+    world.land(pod("squatter", gpus=1, labels={"app": "squatter"}), "r1-0")
+    for name, size in (("big", 2), ("small", 1), ("next", 1)):
+        world.create(stateful_set(name, size, job=name, gpus=1))
+        world.run(2)
+    world.remove(world.of("squatter")[0])
+    world.run(3)
+
+    world.backing_off.add("small")
+    world.remove(world.of("small")[0])
+    world.run(3)
+    world.delete("small")
+    world.run(3)
+    assert (len(world.nodes_of("big")), world.nodes_of("next")) == (2, [])

@@ -6,10 +6,6 @@ from webhook.inspection.volumes import Claim
 from webhook.model import keys
 from webhook.model.meta import typed
 from webhook.model.selectors import NodeSelector
-from webhook.scheduling.cache.reservations import PlannedPod
-from webhook.scheduling.cache.snapshot import Snapshot
-from webhook.scheduling.planner.diagnosis import diagnose
-from webhook.scheduling.planner.fit import FitProblem
 from webhook.views.explain.explaining import explain
 from webhook.views.map import page
 from webhook.views.queue import queue
@@ -164,14 +160,3 @@ def test_a_job_that_is_placed_in_part_is_offered_no_edit_of_its_template():
         "Recreate the job's workloads as they are: planned afresh it fits now, with this task on node r2-1.",
     ]
     assert (len(told.changes), told.how) == (3, None)
-
-
-def test_the_extender_names_a_job_whose_plan_no_object_shows_if_that_is_in_the_way():
-    state = snapshot(*NODES, *job("typo", 1, spec=MOUNTS, namespace="other"), *job("w", 5))
-    cache, (planned, *pods) = state.cache, state.pod_infos
-    cache.reservations.put(PlannedPod(planned.job, planned.uid, "r1-0", planned.request, planned))
-
-    four, five = (diagnose(FitProblem(cache, some), some, Snapshot(cache)).message for some in (pods[:4], pods))
-
-    assert four.endswith("on the 4 nodes that it may use. Job other/typo was planned on those nodes first.")
-    assert five.endswith("on the 4 nodes that it may use.")

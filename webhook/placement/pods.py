@@ -41,6 +41,11 @@ _NO_PORTS: HostPorts = {}
 # It selects every pod in no known domain, so no node counts as certain until kube-scheduler has offered it.
 _UNREAD_ANTI_AFFINITY = PodAffinity((PodTerm(LabelSelector()),))
 _BIND_ERROR = re.compile(r"(binding rejected: )?running (Pre)?Bind plugin")  # kube-scheduler's wording
+# With these it looks at no node, and so never calls the extender.
+_CLAIM_ERROR = re.compile(
+    r'(?<=nodes are available: )((persistentvolume(claim)?|resourceclaim(\.resource\.k8s\.io)?) "[^"]+" '
+    r"(not found|is being deleted)|pod has unbound immediate PersistentVolumeClaims)"
+)
 
 
 class NodeRules(msgspec.Struct, frozen=True):
@@ -73,6 +78,7 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     gated: bool
     tried: bool  # kube-scheduler has failed to place it
     bind_error: str  # why its last binding failed, if that is how its last attempt ended
+    claim_error: str  # why kube-scheduler last found one of its claims unusable
     digest: str | None
     count: int | None  # of the tasks in its role, as it was told
     peer_evicted_at: int  # or 0
@@ -240,6 +246,7 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         gated=bool(spec.scheduling_gates),
         tried=scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError"),
         bind_error=scheduled.message if scheduled and _BIND_ERROR.match(scheduled.message) else "",
+        claim_error=found[0] if scheduled and (found := _CLAIM_ERROR.search(scheduled.message)) else "",
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         count=_count(pod),
         has_crashed=pod.is_exiting and any(end.exit_code for end in pod.container_ends),

@@ -261,4 +261,6 @@ def _allows_no_more(old: DisruptionBudget, new: DisruptionBudget) -> bool:
 def _same_standing(old: PodInfo, new: PodInfo) -> bool:
     """Whether an update, such as our own status write, leaves the group's decision alone."""
     one, other = old.spec, new.spec
-    return (one.signature, one.gated, one.fault, old.labels) == (other.signature, other.gated, other.fault, new.labels)
+    if (one.fault, one.claim_error) != (other.fault, other.claim_error):
+        return False
+    return (one.signature, one.gated, old.labels) == (other.signature, other.gated, new.labels)

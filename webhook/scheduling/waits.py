@@ -108,6 +108,7 @@ class Cause(Enum):
     VICTIMS_TERMINATING = Reason.MakingRoom, "Waiting for {victims:pod} to leave. Planned on node {node}."
     VICTIMS_OVERDUE = Reason.MakingRoom, "The victims did not terminate in time."
     UNCONFIRMED = Reason.Unconfirmed, "Waiting for kube-scheduler to accept a plan."
+    UNUSABLE_CLAIM = Reason.Unconfirmed, "kube-scheduler does not place pod {pod}: {error}."
     NOT_TRIED = (
         Reason.Unconfirmed,
         "There is capacity, but kube-scheduler does not place pod {pod}: see that pod's FailedScheduling event.",

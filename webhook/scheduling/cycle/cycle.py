@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.reservations import PlannedPod
+from webhook.scheduling.cache.reservations import DepartedTask, PlannedPod
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.clock import Clock
 from webhook.scheduling.cycle.broken import is_broken
@@ -17,7 +17,7 @@ from webhook.scheduling.failover.controller import FailoverController
 from webhook.scheduling.planner.inputs import Batch, Circumstances, Decision
 from webhook.scheduling.planner.plan import decide, summed
 from webhook.scheduling.planner.work import is_task
-from webhook.scheduling.podgroup.group import PodGroup
+from webhook.scheduling.podgroup.group import PodGroup, group_key
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.podgroup.rollouts import outdated_pods
 from webhook.scheduling.podgroup.state import Outcome, PodGroups
@@ -174,6 +174,11 @@ class SchedulingCycle:
                 yield from ((planned.pod, planned.node) for planned in other.plan.values())
                 ours = (pod for pod in other.pods.values() if pod.node and pod.scheduler in other.schedulers)
                 yield from ((pod, pod.node) for pod in ours if pod.bound_at >= since)
+        # A task that has just finished keeps its node reserved until its Job has counted it.
+        for task in self._cache.reservations.all(DepartedTask):
+            is_later = self._groups.by_key[group_key(task.pod)].rank > rank
+            if is_later and task.pod.bound_at >= since and task.pod.priority >= -rank[0]:
+                yield task.pod, task.node
 
     def _instead_of_speculative_plans(self, group: PodGroup, batch: Batch, given: Circumstances) -> Decision | None:
         """No pod waits, or is evicted, for the sake of a later job that kube-scheduler has yet to reach."""

@@ -9,7 +9,7 @@ from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo, PodSignature
 from webhook.placement.topology import Path
 from webhook.scheduling.cache.cache import why_not_admitted
-from webhook.scheduling.cache.reservations import PlannedPod, StarvedJob, Withheld
+from webhook.scheduling.cache.reservations import StarvedJob, Withheld
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.fit import FitProblem, slots_by_domain
 from webhook.scheduling.planner.relations import keys_of, rule_of
@@ -20,7 +20,7 @@ _MAX_CLAIMS = 3
 
 def diagnose(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait:
     wait = _cause(problem, pods, snapshot)
-    return wait._replace(remark=wait.remark or _unconfirmed_plan(problem, pods, snapshot) or _refused_claims(problem))
+    return wait._replace(remark=wait.remark or _refused_claims(problem))
 
 
 def _cause(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait:
@@ -58,19 +58,6 @@ def _refused_claims(problem: FitProblem) -> str:
         if result.refused and claims and signature in problem.samples:
             refused, mounted = counted(len(result.refused), "node"), ", ".join(claims[:_MAX_CLAIMS])
             return f"kube-scheduler rules out {refused} with capacity for pods that mount the volume claim {mounted}."
-    return ""
-
-
-def _unconfirmed_plan(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> str:
-    """A plan shows in no object until kube-scheduler accepts it, which for pods with a missing volume it never does."""
-    for owner, plan in problem.cache.reservations.by_owner(PlannedPod).items():
-        first = next(iter(plan.values()))
-        is_in_doubt = not first.is_assumed and bool(first.pod.spec.signature.claims)
-        if not is_in_doubt or not isinstance(owner, JobKey) or owner == pods[0].job:
-            continue
-        if problem.can_place(pods, snapshot.without((), ((row.pod, row.node) for row in plan.values()))):
-            return f"Job {owner.namespaced_name} was planned on those nodes first."
-        break  # each trial costs a pass over the nodes
     return ""
 
 

@@ -47,6 +47,10 @@ def batch_of(group: PodGroup) -> Batch | Wait:
     for pod in pending:
         if pod.spec.fault:
             return because(Cause.INVALID, pod=pod.name, fault=pod.spec.fault)
+        # A plan for it would only idle the nodes. Once kube-scheduler has called about it, the error is an old one.
+        is_required = group.is_job and pod.spec.intent.all_or_nothing
+        if is_required and pod.spec.claim_error and pod.spec.signature not in group.state.filter_results:
+            return because(Cause.UNUSABLE_CLAIM, pod=pod.name, error=pod.spec.claim_error)
     batch = Batch(
         required=[pod for pod in pending if pod.spec.intent.all_or_nothing],
         optional=[pod for pod in pending if not pod.spec.intent.all_or_nothing],

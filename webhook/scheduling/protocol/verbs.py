@@ -126,7 +126,7 @@ class Verbs:
         if any(each.node in ruled_out and each.pod.spec.signature == signature for each in group.unassumed):
             self._groups.invalidate(group, f"kube-scheduler refuses a planned node for pod {pod.name}")
         self._groups.record_filter_result(group, signature, result)
-        if any(getattr(old, nodes) != getattr(result, nodes) for nodes in _DECISIVE):
+        if pod.spec.claim_error or any(getattr(old, nodes) != getattr(result, nodes) for nodes in _DECISIVE):
             self._groups.requeue(group, "kube-scheduler offers other nodes than before")
 
     def _confirm(self, group: PodGroup, pod: PodInfo, offered: Sequence[str]) -> None:
