@@ -114,6 +114,25 @@ def test_a_split_is_repaired_at_no_cost_to_the_job_that_gives_way(tenant):
     assert has_cost_nothing(tenant, "b")
 
 
+@pytest.mark.versions
+def test_a_quota_that_counts_a_pod_which_was_never_stored_is_counted_again(tenant):
+    tenant.cluster.add_nodes(racks(r1=4))
+    tenant.create(pod("twice", gpus=1))
+    limit(tenant, 4)
+
+    def is_miscounted():
+        with pytest.raises(ApiError, match="already exists"):
+            tenant.create(pod("twice", gpus=1))
+        return tenant.api.get("ResourceQuota", "q", tenant.namespace)["status"]["used"][GPUS] != "1"
+
+    wait_for(is_miscounted, "the API server to charge for a pod that it then refuses")
+    tenant.create(job("a", 3))
+
+    running(tenant, "a", 3)
+    assert "where its pods use 3" in tenant.event("QuotaReleased")
+    assert has_cost_nothing(tenant, "a")
+
+
 def test_a_pod_that_lost_its_finalizer_and_was_not_deleted_is_made_again(tenant):
     limit(tenant, 4)
     tenant.create(job("a", 1))

@@ -13,7 +13,8 @@ from webhook.model import keys
 from webhook.model.resources import total
 from webhook.model.workloads import SCHEDULED_TIME
 from webhook.training.quota import stalls
-from webhook.training.quota.notes import SETTLE_SECONDS, Notes
+from webhook.training.quota.notes import RETRY_SECONDS, SETTLE_SECONDS, Notes
+from webhook.training.quota.recounts import Recounts
 from webhook.training.quota.turns import Expected, Turns
 
 URGENT = {"priorityClassName": "urgent"}
@@ -218,6 +219,30 @@ def test_a_job_has_its_turn_while_the_quotas_status_is_behind():
 
     assert (len(turns(2).allowed), turns(2).expected, turns(1).lagging) == (1, {}, {})
     assert f"still counts {GPUS} 2 of 4 as used, and the job needs 3 more" in next(iter(turns(2).lagging.values()))
+
+
+def test_one_idle_pod_is_deleted_if_a_recount_would_let_the_job_start():
+    def recounts(*others, bound=False):
+        team = Team(quota(4) | {"status": {"hard": {GPUS: 4}, "used": {GPUS: 4}}}).add(job("a", 4), 3, bound=bound)
+        for other in others:
+            team.add(other, 1)
+        return team.turns().recounts
+
+    wanted, timer = recounts(), Recounts()
+
+    assert [len(release.pods) for release in wanted.values()] == [1]
+    assert recounts(bound=True) == recounts(job("b", 4)) == {}
+    assert [now for now in range(20) if timer.due(wanted, now)] == [2, 7, 16]
+
+
+def test_a_workload_that_makes_no_pod_after_its_wait_is_woken_once_more():
+    notes, stored, written = Notes(), "wait", []
+    for now in range(20):
+        workload = Team().add(job("a", 1), annotations={keys.QUOTA_WAIT: stored}).workloads["a"]
+        for _, stored in notes.due(Turns(allowed={workload.ref: 1}), [workload], {}, now):
+            written.append((now, stored))
+
+    assert written == [(0, ""), (RETRY_SECONDS, "wait"), (RETRY_SECONDS + 1, "")]
 
 
 @pytest.mark.parametrize(("is_underway", "seconds"), [(False, stalls.TURN_SECONDS), (True, stalls.UNDERWAY_SECONDS)])

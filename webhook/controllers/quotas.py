@@ -19,7 +19,8 @@ from webhook.controllers.quota_cache import Quotas
 from webhook.model.quotas import ChargedPod
 from webhook.model.workloads import JOB, Ref, Workload
 from webhook.training.quota.notes import SETTLE_SECONDS, Notes
-from webhook.training.quota.turns import Turns
+from webhook.training.quota.recounts import Recounts
+from webhook.training.quota.turns import Release, Turns
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class QuotaController:
         self._events = events
         self._jobs = jobs
         self._notes: dict[str, Notes] = {}
+        self._recounts: dict[str, Recounts] = {}
         self._pauses: dict[str, float] = {}
         self._queue: WorkQueue[str] = WorkQueue("quota", self._reconcile)
         self.quotas = Quotas(client, jobs, self.wake)
@@ -58,30 +60,34 @@ class QuotaController:
             return
         turns, pods = seen
         workloads = {each.ref: each for job in self._jobs.in_namespace(namespace).values() for each in job}
+        notes, recounts = self._notes.pop(namespace, None) or Notes(), self._recounts.pop(namespace, None) or Recounts()
         if turns.allowed or turns.refused:
-            self._queue.add(namespace, _RECHECK_SECONDS)
-        try:
-            if turns.releases or _half_released(pods, workloads):
-                self._release(*self.quotas.confirmed(namespace), workloads)
-        finally:
-            self._write_notes(namespace, turns, list(workloads.values()))
-
-    def _write_notes(self, namespace: str, turns: Turns, workloads: Sequence[Workload]) -> None:
-        notes = self._notes.pop(namespace, None) or Notes()
-        due = notes.due(turns, workloads, self.quotas.take_refusals(namespace), time.monotonic())
-        if notes.is_settling:
             self._notes[namespace] = notes
+            self._queue.add(namespace, SETTLE_SECONDS if turns.recounts else _RECHECK_SECONDS)
+        if turns.allowed:
+            self._recounts[namespace] = recounts
+        miscounted = recounts.due(turns.recounts, time.monotonic())
+        try:
+            if turns.releases or miscounted or _half_released(pods, workloads):
+                live, pods = self.quotas.confirmed(namespace)
+                releases = [*live.releases, *(live.recounts[job] for job in miscounted if job in live.recounts)]
+                self._release(releases, pods, workloads)
+        finally:
+            self._write_notes(namespace, notes, turns, list(workloads.values()))
+
+    def _write_notes(self, namespace: str, notes: Notes, turns: Turns, workloads: Sequence[Workload]) -> None:
+        due = notes.due(turns, workloads, self.quotas.take_refusals(namespace), time.monotonic())
         if notes.is_settling or due:
             self._queue.add(namespace, SETTLE_SECONDS)
         if due:
             with ThreadPoolExecutor(_WRITERS) as writers:
                 list(writers.map(lambda write: store_quota_wait(self._client, *write), due[:_WRITES_PER_PASS]))
 
-    def _release(self, turns: Turns, pods: Sequence[ChargedPod], workloads: dict[Ref, Workload]) -> None:
-        doomed = [*(pod for release in turns.releases for pod in release.pods), *_half_released(pods, workloads)]
+    def _release(self, releases: Sequence[Release], pods: Sequence[ChargedPod], workloads: dict[Ref, Workload]) -> None:
+        doomed = [*(pod for release in releases for pod in release.pods), *_half_released(pods, workloads)]
         with ThreadPoolExecutor(_WRITERS) as writers:
             list(writers.map(self._delete, {pod.uid: pod for pod in doomed}.values()))
-        for release in turns.releases:
+        for release in releases:
             text = f"Deleted pods that had no node, because {release.reason}. They are made again in the job's turn."
             log.info("job %s: %s", release.job.namespaced_name, text)
             for owner in {pod.owner for pod in release.pods} & workloads.keys():

@@ -9,7 +9,7 @@ from heapq import nsmallest
 from operator import itemgetter
 
 from webhook.model.quotas import Charge, ChargedPod, Limits, quantity_of
-from webhook.model.resources import Resources, add, total
+from webhook.model.resources import Resources, add, less, total
 from webhook.model.workloads import JOB, POD, Ref
 from webhook.training.quota.demands import Demand, Part
 
@@ -86,6 +86,8 @@ class Ledger:
             self._enter(pod, now)
         for account in self.accounts:
             self._settle(account)
+        idle = self.cost(pod for account in self.accounts for pod in account.idle_pods)
+        self.used = total([less(limits.hard, self.free), idle])  # what the quotas' status should say
 
     def cost(self, pods: Iterable[ChargedPod]) -> dict[str, int]:
         return total(self.limits.cost(pod.charge) for pod in pods)

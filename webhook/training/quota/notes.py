@@ -1,16 +1,19 @@
 """Which workloads' stored waits have to be written or removed."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from webhook.model.workloads import Ref, Workload
 from webhook.training.quota.turns import Turns
 
 SETTLE_SECONDS = 1.0
+RETRY_SECONDS = 4.0
 
 
 class Notes:
     def __init__(self) -> None:
         self._since: dict[tuple[Ref, str], float] = {}
+        self._woken: dict[Ref, tuple[str, float]] = {}  # the wait that was removed, and when to repeat that
 
     @property
     def is_settling(self) -> bool:
@@ -22,6 +25,7 @@ class Notes:
         """The most pressing first. `refusals` are those that /mutate has given since the last call."""
         before, self._since = self._since, {}
         place = {ref: position for position, ref in enumerate(turns.refused)}
+        self._woken = {ref: entry for ref, entry in self._woken.items() if ref in turns.allowed}
         removed, added, changed = [], [], []
         for workload in sorted(workloads, key=lambda workload: place.get(workload.ref, -1)):
             ref, stored = workload.ref, workload.quota_wait
@@ -31,8 +35,13 @@ class Notes:
                 added.append((workload, refusal))
             elif stored and not text:
                 removed.append((workload, ""))
+                self._woken.setdefault(ref, (stored, now + RETRY_SECONDS))
             elif text != stored:  # a quota's status lags, and its holders change, in every burst of pods
                 since = self._since[ref, text] = before.get((ref, text), now)
                 if now - since >= SETTLE_SECONDS:
                     changed.append((workload, text))
+            elif not text and ref in self._woken and now >= self._woken[ref][1]:
+                # The one try that the removal brought may have failed, on a conflict or on a cache that was behind.
+                added.append((workload, self._woken[ref][0]))
+                self._woken[ref] = "", math.inf
         return removed + added + changed

@@ -36,6 +36,7 @@ class Turns:
     lagging: dict[Ref, str] = field(default_factory=dict)  # allowed, but the API server would refuse some for now
     expected: dict[JobKey, Expected] = field(default_factory=dict)
     releases: list[Release] = field(default_factory=list)
+    recounts: dict[JobKey, Release] = field(default_factory=dict)  # these would help, if the lag lasts
 
 
 def take_turns(ledger: Ledger, stalled: Collection[JobKey] = ()) -> Turns:
@@ -148,8 +149,8 @@ class _Line:
         self._ledger.give(account, need)
         add(self._served.setdefault(account, {}), cost)
         self.turns.allowed |= {part.workload.ref: count for part, count in counts}
-        if lag := self._lag(cost):
-            self.turns.lagging |= {part.workload.ref: lag for part, _ in counts}
+        if key := self._exceeded(self._limits.counted, cost):
+            self._lag(account, (part for part, _ in counts), cost, key)
         elif cost and not excuse:
             self.turns.expected[account.demand.job] = Expected(
                 sum(map(len, account.live.values())), account.is_underway
@@ -169,18 +170,27 @@ class _Line:
         leaving = ledger.leaving.get(key, 0) - ledger.cost(account.terminating).get(key, 0)
         return ledger.held_behind(account, key) + leaving
 
-    def _lag(self, cost: Resources) -> str:
-        limits = self._limits
-        for key, units in cost.items():
-            used = limits.counted.get(key, 0)
-            if key in limits.enforced and used + units > limits.enforced[key]:
-                quota, resource = quota_and_resource(key)
-                return (
-                    f"Waiting for ResourceQuota {quota}: it is the job's turn, but the quota's status still counts "
-                    f"{resource} {quantity_of(key, used)} of {quantity_of(key, limits.enforced[key])} as used, "
-                    f"and the job needs {quantity_of(key, units)} more."
-                )
-        return ""
+    def _exceeded(self, used: Resources, cost: Resources) -> str | None:
+        """A limit that the API server would refuse the pods for."""
+        enforced = self._limits.enforced
+        return next((key for key in cost if key in enforced and used.get(key, 0) + cost[key] > enforced[key]), None)
+
+    def _lag(self, account: Account, parts: Iterable[Part], cost: Resources, key: str) -> None:
+        quota, resource = quota_and_resource(key)
+        counted, enforced = self._limits.counted.get(key, 0), self._limits.enforced[key]
+        text = (
+            f"Waiting for ResourceQuota {quota}: it is the job's turn, but the quota's status still counts {resource} "
+            f"{quantity_of(key, counted)} of {quantity_of(key, enforced)} as used, "
+            f"and the job needs {quantity_of(key, cost[key])} more."
+        )
+        self.turns.lagging |= {part.workload.ref: text for part in parts}
+        if account.idle_pods and not self._exceeded(self._ledger.used, cost):
+            pod = min(account.idle_pods, key=lambda pod: pod.ref)
+            reason = (
+                f"ResourceQuota {quota} counts {resource} {quantity_of(key, counted)} where its pods use "
+                f"{quantity_of(key, self._ledger.used[key])}, and is counted again only when a pod goes"
+            )
+            self.turns.recounts[account.demand.job] = Release(account.demand.job, [pod], reason)
 
     def _reason(self, account: Account, short: Sequence[str], need: Resources, excuse: str) -> str:
         """It has few figures that change as pods come and go, because each change is written to the workloads."""
