@@ -3,11 +3,12 @@
 import json
 import os
 import signal
+from contextlib import closing
 
 from sandbox.probes import UNVERIFIED
 from sandbox.waiting import wait_for
 from tests.builders import indexed_job, pod, racks, stateful_set
-from tests.server_support import Server, log_entries
+from tests.server_support import JSON, Server, log_entries, review
 from tests.training_support import tf_config
 
 SIZE = 40
@@ -15,6 +16,15 @@ SIZE = 40
 
 def ready(container):
     return Server(10250, UNVERIFIED, container.address).answers()
+
+
+def test_the_webhook_leaves_the_api_server_no_connection_to_reuse_after_its_node_dies(installed):
+    server = Server(10250, UNVERIFIED, installed.containers("webhook")[0].address)
+    with closing(server.connection()) as connection:
+        connection.request("POST", "/mutate", json.dumps(review(pod("plain"))), JSON)
+        response = connection.getresponse()
+
+    assert (response.status, response.getheader("Connection")) == (200, "close")
 
 
 def test_a_webhook_replica_killed_under_load_costs_no_task_its_cluster(installed, tenant):

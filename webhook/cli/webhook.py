@@ -76,7 +76,8 @@ def command(
         lifetimes = timedelta(seconds=ca_lifetime), timedelta(seconds=cert_lifetime)
         certificates = webhook.managed_tls(client, service, tls_secret, webhook_configuration, address, *lifetimes)
     settings = AdmissionSettings(cluster_domain, aliases, failover_after, has_scheduler=not no_scheduler)
-    runner.serve(lambda: webhook.build(client, settings), [address], certificates)
+    # An API server reuses a kept connection even after this node has died, and each such call costs a whole timeout.
+    runner.serve(lambda: webhook.build(client, settings), [address], certificates, keep_alive=False)
 
 
 def _installed_in(client: "Client", configuration: str, secret: str) -> str | None:

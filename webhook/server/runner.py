@@ -41,7 +41,10 @@ class _Logger(Logger):  # type: ignore[misc]
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
-    def __init__(self, build: Callable[[], Flask], addresses: Sequence[Address], tls: Tls | None) -> None:
+    def __init__(
+        self, build: Callable[[], Flask], addresses: Sequence[Address], tls: Tls | None, keep_alive: bool
+    ) -> None:
+        self.keep_alive = keep_alive
         self._build = build
         self._addresses = addresses
         self._tls = tls
@@ -62,7 +65,9 @@ class _Server(BaseApplication):  # type: ignore[misc]
         return self._tls.context if self._tls and port == self._addresses[0].port else None
 
 
-def serve(build: Callable[[], Flask], addresses: Sequence[Address], tls: Tls | None = None) -> None:
+def serve(
+    build: Callable[[], Flask], addresses: Sequence[Address], tls: Tls | None = None, keep_alive: bool = True
+) -> None:
     """`build` runs in the worker process, since threads do not survive a fork.
 
     `tls` is for the first address only, because a kubelet's probes have no client certificate.
@@ -80,7 +85,7 @@ def serve(build: Callable[[], Flask], addresses: Sequence[Address], tls: Tls | N
         return build()
 
     gc.freeze()  # or the worker's collector would copy every page that it shares with the master
-    _Server(build_in_worker, addresses, tls).run()
+    _Server(build_in_worker, addresses, tls, keep_alive).run()
 
 
 def _exit_with_parent(orphaned: socket.socket) -> None:

@@ -51,7 +51,10 @@ class _Connection:
 
 
 class Worker(base.Worker):  # type: ignore[misc]
-    """The application's `tls_on(port)` gives the SSLContext for a new connection, or None for plain HTTP."""
+    """The application's `tls_on(port)` gives the SSLContext for a new connection, or None for plain HTTP.
+
+    Without its `keep_alive`, each answer ends the connection.
+    """
 
     def run(self) -> None:
         self._connections: set[_Connection] = set()
@@ -158,7 +161,7 @@ class Worker(base.Worker):  # type: ignore[misc]
             response, environ = wsgi.create(request, connection.socket, peer, local, self.cfg)
             body = b"".join(self.wsgi(environ, response.start_response))
             # A refused request may have left its body unread.
-            if response.status_code >= 400 or connection.is_ending or not self.alive:
+            if response.status_code >= 400 or connection.is_ending or not self.alive or not self.app.keep_alive:
                 response.force_close()
             response.write(body)
             if response.should_close():
