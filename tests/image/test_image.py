@@ -9,8 +9,9 @@ import pytest
 
 from sandbox.cluster import Cluster
 from sandbox.nodes import node
-from sandbox.paths import REPOSITORY, STATE
+from sandbox.paths import REPOSITORY
 from sandbox.ports import LOCALHOST
+from sandbox.real import debian
 from tests.builders import pod
 from tests.packaging_support import BUILD_SECONDS, IMPORT_EVERYTHING, PLAN, SERVERS, check_plan, check_server, run
 
@@ -31,15 +32,9 @@ def buildah(tmp_path_factory):
 
 
 def debian_with_python(buildah):
-    """A base that needs no image registry. The archive is kept for the next run."""
-    archive = STATE / "debian-python.tar"
-    if not archive.exists():
-        STATE.mkdir(exist_ok=True)
-        draft = archive.with_suffix(".draft.tar")
-        run("mmdebstrap", "--variant=essential", "--include=python3,python3-venv", "stable", draft)
-        draft.replace(archive)
+    """A base that needs no image registry."""
     container = run(*buildah, "from", "scratch")
-    run(*buildah, "add", container, archive, "/")
+    run(*buildah, "add", container, debian.with_python(), "/")
     run(*buildah, "config", "--env", "PATH=/usr/sbin:/usr/bin", container)
     run(*buildah, "commit", "--rm", container, "localhost/base")
     return "localhost/base"
