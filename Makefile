@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent test-tensorflow test-release image-test bench bench-placement bench-edge lint clean
+.PHONY: demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent test-nodes test-release image-test bench bench-placement bench-edge lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -48,9 +48,8 @@ test-agent: .venv/.dev ## The agent against ping, in network namespaces with inj
 	@test "$$(id -u)" = 0 && command -v ping >/dev/null || { echo "This needs root, iproute2 and ping." >&2; exit 1; }
 	$(BIN)/pytest -s tests/netns
 
-test-tensorflow: .venv/.dev .venv-tensorflow/.installed ## Real TensorFlow with the variables of admitted pods
-	@test "$$(id -u)" = 0 && command -v ip >/dev/null || { echo "This needs root and iproute2." >&2; exit 1; }
-	NO_GCE_CHECK=true $(BIN)/pytest tests/tensorflow
+test-nodes: .venv/.dev ## As root: TensorFlow, the chart, upgrades and power cuts on real kubelets
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup tests/nodes
 
 test-release: .venv/.dev ## Upgrade, rollback and uninstall; the alerts; installs from a wheel and a git URL
 	@command -v promtool >/dev/null || { echo "This needs promtool, which comes with Prometheus." >&2; exit 1; }
@@ -81,12 +80,6 @@ clean:
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("closeknit needs Python 3.11 or later: set PYTHON=")'
 	$(PYTHON) -m venv .venv
-
-.venv-tensorflow/.installed: examples/tensorflow/requirements.txt | $(BIN)/python
-	@echo "Installing TensorFlow into .venv-tensorflow (1.5 GB)"
-	@$(BIN)/python -m venv .venv-tensorflow
-	@.venv-tensorflow/bin/pip install --quiet --requirement $<
-	@touch $@
 
 # One stamp file per extra in setup.cfg.
 .venv/.sandbox .venv/.dev: .venv/.%: setup.cfg | $(BIN)/python
