@@ -53,7 +53,7 @@ class RealCluster(BaseCluster):
             self.shared.mkdir()
             self.shared.chmod(0o777)
             self.hub = Hub(self._supervisor)
-            self._registry = registry.Registry(self.hub.listen(registry.PORT))
+            self._registry = registry.Registry(self.hub.listen(registry.PORT), self.directory)
             cleanup.callback(self._registry.close)
             for image in preloaded:
                 self.add_image(image)

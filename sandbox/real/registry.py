@@ -1,8 +1,11 @@
 """A read-only image registry that answers for every other, so that manifests run with their image names unchanged."""
 
 import hashlib
+import os
 import re
+import shutil
 import socket
+import tempfile
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,16 +31,20 @@ def full_name(name: str) -> str:
 
 
 class Registry(ThreadingHTTPServer):
-    def __init__(self, listener: socket.socket) -> None:
+    def __init__(self, listener: socket.socket, directory: Path) -> None:
+        """`directory` gets a hard link to each file, because another run may drop an image from the cache."""
         super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket = listener
+        self._directory = directory
         # By full name or digest, to the digest and the file.
         self.contents: dict[str, tuple[str, Path]] = {}
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def add(self, image: Image) -> None:
-        for file in image.directory.iterdir():
+        own = tempfile.mkdtemp(prefix="image-", dir=self._directory)
+        shutil.copytree(image.directory, own, copy_function=os.link, dirs_exist_ok=True)
+        for file in Path(own).iterdir():
             if file.name == "manifest.json":
                 digest = f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}"
                 self.contents[full_name(image.name)] = (digest, file)
