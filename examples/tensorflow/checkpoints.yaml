@@ -31,6 +31,8 @@ spec:
         - name: train
           image: tensorflow/tensorflow
           command: [python, /scripts/checkpoints.py]
+          resources:
+            requests: {cpu: 1200m, memory: 1Gi}
           volumeMounts:
             - {name: scripts, mountPath: /scripts}
             - {name: checkpoints, mountPath: /checkpoints}

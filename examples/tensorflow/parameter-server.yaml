@@ -1,7 +1,7 @@
 # A chief, two workers, a parameter server and an evaluator that run parameter_server.py:
 #   kubectl create configmap scripts --from-file=examples/tensorflow
 #   kubectl apply -f examples/tensorflow/parameter-server.yaml
-# The workers and the parameter server never exit, so delete the job when the evaluator has finished.
+# The workers and the parameter server never exit, so closeknit stops them when the chief has ended.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -22,6 +22,7 @@ spec:
       labels: {closeknit.io/job: line, closeknit.io/role: chief}
       annotations:
         closeknit.io/roles: chief,worker,ps,evaluator
+        closeknit.io/ends-with: chief
     spec:
       restartPolicy: Never
       containers:
@@ -50,6 +51,7 @@ spec:
       labels: {closeknit.io/job: line, closeknit.io/role: worker}
       annotations:
         closeknit.io/roles: chief,worker,ps,evaluator
+        closeknit.io/ends-with: chief
     spec:
       restartPolicy: Never
       containers:
@@ -76,6 +78,7 @@ spec:
       labels: {closeknit.io/job: line, closeknit.io/role: ps}
       annotations:
         closeknit.io/roles: chief,worker,ps,evaluator
+        closeknit.io/ends-with: chief
     spec:
       restartPolicy: Never
       containers:
@@ -99,6 +102,7 @@ spec:
       labels: {closeknit.io/job: line, closeknit.io/role: evaluator}
       annotations:
         closeknit.io/roles: chief,worker,ps,evaluator
+        closeknit.io/ends-with: chief
     spec:
       restartPolicy: Never
       containers:

@@ -1,7 +1,7 @@
 """Asynchronous training with ParameterServerStrategy. Every task runs this file, and TF_CONFIG gives it its part.
 
 The chief has the workers learn the line y = 3x, and saves the weights in MODEL_DIR, where the evaluator waits for them.
-Workers and parameter servers serve until they are deleted.
+The job ends with the chief, which therefore waits for the evaluator. Workers and parameter servers serve until then.
 """
 
 import json
@@ -15,6 +15,7 @@ import tensorflow as tf
 STEPS = 60
 LEARNING_RATE = 0.1
 WEIGHTS = Path(os.environ.get("MODEL_DIR", "/model"), "final.weights.h5")
+EVALUATED = WEIGHTS.with_name("evaluated")
 
 
 def build_model():
@@ -50,6 +51,7 @@ def coordinate(resolver):
     model.save_weights(partial)
     partial.replace(WEIGHTS)  # so that the evaluator never reads half a file
     report(steps=int(steps), slope=model.get_weights()[0].item(), device=variables[0].device)
+    wait_for(EVALUATED)
 
 
 def serve(resolver):
@@ -58,11 +60,16 @@ def serve(resolver):
 
 
 def evaluate(resolver):
-    while not WEIGHTS.exists():
-        time.sleep(1)
+    wait_for(WEIGHTS)
     model = build_model()
     model.load_weights(WEIGHTS)
     report(slope=model.get_weights()[0].item(), loss=float(loss_of(model, [2.0, 5.0])))
+    EVALUATED.touch()
+
+
+def wait_for(path):
+    while not path.exists():
+        time.sleep(1)
 
 
 def report(**values):

@@ -1,5 +1,6 @@
 """Nobody is evicted for something that will not happen."""
 
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -170,7 +171,7 @@ def test_the_api_server_is_asked_before_each_eviction(tenant, monkeypatch, fate,
     elif fate == "deleted later":
         monkeypatch.setattr(events, "say", lambda *_, **__: tenant.delete("Pod", "p"))
 
-    Evictor(client, Behind(due), events, lambda: True).run("p")
+    Evictor(client, Behind(due), time, events, lambda: True).run("p")
 
     assert len(tenant.pods("v")) == left
     assert tenant.nodes_of("p") == (["r1-2"] if fate == "bound" else [])

@@ -12,8 +12,10 @@ from sandbox.kubelet import LINGER
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from tests.builders import BLOCK, deployment, indexed_job, plain_job, racks, stateful_set
+from tests.e2e.conftest import VALUES
 from tests.e2e.scenes import fail
 from tests.e2e.tenant import condition, throughout
+from tests.views_support import shown
 from webhook.model import keys
 
 pytestmark = pytest.mark.versions
@@ -60,11 +62,11 @@ def job_status(tenant, name):
     return tenant.api.get("Job", name, tenant.namespace)["status"]
 
 
-def ended(tenant, name, kind):
+def ended(tenant, name, kind, timeout=40):
     def found():
         return next((c for c in job_status(tenant, name).get("conditions", []) if c["type"] == kind), None)
 
-    return wait_for(found, f"Job {name} to be {kind}", 40)
+    return wait_for(found, f"Job {name} to be {kind}", timeout)
 
 
 def has_cost_nothing(tenant, name):
@@ -265,6 +267,32 @@ def test_a_job_ends_with_its_chief_and_runs_again_with_the_same_servers(tenant):
     tenant.create(*jobs)
     for app, size in (("chief", 1), ("worker", 2), ("ps", 1)):
         running(tenant, app, size)
+
+
+@pytest.mark.slow
+def test_a_job_ends_though_its_chief_is_removed_as_soon_as_it_has_finished(tenant):
+    tenant.cluster.add_nodes(racks(r1=4))
+    (chief, workers), servers = parameter_servers()
+    chief["spec"]["ttlSecondsAfterFinished"] = 1
+    tenant.create(chief, workers, servers)
+    running(tenant, "worker", 2)
+    finish(tenant, running(tenant, "chief", 1)[0], "Succeeded")
+    ended(tenant, "worker", "Complete")
+    assert not tenant.api.get("Job", "chief", tenant.namespace)
+    wait_for(lambda: holds_nothing(tenant), "the job to free its nodes")
+    assert (
+        shown("jobs", "-n", tenant.namespace, "--kubeconfig", str(tenant.cluster.kubeconfig))[0]["state"] == "Succeeded"
+    )
+
+
+@pytest.mark.slow
+def test_a_rollout_that_the_api_server_refuses_stops_no_other_task(tenant):
+    tenant.cluster.add_nodes(racks(r1=3))
+    tenant.create(stateful_set("s", 3, job="s"))
+    first = running(tenant, "s", 3)
+    tenant.patch("StatefulSet", "s", {"spec": {"template": {"spec": {"serviceAccountName": "absent"}}}})
+    tenant.event("FailedCreate", "absent")
+    throughout(lambda: uids(tenant.pods("s")) == uids(first[:2]), VALUES["scheduler"]["giveBackAfter"] + 2)
 
 
 def test_a_failed_chief_frees_the_other_tasks_nodes(tenant):

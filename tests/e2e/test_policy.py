@@ -20,7 +20,7 @@ from webhook.scheduling.actions import Placeholder
 pytestmark = pytest.mark.versions
 
 _serials = count()
-OPTING = {"plain": {}, "job": {"job": "j"}, "restarts": {"job": "j", "restart": "job"}}
+OPTING = {"plain": {}, "job": {"job": "j", "restart": "task"}, "restarts": {"job": "j", "restart": "job"}}
 USERS_POD = pod(
     "users",
     labels={"team": "a"},
@@ -124,9 +124,10 @@ def says(refusal, expected):
     return refusal is None if expected is None else expected in str(refusal) and "resulted in error" not in refusal
 
 
+WRITER_OF = {keys.ATTEMPT: "webhook", keys.UNTRACKED: "scheduler", keys.PEER_EVICTED: "scheduler"}
 OWNER = {"apiVersion": "v1", "kind": "Node", "name": "mine", "uid": "1"}
 METADATA_CASES = {
-    "all of our annotations": (meta(annotations=dict.fromkeys(keys.OWN_ANNOTATIONS, "x")), None),
+    "our annotations": (meta(annotations=dict.fromkeys(set(keys.OWN_ANNOTATIONS) - WRITER_OF.keys(), "x")), None),
     **{f"setting {key}": (meta(annotations={key: "x"}), "own annotations") for key in keys.USER_ANNOTATIONS},
     "removing an annotation": (meta(annotations={"note": None}), "own annotations"),
     "removing all annotations": (meta(annotations=None), "own annotations"),
@@ -195,9 +196,17 @@ def test_only_the_jobs_finalizer_changes_and_only_on_a_pod_that_opted_in(cluster
     assert says(writer.patch("Pod", "pod-plain", tracked, "/status"), "finalizers")
 
 
+@pytest.mark.parametrize("component", ["webhook", "scheduler"])
+@pytest.mark.parametrize(("key", "writer"), WRITER_OF.items())
+def test_an_annotation_that_lets_a_pod_be_stopped_has_one_writer(cluster, component, key, writer):
+    refusal = Writer(cluster, component).patch("Pod", "pod-job", meta(annotations={key: "1"}), "/status")
+    assert says(refusal, None if component == writer else "own annotations")
+
+
 def test_the_webhook_deletes_only_the_pods_of_a_job_that_asks_for_it(workloads):
     assert workloads.delete("Pod", "pod-restarts") is None
     assert says(workloads.delete("Pod", "pod-plain"), "may delete only")
+    assert says(workloads.delete("Pod", "pod-job"), "may delete only")
 
 
 def test_the_webhook_only_ends_a_job_that_asks_for_it(workloads):

@@ -13,8 +13,10 @@ from sandbox.paths import REPOSITORY
 from sandbox.real.observing import printed_result, result
 from sandbox.waiting import wait_for
 from tests.e2e.tenant import throughout
+from tests.e2e.test_lifecycle import ended
 from tests.nodes.support import example, execute, ready
 from tests.training_support import env
+from tests.views_support import shown
 from webhook.model import keys
 
 EXAMPLES = REPOSITORY / "examples" / "tensorflow"
@@ -55,8 +57,12 @@ def assert_learnt_on_the_parameter_server(tenant):
     assert chief["slope"] == pytest.approx(3.0, abs=1e-3)
     assert chief["device"].startswith("/job:ps/")
     assert evaluator == pytest.approx({"slope": chief["slope"], "loss": 0}, abs=1e-4)
-    running = {task for task, pod in tasks(tenant, 5).items() if pod["status"]["phase"] == "Running"}
-    assert running == {"worker-0", "worker-1", "ps-0"}
+    for name in ("line-chief", "line-worker", "line-ps", "line-evaluator"):
+        ended(tenant, name, "Complete", timeout=90)
+    assert [pod["status"]["phase"] for pod in tenant.pods()] == ["Succeeded"] * 2
+    assert (
+        shown("jobs", "-n", tenant.namespace, "--kubeconfig", str(tenant.cluster.kubeconfig))[0]["state"] == "Succeeded"
+    )
 
 
 @contextmanager

@@ -225,6 +225,61 @@ def test_a_lost_node_is_not_counted_even_as_the_last_crash():
     assert (attempts(job), job.status.restarts, job.status.ending) == ([1, 1], 0, None)
 
 
+def test_a_job_that_cannot_grow_goes_on_as_it_is():
+    job = Job(stateful_set("j", 2, **RESTARTS))
+    job.workloads["j"]["spec"]["replicas"] = 3
+    assert not job.step().has_writes
+
+    del job.pods[job.running()[0]["metadata"]["uid"]]
+    assert job.step().status.cause == "A pod of StatefulSet j is gone."
+
+
+@pytest.mark.parametrize(("peer_crashes", "expected"), [(False, [0, 0]), (True, [1, 1, 1])])
+def test_once_a_task_has_finished_a_lost_one_is_replaced_alone(peer_crashes, expected):
+    job = Job(indexed_job("j", 3, **RESTARTS))
+    done, lost, peer = job.running()
+    job.exit(done, 0)
+    job.delete(lost)
+    if peer_crashes:
+        job.exit(peer)
+    job.step()
+    if peer_crashes:  # its Job had yet to count it
+        del job.pods[done["metadata"]["uid"]]
+    job.settle()
+    assert (attempts(job), job.status.restarts, job.status.ending) == (expected, 0, None)
+
+
+def test_a_pod_that_was_kept_for_its_log_goes_if_the_next_attempt_finds_no_quota():
+    job = Job(indexed_job("j", 2, **RESTARTS))
+    crashed = job.running()[0]
+    job.exit(crashed)
+    job.workloads["j"]["metadata"]["annotations"][keys.QUOTA_WAIT] = "Waiting for ResourceQuota q."
+    for seconds, is_deleted in ((0, False), (0, False), (59, False), (1, True)):
+        job.now += seconds
+        job.step()
+        assert ("deletionTimestamp" in crashed["metadata"]) == is_deleted
+        job.reap()
+
+
+@pytest.mark.parametrize(
+    ("container", "after", "is_deleted"),
+    [("main", 5, True), ("logs", 5, False), ("main", -5, False), ("main", 9000, False)],
+)
+def test_only_a_task_that_crashes_soon_after_its_peers_eviction_is_replaced(container, after, is_deleted):
+    job = Job(indexed_job("j", 2, job="j", spec={"restartPolicy": "OnFailure"}))
+    survivor = job.running()[0]
+    survivor["metadata"]["annotations"][keys.PEER_EVICTED] = str(NOW - after)
+    job.exit(survivor, container=container)
+    assert bool(job.step().force) == is_deleted
+
+
+def test_a_chief_that_has_to_complete_several_times_does_not_end_its_job_at_the_first():
+    common = {"job": "j", "roles": "chief,worker", "ends_with": "chief"}
+    job = Job(plain_job("c", role="chief", extra={"completions": 3}, **common), indexed_job("j", 2, **common))
+    job.exit(job.running("c")[0], 0)
+    assert job.settle().status.ending is None
+
+
 def test_a_job_that_keeps_crashing_backs_off():
     job, waits = Job(stateful_set("j", 2, **RESTARTS)), []
     for _ in range(10):
@@ -354,6 +409,7 @@ def test_a_bare_pod_cannot_be_restarted():
         Namespace().admit(pod("p", roles="worker=1", **RESTARTS))
 
 
+LATE = {"name": "main", "state": {"terminated": {"exitCode": 1, "finishedAt": stamp(NOW + 9000)}}}
 FAIL_JOB = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [42]}}]}
 
 
@@ -396,11 +452,13 @@ def test_a_task_never_restarts_in_place_where_its_job_would_count_that():
             {"phase": "Running", "conditions": [{"type": "DisruptionTarget", "status": "True"}]},
             False,
         ),
+        (keys.PEER_EVICTED, {"phase": "Failed", "containerStatuses": [LATE]}, False),
         ("other", {"phase": "Failed"}, False),
     ],
 )
 def test_which_failures_a_job_does_not_get_to_count(key, status, is_excused):
-    made = pod("p", job="j", annotations={key: "1"}) | {"status": status}
+    ended = {"name": "main", "state": {"terminated": {"exitCode": 1, "finishedAt": stamp(NOW)}}}
+    made = pod("p", job="j", annotations={key: str(NOW)}) | {"status": {"containerStatuses": [ended]} | status}
     made["metadata"]["finalizers"] = [keys.JOB_TRACKING, "example.com/other"]
     assert ("patch" in Namespace().review(mutate, made, operation="UPDATE", subResource="status")) == is_excused
     left = Namespace().admit(made, operation="UPDATE", subResource="status")["metadata"]["finalizers"]

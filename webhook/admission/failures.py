@@ -6,9 +6,10 @@ crashes loses, and seven failures end a Job with the default backoffLimit.
 
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
-from webhook.model import keys
+from webhook.model import keys, names
 from webhook.model.meta import typed
 from webhook.model.pods import Pod
+from webhook.training.crashes import crashes_of, follows_eviction
 
 
 def excuse_failure(request: Request) -> Answer:
@@ -26,4 +27,5 @@ def _is_excused(pod: Pod) -> bool:
         return False
     if keys.ATTEMPT in meta.annotations:  # closeknit counts the job's crashes itself
         return has_failed or (bool(pod.disruption) and not pod.finished)
-    return has_failed and keys.PEER_EVICTED in meta.annotations
+    evicted_at = names.whole_number(meta.annotations.get(keys.PEER_EVICTED, ""))
+    return has_failed and any(follows_eviction(crash, evicted_at) for crash in crashes_of(pod))

@@ -21,12 +21,11 @@ from webhook.model.meta import Condition
 from webhook.model.workloads import JobKey, Workload
 from webhook.training import restarts
 from webhook.training.assembly import assemble
-from webhook.training.lifecycle import Steps, steps_for
+from webhook.training.lifecycle import Steps, has_lifecycle, steps_for
 from webhook.training.members import valid_members
 from webhook.training.observed import ObservedJob, holders
 from webhook.training.runs import current_run
 from webhook.training.tasks import Start, Task, due, stranded
-from webhook.training.tf_config import TaskCluster
 
 # Gathers a burst of pod events into one pass over the job.
 _BATCH_SECONDS = 0.1
@@ -113,7 +112,7 @@ class JobController:
     def _due(self, key: JobKey, tasks: list[Task], workloads: Sequence[Workload]) -> tuple[ObservedJob, Steps, Work]:
         job = ObservedJob(current_run(workloads), tasks, self._nodes.is_down, time.time())
         cluster = assemble(job.run, self._cluster_domain)
-        steps = steps_for(job) if isinstance(cluster, TaskCluster) else Steps(job.status)
+        steps = steps_for(job) if has_lifecycle(job, cluster) else Steps(job.status)
         work: Work = []
         for task in tasks:
             action = due(task, job.members.get(task.owner), cluster, job.status.attempt, steps.hold)
@@ -123,6 +122,8 @@ class JobController:
             # A restart gates every pod, and saying so at once would only slow it down.
             if action and not (is_brief and action is steps.hold):
                 work.append((task, action))
+        if job.status.ending:
+            return job, steps, work
         notices = [(task, said) for task in tasks if (said := stranded(task, job.members.get(task.owner), cluster))]
         return job, steps, work + self._once_lasting(key, notices)
 

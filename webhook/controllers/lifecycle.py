@@ -48,6 +48,9 @@ class Lifecycle:
             self._end(job, workload, status)
         _each(_some(steps.stop), lambda task: delete_pod(client, task.ref, task.uid))
         _each(_some(steps.force), lambda task: delete_pod(client, task.ref, task.uid, by_force=True))
+        for task in steps.force:
+            text = f"Its node {task.node} is down." if task.deleted_at else "It crashed after a peer was evicted."
+            self._events.say(task.ref, task.uid, "ForceDeleted", f"Deleted by force. {text}", warning=False)
         for workload in steps.resume:
             store_status(client, workload, resumed_status(status), workload.size if workload.suspended else None)
         _each(steps.copy_to, lambda workload: store_status(client, workload, status))

@@ -37,7 +37,7 @@ class Evictor:
     def run(self, key: GroupKey) -> None:
         """Raises ApiError if some eviction should be tried again."""
         victims, bindings = self._scheduler.evictions(key)
-        failure, marked = None, set[JobKey | None]()
+        failure, marked = None, set[JobKey]()
         for position, eviction in enumerate(victims):
             checks = (bindings, victims) if position == 0 else (bindings[:1], ())
             if not self._may_act() or (bindings and not self._would_succeed(key, *checks)):
@@ -47,7 +47,7 @@ class Evictor:
             try:
                 if not bindings and eviction.pod.node:  # a budget may refuse it for hours, with no harm done
                     evict(self._client, eviction.pod.ref, eviction.pod.uid, dry_run=True)
-                if eviction.pod.node and eviction.pod.job not in marked:
+                if eviction.pod.node and eviction.pod.job and eviction.pod.job not in marked:
                     self._mark_peers([eviction.pod])
                     marked.add(eviction.pod.job)
                 self._evict(eviction.pod)

@@ -103,6 +103,7 @@ class Workload:
     ordered: bool = False  # each pod is created only when the one before is ready
     leader_first: bool = False  # the other pods are created only when index 0 has a node
     rollout: Rollout | None = None
+    revision: str = ""  # of a StatefulSet's template, whatever its strategy
     rolling: bool = False  # an update runs the old and the new pod together
     awaits: str = ""  # a JobSet entry of the same job that must start before this Job is created
     parallelism: int | None = None
@@ -111,6 +112,7 @@ class Workload:
     finished_at: float | None = None
     outcome: str = ""  # Succeeded or Failed. A Job's is known before it has finished
     succeeded: int = 0  # tasks
+    completions: int = 1  # how many of its pods have to succeed
     backoff_limit: int | None = None
     fails_on_any_code: bool = False  # its podFailurePolicy ends the Job for exit codes that it does not list
     status: JobStatus | None = None
@@ -197,6 +199,7 @@ def from_stateful_set(source: Controller) -> Workload:
         subdomain=spec.service_name,
         ordered=spec.pod_management_policy != "Parallel",
         rollout=_rollout(source),
+        revision=source.status.update_revision,
         quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
     )
     return _with_status(workload, source.metadata)
@@ -240,6 +243,7 @@ def from_job(source: Controller) -> Workload:
         finished_at=end.last_transition_time.timestamp() if end and end.last_transition_time else None,
         outcome=_OUTCOMES[ends[0].type] if ends else "",
         succeeded=status.succeeded,
+        completions=completions,
         implied_run=_tick(source.metadata) or _jobset_attempt(source.metadata.labels),
         is_cron=SCHEDULED_TIME in source.metadata.annotations or _BY_HAND in source.metadata.annotations,
         backoff_limit=spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index,

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from webhook.model.pods import ContainerStatus, Pod
 
+_LONGEST_TIMEOUT = 1860
+
 
 class Crash(NamedTuple):
     at: float
@@ -22,6 +24,11 @@ def crashes_of(pod: Pod) -> tuple[Crash, ...]:
         unknown = Crash(pod.metadata.created, "", f"failed: {pod.status.reason or 'no reason was given'}")
         crashes.append(min([*crashes, *_of_containers(pod, initial)], default=unknown)._replace(container=""))
     return tuple(crashes)
+
+
+def follows_eviction(crash: Crash, evicted_at: int | None) -> bool:
+    """Whether a peer's eviction may be the cause. A collective operation can take half an hour to time out."""
+    return evicted_at is not None and evicted_at <= crash.at <= evicted_at + _LONGEST_TIMEOUT
 
 
 def _of_containers(pod: Pod, statuses: tuple[ContainerStatus, ...]) -> Iterator[Crash]:

@@ -44,7 +44,7 @@ def _succeeded_at(job: ObservedJob, workload: Workload) -> float | None:
         return workload.finished_at or job.now
     own = (task for task in job.tasks if task.owner == workload.ref and task.attempt in (None, job.status.attempt))
     done = {task.ordinal for task in own if task.succeeded and task.deleted_at is None}
-    return job.now if len(done) >= workload.size else None
+    return job.now if len(done) >= workload.completions else None
 
 
 def _failure(job: ObservedJob) -> Ending | None:

@@ -15,11 +15,15 @@ from webhook.model.job_status import Ending, JobStatus
 from webhook.model.meta import Condition
 from webhook.model.workloads import JOB, POD, Workload
 from webhook.training import endings, restarts
+from webhook.training.assembly import Missing, Unsettled
+from webhook.training.crashes import follows_eviction
 from webhook.training.observed import ObservedJob, holders
 from webhook.training.tasks import Task
+from webhook.training.tf_config import TaskCluster
 
 # After a success the other tasks are often about to exit too, and a pod that does so keeps its log.
 EXIT_SECONDS = 10.0
+_QUOTA_SECONDS = 60.0  # a restarting job keeps its share of a quota, so any other wait is over sooner
 
 
 @dataclass
@@ -38,6 +42,13 @@ class Steps:
     @property
     def has_writes(self) -> bool:
         return any((self.is_new, self.copy_to, self.untrack, self.stop, self.force, self.end, self.resume))
+
+
+def has_lifecycle(job: ObservedJob, cluster: TaskCluster | Unsettled | None) -> bool:
+    """A job that lacks a workload is left alone, unless it has ended: a finished Job may be removed at once."""
+    if isinstance(cluster, Missing):
+        return bool(job.members) and job.status.ending is not None
+    return isinstance(cluster, TaskCluster)
 
 
 def steps_for(job: ObservedJob) -> Steps:
@@ -63,8 +74,10 @@ def _next_status(job: ObservedJob) -> JobStatus | None:
     if ending := endings.ending_of(job):
         # Other kinds store their ending in the write that scales them down.
         return job.status.changed(ending=ending) if any(each.ref.kind == JOB for each in job.run) else None
-    is_crash = new is not None and new.restarts > job.status.restarts
-    return None if is_crash and endings.is_finishing(job) else new
+    if new is None or new.attempt == job.status.attempt or not endings.is_finishing(job):
+        return new
+    # The tasks can no longer all start again. A lost one is replaced alone, unless its peers have crashed without it.
+    return new if not new.is_counted and restarts.first_crash(job) else None
 
 
 def _ended(job: ObservedJob, ending: Ending, behind: Sequence[Workload]) -> Steps:
@@ -72,7 +85,8 @@ def _ended(job: ObservedJob, ending: Ending, behind: Sequence[Workload]) -> Step
     outcome = "succeeded" if ending.succeeded else "failed"
     steps = Steps(status, hold=_hold("JobEnded", f"The job has {outcome}, so no pod starts. {ending.message}"))
     steps.copy_to = [workload for workload in behind if workload.ref.kind == JOB]
-    if ending.succeeded and job.now < ending.at + EXIT_SECONDS:
+    may_exit = any(task.live and task.owner.kind in (JOB, POD) for task in job.tasks)
+    if ending.succeeded and may_exit and job.now < ending.at + EXIT_SECONDS:
         steps.again_at = ending.at + EXIT_SECONDS
         return steps
     # The Job controller would delete a pod that has just crashed, and its log with it.
@@ -91,6 +105,13 @@ def _restarted(job: ObservedJob, steps: Steps) -> Steps:
     overdue = (task.deleted_at for task in leaving if task.deleted_at and task.deleted_at > job.now)
     steps.again_at = min(overdue, default=math.inf)
 
+    # A quota on count/pods counts the pods that were kept for their logs, so the next attempt might never fit.
+    if status.is_counted and not status.tasks and any(workload.quota_wait for workload in job.run):
+        if job.now < (at := status.restarted_at + _QUOTA_SECONDS):
+            steps.again_at = min(steps.again_at, at)
+        elif not restarts.overlapping(job):
+            steps.stop += [task for task in old if task.finished and task.deleted_at is None]
+
     if running := restarts.overlapping(job):
         steps.hold = _restarting(status, f" Waiting for pod {min(task.ref.name for task in running)} to end.")
     elif steps.stop:
@@ -106,8 +127,8 @@ def _restarted(job: ObservedJob, steps: Steps) -> Steps:
 def _alone(job: ObservedJob, steps: Steps) -> Steps:
     """A container that restarts counts against its Job while the pod exists, even if a preemption made it crash."""
     for task in job.tasks:
-        since = task.peer_evicted_at
-        if since and task.live and task.restarts_in_place and any(crash.at >= since for crash in task.crashes):
+        own = (crash for crash in task.crashes if crash.container in job.members[task.owner].containers)
+        if task.live and task.restarts_in_place and any(follows_eviction(each, task.peer_evicted_at) for each in own):
             steps.force.append(task)
     steps.untrack = [task for task in steps.force if task.is_tracked]
     return steps

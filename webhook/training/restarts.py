@@ -67,21 +67,26 @@ def first_crash(job: ObservedJob) -> tuple[Task, Crash] | None:
 
 def disruption(job: ObservedJob) -> str | None:
     """Why the attempt is over, if that is not the doing of its own tasks."""
+    suspended = next((workload.ref for workload in job.training if workload.suspended), None)
     for task in current_pods(job):
+        if _is_leaving(task) and suspended:
+            return f"{suspended} was suspended."
         if _is_leaving(task):
             how = f"was evicted: {task.disruption}" if task.disruption else "was deleted"
             return f"Task {job.name_of(task)} on node {task.node} {how}."
-    if job.status.tasks and job.status.tasks != _size(job):
-        return f"The job has been scaled from {job.status.tasks} to {_size(job)} tasks."
-    if job.status.tasks and (short := _short_workload(job)):
-        return f"A pod of {short} is gone."
+    size, short = job.status.tasks, _short_workload(job)
+    # A job that grows goes on as it is until the added tasks have nodes, which may be never.
+    if size and size != _size(job) and short is None:
+        return f"The job has been scaled from {size} to {_size(job)} tasks."
+    if size and short and sum(map(len, _bound(job).values())) < size - sum(each.succeeded for each in job.training):
+        return f"{suspended} was suspended." if suspended else f"A pod of {short} is gone."
     return None
 
 
 def rests_on_absence(job: ObservedJob) -> bool:
     """Whether the attempt looks over because of a pod that is not there, as it may to a cache that is behind."""
     is_seen = any(map(_is_leaving, current_pods(job)))
-    return bool(job.status.tasks) and not is_seen and _short_workload(job) is not None
+    return not is_seen and disruption(job) is not None
 
 
 def next_status(job: ObservedJob) -> JobStatus | None:
@@ -119,11 +124,16 @@ def _size(job: ObservedJob) -> int:
 
 def _short_workload(job: ObservedJob) -> Ref | None:
     """The first that has a task with no node in this attempt."""
+    bound = _bound(job)
+    return next((workload.ref for workload in job.training if len(bound[workload.ref]) < workload.wanted), None)
+
+
+def _bound(job: ObservedJob) -> defaultdict[Ref, set[int | None]]:
     bound: defaultdict[Ref, set[int | None]] = defaultdict(set)
     for task in current_pods(job):
         if task.node and task.deleted_at is None:
             bound[task.owner].add(task.ordinal)
-    return next((workload.ref for workload in job.training if len(bound[workload.ref]) < workload.wanted), None)
+    return bound
 
 
 def _lost_node(job: ObservedJob) -> str | None:

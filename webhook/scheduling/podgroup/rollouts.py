@@ -6,7 +6,7 @@ old template is what does not fit, each would wait for the other.
 
 from collections.abc import Iterator
 
-from webhook.model.workloads import DEPLOYMENT, Ref, Rollout
+from webhook.model.workloads import DEPLOYMENT, Ref, Rollout, Workload
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.podgroup.group import PodGroup
 
@@ -31,6 +31,12 @@ def superseded_pods(group: PodGroup) -> list[PodInfo]:
         for pod, rollout in _of_old_revision(group)
         if newest[pod.owner].labels.get(_REVISION) == rollout.revision and _needs(pod) != _needs(newest[pod.owner])
     ]
+
+
+def is_rolling_out(group: PodGroup, workload: Workload) -> bool:
+    """Whether a running pod of a StatefulSet would come back with another template."""
+    revisions = {pod.labels.get(_REVISION) for pod in group.pods.values() if pod.owner == workload.ref and pod.node}
+    return bool(workload.revision and revisions - {None, workload.revision})
 
 
 def _of_old_revision(group: PodGroup) -> Iterator[tuple[PodInfo, Rollout]]:

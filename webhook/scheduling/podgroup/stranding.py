@@ -7,6 +7,7 @@ from webhook.model.intent import all_or_nothing
 from webhook.model.roles import EVALUATOR
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.podgroup.group import PodGroup
+from webhook.scheduling.podgroup.rollouts import is_rolling_out
 from webhook.scheduling.waits import TRANSIENT, Reason
 from webhook.training.assembly import assemble
 from webhook.training.members import member_of
@@ -38,6 +39,8 @@ def lacks_nodes(group: PodGroup) -> bool:
 
 def lacks_pods(group: PodGroup, stuck: Set[str]) -> bool:
     """A task has no pod that could be placed: its controller backs off, or waits for a pod on a dead node."""
+    if group.history.is_restarting:
+        return False
     present = Counter(pod.owner for pod in group.pods.values() if pod.uid not in stuck and not pod.spec.gated)
     short = [
         workload
@@ -46,6 +49,8 @@ def lacks_pods(group: PodGroup, stuck: Set[str]) -> bool:
         # These make their pods in turn, and would start again with the same gap.
         if not (workload.suspended or workload.ordered or workload.leader_first)
         if all_or_nothing(workload.template) is not False
+        # The API server may be refusing the new template, and would refuse the others' replacements too.
+        if not is_rolling_out(group, workload)
     ]
     bound = [pod for pod in _bound(group) if pod.is_replaceable and pod.scheduler in group.schedulers] if short else []
     run = current_run(group.workloads.values()) if bound else []

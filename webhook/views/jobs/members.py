@@ -15,7 +15,7 @@ from webhook.model.workloads import CONTROLLERS, JobKey, Ref, Workload, job_of
 from webhook.placement.pods import pod_info
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.training.assembly import Unsettled, assemble
-from webhook.training.lifecycle import steps_for
+from webhook.training.lifecycle import has_lifecycle, steps_for
 from webhook.training.members import valid_members
 from webhook.training.observed import ObservedJob
 from webhook.training.runs import current_run
@@ -41,10 +41,8 @@ class Job:
         unseen = not isinstance(cluster, TaskCluster) and snapshot.unread & {*CONTROLLERS, "Pod"}
         # None if the missing part of the job may be one that the user cannot read. The view then relies on the pods.
         self.cluster: TaskCluster | Unsettled | None = None if unseen else cluster
-        self.observed: ObservedJob | None = None  # only a complete job restarts or ends as a group
-        if isinstance(cluster, TaskCluster) and self.members:
-            down = snapshot.cache.down
-            self.observed = ObservedJob(self.run, [task for task, _ in pods], down.__contains__, snapshot.now)
+        observed = ObservedJob(self.run, [task for task, _ in pods], snapshot.cache.down.__contains__, snapshot.now)
+        self.observed = observed if has_lifecycle(observed, cluster) else None
 
     @cached_property
     def group(self) -> PodGroup:

@@ -77,8 +77,10 @@ def name_faults(job: Job) -> list[str]:
 def _progress(job: Job, tasks: Sequence[TaskView]) -> State:
     """For a job whose pods all have nodes."""
     attempt = job.observed.status.attempt if job.observed else 0
+    is_counted = any(workload.succeeded for workload in job.run)
     # The pods of earlier attempts stay for their logs.
     earlier = {task.ref.name for task, _ in job.pods if task.finished and task.attempt not in (None, attempt)}
+    earlier -= {task.ref.name for task, _ in job.pods if task.succeeded and is_counted}
     earlier = earlier if job.observed else set()
     # A kubelet fails pods for too many reasons, such as OutOfcpu, to list them, so go by the phase.
     failed = {pod.metadata.name for _, pod in job.pods if pod.status.phase == "Failed"}

@@ -61,9 +61,10 @@ spec:
   reason: Forbidden
 {{- end }}
 
-{{/* The rules for users' pods. Takes (list STATUS_FIELDS CONDITIONS): those that it may write beside closeknit's. */}}
+{{/* The rules for users' pods. Takes (list STATUS_FIELDS ANNOTATIONS CONDITIONS): those that this account alone writes. */}}
 {{- define "closeknit.podRules" -}}
-{{- $own := "key in ['closeknit.io/own-containers', 'closeknit.io/task', 'closeknit.io/cluster-digest', 'closeknit.io/tf-config', 'closeknit.io/pod-count', 'closeknit.io/routed', 'closeknit.io/retry', 'closeknit.io/planned-node', 'closeknit.io/backup-node', 'closeknit.io/replacement-node', 'closeknit.io/attempt', 'closeknit.io/untracked', 'closeknit.io/peer-evicted']" }}
+{{- $shared := "['closeknit.io/own-containers', 'closeknit.io/task', 'closeknit.io/cluster-digest', 'closeknit.io/tf-config', 'closeknit.io/pod-count', 'closeknit.io/routed', 'closeknit.io/retry', 'closeknit.io/planned-node', 'closeknit.io/backup-node', 'closeknit.io/replacement-node']" }}
+{{- $own := printf "key in %s + %s" $shared (toJson (index . 1)) }}
 {{- $others := printf "orValue([]).filter(c, !c.type.startsWith('closeknit.io/') && !(c.type in %s))" (toJson (last .)) -}}
 variables:
   - name: hasOptedIn
@@ -95,13 +96,18 @@ validations:
     reason: Forbidden
 {{- end }}
 
+{{/* CEL: a pod, or a template, asks for its job to be restarted or ended as a group. */}}
+{{- define "closeknit.restartsOrEnds" -}}
+{{- $annotations := printf "dyn(%s.?metadata.?annotations.orValue({}))" . -}}
+('closeknit.io/ends-with' in {{ $annotations }} || string({{ $annotations }}[?'closeknit.io/restart'].orValue('')).trim().lowerAscii() == 'job')
+{{- end }}
+
 {{/* The validations for users' workloads. */}}
 {{- define "closeknit.workloadRules" -}}
 - expression: |-
     'closeknit.io/job' in dyn(oldObject).spec.template.?metadata.?labels.orValue({})
     && (
-      ['closeknit.io/restart', 'closeknit.io/ends-with'].exists(key,
-        key in dyn(oldObject).spec.template.?metadata.?annotations.orValue({}))
+      {{ include "closeknit.restartsOrEnds" "dyn(oldObject).spec.template" }}
       || (
         {{ include "closeknit.changesOnly" (list "metadata.annotations" "key == 'closeknit.io/quota-wait'") }}
         && dyn(object).spec == dyn(oldObject).spec && dyn(object).?status == dyn(oldObject).?status

@@ -21,7 +21,7 @@
   $allowed
   (include "closeknit.changesOnly" (list "metadata" "key == 'managedFields'"))) }}
 {{ include "closeknit.policy" (merge (dict "name" "pods" "resources" "pods, pods/status" "operations" "UPDATE" "unless" $statusOnly) $for) }}
-  {{- include "closeknit.podRules" (list $fields $conditions) | nindent 2 }}
+  {{- include "closeknit.podRules" (list $fields (list "closeknit.io/untracked" "closeknit.io/peer-evicted") $conditions) | nindent 2 }}
 ---
 {{- $plain := "!has(object.metadata.annotations) && !has(object.metadata.labels)" }}
 {{ include "closeknit.policy" (merge (dict "name" "bindings" "resources" "bindings, pods/binding" "operations" "CREATE" "unless" $plain) $for) }}

@@ -1,15 +1,15 @@
 {{- if and .Values.admissionPolicies.enabled .Values.webhook.enabled }}
 {{- $for := dict "root" . "component" "webhook" }}
 {{ include "closeknit.policy" (merge (dict "name" "pods" "resources" "pods, pods/status" "operations" "UPDATE") $for) }}
-  {{- include "closeknit.podRules" (list list list) | nindent 2 }}
+  {{- include "closeknit.podRules" (list list (list "closeknit.io/attempt") list) | nindent 2 }}
 ---
 {{ include "closeknit.policy" (merge (dict "name" "pod-deletion" "resources" "pods" "operations" "DELETE") $for) }}
   validations:
     - expression: |-
         'closeknit.io/job' in oldObject.metadata.?labels.orValue({})
         && (
-          ['closeknit.io/attempt', 'closeknit.io/ends-with', 'closeknit.io/restart', 'closeknit.io/peer-evicted'].exists(key,
-            key in oldObject.metadata.?annotations.orValue({}))
+          {{ include "closeknit.restartsOrEnds" "oldObject" }}
+          || 'closeknit.io/peer-evicted' in oldObject.metadata.?annotations.orValue({})
           || (
             oldObject.spec.?nodeName.orValue('') == '' && oldObject.?status.?phase.orValue('') == 'Pending'
             && oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
