@@ -1,5 +1,7 @@
 """Trains the all-reduce example in real containers, and then cuts the power under a backed-up pod."""
 
+import math
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -40,6 +42,12 @@ def _train(cluster: RealCluster, console: Console) -> None:
 
 
 def _fail_over(cluster: RealCluster, console: Console) -> None:
+    def live_peers() -> int:
+        reports = cluster.api.list("NodeDelay")
+        return sum(peer["state"] == "live" for report in reports for peer in report.get("status", {}).get("peers", ()))
+
+    with console.status("Waiting for the agents to measure every pair of nodes"):
+        wait_for(lambda: live_peers() == math.perm(len(cluster.nodes), 2), "the agents' measurements", 120)
     _kubectl(cluster, console, "get nodedelays")
     _kubectl(cluster, console, "apply -f examples/near-a-node.yaml")
     with console.status("Waiting for its pod and its backup room"):
