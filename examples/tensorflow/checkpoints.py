@@ -41,4 +41,5 @@ while int(done) < STEPS:
         print(json.dumps({"saved_step": int(done)}), flush=True)
     time.sleep(STEP_SECONDS)
 
-print(json.dumps({"replicas": strategy.num_replicas_in_sync, "steps": int(done), "slope": float(slope)}), flush=True)
+result = {"replicas": strategy.num_replicas_in_sync, "steps": int(done), "slope": float(slope.numpy())}
+print(json.dumps(result), flush=True)

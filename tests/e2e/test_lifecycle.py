@@ -158,7 +158,7 @@ def test_a_cascade_of_crashes_is_one_restart_that_keeps_its_nodes(tenant):
     assert has_cost_nothing(tenant, "j")
     assert not tenant.nodes_of("rival")
     assert any(pod["status"]["phase"] == "Failed" for pod in tenant.pods("j")), "a crashed pod stays, for its log"
-    assert "exited with code 1" in tenant.event("JobRestarting", "crash 1 of the 3")
+    assert "exited with code 1" in tenant.event("JobRestarting", "crash 1 (closeknit.io/max-restarts is 3)")
 
     for pod in running(tenant, "j", 8):
         finish(tenant, pod, "Succeeded")

@@ -12,6 +12,7 @@ from webhook.cluster.client import Client, ignoring
 from webhook.cluster.events import Events
 from webhook.cluster.pod_writes import delete_pod, set_tracked
 from webhook.cluster.workload_writes import end_job, store_status
+from webhook.model import keys
 from webhook.model.job_status import JobStatus
 from webhook.model.workloads import JOB, Workload
 from webhook.training.lifecycle import Steps, resumed_status
@@ -70,7 +71,7 @@ class Lifecycle:
             outcome = "succeeded" if new.ending.succeeded else "failed"
             reason, text, is_warning = "JobEnded", f"The job has {outcome}. {new.ending.message}", outcome == "failed"
         elif new.restarts > old.restarts:
-            allowed = "" if limit is None else f" of the {limit} that the job survives"
+            allowed = "" if limit is None else f" ({keys.MAX_RESTARTS} is {limit})"
             text = f"{new.cause} This is crash {new.restarts}{allowed}, and all tasks are stopped."
             reason, is_warning = "JobRestarting", True
             text += f" Its log ends:\n{new.log[-_LOG_IN_EVENT:]}" if new.log else ""
