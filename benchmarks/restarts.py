@@ -55,13 +55,16 @@ def _round(cluster: Cluster, size: int) -> tuple[float, float, float, int]:
 def _await_bindings(cluster: Cluster, version: str, size: int, attempt: str) -> str:
     """Returns the name of one pod. The watch shows each only from its binding until it runs."""
     selector, bound = "spec.nodeName!=,status.phase=Pending", set()
-    query = {"fieldSelector": selector, "resourceVersion": version, "timeoutSeconds": str(_TIMEOUT)}
-    for event in cluster.api.watch(_pods(cluster), **query):
-        meta = event["object"]["metadata"]
-        if meta["annotations"].get(keys.ATTEMPT) == attempt:
-            bound.add(meta["name"])
-        if len(bound) == size:
-            return str(meta["name"])
+    query = {"fieldSelector": selector, "allowWatchBookmarks": "true", "timeoutSeconds": "60"}
+    deadline = time.monotonic() + _TIMEOUT
+    while time.monotonic() < deadline:  # a busy API server ends a watch that falls behind
+        for event in cluster.api.watch(_pods(cluster), resourceVersion=version, **query):
+            meta = event["object"]["metadata"]
+            version = meta["resourceVersion"]
+            if meta.get("annotations", {}).get(keys.ATTEMPT) == attempt:
+                bound.add(meta["name"])
+            if len(bound) == size:
+                return str(meta["name"])
     raise TimeoutError(f"only {len(bound)} of {size} pods were bound in {_TIMEOUT} s")
 
 

@@ -1,10 +1,9 @@
 """Brings each job's restarts, gates, notices and Services up to date. Every replica does the same, idempotently."""
 
 import math
-import random
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from webhook.cluster.client import Client
@@ -16,6 +15,7 @@ from webhook.controllers.lifecycle import Lifecycle
 from webhook.controllers.nodes import NodeHealth
 from webhook.controllers.quotas import QuotaController
 from webhook.controllers.services import Services
+from webhook.controllers.sharing import WATCH_SECONDS, PodWrites
 from webhook.controllers.tasks import GATED_SECONDS, carry_out, is_passing, is_unwritten
 from webhook.model.meta import Condition
 from webhook.model.workloads import JobKey, Workload
@@ -29,12 +29,9 @@ from webhook.training.tasks import Start, Task, due, stranded
 
 # Gathers a burst of pod events into one pass over the job.
 _BATCH_SECONDS = 0.1
-# A pass writes this many pods, then lets other jobs have the worker and looks at the workloads again.
-_WRITES_PER_PASS = 50
-_WRITERS = 6
 # A job also looks incomplete for a moment while it is deleted or replaced, one workload after another.
 _STRANDED_SECONDS = 3.0
-_WATCH_SECONDS = 1.0  # a write that was lost to another's, or changed nothing, brings no news from a watch
+_RETRY_SECONDS = 1.0  # a write that was lost to another's, or changed nothing, brings no news from a watch
 
 Work = list[tuple[Task, Start | Condition]]
 
@@ -50,7 +47,8 @@ class JobController:
         self.jobs = Jobs(client, self._see_change)
         self._turns = QuotaController(client, self._events, self.jobs)
         self.quotas = self._turns.quotas
-        self._lifecycle = Lifecycle(client, self._events)
+        self._writes = PodWrites()
+        self._lifecycle = Lifecycle(client, self._events, self._writes)
         self._nodes = NodeHealth(client, self._see_down)
         self.informers: list[Informer[Any, Any]] = [
             *self.jobs.informers,
@@ -87,22 +85,29 @@ class JobController:
             first = [workload.ref for workload in holders(job.run)[:1]]
             job, steps, work = self._due(key, tasks, self.jobs.confirmed(key, first))
         if steps.has_writes:
-            self._queue.add(key, _WATCH_SECONDS)
-            self._lifecycle.carry_out(job, steps)
+            self._queue.add(key, _RETRY_SECONDS)
+            if not self._lifecycle.carry_out(job, steps):
+                self._queue.add(key)
         if steps.again_at < math.inf:
             self._queue.add(key, steps.again_at - job.now)
         self._update_tasks(key, work, job.now)
 
     def _update_tasks(self, key: JobKey, work: Work, now: float) -> None:
-        unwritten = [entry for entry in work if is_unwritten(*entry)]
-        # At random, so that the replicas share the pods instead of racing for each. Gates come before notices.
-        unwritten.sort(key=lambda entry: (not isinstance(entry[1], Start), random.random()))
-        if batch := unwritten[:_WRITES_PER_PASS]:
-            with ThreadPoolExecutor(_WRITERS) as writers:
-                list(writers.map(lambda entry: carry_out(self._client, self._events, entry[0], entry[1], now), batch))
-        if len(unwritten) > _WRITES_PER_PASS:
-            self._queue.add(key)
-            return
+        actions = {task.uid: action for task, action in work}
+
+        def write(task: Task) -> None:
+            carry_out(self._client, self._events, task, actions[task.uid], now)
+
+        unwritten: defaultdict[str, list[Task]] = defaultdict(list)  # by what is to be said, and gates under ""
+        for task, action in work:
+            if is_unwritten(task, action):
+                unwritten["" if isinstance(action, Start) else action.message].append(task)
+        if unwritten:
+            self._queue.add(key, WATCH_SECONDS)
+        for said in sorted(unwritten):
+            if not self._writes.make(said, unwritten[said], write):
+                self._queue.add(key)
+                return
         for entry in work:
             if not is_unwritten(*entry):  # the pod's Event may have to be repeated
                 carry_out(self._client, self._events, *entry, now)

@@ -1,10 +1,6 @@
 """Carries out the steps of a job's restart or end."""
 
 import logging
-import random
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -12,49 +8,49 @@ from webhook.cluster.client import Client, ignoring
 from webhook.cluster.events import Events
 from webhook.cluster.pod_writes import delete_pod, set_tracked
 from webhook.cluster.workload_writes import end_job, store_status
+from webhook.controllers.sharing import PodWrites
 from webhook.model import keys
 from webhook.model.job_status import JobStatus
 from webhook.model.workloads import JOB, Workload
 from webhook.training.lifecycle import Steps, resumed_status
 from webhook.training.observed import ObservedJob, holders
 from webhook.training.restarts import max_restarts
+from webhook.training.tasks import Task
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
-_WRITERS = 6
-_PODS_PER_PASS = 60  # after that many, the cache shows what the other replicas have done meanwhile
 _LOG_IN_EVENT = 600
 
 
 class Lifecycle:
-    def __init__(self, client: Client, events: Events) -> None:
+    def __init__(self, client: Client, events: Events, writes: PodWrites) -> None:
+        self._writes = writes
         self._client = client
         self._events = events
 
-    def carry_out(self, job: ObservedJob, steps: Steps) -> None:
-        """The watches report each write, which brings the job back to the queue for the next step."""
-        client, status = self._client, steps.status
+    def carry_out(self, job: ObservedJob, steps: Steps) -> bool:
+        """Returns False if pods are left for another pass. Otherwise a watch brings the job back for its next step."""
+        client, writes, status = self._client, self._writes, steps.status
         if steps.is_new:
             if store_status(client, holders(job.run)[0], status):
                 self._announce(job, status)
-            return
-        urgent = [task for task in steps.untrack if not task.live]
-        batch = urgent + _some([task for task in steps.untrack if task.live])
-        _each(batch, lambda task: set_tracked(client, task.ref, task.uid, is_tracked=False))
-        if len(batch) < len(steps.untrack):
-            return
+            return True
+        if not writes.make("untrack", steps.untrack, lambda t: set_tracked(client, t.ref, t.uid, is_tracked=False)):
+            return False
         for workload in steps.end:
             self._end(job, workload, status)
-        _each(_some(steps.stop), lambda task: delete_pod(client, task.ref, task.uid))
-        _each(_some(steps.force), lambda task: delete_pod(client, task.ref, task.uid, by_force=True))
-        for task in steps.force:
-            text = f"Its node {task.node} is down." if task.deleted_at else "It crashed after a peer was evicted."
-            self._events.say(task.ref, task.uid, "ForceDeleted", f"Deleted by force. {text}", warning=False)
+        has_stopped = writes.make("delete", steps.stop, lambda task: delete_pod(client, task.ref, task.uid))
+        has_forced = writes.make("force", steps.force, self._force)
         for workload in steps.resume:
             store_status(client, workload, resumed_status(status), workload.size if workload.suspended else None)
-        _each(steps.copy_to, lambda workload: store_status(client, workload, status))
+        for workload in steps.copy_to:
+            store_status(client, workload, status)
+        return has_stopped and has_forced
+
+    def _force(self, task: Task) -> None:
+        delete_pod(self._client, task.ref, task.uid, by_force=True)
+        text = f"Its node {task.node} is down." if task.deleted_at else "It crashed after a peer was evicted."
+        self._events.say(task.ref, task.uid, "ForceDeleted", f"Deleted by force. {text}", warning=False)
 
     def _end(self, job: ObservedJob, workload: Workload, status: JobStatus) -> None:
         assert status.ending is not None
@@ -84,14 +80,3 @@ class Lifecycle:
         log.info("job %s: %s", key and key.namespaced_name, text.partition("\n")[0].removesuffix(" Its log ends:"))
         for workload in holders(job.run):
             self._events.say(workload.ref, workload.uid, reason, text, warning=is_warning)
-
-
-def _some(items: Sequence[T]) -> list[T]:
-    """At random, so that the replicas share the pods instead of racing for each."""
-    return random.sample(items, min(len(items), _PODS_PER_PASS))
-
-
-def _each(items: Sequence[T], write: Callable[[T], object]) -> None:
-    if items:
-        with ThreadPoolExecutor(_WRITERS) as writers:
-            list(writers.map(write, items))

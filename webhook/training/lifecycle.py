@@ -135,8 +135,8 @@ def _alone(job: ObservedJob, steps: Steps) -> Steps:
 
 
 def _stop(job: ObservedJob, steps: Steps, tasks: Sequence[Task]) -> None:
-    """A pod that has crashed is left for its log. Those that the Job controller would count first come first."""
-    steps.untrack = sorted((task for task in tasks if task.is_tracked), key=lambda task: task.live)
+    """A pod that has crashed is left for its log."""
+    steps.untrack = [task for task in tasks if task.is_tracked]
     steps.stop = [task for task in tasks if task.live and (not task.is_exiting or job.is_down(task.node))]
 
 

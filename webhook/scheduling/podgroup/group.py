@@ -124,6 +124,8 @@ class PodGroup:
     def set_pod(self, pod: PodInfo, now: float) -> None:
         if pod.uid not in self.pods:
             self._rank, self.grew_at = None, now
+        elif self.pods[pod.uid].spec.gated and not pod.spec.gated:
+            self.grew_at = now
         self.pods[pod.uid] = pod
         if not pod.node and not pod.terminating:
             self.unbound[pod.uid] = pod

@@ -81,6 +81,8 @@ class StatusTracker:
         refusals = [result.at + _LAG_SECONDS for result in group.state.filter_results.values() if result.refused]
         if wait.reason is not Reason.WaitingForPods and (status.shown is None or status.shown.reason != wait.reason):
             return max(refusals, default=0.0)
+        if wait.reason is Reason.WaitingForPods and status.shown is None:  # a large job's pods keep coming for longer
+            return max([status.show_at, group.grew_at + _SIBLINGS_SECONDS, *refusals])
         return max([status.show_at, *refusals])
 
     def show_wait(self, group: PodGroup, now: float) -> None:
