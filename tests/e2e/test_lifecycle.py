@@ -15,6 +15,7 @@ from tests.builders import BLOCK, deployment, indexed_job, plain_job, racks, sta
 from tests.e2e.conftest import VALUES
 from tests.e2e.scenes import fail
 from tests.e2e.tenant import condition, throughout
+from tests.slow import slow
 from tests.views_support import shown
 from webhook.model import keys
 
@@ -79,7 +80,7 @@ def holds_nothing(tenant):
     return not any(p["spec"].get("nodeName") and p["status"]["phase"] not in pod_status.FINISHED for p in pods)
 
 
-@pytest.mark.parametrize("policy", ["Never", "OnFailure"])
+@pytest.mark.parametrize("policy", ["Never", slow("OnFailure")])
 def test_a_preempted_job_pays_nothing_and_runs_again_when_there_is_room(tenant, priority_class, policy):
     tenant.cluster.add_nodes(racks(r1=4))
     low, high = ({"priorityClassName": priority_class(value)} for value in (10, 1000))
@@ -97,6 +98,7 @@ def test_a_preempted_job_pays_nothing_and_runs_again_when_there_is_room(tenant, 
     assert has_cost_nothing(tenant, "low")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["Never", "OnFailure"])
 def test_the_crashes_that_a_preemption_causes_are_not_counted(tenant, priority_class, policy):
     tenant.cluster.add_nodes([*racks(r1=3), *racks("b2", r2=1)])
@@ -165,6 +167,7 @@ def test_a_cascade_of_crashes_is_one_restart_that_keeps_its_nodes(tenant):
     ended(tenant, "j", "Complete")
 
 
+@pytest.mark.slow
 def test_no_pod_of_the_next_attempt_starts_while_one_of_the_last_runs(tenant):
     tenant.cluster.add_nodes(racks(r1=4))
     tenant.create(indexed_job("j", 2, job="j", gpus=1, restart="job", annotations={LINGER: ""}))
@@ -181,6 +184,7 @@ def test_no_pod_of_the_next_attempt_starts_while_one_of_the_last_runs(tenant):
     assert "completedIndexes" not in job_status(tenant, "j")
 
 
+@pytest.mark.slow
 def test_the_default_schedulers_pods_do_not_get_in_between_two_attempts(tenant):
     tenant.cluster.add_nodes(racks(r1=2))
     tenant.create(indexed_job("j", 2, job="j", gpus=1, restart="job", annotations={LINGER: ""}))
@@ -199,6 +203,7 @@ def test_the_default_schedulers_pods_do_not_get_in_between_two_attempts(tenant):
     assert not tenant.nodes_of("crowd")
 
 
+@pytest.mark.slow
 def test_the_job_fails_after_max_restarts_and_a_drain_is_not_one(tenant):
     tenant.cluster.add_nodes(racks(r1=4))
     common = {"job": "j", "roles": "chief,worker", "gpus": 1, "restart": "job", "max_restarts": 1}
@@ -215,6 +220,7 @@ def test_the_job_fails_after_max_restarts_and_a_drain_is_not_one(tenant):
     wait_for(lambda: holds_nothing(tenant), "the job to free its nodes")
 
 
+@pytest.mark.slow
 def test_a_stateful_set_restarts_whole_and_leaves_a_dead_node_behind(tenant):
     tenant.cluster.add_nodes(racks(r1=4))
     tenant.create(stateful_set("s", 3, job="s", gpus=1, restart="job", spec={"terminationGracePeriodSeconds": 1}))
