@@ -1,16 +1,21 @@
 """Running a command to its end, within a time limit."""
 
+import ctypes
 import os
 import shlex
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from sandbox.errors import SandboxError, WaitTimeoutError
 
 TIMEOUT = 150.0
+_PR_SET_PDEATHSIG = 1
+# After a kill -9 of the caller, no `finally` runs.
+_die_with_caller = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
 def run(
@@ -27,7 +32,15 @@ def run(
     command = shlex.join([Path(argv[0]).name, *map(str, argv[1:])])
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        argv, stdin=pipe, stdout=stdout, stderr=pipe, env=env, cwd=cwd, text=True, start_new_session=True
+        argv,
+        stdin=pipe,
+        stdout=stdout,
+        stderr=pipe,
+        env=env,
+        cwd=cwd,
+        text=True,
+        start_new_session=True,
+        preexec_fn=_die_with_caller,
     ) as child:
         try:
             output, errors = child.communicate(stdin or "", timeout)

@@ -22,7 +22,7 @@ def main() -> None:
             os.killpg(group, signal.SIGKILL)
     for directory in sys.argv[1:]:
         # A process may write a last file as it dies, and a real node's processes die one after another.
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 45
         while os.path.lexists(directory) and time.monotonic() < deadline:
             shutil.rmtree(directory, ignore_errors=True)
 

@@ -20,8 +20,8 @@ OLD = "f74454c5c05d8f1350930e785f7e0a1cbed45779"
 @pytest.fixture
 def old_checkout(tmp_path):
     archive = tmp_path / "old.tar"
-    if commands.run(["git", "cat-file", "-e", OLD], cwd=REPOSITORY, check=False).returncode:
-        pytest.skip(f"this clone lacks the commit {OLD[:7]}: run `git fetch --unshallow`")
+    if (found := commands.run(["git", "cat-file", "-t", OLD], cwd=REPOSITORY, check=False)).returncode:
+        pytest.skip(f"git cannot read the commit {OLD[:7]}, so try `git fetch --unshallow`: {found.stderr.strip()}")
     commands.run(["git", "archive", f"--output={archive}", OLD], cwd=REPOSITORY)
     commands.run(["tar", "--extract", "--file", archive], cwd=tmp_path)
     return tmp_path

@@ -47,6 +47,14 @@ def test_a_command_that_runs_out_of_time_is_killed_with_its_children():
     assert wait_for(lambda: has_exited(child), "the command's child to go")
 
 
+def test_a_command_does_not_outlive_a_caller_that_is_killed(tmp_path):
+    script = f"echo $$ >{tmp_path}/pid; kill -9 $PPID; exec sleep 600 >/dev/null 2>&1"
+    commands.run(
+        [sys.executable, "-c", f"from sandbox import commands; commands.run(['sh', '-c', {script!r}])"], check=False
+    )
+    assert wait_for(lambda: has_exited(int((tmp_path / "pid").read_text())), "the command to end", 10)
+
+
 def test_a_test_and_then_its_fixture_run_out_of_time(tmp_path):
     result = run_hanging(tmp_path, "test_hangs")
 
