@@ -30,6 +30,8 @@ class Intent:
     service: str | None = None
     containers: tuple[str, ...] | None = None
     within: str | None = None
+    group_within: str | None = None
+    group_size: int | None = None
     all_or_nothing: bool = True
     restarts_job: bool = False
     max_restarts: int | None = None
@@ -83,6 +85,8 @@ def intent_of(pod: Pod) -> Intent:
     if job and not names.is_label_value(job):
         raise bad_value(keys.JOB, job, 'a name of up to 63 letters, digits and hyphens, or "" for the workload\'s own')
     read(keys.RUN, _run)
+    if keys.GROUP_SIZE in annotations and keys.GROUP_WITHIN not in annotations:
+        raise Refusal(f"{keys.GROUP_SIZE} has no effect without {keys.GROUP_WITHIN}")
     return Intent(
         job=job,
         role=_role(pod),
@@ -92,6 +96,8 @@ def intent_of(pod: Pod) -> Intent:
         service=read(keys.SERVICE, _service),
         containers=read(keys.CONTAINERS, _containers),
         within=read(keys.WITHIN, _level),
+        group_within=read(keys.GROUP_WITHIN, _level),
+        group_size=read(keys.GROUP_SIZE, _size),
         all_or_nothing=read(keys.ALL_OR_NOTHING, _flag) is not False,
         restarts_job=_restarts_job(annotations),
         max_restarts=read(keys.MAX_RESTARTS, _index),
@@ -157,6 +163,12 @@ def _flag(key: str, text: str) -> bool:
 def _index(key: str, text: str) -> int:
     if (number := names.whole_number(text)) is None:
         raise bad_value(key, text, "a whole number, 0 or more")
+    return number
+
+
+def _size(key: str, text: str) -> int:
+    if not (number := names.whole_number(text)):
+        raise bad_value(key, text, "a whole number, 1 or more")
     return number
 
 
