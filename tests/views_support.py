@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from webhook.cli.main import main
 from webhook.inspection.state import ClusterState, failures_of
 from webhook.model import keys
+from webhook.model.frameworks.tensorflow import tf_config
 from webhook.model.listed_pods import ListedPod
 from webhook.model.measurements import Reading, Report
 from webhook.model.meta import typed
@@ -91,7 +92,7 @@ def pods_of(*manifests, domain=""):
                 keys.CLUSTER_DIGEST: job.digest(member.role),
             }
             pod["spec"] |= {"hostname": member.hostname(index), "subdomain": member.subdomain}
-            pod["spec"]["containers"][0]["env"] = [{"name": "TF_CONFIG", "value": job.tf_config(member.role, index)}]
+            pod["spec"]["containers"][0]["env"] = [{"name": "TF_CONFIG", "value": tf_config(job, member.role, index)}]
             pods.append(pod)
     return pods
 

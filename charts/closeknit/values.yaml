@@ -11,7 +11,7 @@ tolerations: []
 # For all of closeknit's servers, e.g. system-cluster-critical. Empty: classes of the chart's own.
 priorityClassName: ""
 
-# Ends the addresses in TF_CONFIG, e.g. cluster.local. Empty: they end in ".svc".
+# Ends the tasks' addresses, e.g. cluster.local. Empty: they end in ".svc".
 clusterDomain: ""
 # Node label keys of the topology, coarse to fine. Empty: found from the well-known labels.
 levels: []

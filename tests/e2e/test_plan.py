@@ -106,7 +106,7 @@ def test_live_scales_a_running_job_and_knows_the_clusters_classes_and_limits(ten
 
     assert "each with cpu 9" in plan.reason("big")
     assert "there is no PriorityClass absent" in plan.reason("odd")
-    assert "the TF_CONFIG of 2 of its running pods would be out of date" in plan.stderr
+    assert "the variables of 2 of its running pods would be out of date" in plan.stderr
     tenant.apply(grown)
     assert tenant.bound("w", 3) == first + plan.of("w")
     assert [env(tenant.pods("w")[2])] == plan.of("w", "env")

@@ -43,6 +43,9 @@ def test_the_example_of_a_chief_and_twelve_workers(early):
             "POD_INDEX": str(index),
             "POD_COUNT": str(len(cluster[role])),
             "POD_NAME": made["metadata"]["name"],
+            "POD_RANK": str(index + (role == "worker")),
+            "JOB_SIZE": "13",
+            "JOB_LEADER": "chief-svc",
             "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": index}}),
             "POD_TASK": role,
         }

@@ -9,7 +9,7 @@ from tests.builders import indexed_job
 from tests.e2e.other_webhook import ORDERS, other_webhook
 from tests.training_support import env
 
-NAMES = ("POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME", "TF_CONFIG")
+NAMES = ("POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME", "POD_RANK", "JOB_SIZE", "JOB_LEADER", "TF_CONFIG")
 SIDECAR = {"name": "proxy", "image": "proxy", "ports": [{"containerPort": 15001}]}
 
 

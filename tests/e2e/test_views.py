@@ -37,7 +37,7 @@ def test_jobs_topology_and_the_map_follow_a_job(tenant, here, tmp_path):
     tenant.create(indexed_job("c", 1, job="train", role="chief", roles="chief,worker", gpus=1))
     job_that_is("Running", "train", here)
     (row,) = rows(run("jobs", *here).stdout)
-    assert (row["READY"], row["ROLES"], row["SPANS"], row["TF_CONFIG"]) == (
+    assert (row["READY"], row["ROLES"], row["SPANS"], row["VARIABLES"]) == (
         "3/3",
         "chief=1,worker=2",
         "rack=1,node=3",

@@ -40,7 +40,7 @@ def test_whoever_copies_a_gated_task_without_its_label_gets_no_gate_of_ours(sche
     namespace = Namespace(manifest)
     made = namespace.admit(namespace.pods(manifest)[1] | {"metadata": {"name": "copy"}})
     assert made["spec"]["schedulingGates"] == [{"name": "example.com/other"}]
-    assert list(env(made)) == ["POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME"]
+    assert list(env(made)) == ["POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME", "POD_RANK", "JOB_SIZE"]
 
 
 def test_a_pod_outside_any_job_keeps_its_own_variables_and_name():

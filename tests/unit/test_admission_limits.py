@@ -85,12 +85,15 @@ def test_a_repeated_container_name_gets_one_copy_of_the_variables():
         (entries(1001), "at most 1000 entries in one JobSet, not 1001"),
         (entries(65, lambda number: {"job": f"j{number}"}), "at most 64 values of closeknit.io/job"),
         (job_set("s", {"x" * 200_000: (1, 1, {"job": "j"})}), "expected at most 63 characters"),
-        (job_set("s", {"w": (9, 9, {"job": "j"})}, network={"subdomain": "x" * 200_000}), "too long for exec"),
+        (
+            job_set("s", {"w": (9, 9, {"job": "j"})}, network={"subdomain": "x" * 200_000}),
+            "200015 characters, and DNS allows",
+        ),
     ],
     ids=range(4),
 )
 def test_a_jobset_over_a_limit_is_refused_before_its_addresses_are_built(manifest, message, monkeypatch):
-    monkeypatch.setattr(assembly.TaskCluster, "__init__", None)
+    monkeypatch.setattr(assembly.Layout, "__init__", None)
     with pytest.raises(DeniedError, match=message):
         Namespace().apply(manifest)
 

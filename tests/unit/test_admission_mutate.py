@@ -11,7 +11,7 @@ from tests.training_support import DeniedError, Namespace, env, is_gated, pods_o
 from webhook.admission.mutate import mutate
 from webhook.training import assembly, members
 
-NAMES = ["POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME", "TF_CONFIG"]
+NAMES = ["POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME", "POD_RANK", "JOB_SIZE", "JOB_LEADER", "TF_CONFIG"]
 NEAR = {"max_delay": "node/edge-1=10ms"}
 SIDECAR = {"name": "proxy", "image": "proxy", "ports": [{"containerPort": 15001}]}
 NOT_READY = {"key": "node.kubernetes.io/not-ready", "operator": "Exists", "tolerationSeconds": 300}
@@ -88,7 +88,7 @@ def test_the_patch_applies_to_any_pod_adds_only_and_is_idempotent(manifest):
         for container in admitted["spec"]["containers"]:
             names = [variable["name"] for variable in container["env"]]
             assert len(names) == len(set(names))
-            assert set(NAMES[:4] if manifest["kind"] == "Deployment" else NAMES) <= set(names)
+            assert set(NAMES[:-1] if manifest["kind"] == "Deployment" else NAMES) <= set(names)
 
 
 def first_pod(manifest, **options):
@@ -98,14 +98,14 @@ def first_pod(manifest, **options):
 def test_the_variables_come_first_and_the_users_are_kept():
     own = [{"name": "ARGS", "value": "--task=$(POD_INDEX)"}, {"name": "POD_COUNT", "value": "7"}]
     found = env(first_pod(stateful_set("w", 2, job="j", container={"env": own})))
-    assert list(found) == ["POD_TASK", "POD_INDEX", "POD_NAME", "TF_CONFIG", "ARGS", "POD_COUNT"]
+    assert list(found) == ["POD_TASK", "POD_INDEX", *NAMES[3:], "ARGS", "POD_COUNT"]
     assert (found["POD_NAME"], found["ARGS"], found["POD_COUNT"]) == ("w-0", "--task=0", "7")
 
 
 def test_the_containers_annotation_chooses_who_gets_them():
     spec = {"containers": [{"name": "main"}, {"name": "logs"}], "initContainers": [{"name": "fetch"}]}
     made = first_pod(indexed_job("w", 2, job="j", containers="fetch, main", spec=spec))["spec"]
-    assert [len(c.get("env", ())) for c in made["initContainers"] + made["containers"]] == [5, 5, 0]
+    assert [len(c.get("env", ())) for c in made["initContainers"] + made["containers"]] == [8, 8, 0]
 
 
 def test_a_sidecar_injected_before_or_after_is_left_alone():

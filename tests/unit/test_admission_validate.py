@@ -108,10 +108,10 @@ def test_a_mistake_is_refused_with_its_cause(manifests, message):
 @pytest.mark.parametrize(
     ("manifest", "message"),
     [
-        (workers(2**31 - 1), "more than 10000 make TF_CONFIG too long"),
+        (workers(2**31 - 1), "takes at most 10000 in one job"),
         (workers(roles="worker=2000000000"), "more than 10000 tasks"),
         (job_set("s", {"w": (2**31 - 1, 1, {"job": "j"})}), "at most 10000 Jobs"),
-        (job_set("s", {"w": (10_000, 10_000, {"job": "j"})}), "more than 10000 make TF_CONFIG too long"),
+        (job_set("s", {"w": (10_000, 10_000, {"job": "j"})}), "takes at most 10000 in one job"),
         (deployment("d", max_delay=",".join(["node/a=1ms"] * 17)), "17 bounds are more than the limit of 16"),
         (deployment("d", max_delay="node/a=1ms," * 20_000), "20000 bounds are more than the limit of 16"),
         (deployment("d", max_delay="node/" + "a-" * 100_000 + "=1ms"), "is not valid"),

@@ -31,6 +31,7 @@ def test_the_json_has_each_pods_variables_and_node():
 
     cluster = {"worker": ["w-0.hosts.ml.svc.k8s.test:2222", "w-1.hosts.ml.svc.k8s.test:2222"]}
     env = {"POD_TASK": "worker", "POD_INDEX": "1", "POD_COUNT": "2", "POD_NAME": "w-1"}
+    env |= {"POD_RANK": "1", "JOB_SIZE": "2", "JOB_LEADER": "w-0.hosts.ml.svc.k8s.test"}
     env["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 1}})
     assert (plan.status, list(plan.json), list(plan.pods)) == (0, ["pods"], ["w-0", "w-1"])
     assert plan.pods["w-1"] == {"namespace": "ml", "name": "w-1", "env": env, "node": "r2-1", "reason": None}
@@ -62,7 +63,7 @@ WAITS = {
     "not opted in": (deployment("w", gpus=2), "4 lack nvidia.com/gpu"),
     "refused": (deployment("w", 2, job="w"), "Refused: Deployment w (standard input: line 1): "),
     "misspelt": (indexed_job("w", 0, job="w", witin="rack"), "did you mean closeknit.io/within?"),
-    "huge": (stateful_set("w", 10**9, job="w"), "too long for exec"),
+    "huge": (stateful_set("w", 10**9, job="w"), "at most 10000 in one job"),
     "unenforced": (pod("w", max_delay="node/r1-0=1ms", spec={"nodeName": "r1-0"}), "cannot be enforced"),
 }
 
@@ -242,7 +243,7 @@ def test_the_table_and_the_example_nodes_match_the_demo():
         "default mnist-3-xxxxx worker 3 4 cloud-a1-4 central central-1 block-a rack-a1 host-a1-4 <none> <none>" in rows
     )
     assert rows[5].endswith("0 ms to node/edge-1 edge-2")
-    assert (result.stdout.count("TF_CONFIG of"), rows[-1]) == (4, "5 of 5 pods placed.")
+    assert (result.stdout.count("  TF_CONFIG={"), rows[-1]) == (4, "5 of 5 pods placed.")
     saved = yaml.safe_load((EXAMPLES / "nodes.yaml").read_text())["items"]
     for example, demo in zip(saved, demo_nodes(), strict=True):
         assert example["metadata"].get("labels", {}).items() <= demo["metadata"]["labels"].items()

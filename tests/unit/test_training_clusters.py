@@ -9,7 +9,7 @@ import pytest
 from sandbox import commands
 from tests.builders import deployment, indexed_job, plain_job, pod, stateful_set
 from tests.training_support import DeniedError, Namespace, env, is_gated, job_set, jobs_of, tf_config
-from webhook.training.tf_config import MAX_LENGTH
+from webhook.model.frameworks.tensorflow import MAX_LENGTH
 
 ALL = {"job": "j", "roles": "chief,worker=3,ps=2,evaluator"}
 PAIR = {"job": "j", "roles": "chief,worker"}
@@ -167,7 +167,8 @@ def test_the_port(manifest, port):
 @pytest.mark.parametrize("role", ["worker", "ps"])
 def test_tfjob_gives_a_lone_task_no_config(role, domain):
     (made,) = admit_in_order([indexed_job("w", 1, job="j", role=role, roles=role)], cluster_domain=domain)
-    assert env(made) == {"POD_TASK": role, "POD_INDEX": "0", "POD_COUNT": "1", "POD_NAME": ""}
+    of_the_job = {"POD_RANK": "0", "JOB_SIZE": "1", "JOB_LEADER": f"w-0.j-tasks.ml.svc.{domain}".rstrip(".")}
+    assert env(made) == {"POD_TASK": role, "POD_INDEX": "0", "POD_COUNT": "1", "POD_NAME": ""} | of_the_job
 
 
 @pytest.mark.parametrize(

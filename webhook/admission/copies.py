@@ -5,25 +5,24 @@ A copy has its original's spec and no owner. It has the labels and the annotatio
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from webhook.admission.patching import Patch
 from webhook.model import keys
+from webhook.model.frameworks import FRAMEWORKS
 from webhook.model.meta import Json, Wire, typed
 from webhook.model.objects import Service
 from webhook.model.pods import Container, Pod
 from webhook.model.selectors import has_labels
 from webhook.training.reachability import is_controllers_label
-from webhook.training.variables import NAMES
 
 ServicesIn = Callable[[str], Iterable[Service]]
 
 # kubectl's other commands set a field manager such as kubectl-create. `kubectl debug` leaves the program's name.
 _DEBUG_MANAGER = re.compile(r"kubectl(-debug|\..*)?")
 _TRACES = (keys.MARKER_RESOURCE, keys.OWN_CONTAINERS, "POD_INDEX")
-_WARNING = (
-    "this copy of a task runs outside its job, with no TF_CONFIG, no host name and no label that a Service selects"
-)
+_IN_EVERY_TASK = ("POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME")
+_WARNING = "this copy of a task runs outside its job, with no peers, no host name and no label that a Service selects"
 
 
 class _Writer(Wire, frozen=True):
@@ -56,9 +55,9 @@ def set_free(patch: Patch, pod: Pod, services_in: ServicesIn) -> list[str]:
     was_task = keys.JOB in meta.labels or _has_task_marks(pod) or any(map(_has_variables, pod.spec.containers))
     if was_task or pod.spec.node_name:
         _drop(patch, "labels", (key for key in meta.labels if key.startswith((keys.PREFIX, keys.EDGE_DELAY_PREFIX))))
-        # POD_COUNT may still be read from its annotation.
-        ours = (key for key in meta.annotations if key.startswith(keys.PREFIX) and key != keys.POD_COUNT)
-        _drop(patch, "annotations", ours)
+        # The variables that stay may be read from annotations.
+        ours = (key for key in meta.annotations if key.startswith(keys.PREFIX))
+        _drop(patch, "annotations", (key for key in ours if not key.startswith((keys.POD_COUNT, keys.VALUE_PREFIX))))
     else:  # the copy keeps its delay bound, but no controller will replace it
         _drop(patch, "annotations", (keys.BACKUP, keys.MOVABLE))
     if not was_task:
@@ -73,7 +72,7 @@ def _has_task_marks(pod: Pod) -> bool:
 
 
 def _has_variables(container: Container) -> bool:
-    return all(container.variable(name) for name in NAMES if name != "TF_CONFIG")
+    return all(map(container.variable, _IN_EVERY_TASK))
 
 
 def _leave_services(patch: Patch, pod: Pod, services_in: ServicesIn) -> None:
@@ -86,13 +85,22 @@ def _leave_services(patch: Patch, pod: Pod, services_in: ServicesIn) -> None:
 
 
 def _stop_being_a_task(patch: Patch, pod: Pod) -> None:
-    """Removes TF_CONFIG, with which the copy would join the job as a duplicate task. The other variables stay."""
+    """Removes the variables with which the copy would join the job as a duplicate task. The others stay."""
     patch.drop_named(("spec", "schedulingGates"), keys.GATE)
     for field, containers in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers)):
         for position, container in enumerate(containers):
             patch.drop_named(("spec", field, position, "ports"), keys.HOST_PORT_NAME)
             if _has_variables(container):
-                patch.drop_named(("spec", field, position, "env"), "TF_CONFIG")
+                patch.drop_named(("spec", field, position, "env"), *_joining(container))
+
+
+def _joining(container: Container) -> Iterator[str]:
+    """A copy may lack the annotations, so only its variables show its framework."""
+    yield "JOB_LEADER"
+    for framework in FRAMEWORKS.values():
+        names = framework.variables_for([container])
+        if all(map(container.variable, names)):
+            yield from names
 
 
 def _drop(patch: Patch, field: str, unwanted: Iterable[str]) -> None:

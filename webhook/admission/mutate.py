@@ -18,7 +18,10 @@ from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
 from webhook.admission.spelling import check_keys, check_template
 from webhook.model import keys, names
+from webhook.model.framework import Framework
+from webhook.model.frameworks import FRAMEWORKS
 from webhook.model.intent import check_irreplaceable, intent_of, own_containers
+from webhook.model.layout import Layout
 from webhook.model.meta import Meta, typed
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, bad_value
@@ -45,7 +48,6 @@ from webhook.training.members import Member, member_of
 from webhook.training.ports import missing_host_port, task_port
 from webhook.training.reachability import is_controllers_label
 from webhook.training.runs import current_run, has_to_share
-from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import check_containers, variables
 
 _NODE_FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -76,7 +78,7 @@ class _Place(NamedTuple):
     workload: Workload
     member: Member
     task: int
-    job: TaskCluster | Unsettled
+    job: Layout | Unsettled
 
 
 def mutate(
@@ -149,8 +151,8 @@ def _admit_task(
     if _was_mutated(pod):
         if owner.kind == POD:
             _check_vacant(pod, owner, key, jobs, settings)
-        if _has_variable(pod, "TF_CONFIG"):
-            _declare_port(patch, pod, task_port(pod, intent_of(pod)))
+        intent = intent_of(pod)
+        _declare_port(patch, pod, task_port(pod, intent), FRAMEWORKS[intent.framework])
         return []
     place = _find_place(pod, owner, key, jobs, settings)
     _inject(patch, pod, place)
@@ -251,7 +253,7 @@ def _place_among(
         job = Missing("another tick has its turn")
     if isinstance(job, Conflict) and owner in job.culprits and (job.is_final or owner.kind == POD):
         raise Refusal(job.message)
-    if not isinstance(job, TaskCluster) and pod.spec.node_name:
+    if not isinstance(job, Layout) and pod.spec.node_name:
         raise Refusal(f"a pod that sets spec.nodeName cannot wait for its job, and {job.message}: use a nodeSelector")
     return _Place(own, member, index, job)
 
@@ -269,28 +271,27 @@ def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) ->
 
 def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
     workload, member, index, job = place
-    cluster = job if isinstance(job, TaskCluster) else None
+    layout, framework = job if isinstance(job, Layout) else None, FRAMEWORKS[member.framework]
     # Only the controller can tell whether the job is restarting, or has ended.
     is_held = member.has_attempts or (member.policy.ends_with is not None and not pod.spec.node_name)
-    if (cluster is None or is_held) and not pod.spec.has_gate(keys.GATE):
+    if (layout is None or is_held) and not pod.spec.has_gate(keys.GATE):
         patch.prepend(("spec", "schedulingGates"), [{"name": keys.GATE}])
     if not member.service:
         if not pod.spec.hostname:
             patch.set(("spec", "hostname"), member.hostname(index))
         if not pod.spec.subdomain:
             patch.set(("spec", "subdomain"), member.subdomain)
-    # A job of one task gets no TF_CONFIG, so it listens nowhere.
-    if cluster is None or cluster.size > 1 or _has_variable(pod, "TF_CONFIG"):
-        _declare_port(patch, pod, member.port)
 
     # One target for each container name: the API server refuses a repeated name only after admission.
     targets = {
         container.name: (("spec", field, position, "env"), container)
-        for field, containers in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
-        for position, container in enumerate(containers)
+        for field, listed in (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
+        for position, container in enumerate(listed)
         if container.name in member.containers
     }.values()
-    entries = variables(member.role, index, cluster)
+    containers = [container for _, container in targets]
+    entries = variables(framework, containers, member.role, index, layout)
+    _declare_port(patch, pod, member.port, framework, [entry["name"] for entry in entries])
     for path, container in targets:
         own = {variable.name for variable in container.env}
         patch.prepend(path, [entry for entry in entries if entry["name"] not in own])
@@ -298,13 +299,18 @@ def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
         keys.OWN_CONTAINERS: ",".join(container.name for container in own_containers(workload.template)),
         keys.TASK: f"{member.role}/{index}",
     }
-    if not all(container.variable("TF_CONFIG") for _, container in targets):
-        notes[keys.CLUSTER_DIGEST] = cluster.digest(member.role) if cluster else ""
+    are_own = [container.variable(name) for container in containers for name in framework.variables]
+    if not (are_own and all(are_own)):
+        notes[keys.CLUSTER_DIGEST] = layout.digest(member.role) if layout else ""
     for key, value in notes.items():
         patch.set(("metadata", "annotations", key), value)
 
 
-def _declare_port(patch: Patch, pod: Pod, number: int) -> None:
-    """The port can go on any container, since all of them share the node's network."""
+def _declare_port(
+    patch: Patch, pod: Pod, number: int | None, framework: Framework, added: Collection[str] = ()
+) -> None:
+    """The port can go on any container, since all of them share the node's network. `added` are its new variables."""
+    if framework.variables and not any(name in added or _has_variable(pod, name) for name in framework.variables):
+        return  # a TensorFlow job of one task listens nowhere
     if port := missing_host_port(pod, number):
         patch.append(("spec", "containers", 0, "ports"), port)

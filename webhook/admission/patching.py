@@ -49,10 +49,10 @@ class Patch:
         else:
             self.set(path, [item])
 
-    def drop_named(self, path: Path, name: str) -> None:
-        """Writes the list anew without the items of that name."""
+    def drop_named(self, path: Path, *names: str) -> None:
+        """Writes the list anew without the items of those names."""
         items = self.get(path) or []
-        kept = [item for item in items if item.get("name") != name]
+        kept = [item for item in items if item.get("name") not in names]
         if len(kept) < len(items):
             self.set(path, kept)
 

@@ -10,6 +10,7 @@ from webhook.model.refusal import Refusal, quoted
 
 MAX_SEARCHED_KEYS = 1000  # a look-alike costs about 0.1 ms, and an object can hold 100,000
 _USER_KEYS = (*keys.USER_LABELS, *keys.USER_ANNOTATIONS)
+_OWN_KEYS = frozenset((keys.JOB_ID, *keys.OWN_ANNOTATIONS))
 _KNOWN_ANNOTATIONS = frozenset((*keys.USER_ANNOTATIONS, *keys.OWN_ANNOTATIONS, *keys.WORKLOAD_ANNOTATIONS))
 _LONGEST_KEY = 253 + 1 + 63  # the API server refuses a longer one itself
 _WRONG_SEPARATOR = re.compile(r"^closeknit\.io[-_.](?!.*/)")
@@ -27,7 +28,7 @@ def check_keys(*metas: Meta) -> None:
         for key in meta.annotations:
             if key in keys.USER_LABELS:
                 raise Refusal(f"{key} is a label, not an annotation: move it to metadata.labels")
-            if key not in _KNOWN_ANNOTATIONS:
+            if key not in _KNOWN_ANNOTATIONS and not key.startswith(keys.VALUE_PREFIX):
                 unknown[key] = keys.USER_ANNOTATIONS
     for position, (key, of_its_kind) in enumerate(unknown.items()):
         is_searched = position < MAX_SEARCHED_KEYS or key.startswith(keys.PREFIX)
@@ -36,8 +37,8 @@ def check_keys(*metas: Meta) -> None:
 
 
 def check_template(meta: Meta) -> None:
-    for key in (keys.JOB_ID, *keys.OWN_ANNOTATIONS):
-        if key in meta.labels or key in meta.annotations:
+    for key in (*meta.labels, *meta.annotations):
+        if key in _OWN_KEYS or key.startswith(keys.VALUE_PREFIX):
             raise Refusal(f"{key} is for closeknit to set on each pod: remove it from the pod template")
 
 

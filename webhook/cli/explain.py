@@ -121,7 +121,7 @@ def _show(said: "Explanation", now: float) -> None:
             ("Nearest miss", said.nearest_miss),
             ("In the way", some(map(output.holder, said.holders), 5)),
             ("Backup", said.backup),
-            ("TF_CONFIG", said.tf_config),
+            ("Variables", said.tf_config),
         ]
     )
     if said.delays:

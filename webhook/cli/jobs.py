@@ -95,7 +95,7 @@ def _list(found: list["JobView"], now: float, wide: bool, all_namespaces: bool) 
             "ROLES": ",".join(f"{role.role}={role.desired}" for role in job.roles),
             "SPANS": _spans(job),
             "DELAY": _delay(job),
-            "TF_CONFIG": _coloured(job.tf_config),
+            "VARIABLES": _coloured(job.tf_config),
             "AGE": output.since(job.created, now),
             **(
                 {"WITHIN": ",".join(job.within), "MAX-DELAY": ",".join(job.max_delay), "REASON": job.reason}
@@ -114,6 +114,7 @@ def _describe(job: "JobView", now: float) -> None:
             ("Name", job.name),
             ("Namespace", job.namespace),
             ("Run", job.run),
+            ("Framework", job.framework),
             ("State", _coloured(job.state)),
             ("Reason", job.reason),
             *(("Warning", Styled(warning, WARN)) for warning in job.warnings if warning != job.reason),
@@ -130,7 +131,7 @@ def _describe(job: "JobView", now: float) -> None:
             ("Max delay", ", ".join(job.max_delay)),
             *((f"Spans {level}", some(names, 8)) for level, names in domains if level not in ("machine", "node")),
             ("Worst delay", _delay(job)),
-            ("TF_CONFIG", Styled(job.tf_config_reason, BAD) if job.tf_config_reason else _coloured(job.tf_config)),
+            ("Variables", Styled(job.tf_config_reason, BAD) if job.tf_config_reason else _coloured(job.tf_config)),
             ("Age", output.since(job.created, now)),
         ]
     )
@@ -148,10 +149,11 @@ def _task(task: "TaskView", now: float) -> dict[str, Cell]:
     pod = task.pod
     return {
         "TASK": task.role if task.index is None else f"{task.role}/{task.index}",
+        "RANK": task.rank,
         "POD": pod.name if pod else None,
         **output.pod_columns(pod, now),
         "NODE": pod.node if pod else None,
-        "TF_CONFIG": _coloured(task.tf_config),
+        "VARIABLES": _coloured(task.tf_config),
         "ADDRESS": task.address,
     }
 

@@ -11,6 +11,8 @@ from webhook.simulator.outcome import Outcome, PlannedPod
 from webhook.views.words import ms, some
 
 _MAX_WARNINGS = 20
+_COLUMNS = ("POD_TASK", "POD_INDEX", "POD_COUNT")
+_IN_TABLE = {*_COLUMNS, "POD_NAME"}
 
 
 def show(outcome: Outcome, form: str | None) -> None:
@@ -22,7 +24,7 @@ def show(outcome: Outcome, form: str | None) -> None:
     if not output.document(form, outcome.plan):
         if pods:
             _table(outcome, wide=form == "wide")
-            _tf_configs(outcome, wide=form == "wide")
+            _variables(outcome, wide=form == "wide")
             _reasons(pods)
             _evictions(outcome)
             output.line()
@@ -40,7 +42,7 @@ def _table(outcome: Outcome, *, wide: bool) -> None:
     if wide or len({pod.namespace for pod in pods}) > 1:
         columns["NAMESPACE"] = [pod.namespace for pod in pods]
     columns["POD"] = [pod.name for pod in pods]
-    for name in ("POD_TASK", "POD_INDEX", "POD_COUNT"):
+    for name in _COLUMNS:
         columns[name] = [pod.env.get(name) for pod in pods]
     columns["NODE"] = [Styled(pod.node, output.GOOD) if pod.node else Styled(output.NONE, output.BAD) for pod in pods]
     levels = [level for place in sorted(outcome.places.values(), key=len, reverse=True) for level in place]
@@ -53,17 +55,19 @@ def _table(outcome: Outcome, *, wide: bool) -> None:
     output.table(list(filled), zip(*filled.values(), strict=True))
 
 
-def _tf_configs(outcome: Outcome, *, wide: bool) -> None:
+def _variables(outcome: Outcome, *, wide: bool) -> None:
     jobs: defaultdict[JobKey | None, list[PlannedPod]] = defaultdict(list)
     for pod, job in zip(outcome.plan.pods, outcome.jobs, strict=True):
-        if "TF_CONFIG" in pod.env:
+        if pod.env.keys() - _IN_TABLE:
             jobs[job].append(pod)
     for tasks in jobs.values():
         for pod in tasks if wide else tasks[:1]:
             others = "" if wide or len(tasks) == 1 else " (-o wide shows every pod's)"
             output.line()
-            output.line(Styled(f"TF_CONFIG of {pod.name}", bold=True), others, ":")
-            output.line("  ", pod.env["TF_CONFIG"])
+            output.line(Styled(f"Variables of {pod.name}", bold=True), others, ":")
+            for name, value in pod.env.items():
+                if name not in _IN_TABLE:
+                    output.line(f"  {name}=", value)
 
 
 def _reasons(pods: list[PlannedPod]) -> None:

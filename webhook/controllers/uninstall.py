@@ -1,6 +1,6 @@
 """Pods that wait for a part of closeknit that has been uninstalled.
 
-They cannot be repaired: a pod's scheduler is fixed, and without its gate a task would start with an empty TF_CONFIG.
+They cannot be repaired: a pod's scheduler is fixed, and without its gate a task would start with empty variables.
 """
 
 from webhook.cluster import kinds, listing

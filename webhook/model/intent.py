@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from webhook.model import bounds, keys, names, roles
 from webhook.model.bounds import Bound
+from webhook.model.frameworks import DEFAULT, FRAMEWORKS, framework_name
 from webhook.model.limits import check_limits
 from webhook.model.pods import Container, Pod
 from webhook.model.refusal import Refusal, bad_value
@@ -23,6 +24,7 @@ _FLAGS = {"true": True, "false": False}
 @dataclass(frozen=True, slots=True)
 class Intent:
     job: str | None = None
+    framework: str = DEFAULT
     role: str = roles.WORKER
     roles: Roles | None = None
     first_index: int = 0
@@ -33,12 +35,18 @@ class Intent:
     group_within: str | None = None
     group_size: int | None = None
     all_or_nothing: bool = True
-    restarts_job: bool = False
+    restart: str | None = None  # None leaves it to the framework and the kind of workload
+    has_attempt: bool = False
     max_restarts: int | None = None
     ends_with: str | None = None
     bounds: tuple[Bound, ...] = ()
     backup: bool | None = None
     movable: bool = True
+
+    @property
+    def restarts_job(self) -> bool:
+        """A pod shows by its attempt that the default came to that."""
+        return self.restart == "job" or self.has_attempt
 
     @property
     def anchored(self) -> tuple[Bound, ...]:
@@ -55,15 +63,21 @@ class Intent:
         return not any("/" in resource for resource in request) if self.backup is None else self.backup
 
 
+@dataclass(frozen=True, slots=True)
+class _Reader:
+    annotations: Mapping[str, str]
+
+    def __call__(self, key: str, parse: Callable[[str, str], T]) -> T | None:
+        return parse(key, self.annotations[key]) if key in self.annotations else None
+
+
 def intent_of(pod: Pod) -> Intent:
     """Raises Refusal for a value that is malformed or would have no effect, and for rules beyond the limits."""
     labels, annotations = pod.metadata.labels, pod.metadata.annotations
     if pod.spec.scheduler_name == keys.SCHEDULER:
         check_limits(pod.spec)
 
-    def read(key: str, parse: Callable[[str, str], T]) -> T | None:
-        return parse(key, annotations[key]) if key in annotations else None
-
+    read = _Reader(annotations)
     limits = read(keys.MAX_DELAY, lambda _, text: bounds.from_annotation(text)) or ()
     if reads_edge_labels(pod):
         limits += bounds.from_labels(labels)
@@ -82,13 +96,23 @@ def intent_of(pod: Pod) -> Intent:
             if key in labels or key in annotations:
                 raise Refusal(f"{key} has no effect without the label {keys.JOB}")
         return Intent(bounds=limits, backup=backup, movable=movable is not False)
+    return _task_intent(pod, job, limits)
+
+
+def _task_intent(pod: Pod, job: str, limits: tuple[Bound, ...]) -> Intent:
+    annotations = pod.metadata.annotations
+    read = _Reader(annotations)
     if job and not names.is_label_value(job):
         raise bad_value(keys.JOB, job, 'a name of up to 63 letters, digits and hyphens, or "" for the workload\'s own')
     read(keys.RUN, _run)
     if keys.GROUP_SIZE in annotations and keys.GROUP_WITHIN not in annotations:
         raise Refusal(f"{keys.GROUP_SIZE} has no effect without {keys.GROUP_WITHIN}")
-    return Intent(
+    framework = framework_name(annotations)
+    if framework not in FRAMEWORKS:
+        raise bad_value(keys.FRAMEWORK, annotations[keys.FRAMEWORK], f"one of {', '.join(FRAMEWORKS)}")
+    intent = Intent(
         job=job,
+        framework=framework,
         role=_role(pod),
         roles=read(keys.ROLES, lambda _, text: roles.parse_roles(text)),
         first_index=read(keys.FIRST_INDEX, _index) or 0,
@@ -99,11 +123,14 @@ def intent_of(pod: Pod) -> Intent:
         group_within=read(keys.GROUP_WITHIN, _level),
         group_size=read(keys.GROUP_SIZE, _size),
         all_or_nothing=read(keys.ALL_OR_NOTHING, _flag) is not False,
-        restarts_job=_restarts_job(annotations),
+        restart=_restart(annotations, framework),
+        has_attempt=keys.ATTEMPT in annotations,
         max_restarts=read(keys.MAX_RESTARTS, _index),
         ends_with=read(keys.ENDS_WITH, roles.role_named),
         bounds=limits,
     )
+    _check_roles(intent)
+    return intent
 
 
 def all_or_nothing(pod: Pod) -> bool | None:
@@ -172,13 +199,22 @@ def _size(key: str, text: str) -> int:
     return number
 
 
-def _restarts_job(annotations: Mapping[str, str]) -> bool:
-    unit = annotations.get(keys.RESTART, "task").strip().lower()
+def _restart(annotations: Mapping[str, str], framework: str) -> str | None:
+    if keys.RESTART not in annotations and keys.MAX_RESTARTS not in annotations:
+        return None
+    unit = annotations.get(keys.RESTART, "job" if FRAMEWORKS[framework].restarts_job else "task").strip().lower()
     if unit not in ("job", "task"):
         raise bad_value(keys.RESTART, annotations[keys.RESTART], "job or task")
     if unit == "task" and keys.MAX_RESTARTS in annotations:
         raise Refusal(f"{keys.MAX_RESTARTS} has no effect without {keys.RESTART}: job")
-    return unit == "job"
+    return unit
+
+
+def _check_roles(intent: Intent) -> None:
+    known = FRAMEWORKS[intent.framework].roles
+    for role in (intent.role, *(role for role, count in intent.roles or () if count != 0)):
+        if role not in known:
+            raise Refusal(f"{keys.FRAMEWORK}: {intent.framework} has no role {role}: its roles are {', '.join(known)}")
 
 
 def _run(key: str, text: str) -> str:

@@ -9,6 +9,7 @@ OWN_PODS = "app.kubernetes.io/name=closeknit"  # selects the pods that the chart
 # Set by users.
 JOB = PREFIX + "job"
 RUN = PREFIX + "run"
+FRAMEWORK = PREFIX + "framework"
 ROLE = PREFIX + "role"
 ROLES = PREFIX + "roles"
 FIRST_INDEX = PREFIX + "first-index"
@@ -30,7 +31,7 @@ EDGE_DELAY_PREFIX = "delay_"
 USER_LABELS = (JOB, ROLE)
 LIFECYCLE_ANNOTATIONS = (RESTART, MAX_RESTARTS, ENDS_WITH)
 JOB_ANNOTATIONS = (
-    *(ROLES, RUN, FIRST_INDEX, PORT, SERVICE, CONTAINERS),
+    *(ROLES, RUN, FRAMEWORK, FIRST_INDEX, PORT, SERVICE, CONTAINERS),
     *(WITHIN, GROUP_WITHIN, GROUP_SIZE, ALL_OR_NOTHING, *LIFECYCLE_ANNOTATIONS),
 )
 USER_ANNOTATIONS = (*JOB_ANNOTATIONS, MAX_DELAY, BACKUP, MOVABLE)
@@ -40,8 +41,9 @@ JOB_ID = PREFIX + "job-id"  # a label, for a job that JOB alone does not select
 OWN_CONTAINERS = PREFIX + "own-containers"  # the containers before any sidecar; marks the pod as mutated
 TASK = PREFIX + "task"  # role/index
 CLUSTER_DIGEST = PREFIX + "cluster-digest"
-TF_CONFIG = PREFIX + "tf-config"  # this and the next feed the variables of a pod that was gated
+TF_CONFIG = PREFIX + "tf-config"  # this and the next two feed the variables of a pod that was gated
 POD_COUNT = PREFIX + "pod-count"
+VALUE_PREFIX = PREFIX + "value."
 ROUTED = PREFIX + "routed"  # the pod did not name our scheduler itself, so its delay_ labels are not for us
 RETRY = PREFIX + "retry"  # a new value makes kube-scheduler try the pod again
 PLANNED_NODE = PREFIX + "planned-node"  # this and the next two each name the node that a condition is about

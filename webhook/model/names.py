@@ -4,7 +4,7 @@ import hashlib
 import re
 
 LONGEST_LABEL = 63
-_LONGEST_NAME = 253
+LONGEST_NAME = 253
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
@@ -27,13 +27,13 @@ def stem(text: str, length: int) -> str:
 
 
 def is_dns_name(text: str) -> bool:
-    return len(text) <= _LONGEST_NAME and _DNS_NAME.fullmatch(text) is not None
+    return len(text) <= LONGEST_NAME and _DNS_NAME.fullmatch(text) is not None
 
 
 def is_object_name(text: str) -> bool:
     """Whether an object of any kind could have this name. Most kinds also want a DNS name."""
     is_one_segment = text not in ("", ".", "..") and "/" not in text and "%" not in text
-    return len(text) <= _LONGEST_NAME and is_one_segment and text.isprintable()
+    return len(text) <= LONGEST_NAME and is_one_segment and text.isprintable()
 
 
 def is_service_name(text: str) -> bool:

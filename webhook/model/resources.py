@@ -11,6 +11,7 @@ from webhook.model.refusal import Refusal
 Resources = Mapping[str, int]
 
 _HUGE = "hugepages-"
+_GPU = re.compile(r".+/gpu|nvidia\.com/(mig-.+|gpu\.shared)|gpu\.intel\.com/(i915|xe)")
 _RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|\S+/\S+")
 
 
@@ -48,6 +49,11 @@ def lacking(wanted: Resources, present: Resources) -> dict[str, int]:
 def described(amount: Resources) -> str:
     """The amounts as text, without the `pods` resource."""
     return ", ".join(f"{name} {written(name, units)}" for name, units in sorted(amount.items()) if name != "pods")
+
+
+def gpus(amounts: Resources) -> int:
+    """Of any vendor. A slice of one counts as one."""
+    return sum(units for resource, units in amounts.items() if _GPU.fullmatch(resource))
 
 
 def fits(request: Resources, free: Resources) -> bool:

@@ -1,4 +1,4 @@
-"""TensorFlow's roles, and the `roles` annotation."""
+"""The roles, in the order of their ranks, and the `roles` annotation."""
 
 from webhook.model import keys, names
 from webhook.model.refusal import bad_value
@@ -45,4 +45,4 @@ def written(roles: Roles) -> str:
 
 def _canonical(text: str) -> str:
     role = text.strip().lower()
-    return CHIEF if role == "master" else role
+    return CHIEF if role in ("master", "leader", "head") else role

@@ -1,19 +1,19 @@
-"""The values that a task's container will find in closeknit's five variables."""
+"""The values that a task's container will find in closeknit's variables."""
 
 import re
 
 from msgspec import to_builtins
 
 from webhook.model import keys
+from webhook.model.frameworks import FRAMEWORKS
 from webhook.model.intent import intent_of
 from webhook.model.meta import Json
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
-from webhook.training.variables import NAMES, receivers, variables
+from webhook.training.variables import receivers, variables
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _ENTRY = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
-_OURS = {entry["name"]: entry for entry in variables("", 0, None)}
 
 
 def environment(pod: Pod, raw: Json | None) -> dict[str, str]:
@@ -21,14 +21,17 @@ def environment(pod: Pod, raw: Json | None) -> dict[str, str]:
     if keys.OWN_CONTAINERS not in pod.metadata.annotations:
         return {}
     try:
-        container = receivers(pod, intent_of(pod))[0]
+        intent = intent_of(pod)
+        chosen = receivers(pod, intent)
+        container = chosen[0]
     except (Refusal, IndexError):
         return {}
+    ours = {entry["name"]: entry for entry in variables(FRAMEWORKS[intent.framework], chosen, "", 0, None)}
     if raw:
         containers = (*raw["spec"]["containers"], *raw["spec"].get("initContainers", ()))
         entries = next(found.get("env", ()) for found in containers if found.get("name", "") == container.name)
     else:  # of an existing pod's valueFrom we keep only that it is there
-        entries = [_OURS.get(v.name, {}) if v.value_from else to_builtins(v) for v in container.env]
+        entries = [ours.get(v.name, {}) if v.value_from else to_builtins(v) for v in container.env]
     values: dict[str, str] = {}
     for entry in entries:
         name = entry.get("name", "")
@@ -36,7 +39,7 @@ def environment(pod: Pod, raw: Json | None) -> dict[str, str]:
             values[name] = _REFERENCE.sub(lambda m: values.get(m[1], m[0]) if m[1] else "$", entry.get("value", ""))
         elif value := _field(pod, entry["valueFrom"].get("fieldRef")):
             values[name] = value
-    return {name: values[name] for name in NAMES if name in values}
+    return {name: values[name] for name in ours if name in values}
 
 
 def _field(pod: Pod, reference: object) -> str | None:

@@ -47,7 +47,7 @@ def start_jobs(world: World, jobs: Jobs, entries: Sequence[Entry], cluster_domai
             world.warnings += service_faults(run, world.services, has_all=world.is_live)
         if outdated and any(entry.is_listed for entry in tasks):
             world.warnings.append(
-                f"job {key.name}: the TF_CONFIG of {outdated} of its running pods would be out of date "
+                f"job {key.name}: the variables of {outdated} of its running pods would be out of date "
                 "until they are restarted"
             )
     return waits

@@ -1,18 +1,18 @@
 """Puts a job's workloads together, or says why they do not make a job yet."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
 
-from webhook.model import keys, roles
+from webhook.model import keys, names, roles
+from webhook.model.frameworks import FRAMEWORKS
+from webhook.model.layout import Address, Layout
 from webhook.model.manifests import MAX_TASKS
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import Ref, Workload
 from webhook.training.members import Member, member_of
-from webhook.training.tf_config import MAX_LENGTH, MAX_LENGTH_IN_POD, TaskCluster
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class Conflict:
 Unsettled = Missing | Disagreement | Conflict
 
 
-def assemble(run: Iterable[Workload], cluster_domain: str = "") -> TaskCluster | Unsettled:
+def assemble(run: Iterable[Workload], cluster_domain: str = "") -> Layout | Unsettled:
     return _cached(tuple(sorted(run, key=attrgetter("ref"))), cluster_domain)
 
 
-def assemble_once(run: Iterable[Workload], cluster_domain: str) -> TaskCluster | Unsettled:
+def assemble_once(run: Iterable[Workload], cluster_domain: str) -> Layout | Unsettled:
     """As `assemble`, but not cached: for workloads that the API server has not stored yet."""
     members = []
     for workload in sorted(run, key=attrgetter("ref")):
@@ -60,7 +60,7 @@ def assemble_once(run: Iterable[Workload], cluster_domain: str) -> TaskCluster |
 _cached = lru_cache(maxsize=64)(assemble_once)  # every pod of a burst asks the same question
 
 
-def _of_members(members: Sequence[Member], cluster_domain: str) -> TaskCluster | Unsettled:
+def _of_members(members: Sequence[Member], cluster_domain: str) -> Layout | Unsettled:
     if not members:
         return Missing("it has no workload")
     by_role = {role: [member for member in members if member.role == role] for role in roles.ROLES}
@@ -74,30 +74,34 @@ def _of_members(members: Sequence[Member], cluster_domain: str) -> TaskCluster |
     }
     everyone = frozenset(member.ref for member in members)
     if sum(count or 0 for count in counts.values()) > MAX_TASKS:
-        return Conflict(f"more than {MAX_TASKS} tasks make TF_CONFIG too long for exec", everyone)
+        return Conflict(f"the job declares more than {MAX_TASKS} tasks, which is the limit", everyone)
     for role, count in counts.items():
         if problem := _overlap(role, by_role[role]) or _surplus(role, count or 0, by_role[role]):
             return problem
 
     # A fault in the workloads that exist cannot be fixed by the missing ones, so it is reported first.
-    if (least := _least_length(members, cluster_domain)) > MAX_LENGTH:
-        return _too_long(members, f"over {least}")
-    cluster = TaskCluster(
+    if conflict := _long_name(members, cluster_domain):
+        return conflict
+    addresses = {member.ref: [member.address(index, cluster_domain) for index in member.indexes] for member in members}
+    framework = FRAMEWORKS[members[0].framework]
+    layout = Layout(
         {
             role: [
-                member.address(index, cluster_domain)
+                address
                 for member in sorted(by_role[role], key=lambda member: member.indexes.start)
-                for index in member.indexes
+                for address in addresses[member.ref]
             ]
             for role in counts
-        }
+        },
+        framework.view,
     )
-    if cluster.longest > MAX_LENGTH:
-        return _too_long(members, str(cluster.longest))
-    if conflict := _too_many_copies(members, cluster.longest) or _shared_name(members):
+    widest = max(members, key=lambda member: len(member.containers) if member.indexes else 0)
+    if layout.size and (fault := framework.fault(layout, str(widest.ref), len(widest.containers))):
+        return Conflict(fault, everyone)
+    if conflict := _shared_name(members, addresses):
         return conflict
     missing = [text for role, count in counts.items() if (text := _gap(role, count, by_role[role]))]
-    return Missing("no workload provides " + " or ".join(missing)) if missing else cluster
+    return Missing("no workload provides " + " or ".join(missing)) if missing else layout
 
 
 def _undeclared(members: Sequence[Member]) -> Conflict | None:
@@ -117,6 +121,11 @@ def _disagreement(members: Sequence[Member]) -> Disagreement | None:
         return f'{member.ref} has "{roles.written(member.roles)}"' if member.roles else f"{member.ref} has none"
 
     for member in members:
+        if member.framework != members[0].framework:
+            return Disagreement(
+                f"the workloads disagree on {keys.FRAMEWORK}: {members[0].ref} has {members[0].framework}, "
+                f"{member.ref} has {member.framework}"
+            )
         if member.roles != members[0].roles:
             return Disagreement(f"the workloads disagree on {keys.ROLES}: {described(members[0])}, {described(member)}")
         for key, one, other in zip(keys.LIFECYCLE_ANNOTATIONS, members[0].policy, member.policy, strict=True):
@@ -159,47 +168,24 @@ def _gap(role: str, count: int | None, members: Sequence[Member]) -> str | None:
     return f"{role} {', '.join(map(str, absent[:5]))}{more}"
 
 
-def _least_length(members: Sequence[Member], cluster_domain: str) -> int:
-    """A lower bound on TF_CONFIG's length. It builds few addresses, since an unchecked name can be megabytes long."""
-    length = 0
+def _long_name(members: Sequence[Member], cluster_domain: str) -> Conflict | None:
+    """It builds few addresses, since a name that the API server has yet to check can be megabytes long."""
     for member in members:
-        if member.indexes:
-            length += len(member.indexes) * len(member.address(member.indexes[0], cluster_domain))
-        if length > MAX_LENGTH:
-            break
-    return length
-
-
-def _too_long(members: Sequence[Member], length: str) -> Conflict:
-    return Conflict(
-        f"TF_CONFIG for {sum(len(member.indexes) for member in members)} tasks is too long for exec ({length} bytes; "
-        f"the limit is {MAX_LENGTH}): use fewer tasks or shorter names",
-        frozenset(member.ref for member in members),
-    )
-
-
-def _too_many_copies(members: Sequence[Member], length: int) -> Conflict | None:
-    for member in members:
-        if member.indexes and len(member.containers) * length > MAX_LENGTH_IN_POD:
-            return Conflict(
-                f"{len(member.containers)} containers of {member.ref} would each get a TF_CONFIG of {length} bytes, "
-                f"and a pod's limit is {MAX_LENGTH_IN_POD} in all: name those that need it in {keys.CONTAINERS}",
-                frozenset(other.ref for other in members),
-            )
+        length = len(member.address(member.indexes[-1], cluster_domain).host) if member.indexes else 0
+        if length > names.LONGEST_NAME:
+            text = f"a task of {member.ref} would have a name of {length} characters, and DNS allows"
+            return Conflict(f"{text} {names.LONGEST_NAME}", frozenset([member.ref]))
     return None
 
 
-def _shared_name(members: Sequence[Member]) -> Conflict | None:
+def _shared_name(members: Sequence[Member], addresses: Mapping[Ref, Sequence[Address]]) -> Conflict | None:
     # A Service can tell tasks apart by port. A pod's name cannot: it would resolve to both pods.
-    def name(member: Member, index: int) -> str:
-        address = member.address(index, "")
-        return address if member.service else address.rpartition(":")[0]
-
-    named = [(name(member, index), member.ref) for member in members for index in member.indexes]
-    for shared, uses in Counter(text for text, _ in named).most_common(1):
-        if uses > 1:
-            refs = sorted({ref for text, ref in named if text == shared})
-            return Conflict(
-                f"{' and '.join(map(str, refs[:2]))} have the same address, {shared}", frozenset(refs), is_final=False
-            )
+    owners: dict[str, Ref] = {}
+    for member in members:
+        for address in addresses[member.ref]:
+            name = str(address) if member.service else address.host
+            if name in owners:
+                refs = frozenset([owners[name], member.ref])
+                return Conflict(f"{owners[name]} and {member.ref} have the same address, {name}", refs, is_final=False)
+            owners[name] = member.ref
     return None

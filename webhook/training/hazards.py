@@ -3,25 +3,26 @@
 from collections.abc import Iterator
 
 from webhook.model import keys
+from webhook.model.frameworks import FRAMEWORKS
 from webhook.model.intent import intent_of
+from webhook.model.layout import Layout
 from webhook.model.workloads import POD, Workload
 from webhook.training.assembly import Conflict, Disagreement, Unsettled
 from webhook.training.members import Member
 from webhook.training.restarts import DEFAULT_MAX_RESTARTS
-from webhook.training.tf_config import TaskCluster
-from webhook.training.variables import NAMES, receivers
+from webhook.training.variables import receivers, variables
 
 
-def hazards(workload: Workload, member: Member, job: TaskCluster | Unsettled) -> list[str]:
+def hazards(workload: Workload, member: Member, job: Layout | Unsettled) -> list[str]:
     found = [
         _unsettled(job),
         *(check(workload) for check in (_ordered_start, _staged_start, _low_parallelism, _rolling_update, _host_dns)),
         _own_limits(workload, member),
     ]
-    return [warning for warning in found if warning] + list(_kept_variables(workload, member))
+    return [warning for warning in found if warning] + list(_kept_variables(workload, member, job))
 
 
-def _unsettled(job: TaskCluster | Unsettled) -> str | None:
+def _unsettled(job: Layout | Unsettled) -> str | None:
     # A missing workload gets no warning: it is usually next in the file.
     return f"new pods will wait: {job.message}" if isinstance(job, Conflict | Disagreement) else None
 
@@ -66,7 +67,7 @@ def _host_dns(workload: Workload) -> str | None:
 
 
 def _own_limits(workload: Workload, member: Member) -> str | None:
-    if workload.replica and intent_of(workload.template).restarts_job:
+    if workload.replica and intent_of(workload.template).restart == "job":
         return f"{keys.RESTART}: job is ignored, because a JobSet restarts its own Jobs: set its failurePolicy"
     if not member.has_attempts or workload.backoff_limit is None:
         return None
@@ -84,16 +85,22 @@ def _own_limits(workload: Workload, member: Member) -> str | None:
     return None
 
 
-def _kept_variables(workload: Workload, member: Member) -> Iterator[str]:
+def _kept_variables(workload: Workload, member: Member, job: Layout | Unsettled) -> Iterator[str]:
     template = workload.template
     if not member.indexes or (workload.ref.kind == POD and keys.OWN_CONTAINERS in template.metadata.annotations):
         return
+    containers = receivers(template, intent_of(template))
+    layout = job if isinstance(job, Layout) and member.role in job.addresses else None
+    first, last = (
+        variables(FRAMEWORKS[member.framework], containers, member.role, index, layout)
+        for index in (member.indexes[0], member.indexes[-1])
+    )
+    # Where the first pod and the last differ, no one value is right for every pod.
+    ours = {one["name"]: one.get("value") if one == other else None for one, other in zip(first, last, strict=True)}
     count = dict(member.roles or ()).get(member.role)
-    ours = {"POD_TASK": member.role, "POD_COUNT": str(member.source_size if count is None else count)}
-    if len(member.indexes) == 1:  # otherwise no one value is right for every pod
-        ours["POD_INDEX"] = str(member.indexes[0])
-    for container in receivers(template, intent_of(template)):
-        for name in NAMES:
+    ours["POD_COUNT"] = str(member.source_size if count is None else count)
+    for container in containers:
+        for name, value in ours.items():
             own = container.variable(name)
-            if own and not (own.value == ours.get(name) or (name == "POD_NAME" and own.value_from)):
+            if own and not (own.value == value or (name == "POD_NAME" and own.value_from)):
                 yield f"container {container.name} sets its own {name}, which is kept: remove it to get closeknit's"

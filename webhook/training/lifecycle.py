@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from webhook.model import keys
 from webhook.model.job_status import Ending, JobStatus
+from webhook.model.layout import Layout
 from webhook.model.meta import Condition
 from webhook.model.workloads import JOB, POD, Workload
 from webhook.training import endings, restarts
@@ -19,7 +20,6 @@ from webhook.training.assembly import Missing, Unsettled
 from webhook.training.crashes import follows_eviction
 from webhook.training.observed import ObservedJob, holders
 from webhook.training.tasks import Task
-from webhook.training.tf_config import TaskCluster
 
 # After a success the other tasks are often about to exit too, and a pod that does so keeps its log.
 EXIT_SECONDS = 10.0
@@ -44,11 +44,11 @@ class Steps:
         return any((self.is_new, self.copy_to, self.untrack, self.stop, self.force, self.end, self.resume))
 
 
-def has_lifecycle(job: ObservedJob, cluster: TaskCluster | Unsettled | None) -> bool:
+def has_lifecycle(job: ObservedJob, cluster: Layout | Unsettled | None) -> bool:
     """A job that lacks a workload is left alone, unless it has ended: a finished Job may be removed at once."""
     if isinstance(cluster, Missing):
         return bool(job.members) and job.status.ending is not None
-    return isinstance(cluster, TaskCluster)
+    return isinstance(cluster, Layout)
 
 
 def steps_for(job: ObservedJob) -> Steps:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from webhook.model import keys, names, roles
+from webhook.model.frameworks import FRAMEWORKS
 from webhook.model.intent import Intent, intent_of
+from webhook.model.layout import Address
 from webhook.model.manifests import MAX_TASKS
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.workloads import JOB, POD, Ref, Workload
@@ -27,12 +29,13 @@ class Policy(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Member:
     ref: Ref
+    framework: str
     role: str
     roles: roles.Roles | None
     indexes: range
     source: str  # what declares the size of a role that has no count: this workload, or its JobSet entry
     source_size: int
-    port: int
+    port: int | None
     service: str | None
     containers: tuple[str, ...]  # those that get the variables
     first_ordinal: int | None  # None for a workload of one pod
@@ -57,11 +60,11 @@ class Member:
             return f"{self.ref.name}-{self.first_ordinal + index - self.indexes.start}"
         return self.given_hostname or f"{self.role}-{index}{self.suffix}"
 
-    def address(self, index: int, cluster_domain: str) -> str:
+    def address(self, index: int, cluster_domain: str) -> Address:
         if self.service:
-            return f"{self.service}:{self.port}"
+            return Address(self.service, self.port)
         domain = f".{cluster_domain}" if cluster_domain else ""
-        return f"{self.hostname(index)}.{self.subdomain}.{self.ref.namespace}.svc{domain}:{self.port}"
+        return Address(f"{self.hostname(index)}.{self.subdomain}.{self.ref.namespace}.svc{domain}", self.port)
 
     def index_of(self, ordinal: int | None) -> int:
         """Raises Refusal for a pod that the workload does not declare, as after a scale-down."""
@@ -133,6 +136,7 @@ def _derive(workload: Workload) -> Member:
     first = intent.first_index + (replica.number * workload.size if replica else 0)
     return Member(
         ref=workload.ref,
+        framework=intent.framework,
         role=intent.role,
         roles=intent.roles,
         indexes=range(first, first + workload.size),
@@ -146,9 +150,17 @@ def _derive(workload: Workload) -> Member:
         suffix=job.suffix if given else "",
         subdomain=given or ours,
         uses_our_service=uses_our_service,
-        # A JobSet restarts its Jobs by itself.
-        policy=Policy(intent.restarts_job and not replica, intent.max_restarts, intent.ends_with),
+        policy=Policy(_restarts_job(workload, intent), intent.max_restarts, intent.ends_with),
     )
+
+
+def _restarts_job(workload: Workload, intent: Intent) -> bool:
+    if workload.replica:  # a JobSet restarts its Jobs by itself
+        return False
+    if intent.restart:
+        return intent.restart == "job"
+    can_restart = workload.ref.kind != POD and not workload.template.spec.node_name
+    return can_restart and FRAMEWORKS[intent.framework].restarts_job
 
 
 def _alone(workload: Workload, intent: Intent) -> Intent:
@@ -173,13 +185,13 @@ def _check_size(workload: Workload, intent: Intent, size: int) -> None:
     if size > 1 and intent.service:
         raise Refusal(f"{keys.SERVICE} addresses one task, but {workload.ref} declares {size}: remove it")
     if size > MAX_TASKS:
-        raise Refusal(f"{workload.ref} declares {size} tasks: more than {MAX_TASKS} make TF_CONFIG too long for exec")
+        raise Refusal(f"{workload.ref} declares {size} tasks: closeknit takes at most {MAX_TASKS} in one job")
 
 
 def _check_lifecycle(workload: Workload, intent: Intent) -> None:
-    if intent.restarts_job and workload.ref.kind == POD:
+    if intent.restart == "job" and workload.ref.kind == POD:
         raise Refusal(f"{keys.RESTART}: job needs a controller to make the pod again: use a Job or a StatefulSet")
-    if intent.restarts_job and workload.template.spec.node_name:
+    if intent.restart == "job" and workload.template.spec.node_name:
         raise Refusal(f"{keys.RESTART}: job gates new pods, which spec.nodeName forbids: use a nodeSelector")
     if intent.ends_with is None:
         return

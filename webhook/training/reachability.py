@@ -35,7 +35,8 @@ def service_fault(
     name = member.reached_through
     if service is None:
         if member.service:
-            return f"Service {name} does not exist: create it with port {member.port}, selecting this workload's pod"
+            port = f" with port {member.port}" if member.port else ""
+            return f"Service {name} does not exist: create it{port}, selecting this workload's pod"
         label = workload.template.metadata.labels[keys.JOB] or '""'
         return (
             f"Service {name} does not exist, so the tasks' names do not resolve: create it with clusterIP: None, "
@@ -48,7 +49,7 @@ def service_fault(
         return f"Service {name} {fault}"
     if member.service and (other := _also_selected(workload, service, run)):
         return f"Service {name} also selects the pods of {other.ref}: narrow its selector to this workload's pod"
-    if member.service and not headless and (fault := _port_fault(workload, member.port, service)):
+    if member.service and member.port and not headless and (fault := _port_fault(workload, member.port, service)):
         return f"Service {name} {fault}: give it port: {member.port} and targetPort: {member.port}"
     if workload.template.spec.has_probe and not service.spec.publish_not_ready_addresses:
         return (

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
+from webhook.model.layout import Layout
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import Workload
 from webhook.training.assembly import assemble
 from webhook.training.members import member_of
-from webhook.training.tf_config import TaskCluster
 
 
 def current_run(workloads: Iterable[Workload]) -> list[Workload]:
@@ -25,7 +25,7 @@ def current_run(workloads: Iterable[Workload]) -> list[Workload]:
     for jobs in earlier:
         if not all(each.finished for each in jobs):
             run = _latest([*shared, *jobs])
-            if isinstance(assemble(run), TaskCluster):
+            if isinstance(assemble(run), Layout):
                 return run
     return _latest([*shared, *last])
 

@@ -1,4 +1,4 @@
-"""A job's pod, and what is due for it: to wait, to start, or to be told that its TF_CONFIG is wrong."""
+"""A job's pod, and what is due for it: to wait, to start, or to be told that its variables are wrong."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from webhook.model import keys, names
+from webhook.model.frameworks import FRAMEWORKS, framework_name
+from webhook.model.layout import Layout
 from webhook.model.meta import Condition, Meta
 from webhook.model.pods import Container, Pod, PodSpec
 from webhook.model.refusal import Refusal
@@ -25,7 +27,6 @@ from webhook.model.workloads import (
 from webhook.training.assembly import Missing, Unsettled
 from webhook.training.crashes import Crash, crashes_of
 from webhook.training.members import Member
-from webhook.training.tf_config import TaskCluster
 from webhook.training.variables import late_annotations
 
 _TEMPLATE_ANNOTATIONS = (*keys.USER_ANNOTATIONS, keys.OWN_CONTAINERS, keys.ROUTED)
@@ -41,10 +42,11 @@ class Task:
     ordinal: int | None
     name: tuple[str, str]  # hostname and subdomain
     identity: tuple[str, str] | None  # role and index, where closeknit set them
+    framework: str
     live: bool
     gated: bool
     mutated: bool
-    digest: str | None  # None where the pod has a TF_CONFIG of its own
+    digest: str | None  # None where the pod sets all of its framework's variables itself
     condition: Condition | None
     workload: Workload | None  # a bare pod is its own
     owner_uid: str
@@ -67,7 +69,7 @@ class Task:
 class Start:
     role: str
     index: int
-    job: TaskCluster
+    job: Layout
     attempt: int | None = None
 
     def annotations(self, task: Task) -> dict[str, str]:
@@ -76,7 +78,7 @@ class Start:
             return values
         if task.digest is not None:
             values[keys.CLUSTER_DIGEST] = self.job.digest(self.role)
-        return values | late_annotations(self.role, self.index, self.job)
+        return values | late_annotations(FRAMEWORKS[task.framework], self.role, self.index, self.job)
 
 
 def task_of(pod: Pod) -> Task:
@@ -93,6 +95,7 @@ def task_of(pod: Pod) -> Task:
         ordinal=ordinal_of(meta, owner.kind),
         name=(pod.spec.hostname, pod.spec.subdomain),
         identity=(role, index) if slash else None,
+        framework=framework_name(meta.annotations),
         live=pod.is_live,
         gated=pod.spec.has_gate(keys.GATE),
         mutated=keys.OWN_CONTAINERS in meta.annotations,
@@ -140,44 +143,41 @@ def bare_workload(pod: Pod) -> Workload | None:
 
 
 def due(
-    task: Task, member: Member | None, job: TaskCluster | Unsettled, attempt: int = 0, hold: Condition | None = None
+    task: Task, member: Member | None, job: Layout | Unsettled, attempt: int = 0, hold: Condition | None = None
 ) -> Start | Condition | None:
     """`member` is the pod's workload, if that is a valid part of the current run. `hold` keeps the gates in place."""
     if not task.live:
         return None
     if not task.mutated:
         return _notice(
-            "Missing", f"This pod was created without closeknit's webhook, so it lacks TF_CONFIG. {_fix(task)}"
+            "Missing", f"This pod was created without closeknit's webhook, so it lacks its variables. {_fix(task)}"
         )
-    if not isinstance(job, TaskCluster):
+    if not isinstance(job, Layout):
         return _notice("JobIncomplete", f"Waiting for job {task.job}: {job.message}") if task.gated else None
     if member is None and task.gated and task.owner.kind == JOB:
         return _notice("JobIncomplete", f"Waiting for job {task.job}: {task.owner} is not in the run that has its turn")
     index = _index(task, member)
     if member is None or index is None:
         return None  # the pod's controller is about to delete it
+    if task.framework != member.framework:
+        return _out_of_date(task, f"its framework changed to {member.framework}")
     if not _is_same_task(task, member, index):
-        return _notice(
-            "OutOfDate", f"This pod's TF_CONFIG is out of date: its role, index or name changed. {_fix(task)}"
-        )
+        return _out_of_date(task, "its role, index or name changed")
     if task.gated:
         return hold or Start(member.role, index, job, attempt if member.has_attempts else None)
     if task.digest not in (None, job.digest(member.role)):
-        return _notice("OutOfDate", f"This pod's TF_CONFIG is out of date: the job's tasks have changed. {_fix(task)}")
+        return _out_of_date(task, "the job's tasks have changed")
     if task.condition is not None and task.condition.status != "True":
-        return Condition(keys.TF_CONFIG_CONDITION, "True", "Current", "This pod's TF_CONFIG matches its job.")
+        return Condition(keys.TF_CONFIG_CONDITION, "True", "Current", "This pod's variables match its job.")
     return None
 
 
-def stranded(task: Task, member: Member | None, job: TaskCluster | Unsettled) -> Condition | None:
+def stranded(task: Task, member: Member | None, job: Layout | Unsettled) -> Condition | None:
     """The condition for a running pod whose job has lost a workload since the pod started."""
     runs_with_our_config = task.live and task.mutated and not task.gated and task.digest is not None
     if not (isinstance(job, Missing) and runs_with_our_config) or _index(task, member) is None:
         return None
-    return _notice(
-        "OutOfDate",
-        f"This pod's TF_CONFIG is out of date: {job.message}. Restore that, or edit {keys.ROLES}. {_fix(task)}",
-    )
+    return _out_of_date(task, f"{job.message}. Restore that, or edit {keys.ROLES}")
 
 
 def _index(task: Task, member: Member | None) -> int | None:
@@ -190,6 +190,10 @@ def _index(task: Task, member: Member | None) -> int | None:
 def _is_same_task(task: Task, member: Member, index: int) -> bool:
     named = bool(member.service) or task.name == (member.hostname(index), member.subdomain)
     return named and task.identity == (member.role, str(index))
+
+
+def _out_of_date(task: Task, cause: str) -> Condition:
+    return _notice("OutOfDate", f"This pod's variables are out of date: {cause}. {_fix(task)}")
 
 
 def _notice(reason: str, message: str) -> Condition:

@@ -1,13 +1,16 @@
 """The variables that a task's containers get."""
 
+from collections.abc import Sequence
+
 from webhook.model import keys
+from webhook.model.framework import COUNT, LEADER_HOST, RANK, SIZE, Framework, Value
 from webhook.model.intent import Intent, own_containers
+from webhook.model.layout import Layout
 from webhook.model.meta import Json
 from webhook.model.pods import Container, Pod
 from webhook.model.refusal import Refusal, bad_value
-from webhook.training.tf_config import TaskCluster
 
-NAMES = ("POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME", "TF_CONFIG")
+_OF_THE_JOB = {"POD_RANK": RANK, "JOB_SIZE": SIZE, "JOB_LEADER": LEADER_HOST}
 MAX_CONTAINERS = 128  # real tasks have a few, and each makes /mutate's reply longer
 
 
@@ -24,28 +27,32 @@ def check_containers(pod: Pod) -> None:
             raise bad_value(key, listed, f"at most {MAX_CONTAINERS} names")
 
 
-def variables(role: str, index: int, cluster: TaskCluster | None) -> list[Json]:
-    """With no `cluster` yet, POD_COUNT and TF_CONFIG refer to annotations, which are set when the gate is lifted."""
-    entries: list[Json] = [
-        {"name": "POD_TASK", "value": role},
-        {"name": "POD_INDEX", "value": str(index)},
-        {"name": "POD_COUNT"} | ({"value": str(cluster.count(role))} if cluster else _annotation(keys.POD_COUNT)),
-        {"name": "POD_NAME"} | _field("metadata.name"),
-    ]
-    if cluster is None:
-        entries.append({"name": "TF_CONFIG"} | _annotation(keys.TF_CONFIG))
-    elif tf_config := cluster.tf_config(role, index):
-        entries.append({"name": "TF_CONFIG", "value": tf_config})
-    return entries
+def variables(
+    framework: Framework, containers: Sequence[Container], role: str, index: int, layout: Layout | None
+) -> list[Json]:
+    """With no `layout` yet, what depends on it refers to annotations, which are set when the gate is lifted."""
+
+    def source(value: Value | str) -> Json | None:
+        if isinstance(value, str):
+            return {"value": value}
+        if layout is None:
+            return _field(f"metadata.annotations['{value.annotation}']")
+        known = value.of(layout, role, index)
+        return None if known is None else {"value": str(known)}
+
+    sources = {"POD_TASK": source(role), "POD_INDEX": source(str(index)), "POD_COUNT": source(COUNT)}
+    sources["POD_NAME"] = _field("metadata.name")
+    sources |= {name: source(value) for name, value in {**_OF_THE_JOB, **framework.variables_for(containers)}.items()}
+    return [{"name": name} | found for name, found in sources.items() if found]
 
 
-def late_annotations(role: str, index: int, cluster: TaskCluster) -> dict[str, str]:
+def late_annotations(framework: Framework, role: str, index: int, layout: Layout) -> dict[str, str]:
     """The values for a pod that was admitted before its job was complete."""
-    return {
-        # The variable can no longer be taken away, and TensorFlow reads {} as it reads none.
-        keys.TF_CONFIG: cluster.tf_config(role, index) or "{}",
-        keys.POD_COUNT: str(cluster.count(role)),
-    }
+    annotations = {}
+    for value in (COUNT, *_OF_THE_JOB.values(), *framework.variables.values()):
+        known = value.of(layout, role, index)
+        annotations[value.annotation] = value.if_left_out if known is None else str(known)
+    return annotations
 
 
 def receivers(template: Pod, intent: Intent) -> tuple[Container, ...]:
@@ -57,10 +64,6 @@ def receivers(template: Pod, intent: Intent) -> tuple[Container, ...]:
         if name not in present:
             raise bad_value(keys.CONTAINERS, name, f"one of the template's containers: {', '.join(present)}")
     return tuple(present[name] for name in dict.fromkeys(intent.containers))
-
-
-def _annotation(key: str) -> Json:
-    return _field(f"metadata.annotations['{key}']")
 
 
 def _field(path: str) -> Json:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from math import isfinite
 
 from webhook.inspection.state import ClusterState
+from webhook.model.resources import gpus
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.waits import LACK_OF_CAPACITY, Wait
 from webhook.views.held_room import held_room
@@ -14,7 +15,7 @@ from webhook.views.jobs.tasks import intents_of, tasks_of
 from webhook.views.obstacles import Holder, Obstacles
 from webhook.views.pod_causes import Cause
 from webhook.views.view import View
-from webhook.views.words import gpus, some
+from webhook.views.words import some
 
 _IN_LINE = ("Waiting", "Restarting")
 _ASIDE = ("Suspended", "Incomplete", "Invalid")  # no free room would start these

@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterable
 
 from webhook.model.bounds import Bound, milliseconds
-from webhook.model.resources import Resources
 
-_GPU = re.compile(r".+/gpu|nvidia\.com/(mig-.+|gpu\.shared)|gpu\.intel\.com/(i915|xe)")
 _MINUTE, _HOUR, _DAY, _YEAR = 60, 3600, 86400, 365 * 86400
 # kubectl's steps: below this many seconds, these units.
 _AGES = (
@@ -57,11 +55,6 @@ def amount(resource: str, units: int) -> str:
             if units >= 1024**power:
                 return f"{round(units / 1024**power, 1):g}{suffix}"
     return str(units)
-
-
-def gpus(amounts: Resources) -> int:
-    """Of any vendor. A slice of one counts as one."""
-    return sum(units for resource, units in amounts.items() if _GPU.fullmatch(resource))
 
 
 def natural(name: str) -> list[tuple[int, str]]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Set
 
 from webhook.model.intent import all_or_nothing
+from webhook.model.layout import Layout
 from webhook.model.roles import EVALUATOR
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.podgroup.group import PodGroup
@@ -12,7 +13,6 @@ from webhook.scheduling.waits import TRANSIENT, Reason
 from webhook.training.assembly import assemble
 from webhook.training.members import member_of
 from webhook.training.runs import current_run
-from webhook.training.tf_config import TaskCluster
 
 
 def lacks_nodes(group: PodGroup) -> bool:
@@ -54,7 +54,7 @@ def lacks_pods(group: PodGroup, stuck: Set[str]) -> bool:
     ]
     bound = [pod for pod in _bound(group) if pod.is_replaceable and pod.scheduler in group.schedulers] if short else []
     run = current_run(group.workloads.values()) if bound else []
-    if not bound or not isinstance(cluster := assemble(run), TaskCluster):
+    if not bound or not isinstance(cluster := assemble(run), Layout):
         return False
     if any(pod.spec.count is not None and pod.spec.count < cluster.count(pod.spec.intent.role) for pod in bound):
         return False

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from webhook.model.defaults import LimitRange, PriorityClass, with_defaults
 from webhook.model.intent import all_or_nothing
 from webhook.model.job_status import JobStatus
+from webhook.model.layout import Layout
 from webhook.model.quotas import Charge, charge_of
 from webhook.model.workloads import JOB, POD, JobKey, Workload
 from webhook.training.assembly import assemble_once
 from webhook.training.observed import stored_status
 from webhook.training.runs import current_run
-from webhook.training.tf_config import TaskCluster
 
 
 @dataclass(frozen=True)
@@ -72,4 +72,4 @@ def _unready(run: Sequence[Workload]) -> str:
         if workload.suspended and all_or_nothing(workload.template) is not False:
             return f"{workload.ref} is suspended"
     job = assemble_once(run, "")
-    return "" if isinstance(job, TaskCluster) else job.message
+    return "" if isinstance(job, Layout) else job.message

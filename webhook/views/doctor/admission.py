@@ -31,7 +31,7 @@ _EXPIRY_WARNING = 30 * 86400  # the webhook renews its CA when four times this i
 def webhook(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     installed = snapshot.installation
     if checkup.mutating is None and MUTATING not in checkup.unread:
-        return [Verdict(FAULT, f"There is no {MUTATING} closeknit, so no pod gets TF_CONFIG.", INSTALL)]
+        return [Verdict(FAULT, f"There is no {MUTATING} closeknit, so no pod gets its variables.", INSTALL)]
     replicas = replicas_of(installed, "webhook")
     verdicts = [_reachability(snapshot, checkup), *unready_among(replicas, look_at(installed, "webhook"))]
     if not replicas and installed.pods is not None and verdicts[0].status != OK:
@@ -66,7 +66,7 @@ def pods(snapshot: ClusterState) -> list[Verdict]:
     missed = [pod.metadata for pod in snapshot.pods if pod.is_live and _was_missed(pod, installed.aliases)]
     verdicts = []
     if late := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace not in installed.skipped]:
-        text = f"Opted in, but made without the webhook, so with no TF_CONFIG and no bound kept: {some(late)}."
+        text = f"Opted in, but made without the webhook, so with no variables and no bound kept: {some(late)}."
         fix = "Once the webhook works, delete them so that they are recreated. Restart a job as a whole."
         verdicts.append(Verdict(FAULT, text, fix))
     if skipped := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace in installed.skipped]:

@@ -7,7 +7,7 @@ from math import isfinite
 from webhook.inspection.state import ClusterState
 from webhook.model import roles
 from webhook.model.job_status import JobStatus
-from webhook.model.resources import total
+from webhook.model.resources import gpus, total
 from webhook.placement.distances import diameter
 from webhook.training.observed import stored_status
 from webhook.training.restarts import max_restarts
@@ -15,7 +15,7 @@ from webhook.views.jobs.members import Job, gather
 from webhook.views.jobs.states import gives_back, state_of
 from webhook.views.jobs.tasks import TaskView, intents_of, notice_of, tasks_of
 from webhook.views.view import View
-from webhook.views.words import bound_text, gpus, natural
+from webhook.views.words import bound_text, natural
 
 
 class RoleView(View, frozen=True):
@@ -29,6 +29,7 @@ class JobView(View, frozen=True):
     name: str
     run: str | None
     unique_name: str  # NAME, or NAME@RUN if the namespace has several jobs of that name
+    framework: str | None
     state: str
     reason: str | None
     warnings: list[str]  # what the state alone does not give away
@@ -77,13 +78,16 @@ def view_of(job: Job) -> JobView:
     notices = [notice for task, _ in job.pods if (notice := notice_of(job, task))]
     current = "Current" if any(task.tf_config for task in tasks) else None
     born = min([w.created for w in job.run] + [pod.metadata.created for _, pod in job.pods], default=None)
-    as_group = any(intent.restarts_job for intent in intents)
+    as_group = any(intent.restarts_job for intent in intents) or any(
+        member.policy.restarts_job for member in job.members.values()
+    )
     status = stored_status(job.run) if as_group else JobStatus()
     return JobView(
         namespace=job.key.namespace,
         name=job.key.name,
         run=job.key.run or None,
         unique_name=job.snapshot.job_names[job.key],
+        framework=intents[0].framework if intents else None,
         state=state.name,
         reason=state.reason,
         warnings=warnings + ([leaving.message] if leaving else []),

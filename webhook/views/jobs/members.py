@@ -7,6 +7,8 @@ from functools import cached_property
 
 from webhook.inspection.state import ClusterState
 from webhook.model import keys
+from webhook.model.framework import LEADER_HOST
+from webhook.model.layout import Layout
 from webhook.model.listed_pods import ListedPod
 from webhook.model.meta import Condition
 from webhook.model.pods import Pod
@@ -20,10 +22,9 @@ from webhook.training.members import valid_members
 from webhook.training.observed import ObservedJob
 from webhook.training.runs import current_run
 from webhook.training.tasks import Task, task_of
-from webhook.training.tf_config import TaskCluster
 from webhook.views.words import natural
 
-_DOMAIN = re.compile(r'\.svc\.([a-z0-9.-]+):[0-9]+"')
+_DOMAIN = re.compile(r"\.svc\.([a-z0-9.-]+)")
 
 
 class Job:
@@ -38,9 +39,9 @@ class Job:
         self.domain = _cluster_domain(snapshot, [pod for _, pod in pods])
         self.members = {member.ref: member for _, member in valid_members(self.run)}
         cluster = assemble(self.run, self.domain)
-        unseen = not isinstance(cluster, TaskCluster) and snapshot.unread & {*CONTROLLERS, "Pod"}
+        unseen = not isinstance(cluster, Layout) and snapshot.unread & {*CONTROLLERS, "Pod"}
         # None if the missing part of the job may be one that the user cannot read. The view then relies on the pods.
-        self.cluster: TaskCluster | Unsettled | None = None if unseen else cluster
+        self.cluster: Layout | Unsettled | None = None if unseen else cluster
         observed = ObservedJob(self.run, [task for task, _ in pods], snapshot.cache.down.__contains__, snapshot.now)
         self.observed = observed if has_lifecycle(observed, cluster) else None
 
@@ -136,12 +137,14 @@ def gather(snapshot: ClusterState, only: JobKey | None = None) -> list[Job]:
 
 
 def _cluster_domain(snapshot: ClusterState, pods: Sequence[ListedPod]) -> str:
-    """A user who may not read the webhook's settings can still see the domain in a pod's TF_CONFIG."""
+    """A user who may not read the webhook's settings can still see the domain in a pod's variables."""
     if snapshot.installation.cluster_domain is not None:
         return snapshot.installation.cluster_domain
     for pod in sorted(pods, key=lambda pod: -pod.metadata.created):
         if keys.CLUSTER_DIGEST in pod.metadata.annotations:
-            values = [found.value for container in pod.spec.containers if (found := container.variable("TF_CONFIG"))]
-            if text := pod.metadata.annotations.get(keys.TF_CONFIG, "") + "".join(values):
+            values = [pod.metadata.annotations.get(key, "") for key in (keys.TF_CONFIG, LEADER_HOST.annotation)]
+            for container in pod.spec.containers:
+                values += [each.value for each in container.env if each.name in ("TF_CONFIG", "JOB_LEADER")]
+            if text := " ".join(values).strip():
                 return match[1] if (match := _DOMAIN.search(text)) else ""
     return ""

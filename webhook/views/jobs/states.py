@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.model import keys, roles
+from webhook.model.layout import Layout
+from webhook.model.resources import gpus
 from webhook.model.words import counted
 from webhook.model.workloads import Workload
 from webhook.training.assembly import Conflict
 from webhook.training.endings import ending_of, is_finishing
 from webhook.training.reachability import service_faults
 from webhook.training.restarts import current_pods
-from webhook.training.tf_config import TaskCluster
 from webhook.views.jobs.members import Job
 from webhook.views.jobs.tasks import TaskView
 from webhook.views.pod_causes import Cause, GivingBack, giving_back, lost_node, no_volume, wait_of
-from webhook.views.words import gpus, some
+from webhook.views.words import some
 
 QUOTA, FAILED_CREATE, NO_POD = "QuotaWait", "FailedCreate", "NoPod"
 
@@ -28,7 +29,7 @@ class State(NamedTuple):
 def state_of(job: Job, tasks: Sequence[TaskView]) -> State:
     if ended := _ending(job):
         return ended
-    if job.cluster is not None and not isinstance(job.cluster, TaskCluster):
+    if job.cluster is not None and not isinstance(job.cluster, Layout):
         return State("Invalid" if isinstance(job.cluster, Conflict) else "Incomplete", _sentence(job.cluster.message))
     if any(workload.suspended for workload in job.run):
         return State("Suspended")

@@ -6,13 +6,14 @@ from contextlib import suppress
 
 from webhook.model import roles
 from webhook.model.intent import Intent, intent_of
+from webhook.model.layout import Layout
 from webhook.model.listed_pods import ListedPod
 from webhook.model.meta import Condition
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import Ref
+from webhook.training.members import Member
 from webhook.training.tasks import Task, due, stranded
-from webhook.training.tf_config import TaskCluster
 from webhook.views.jobs.members import Job
 from webhook.views.pod_rows import PodRow, pod_row
 from webhook.views.view import View
@@ -21,6 +22,7 @@ from webhook.views.view import View
 class TaskView(View, frozen=True):
     role: str
     index: int | None
+    rank: int | None  # None until the job is complete
     address: str | None
     ready: bool
     tf_config: str | None  # Current, OutOfDate or Missing; None unless its pod is past the gate and has not ended
@@ -34,7 +36,7 @@ class TaskView(View, frozen=True):
 def tasks_of(job: Job) -> list[TaskView]:
     """One for each declared task, with its best pod, and one for each pod that is no declared task."""
     found: dict[tuple[Ref, int | None], TaskView] = {
-        (member.ref, index): TaskView(member.role, index, member.address(index, job.domain), False, None, None)
+        (member.ref, index): _declared(job, member, index)
         for member in job.members.values()
         for index in member.indexes
     }
@@ -43,23 +45,24 @@ def tasks_of(job: Job) -> list[TaskView]:
         with suppress(Refusal):
             index = member.index_of(task.ordinal) if member else None
         if member and index is not None:
-            key, role, address = (member.ref, index), member.role, found[member.ref, index].address
+            key = (member.ref, index)
+            role, rank, address = member.role, found[key].rank, found[key].address
         elif job.members and not task.live and job.cluster is not None:
             continue  # an ended pod that no workload declares
         else:
-            (role, index), address = _identity(task, pod), None
+            (role, index), rank, address = _identity(task, pod), None, None
             key = (task.ref, -1) if index is None else (task.owner, index)
         notice = notice_of(job, task)
         config = notice.reason if notice else "Current" if task.live and not task.gated else None
-        found[key] = TaskView(role, index, address, task.live and pod.holds("Ready"), config, pod_row(pod))
+        found[key] = TaskView(role, index, rank, address, task.live and pod.holds("Ready"), config, pod_row(pod))
     return sorted(found.values(), key=lambda task: (roles.ROLES.index(task.role), task.index or 0))
 
 
 def notice_of(job: Job, task: Task) -> Condition | None:
-    """What the webhook says of a pod's TF_CONFIG, or would say if it were up."""
+    """What the webhook says of a pod's variables, or would say if it were up."""
     member = job.members.get(task.owner)
     said = None if job.cluster is None else due(task, member, job.cluster) or stranded(task, member, job.cluster)
-    if said is None and task.live and not isinstance(job.cluster, TaskCluster):
+    if said is None and task.live and not isinstance(job.cluster, Layout):
         said = task.condition
     return said if isinstance(said, Condition) and said.reason in ("Missing", "OutOfDate") else None
 
@@ -68,6 +71,11 @@ def intents_of(pods: Sequence[Pod]) -> Iterator[Intent]:
     for pod in pods:
         with suppress(Refusal):
             yield intent_of(pod)
+
+
+def _declared(job: Job, member: Member, index: int) -> TaskView:
+    rank = job.cluster.rank(member.role, index) if isinstance(job.cluster, Layout) else None
+    return TaskView(member.role, index, rank, str(member.address(index, job.domain)), False, None, None)
 
 
 def _precedence(pair: tuple[Task, ListedPod]) -> tuple[bool, int, float, bool]:

@@ -64,7 +64,7 @@ spec:
 {{/* The rules for users' pods. Takes (list STATUS_FIELDS ANNOTATIONS CONDITIONS): those that this account alone writes. */}}
 {{- define "closeknit.podRules" -}}
 {{- $shared := "['closeknit.io/own-containers', 'closeknit.io/task', 'closeknit.io/cluster-digest', 'closeknit.io/tf-config', 'closeknit.io/pod-count', 'closeknit.io/routed', 'closeknit.io/retry', 'closeknit.io/planned-node', 'closeknit.io/backup-node', 'closeknit.io/replacement-node']" }}
-{{- $own := printf "key in %s + %s" $shared (toJson (index . 1)) }}
+{{- $own := printf "(key in %s + %s || key.startsWith('closeknit.io/value.'))" $shared (toJson (index . 1)) }}
 {{- $others := printf "orValue([]).filter(c, !c.type.startsWith('closeknit.io/') && !(c.type in %s))" (toJson (last .)) -}}
 variables:
   - name: hasOptedIn
@@ -99,7 +99,9 @@ validations:
 {{/* CEL: a pod, or a template, asks for its job to be restarted or ended as a group. */}}
 {{- define "closeknit.restartsOrEnds" -}}
 {{- $annotations := printf "dyn(%s.?metadata.?annotations.orValue({}))" . -}}
-('closeknit.io/ends-with' in {{ $annotations }} || string({{ $annotations }}[?'closeknit.io/restart'].orValue('')).trim().lowerAscii() == 'job')
+{{- $framework := printf "string(%s[?'closeknit.io/framework'].orValue('tensorflow')).trim().lowerAscii()" $annotations -}}
+{{- $default := printf "%s in ['tensorflow', 'none'] ? 'task' : 'job'" $framework -}}
+('closeknit.io/ends-with' in {{ $annotations }} || string({{ $annotations }}[?'closeknit.io/restart'].orValue({{ $default }})).trim().lowerAscii() == 'job')
 {{- end }}
 
 {{/* The validations for users' workloads. */}}
