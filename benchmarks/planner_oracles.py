@@ -1,7 +1,7 @@
 """Slow, plain judges of the planner. They share nothing with it but its input types."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ def violations(case: Case, answer: Answer) -> list[str]:
         checks = {
             "has the wrong number of pods": len(names) != demand.count,
             "is on a host that is not allowed": not set(names) <= demand.allowed,
-            "is not in tree order": paths != sorted(paths),
+            "is not in tree order": not demand.groups and paths != sorted(paths),
             "has two pods on one host": index in demand.avoids and len(set(names)) < len(names),
             "meets a demand that it avoids": any(set(names) & set(answer[other]) for other in demand.avoids - {index}),
         }
@@ -40,7 +40,19 @@ def violations(case: Case, answer: Answer) -> list[str]:
             if demand.within is not None:
                 rules.setdefault(demand.within, []).append(hosts[name])
     found += [f"{name} lacks {key}" for (name, key), amount in used.items() if amount > hosts[name].free.get(key, 0)]
-    return found + [f"rule {rule} is broken" for rule, members in rules.items() if not _share_domain(members, rule)]
+    found += [f"rule {rule} is broken" for rule, members in rules.items() if not _share_domain(members, rule)]
+    return found + _split_groups(case, answer)
+
+
+def _split_groups(case: Case, answer: Answer) -> list[str]:
+    hosts = {host.name: host for host in case.hosts}
+    used: dict[Hashable, set[Hashable]] = {}
+    for demand, names in zip(case.demands, answer, strict=True):
+        if demand.groups:
+            for group, name in zip(demand.groups.of_pods, names, strict=True):
+                domain = hosts[name].domains.get(demand.groups.rule)
+                used.setdefault(group, set()).update((domain, demand.groups.pinned.get(group, domain)))
+    return [f"group {group} is split" for group, domains in used.items() if len(domains) > 1 or None in domains]
 
 
 def hosts_used(case: Case, answer: Answer) -> list[Host]:
@@ -79,10 +91,19 @@ def brute_force(case: Case) -> list[int] | None:
         like_score(case, used)
         for size in range(1, demand.count + 1)
         for used in combinations(hosts, size)
-        if sum(1 if demand.avoids else _fitting(host, demand) for host in used) >= demand.count
-        and _share_domain(used, demand.within)
+        if _pods_held(used, demand) >= demand.count and _share_domain(used, demand.within)
     )
     return min(scores, default=None)
+
+
+def _pods_held(hosts: Iterable[Host], demand: Demand) -> int:
+    """With groups, which must have one size, only those in whole groups count."""
+    held: Counter[Hashable] = Counter()
+    for host in hosts:
+        domain = host.domains.get(demand.groups.rule) if demand.groups else "anywhere"
+        held[domain] += 1 if demand.avoids else _fitting(host, demand)
+    size = demand.count // len(set(demand.groups.of_pods)) if demand.groups else 1
+    return sum(pods - pods % size for domain, pods in held.items() if domain is not None)
 
 
 class UndecidedError(Exception):

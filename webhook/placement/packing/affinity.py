@@ -1,6 +1,6 @@
 """Pack a job whose pods have affinity or anti-affinity to each other over domains of nodes.
 
-`pack` keeps one `within` rule for each demand, and nothing else about domains. So it first packs the job roughly, with
+`pack` keeps each demand's `within` and `groups`, and nothing else about domains. So it first packs the job roughly, with
 as much of the affinity as that can express. If the answer breaks a rule, the job is packed again part by part, near
 that answer. Then the answer is valid but may not be the tightest, and a job that only just fits may be refused.
 """
@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from webhook.placement.packing.inputs import Demand, Host, Path, domains_of, left_after, slots
+from webhook.placement.packing.inputs import Demand, Groups, Host, Path, domains_of, left_after, slots
 from webhook.placement.packing.planner import pack
 
 Answer = list[list[str]]
@@ -205,6 +205,17 @@ class _Progress:
             allowed = {name for name in allowed if self._hosts[name].domains.get(rule) not in domains}
         return allowed
 
+    def _groups(self, index: int) -> Groups | None:
+        """A group that has pods in an earlier part is pinned by them."""
+        groups = self._demands[index].groups
+        if groups is None:
+            return None
+        pinned = dict(groups.pinned)
+        for other, names in self.answer.items():
+            if theirs := self._demands[other].groups:
+                pinned.update(zip(theirs.of_pods, _domains(self._hosts, names, theirs.rule), strict=True))
+        return groups._replace(pinned=pinned)
+
     def _pack(self, step: list[int], names: Set[str]) -> bool:
         demands = [
             Demand(
@@ -212,6 +223,7 @@ class _Progress:
                 self._demands[index].request,
                 self._allowed(index, names),
                 avoids=frozenset(place for place, other in enumerate(step) if other in self._demands[index].avoids),
+                groups=self._groups(index),
                 apart=frozenset((0, rule) for other, rule in self._demands[index].apart if other == index),
             )
             for index in step

@@ -46,7 +46,7 @@ class Split:
         self._children = sorted(ask.domain.children, key=lambda child: (child.is_new, -child.max_pods))
         new = [child.max_pods for child in self._children if child.is_new]
         # _best[n] is the most that the occupied children and n new ones hold.
-        self._best = list(accumulate(new, initial=ask.domain.max_pods - sum(new)))
+        self._best = list(accumulate(new, initial=sum(child.max_pods for child in self._children) - sum(new)))
         # The most new children that any optimum uses.
         self.limit = bisect_left(self._best, self._most)
 

@@ -1,6 +1,6 @@
 """What the planner is told: where there is capacity, and what the job needs."""
 
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,15 +19,23 @@ class Host:
     free: Mapping[str, int]
     # Not negative. Paid once if the host gets any pod; decides among packings with as few domains.
     penalty: int = 0
-    # The host's domain under each `within` rule, which need not follow the tree. Absent: never satisfies the rule.
+    # The host's domain under each rule, which need not follow the tree. Absent: never satisfies the rule.
     domains: Mapping[str, Hashable] = field(default_factory=dict)
 
 
 class Together(NamedTuple):
-    """The demands of one group share one domain of the rule. Other groups may choose another."""
+    """The demands with the same pod affinity share one domain of the rule. Others may choose another."""
 
     group: int
     rule: str
+
+
+class Groups(NamedTuple):
+    """The pods of each group share one domain of the rule. A group may have pods in several demands."""
+
+    rule: str
+    of_pods: Sequence[Hashable]  # For each of the demand's pods, its group.
+    pinned: Mapping[Hashable, Hashable]  # The domain of each group that has one already.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +51,7 @@ class Demand:
     within: str | None = None
     # Indexes of the demands that it may not share a host with. Its own index means one pod per host.
     avoids: frozenset[int] = frozenset()
+    groups: Groups | None = None
     # The next two are kept by `pack_with_affinity` alone.
     together: Together | None = None
     # Indexes of demands, each with a rule whose domains it may not share with that one. Its own: one pod per domain.

@@ -12,7 +12,7 @@ from functools import partial
 from webhook.placement.packing.frontiers import Ask, Choice, Frontier, Split
 from webhook.placement.packing.inputs import Demand, Host, Path, slots
 from webhook.placement.packing.prices import Prices, lowest
-from webhook.placement.packing.tree import Domain, Leaf, finest_holders
+from webhook.placement.packing.tree import Domain, Grain, Leaf, finest_holders
 
 # Joining frontiers is quadratic in their length. From about this many pods a child, a first pass that prices only
 # the leading digits, and so has short frontiers, saves more than it costs. It never changes the optimum.
@@ -21,18 +21,30 @@ NARROW_FROM = 96
 
 def pack_like(hosts: Sequence[Host], demand: Demand, alone: bool, occupied: Set[Path]) -> dict[str, int] | None:
     """Pods per host, given hosts in tree order and the occupied domains. `alone` means one pod per host."""
-    leaves = [
+    leaves = leaves_for(hosts, demand, alone)
+    chosen = cheapest_leaves(leaves, by_rule(leaves, demand.within), demand.count, occupied)
+    return None if chosen is None else fill(chosen, demand.count, occupied)
+
+
+def leaves_for(hosts: Sequence[Host], demand: Demand, alone: bool) -> list[Leaf]:
+    return [
         Leaf(host.path, 1 if alone else capacity, capacity, host)
         for host in hosts
         if host.name in demand.allowed and (capacity := slots(host.free, demand.request))
     ]
-    roots = [Domain(group, 0, occupied) for group in _by_rule(leaves, demand.within)]
-    scopes = [root for root in roots if root.max_pods >= demand.count]
+
+
+def cheapest_leaves(
+    leaves: list[Leaf], choices: list[list[Leaf]], pods: int, occupied: Set[Path], grain: Grain | None = None
+) -> list[Leaf] | None:
+    """The hosts to use, all from one of the choices. Each choice is a part of `leaves`, in tree order."""
+    roots = [Domain(choice, 0, occupied, grain) for choice in choices]
+    scopes = [root for root in roots if root.max_pods >= pods]
     if not scopes:
         return None
     levels = len(leaves[0].path)
     if not occupied:
-        scopes = finest_holders(scopes, demand.count)
+        scopes = finest_holders(scopes, pods)
 
     prices = partial(
         Prices,
@@ -42,9 +54,8 @@ def pack_like(hosts: Sequence[Host], demand: Demand, alone: bool, occupied: Set[
         capacity=sum(leaf.capacity for leaf in leaves),
     )
     search = _Search(prices(), [prices(horizon=depth) for depth in range(levels + 1)])
-    tied = search.cheapest(scopes, demand.count)
-    best = _in_fullest_surroundings(list(tied), leaves)
-    return _fill(list(_chosen_leaves(tied[best])), demand.count, occupied)
+    tied = search.cheapest(scopes, pods)
+    return list(_chosen_leaves(tied[_in_fullest_surroundings(list(tied), leaves)]))
 
 
 class _Search:
@@ -65,7 +76,7 @@ class _Search:
         return {scope: points[scope][2] for scope in lowest(scopes, [cost for _, cost, _ in points.values()])}
 
     def _frontier(self, ask: Ask, prices: Prices) -> Frontier:
-        domain, _, most = ask
+        domain, least, most = ask
         if len(domain.leaves) == 1:
             cost = prices.of_single_host(domain.first_new_depth(), domain.capacity, domain.leaves[0].host.penalty)
             return [(most, cost, domain)]
@@ -73,12 +84,14 @@ class _Search:
         if domain.depth == prices.horizon:
             return [(most, own, None)]
 
-        split = Split(ask)
+        split = Split(Ask(domain, least + -least % domain.step, most))
         asks = split.asks()
         if prices is self._exact and most >= NARROW_FROM:
             asks = self._narrowed(split, asks, domain.depth + 1)
         frontiers = [self._frontier(child, prices) for child in asks]
         joined = split.join(asks, frontiers, prices.domain[domain.depth + 1])
+        if domain.step > 1:
+            joined = _rounded_down(joined, domain.step)
         return [(pods, cost + own, choice) for pods, cost, choice in joined]
 
     def _narrowed(self, split: Split, asks: list[Ask], depth: int) -> list[Ask]:
@@ -89,14 +102,23 @@ class _Search:
         return asks
 
 
-def _by_rule(leaves: list[Leaf], rule: str | None) -> list[list[Leaf]]:
+def _rounded_down(frontier: Frontier, step: int) -> Frontier:
+    """The cheapest point for each number of whole groups."""
+    kept: Frontier = []
+    for pods, cost, choice in frontier:
+        if not kept or pods - kept[-1][0] >= step:
+            kept.append((pods - pods % step, cost, choice))
+    return kept
+
+
+def by_rule(leaves: list[Leaf], rule: str | None) -> list[list[Leaf]]:
     if rule is None:
         return [leaves] if leaves else []
-    groups: dict[Hashable, list[Leaf]] = defaultdict(list)
+    members: dict[Hashable, list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         if rule in leaf.host.domains:
-            groups[leaf.host.domains[rule]].append(leaf)
-    return list(groups.values())
+            members[leaf.host.domains[rule]].append(leaf)
+    return list(members.values())
 
 
 def _in_fullest_surroundings(scopes: list[Domain], leaves: list[Leaf]) -> Domain:
@@ -122,7 +144,7 @@ def _chosen_leaves(choice: Choice) -> Iterator[Leaf]:
             yield part.leaves[0]
 
 
-def _fill(leaves: list[Leaf], pods: int, occupied: Set[Path]) -> dict[str, int]:
+def fill(leaves: list[Leaf], pods: int, occupied: Set[Path]) -> dict[str, int]:
     """Fill the small hosts first, so that what is left over stays in one piece on the largest."""
     placed = {}
     for leaf in sorted(leaves, key=lambda leaf: (leaf.path not in occupied, leaf.capacity, leaf.path)):

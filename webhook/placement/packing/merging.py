@@ -8,7 +8,7 @@ from webhook.placement.packing.inputs import Demand
 
 
 def merge_alike(demands: Sequence[Demand]) -> tuple[list[Demand], list[list[int]]]:
-    """The merged demands, none of them empty, and for each the indexes of the demands that it stands for."""
+    """The merged demands, none empty and none with `groups`, and for each the indexes of those that it stands for."""
     avoids = {index: set[int]() for index, demand in enumerate(demands) if demand.count}
     for index in avoids:
         for other in demands[index].avoids & avoids.keys():
@@ -22,6 +22,7 @@ def merge_alike(demands: Sequence[Demand]) -> tuple[list[Demand], list[list[int]
             demands[group[0]],
             count=sum(demands[index].count for index in group),
             avoids=frozenset(group_of[other] for other in avoids[group[0]]),
+            groups=None,
         )
         for group in groups
     ]
@@ -33,7 +34,8 @@ def _interchangeable(demands: Sequence[Demand], avoids: dict[int, set[int]]) -> 
     shapes = {}
     for index in avoids:
         demand = demands[index]
-        shapes[index] = (frozenset(demand.request.items()), frozenset(demand.allowed), demand.within)
+        rules = (demand.within, demand.groups.rule if demand.groups else None)
+        shapes[index] = (frozenset(demand.request.items()), frozenset(demand.allowed), rules)
         if demand.count == 1:
             avoids[index].discard(index)  # A single pod has no twin to avoid, so it can join either kind of group.
 

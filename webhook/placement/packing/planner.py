@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from operator import attrgetter
 
+from webhook.placement.packing.groups import pack_groups
 from webhook.placement.packing.inputs import Demand, Host, domains_of
 from webhook.placement.packing.like import pack_like
 from webhook.placement.packing.merging import merge_alike
@@ -24,13 +25,17 @@ def pack(
     4. path, so the order of `hosts` never matters.
 
     The answer is optimal when all pods are alike. Otherwise it is valid, and the best that bounded work found.
+    With `groups`, alike also means that the groups have one size and no domain yet, and that their rule follows the
+    tree. It is then the groups that are in tree order, and the pods of each.
 
     `occupied` lists the paths where the job already has pods. Their domains are not new, so added pods land as near
     as they can. It binds no `within` rule: to keep a rule's domain, leave the other hosts out of `allowed`.
     """
-    merged, groups = merge_alike(demands)
+    merged, origins = merge_alike(demands)
     ordered = sorted(hosts, key=attrgetter("path"))
     taken = domains_of(occupied)
+    if any(demand.groups for demand in demands):
+        return pack_groups(ordered, demands, merged, origins, taken)
     if len(merged) == 1:
         like = pack_like(ordered, merged[0], bool(merged[0].avoids), taken)
         placement = None if like is None else [like]
@@ -41,8 +46,8 @@ def pack(
 
     rank = {host.name: position for position, host in enumerate(ordered)}
     names: list[list[str]] = [[] for _ in demands]
-    for group, pods in zip(groups, placement, strict=True):
+    for origin, pods in zip(origins, placement, strict=True):
         queue = (name for name in sorted(pods, key=rank.__getitem__) for _ in range(pods[name]))
-        for index in group:
+        for index in origin:
             names[index] = list(islice(queue, demands[index].count))
     return names

@@ -15,15 +15,22 @@ class Leaf(NamedTuple):
     host: Host
 
 
+class Grain(NamedTuple):
+    """Each domain at this depth takes pods only in whole groups of this size."""
+
+    depth: int
+    size: int
+
+
 _max_pods, _capacity = itemgetter(1), itemgetter(2)
 
 
 class Domain:
     """Some leaves, in tree order, whose paths agree down to `depth`."""
 
-    __slots__ = ("_children", "_occupied", "capacity", "depth", "is_new", "leaves", "max_pods")
+    __slots__ = ("_children", "_grain", "_occupied", "capacity", "depth", "is_new", "leaves", "max_pods", "step")
 
-    def __init__(self, leaves: list[Leaf], depth: int, occupied: Set[Path]) -> None:
+    def __init__(self, leaves: list[Leaf], depth: int, occupied: Set[Path], grain: Grain | None = None) -> None:
         self.leaves = leaves
         self.depth = depth
         self.is_new = not occupied or leaves[0].path[:depth] not in occupied
@@ -33,13 +40,22 @@ class Domain:
             self.max_pods, self.capacity = sum(map(_max_pods, leaves)), sum(map(_capacity, leaves))
         self._occupied = occupied
         self._children: list[Domain] | None = None
+        self._grain = None
+        self.step = 1  # Its pods are rounded down to a multiple of this.
+        if grain and depth == grain.depth:
+            self.step = grain.size
+            self.max_pods -= self.max_pods % grain.size
+        elif grain:
+            self._grain = grain
+            self._children = [child for child in self.children if child.max_pods]
+            self.max_pods = sum(child.max_pods for child in self._children)
 
     @property
     def children(self) -> list["Domain"]:
         if self._children is None:
             depth = self.depth
             runs = groupby(self.leaves, lambda leaf: leaf[0][depth])
-            self._children = [Domain(list(run), depth + 1, self._occupied) for _, run in runs]
+            self._children = [Domain(list(run), depth + 1, self._occupied, self._grain) for _, run in runs]
         return self._children
 
     def first_new_depth(self) -> int:

@@ -6,7 +6,7 @@ has pods has one candidate per level: all of its occupied domains together.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 
 from webhook.placement.packing.bounds import Bounds
 from webhook.placement.packing.fitting import Fitter
@@ -21,18 +21,29 @@ MOST_TIGHTENED = 8
 # The most promising candidates are also the fullest. When this many have been tried, the largest gets its turn.
 PROMISING = 8
 
+# Places the job in a scope that begins at a depth, with one budget for fitting and one for tightening.
+Solve = Callable[[Fitter, Scope, int, Budget, Budget], Placement | None]
 
-def pack_unlike(hosts: Sequence[Host], demands: Sequence[Demand], occupied: Set[Path]) -> Placement | None:
+
+def fit_tightly(fitter: Fitter, scope: Scope, depth: int, fitting: Budget, tightening: Budget) -> Placement | None:
+    placement = fitter.fit(scope, fitting)
+    return tighten(fitter, scope, depth, placement, tightening) if placement else None
+
+
+def pack_unlike(
+    hosts: Sequence[Host], demands: Sequence[Demand], occupied: Set[Path], solve: Solve = fit_tightly
+) -> Placement | None:
     """Hosts come in tree order, and demands merged."""
     if not hosts:
         return None
-    search = _Search(Job(hosts, demands, occupied))
+    search = _Search(Job(hosts, demands, occupied), solve)
     return next(filter(None, map(search.at, range(len(hosts[0].path), -1, -1))), None)
 
 
 class _Search:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, solve: Solve) -> None:
         self._job = job
+        self._solve = solve
         self._fitter = Fitter(job)
         self._bounds = Bounds(job, job.everywhere)
         self._rules: dict[str, list[int]] = defaultdict(list)
@@ -57,8 +68,7 @@ class _Search:
             if found and least_cost >= min(cost for cost, _ in found):
                 continue
             for scope in self._obeying(job.everywhere.on(names), sorted(self._rules), depth, fitting):
-                if placement := self._fitter.fit(scope, fitting):
-                    placement = tighten(self._fitter, scope, depth, placement, tightening)
+                if placement := self._solve(self._fitter, scope, depth, fitting, tightening):
                     found.append((job.cost(placement, depth), placement))
                 if len(found) == MOST_TIGHTENED or fitting.is_spent or tightening.is_spent:
                     return _cheapest(found)
