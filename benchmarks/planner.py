@@ -1,17 +1,20 @@
 """How good and how fast the planner is: `python -m benchmarks.planner`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from random import Random
 from time import process_time
 
 import click
 
+from benchmarks.manifests import gpu_nodes
 from benchmarks.planner_cases import FAMILIES, cluster, planted, request, roles
 from benchmarks.planner_oracles import Case, UndecidedError, hosts_used, solver_spread, spread, violations
-from benchmarks.report import narrow_row
-from webhook.placement.packing import Demand, Host, pack, slots
+from benchmarks.preemption_cases import Case as Cluster
+from benchmarks.report import narrow_row, row
+from webhook.placement.packing import Demand, Groups, Host, pack, slots
 
 
 def verdict(case: Case, effort: float = 5.0) -> str:
@@ -86,17 +89,57 @@ def _time(hosts: list[Host], demands: list[Demand]) -> str:
     return f"{1000 * min(times):.0f}{'*' if answer is None else ''}"
 
 
+def groups(nodes: int = 5000, pods: int = 1024, size: int = 16) -> None:
+    click.echo(f"\n{pods:,} pods on {nodes:,} nodes, in groups of {size}: CPU milliseconds, best of 7.")
+    click.echo("Packer: on nodes that are used at random. Across: by a label that does not follow the tree.")
+    click.echo("Decision: all of the extender's planning, with that share of the nodes taken.\n")
+    row("", "no groups", "groups", "ratio")
+    hosts = cluster(Random(nodes), nodes)
+    hosts = [replace(host, domains={**host.domains, "across": number // 18}) for number, host in enumerate(hosts)]
+    names, of_pods = frozenset(host.name for host in hosts), [pod // size for pod in range(pods)]
+    for gpus, rule in ((1, "rack"), (2, "rack"), (2, "across")):
+        plain = Demand(pods, request(gpus, 8 * gpus, 40 * gpus), names)
+        grouped = replace(plain, groups=Groups(rule, of_pods, {}))
+        _compare(f"packer, {gpus} GPU, {rule}", partial(pack, hosts, [plain]), partial(pack, hosts, [grouped]))
+    for gpus, taken in ((1, 0.3), (4, 0.3), (8, 0.0)):
+        plain_job, rng = Cluster.on(gpu_nodes(nodes)), Random(nodes)
+        plain_job.run("other", [name for name in plain_job.cache.nodes if rng.random() < taken], 8)
+        grouped_job = Cluster(plain_job.cache)
+        plain_job.want(pods, gpus)
+        grouped_job.want(pods, gpus, group_within="rack", group_size=str(size))
+        _compare(f"decision, {gpus} GPU, {taken:.0%}", *(partial(_planned, job) for job in (plain_job, grouped_job)))
+
+
+def _planned(job: Cluster) -> dict[str, str]:
+    return job.decide().nodes
+
+
+def _compare(name: str, *plans: Callable[[], object]) -> None:
+    times: list[list[float]] = [[] for _ in plans]
+    for _ in range(7):
+        for plan, taken in zip(plans, times, strict=True):
+            start = process_time()
+            if not plan():
+                raise AssertionError(f"{name}: the job does not fit")
+            taken.append(1000 * (process_time() - start))
+    plain, grouped = map(min, times)
+    row(name, f"{plain:.0f}", f"{grouped:.0f}", f"{grouped / plain:.2f}")
+
+
 @click.command(help=__doc__)
 @click.option("--cases", default=40, show_default=True, help="Cases per family and size; 0 skips the comparison.")
 @click.option("--nodes", multiple=True, default=(24, 96), show_default=True, help="Cluster sizes to compare on.")
 @click.option("--effort", default=1.0, show_default=True, help="CP-SAT's deterministic time limit for each level.")
 @click.option("--times/--no-times", default=True, help="Measure planning time.")
-def main(cases: int, nodes: tuple[int, ...], effort: float, times: bool) -> None:
+@click.option("--groups/--no-groups", "with_groups", default=True, help="Compare the time with and without groups.")
+def main(cases: int, nodes: tuple[int, ...], effort: float, times: bool, with_groups: bool) -> None:
     if cases:
         quality(nodes, cases, effort)
         refusals(nodes, cases)
     if times:
         speed()
+    if with_groups:
+        groups()
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ def quality(cases: int) -> None:
 def speed(nodes: int) -> None:
     title(f"One decision on {nodes:,} full nodes: the best of three in ms of CPU, and the GPUs whose work stops")
     jobs = {"4 nodes": (4, {}), "12 in one rack": (12, {"within": "rack"}), "100 nodes": (100, {})}
+    jobs["96, by 8 in racks"] = (96, {"group_within": "rack", "group_size": "8"})
     row("", *jobs)
     for name, (gpus, sizes, scattered) in _CLUSTERS.items():
         case, cells = large(nodes, gpus, sizes, scattered=scattered), []

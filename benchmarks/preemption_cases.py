@@ -23,7 +23,7 @@ from webhook.scheduling.planner.work import work_of
 from webhook.scheduling.settings import Settings
 
 URGENT = 100
-FAMILIES = ("whole nodes", "shared nodes", "priorities", "within", "two roles", "budgets")
+FAMILIES = ("whole nodes", "shared nodes", "priorities", "within", "two roles", "budgets", "groups")
 
 Rank = tuple[tuple[int, ...], tuple[int, ...]]  # the work stopped at priorities 1 and 0, then the domains used
 
@@ -56,7 +56,7 @@ class Case:
 
     def want(self, size: int, gpus: int, **keys: str) -> None:
         first, labels = len(self.pods), {"closeknit.io/job": "urgent"}
-        self.pods += [_pod(f"urgent-{first + n}", "", gpus, URGENT, labels, keys) for n in range(size)]
+        self.pods += [_pod(f"urgent-{first + n}", "", gpus, URGENT, labels, keys, "urgent") for n in range(size)]
 
     def decide(self) -> Decision:
         given = Circumstances(
@@ -76,10 +76,14 @@ class Case:
         return decide(Batch(self.pods, []), given)
 
 
-def _pod(name: str, on: str, gpus: int, priority: int, labels: Object, keys: dict[str, str]) -> PodInfo:
+def _pod(
+    name: str, on: str, gpus: int, priority: int, labels: Object, keys: dict[str, str], owner: str = ""
+) -> PodInfo:
     spec = {"nodeName": on, "priority": priority, "containers": [container("1", "1Gi", gpus)]}
-    annotations = {f"closeknit.io/{key}": value for key, value in keys.items()}
-    info = pod_info(typed(pod(name, spec, namespace="ns", labels=labels, annotations=annotations), Pod))
+    annotations = {f"closeknit.io/{key.replace('_', '-')}": value for key, value in keys.items()}
+    owners = [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "controller": True}] if owner else []
+    made = pod(name, spec, namespace="ns", labels=labels, annotations=annotations, ownerReferences=owners)
+    info = pod_info(typed(made, Pod))
     assert info is not None
     return info
 
@@ -104,6 +108,8 @@ def small(family: str, seed: int) -> Case:
         case.want(1, 1)
     if family == "within":
         case.want(rng.randint(2, 3), rng.choice([2, 4]), within="rack")
+    elif family == "groups":
+        case.want(4, rng.choice([2, 4]), group_within="rack", group_size="2")
     else:
         case.want(rng.randint(2, 4), rng.choice(sizes[-2:]))
     return case
@@ -130,6 +136,10 @@ def rank_of(case: Case, nodes: Sequence[str], victims: Iterable[PodInfo]) -> Ran
             return None
     spread = tuple(len({path[:depth] for path in paths}) for depth in range(1, len(paths[0]) + 1))
     if case.pods[0].spec.intent.within and spread[1] > 1:
+        return None
+    if (size := case.pods[0].spec.intent.group_size) and any(
+        len({path[:2] for path in paths[start : start + size]}) > 1 for start in range(0, len(paths), size)
+    ):
         return None
     work = [0, 0, 0, 0]
     for name, taken in Counter(victim.labels["app"] for victim in victims).items():

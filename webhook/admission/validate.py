@@ -6,12 +6,13 @@ from webhook.admission.mutate import AdmissionSettings, JobSource
 from webhook.admission.review import Answer, Request
 from webhook.admission.spelling import check_keys, check_template, check_wrapper, closeknit_keys
 from webhook.model import keys
+from webhook.model.groups import check_group_size
 from webhook.model.intent import check_irreplaceable, intent_of, meant_level
 from webhook.model.manifests import Applied, by_template, workloads_in
 from webhook.model.meta import Json, Meta, Object, typed
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.routing import has_opted_in, routed, unread_edge_labels
-from webhook.model.workloads import POD, STATEFUL_SET, JobKey, Workload
+from webhook.model.workloads import POD, STATEFUL_SET, JobKey, Workload, owner_of
 from webhook.training.assembly import Conflict, assemble_once
 from webhook.training.hazards import hazards
 from webhook.training.members import member_of, members_of_entry
@@ -106,9 +107,12 @@ def _check_pods(kind: str, applied: Applied, settings: AdmissionSettings) -> lis
         check_template(written.metadata)
     warnings = [warning for wrapper in applied.wrappers for warning in check_wrapper(wrapper, written.metadata)]
     template = routed(written, settings.aliases, settings.has_scheduler)
-    within = intent_of(template).within
-    if within and (level := meant_level(within)):
-        warnings.append(f"{keys.WITHIN}: {quoted(within)} is taken for a node label key: did you mean {level}?")
+    intent = intent_of(template)
+    for key, written_level in ((keys.WITHIN, intent.within), (keys.GROUP_WITHIN, intent.group_within)):
+        if written_level and (level := meant_level(written_level)):
+            warnings.append(f"{key}: {quoted(written_level)} is taken for a node label key: did you mean {level}?")
+    if kind != POD or owner_of(written.metadata).kind == POD:  # a controller's pod does not show its workload's size
+        check_group_size(applied.workload, intent)
     if has_opted_in(template, settings.aliases):
         warnings += [f"the label {remark}" for remark in unread_edge_labels(template)]
     if kind == "DaemonSet":

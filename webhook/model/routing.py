@@ -60,7 +60,7 @@ def _edge_labels(pod: Pod) -> list[str]:
 
 
 def _hard_rules(pod: Pod, aliases: Collection[str]) -> list[str]:
-    rules = [key for key in (keys.WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
+    rules = [key for key in (keys.WITHIN, keys.GROUP_WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
     if all_or_nothing(pod):
         rules.append(keys.ALL_OR_NOTHING)
     if _names_us(pod, aliases):

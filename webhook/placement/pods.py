@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.model import keys, names
+from webhook.model.groups import Grouping, grouping_of
 from webhook.model.intent import Intent, intent_of
 from webhook.model.limits import check_limits, check_pod_terms
 from webhook.model.pods import Affinity, Pod, PodAffinity, PodSpec, PodTerm, Toleration
@@ -63,10 +64,19 @@ class PodSignature(NamedTuple):
     claims: tuple[str, ...]  # volumes and devices tie a pod to nodes in ways that only kube-scheduler knows
 
 
+class TaskGroup(NamedTuple):
+    """The tasks that `group-within` keeps in one domain."""
+
+    level: str
+    grouping: Grouping
+    number: int
+
+
 class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     intent: Intent
     fault: str | None  # why its keys cannot be read; the webhook would have refused it
     family: Ref  # its workload, or a controller of any other kind
+    grouping: Grouping | None
     affinity: tuple[PodTerm, ...]  # required pod affinity
     together: bool  # that affinity selects the pod's own labels, so the first such pod may go anywhere
     spreads: bool  # it has a hard topology spread constraint
@@ -90,6 +100,13 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     @property
     def ordinal(self) -> int:
         return self.rank[3]
+
+    @property
+    def task_group(self) -> TaskGroup | None:
+        if self.intent.group_within is None or self.grouping is None:
+            return None
+        number = self.grouping.number(self.ordinal)
+        return None if number is None else TaskGroup(self.intent.group_within, self.grouping, number)
 
     @property
     def awaits_pods(self) -> bool:
@@ -215,6 +232,8 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
     alike = (
         intent.role,
         intent.within,
+        intent.group_within,
+        intent.group_size,
         affinity,
         together,
         wider,
@@ -229,6 +248,7 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         intent=intent,
         fault=fault,
         family=Ref(controller.kind, meta.namespace, controller.name) if controller else owner,
+        grouping=grouping_of(meta, owner, intent),
         affinity=affinity,
         together=together,
         spreads=spreads,

@@ -3,6 +3,7 @@
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import DepartedTask, PlannedPod, StarvedJob
 from webhook.scheduling.cycle.timeouts import Timeouts
+from webhook.scheduling.planner.task_groups import has_split_group
 from webhook.scheduling.podgroup.group import Phase, PodGroup
 from webhook.scheduling.podgroup.state import PodGroups, phase_of, unchecked_signatures
 from webhook.scheduling.queue.queue import SchedulingQueue
@@ -42,3 +43,5 @@ def _check_plan(cache: ClusterCache, group: PodGroup) -> None:
         domains = cache.topology.domains(level)
         used = {domains.get(each.node) for each in group.unassumed if each.pod.spec.intent.within == level}
         assert len(used) == 1, f"{group.key}: its plan keeps to one {level}"
+    nodes = ((planned.pod, planned.node) for planned in group.unassumed)
+    assert not has_split_group(cache.topology, nodes), f"{group.key}: its plan keeps each group of tasks in one domain"

@@ -66,7 +66,7 @@ class Cause(Enum):
         "No nodes known to be within {limit:ms} of each other have capacity for {needed:pod}.",
     )
 
-    UNLABELLED = Reason.NoDomain, keys.WITHIN + " is {level}, but no node that the job may use has that label."
+    UNLABELLED = Reason.NoDomain, "{key} is {level}, but no node that the job may use has that label."
     NO_NODE_IN_DOMAIN = Reason.NoDomain, "The job is in {level} {domain}, which has no node left for it."
     OWN_DOMAIN_FULL = (
         Reason.NoDomain,
@@ -78,6 +78,24 @@ class Cause(Enum):
     )
     DOMAINS_FULL = Reason.NoDomain, "The job needs {needed:{noun}} in one {level}; none has capacity for any."
     NO_DOMAIN_FOR_ALL = Reason.NoDomain, "The job needs {needed:pod} of {kinds} kinds in one {level}; none holds all."
+    GROUP_UNLABELLED = (
+        Reason.NoDomain,
+        "By " + keys.GROUP_WITHIN + ", pod {pod} has to join its group, whose nodes have no {level} label.",
+    )
+    GROUP_DOMAIN_FULL = (
+        Reason.NoDomain,
+        "By " + keys.GROUP_WITHIN + ", pod {pod} has to join its group in {level} {domain}, "
+        "which has capacity for {available} of the {needed:pod} to come there.",
+    )
+    TOO_FEW_GROUP_DOMAINS = (
+        Reason.NoDomain,
+        "By " + keys.GROUP_WITHIN + ", the job needs {needed:group} of {size:{noun}}, each in one {level}; "
+        "there is capacity for {available:group}{within:inside}.",
+    )
+    NOT_IN_GROUPS = (
+        Reason.NoDomain,
+        "There is capacity for the job's {needed:pod}, but no way was found to keep each group in one {level}.",
+    )
     NO_AFFINITY_DOMAIN = (
         Reason.NoDomain,
         "By their pod affinity, the job needs {needed:pod} of {owner} in one domain of {labels:and}; "
@@ -123,7 +141,7 @@ class Cause(Enum):
 class Wait(NamedTuple):
     cause: Cause
     facts: Mapping[str, Any]
-    fits_without_within: bool = False
+    only_obstacle: str = ""  # the key of a rule without which the pods would fit
     preemption_refusal: str = ""
     remark: str = ""  # a sentence on what the figures leave unexplained
 
@@ -142,8 +160,8 @@ class Wait(NamedTuple):
         text = _Wording().vformat(self.cause.value[1], (), self.facts)
         if self.remark:
             text += f" {self.remark}"
-        if self.fits_without_within:
-            text += f" Only {keys.WITHIN} is in the way, so the cluster autoscaler will not add nodes for it."
+        if self.only_obstacle:
+            text += f" Only {self.only_obstacle} is in the way, so the cluster autoscaler will not add nodes for it."
         if self.preemption_refusal:
             text += f" No pod is evicted for it, because {self.preemption_refusal}."
         return text
@@ -166,6 +184,8 @@ class _Wording(Formatter):
                 return " and ".join(map(str, value))
             case "where":
                 return f"within {self.format_field(value, 'and')}" if value else "that it may use"
+            case "inside":
+                return f" in any one {value}" if value else ""
             case "tally":
                 return "; ".join(f"{number} {text}" for text, number in value.most_common()) or "add one"
             case "resources":

@@ -1,8 +1,8 @@
 """Pack a job whose pods have affinity or anti-affinity to each other over domains of nodes.
 
-`pack` keeps each demand's `within` and `groups`, and nothing else about domains. So it first packs the job roughly, with
-as much of the affinity as that can express. If the answer breaks a rule, the job is packed again part by part, near
-that answer. Then the answer is valid but may not be the tightest, and a job that only just fits may be refused.
+`pack` keeps `within` and `groups`, and nothing else about domains. So it first packs the job roughly, with as much of
+the affinity as that can express. If the answer breaks a rule, the job is packed again part by part, near that answer.
+Then the answer is valid but may not be the tightest, and a job that only just fits may be refused.
 """
 
 from collections import defaultdict
@@ -213,7 +213,8 @@ class _Progress:
         pinned = dict(groups.pinned)
         for other, names in self.answer.items():
             if theirs := self._demands[other].groups:
-                pinned.update(zip(theirs.of_pods, _domains(self._hosts, names, theirs.rule), strict=True))
+                domains = (self._hosts[name].domains.get(theirs.rule) for name in names)
+                pinned.update(zip(theirs.of_pods, domains, strict=True))
         return groups._replace(pinned=pinned)
 
     def _pack(self, step: list[int], names: Set[str]) -> bool:

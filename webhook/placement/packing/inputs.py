@@ -34,7 +34,7 @@ class Groups(NamedTuple):
     """The pods of each group share one domain of the rule. A group may have pods in several demands."""
 
     rule: str
-    of_pods: Sequence[Hashable]  # For each of the demand's pods, its group.
+    of_pods: Sequence[Hashable]  # For each of the demand's pods, its group, or None.
     pinned: Mapping[Hashable, Hashable]  # The domain of each group that has one already.
 
 

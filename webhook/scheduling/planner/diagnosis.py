@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from webhook.model import bounds, names
+from webhook.model import bounds, keys, names
 from webhook.model.words import counted
 from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo, PodSignature
@@ -11,7 +11,7 @@ from webhook.placement.topology import Path
 from webhook.scheduling.cache.cache import why_not_admitted
 from webhook.scheduling.cache.reservations import StarvedJob, Withheld
 from webhook.scheduling.cache.snapshot import Snapshot
-from webhook.scheduling.planner.fit import FitProblem, slots_by_domain
+from webhook.scheduling.planner.fit import FitProblem, by_rules, slots_by_domain
 from webhook.scheduling.planner.relations import keys_of, rule_of
 from webhook.scheduling.waits import Cause, Wait, because
 
@@ -27,15 +27,22 @@ def _cause(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> 
     for signature in dict.fromkeys(pod.spec.signature for pod in pods):
         if not problem.allowed[signature]:
             pod = problem.samples[signature]
-            return _no_admitting_node(problem, pod) or _out_of_bounds(problem, pod) or _no_permitted_node(problem, pod)
+            wait = _no_admitting_node(problem, pod) or _out_of_bounds(problem, pod)
+            return wait or _no_permitted_node(problem, pod, pods, snapshot)
     if snapshot.withheld != Withheld() and problem.can_place(pods, Snapshot(problem.cache)):
         return _reserved(problem, snapshot)
     if wait := _no_affinity_domain(problem, pods, snapshot):
         return wait
+    if wait := _for_groups(problem, pods, snapshot):
+        return wait
     if wait := _no_domain(problem, pods, snapshot):
-        relaxed = FitProblem(problem.cache, pods, problem.placed, problem.filter_results, ignore_within=True)
-        return wait._replace(fits_without_within=relaxed.can_place(pods, snapshot))
+        is_only = _without(keys.WITHIN, problem, pods).can_place(pods, snapshot)
+        return wait._replace(only_obstacle=keys.WITHIN if is_only else "")
     return _no_capacity(problem, pods, snapshot)
+
+
+def _without(key: str, problem: FitProblem, pods: Sequence[PodInfo]) -> FitProblem:
+    return FitProblem(problem.cache, pods, problem.placed, problem.filter_results, ignoring=key)
 
 
 def _reserved(problem: FitProblem, snapshot: Snapshot) -> Wait:
@@ -90,14 +97,21 @@ def _out_of_bounds(problem: FitProblem, pod: PodInfo) -> Wait | None:
     return None
 
 
-def _no_permitted_node(problem: FitProblem, pod: PodInfo) -> Wait:
+def _no_permitted_node(problem: FitProblem, pod: PodInfo, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait:
     cache, level = problem.cache, pod.spec.intent.within
     if problem.admitting(pod) <= cache.down:
         return because(Cause.NODES_DOWN, pod=pod.name)
+    if (group := problem.task_groups.of(pod)) and _without(keys.GROUP_WITHIN, problem, [pod]).allowed[
+        pod.spec.signature
+    ]:
+        if problem.task_groups.pinned_domain(pod) is None:
+            return because(Cause.UNLABELLED, key=keys.GROUP_WITHIN, level=group.level)
+        if wait := _for_groups(problem, pods, snapshot):
+            return wait
     if level and (pinned := problem.pinned_domain(level)):
         return because(Cause.NO_NODE_IN_DOMAIN, level=level, domain=_named(problem, level, pinned))
     if level and problem.admitting(pod).isdisjoint(cache.topology.domains(level)):
-        return because(Cause.UNLABELLED, level=level)
+        return because(Cause.UNLABELLED, key=keys.WITHIN, level=level)
     if problem.peer_limit is not None:
         return because(Cause.FAR_FROM_PEERS, limit=problem.peer_limit)
     if cache.settings.cloud_only and not pod.spec.intent.bounds:
@@ -112,6 +126,55 @@ def _no_affinity_domain(problem: FitProblem, pods: Sequence[PodInfo], snapshot: 
         available = max(slots_by_domain(slots, problem.label_domains(labels, slots)).values(), default=0)
         if available < needed:
             return because(Cause.NO_AFFINITY_DOMAIN, needed=needed, owner=pod.owner, labels=labels, available=available)
+    return None
+
+
+def _for_groups(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait | None:
+    group = next(filter(None, map(problem.task_groups.of, pods)), None)
+    if group is None:
+        return None
+    kinds = by_rules(pods).values()
+    waits = (_no_group_domain(problem, alike, snapshot, is_only_kind=len(kinds) == 1) for alike in kinds)
+    wait = next(filter(None, waits), None)
+    if not _without(keys.GROUP_WITHIN, problem, pods).can_place(pods, snapshot):
+        return wait
+    wait = wait or because(Cause.NOT_IN_GROUPS, needed=len(pods), level=group.level)
+    return wait._replace(only_obstacle=keys.GROUP_WITHIN)
+
+
+def _no_group_domain(
+    problem: FitProblem, alike: Sequence[PodInfo], snapshot: Snapshot, *, is_only_kind: bool
+) -> Wait | None:
+    needs, intent = problem.task_groups.needs(alike), alike[0].spec.intent
+    if needs is None:
+        return None
+    slots: dict[str, int] = {}
+    for signature in {pod.spec.signature for pod in alike}:
+        slots |= problem.slots(signature, snapshot)
+    domains = problem.cache.topology.domains(needs.level)
+    capacity = slots_by_domain(slots, domains)
+    for pod in alike:
+        domain = problem.task_groups.pinned_domain(pod)
+        if domain == ():
+            return because(Cause.GROUP_UNLABELLED, pod=pod.name, level=needs.level)
+        if domain and capacity[domain] < needs.pinned[domain]:
+            facts = {"pod": pod.name, "needed": needs.pinned[domain], "available": capacity[domain]}
+            return because(
+                Cause.GROUP_DOMAIN_FULL, level=needs.level, domain=_named(problem, needs.level, domain), **facts
+            )
+    alternatives = [slots_by_domain(part, domains) for part in problem.alternatives(alike[0], slots)]
+    for size in sorted(needs.sizes, reverse=True):
+        available = max(needs.available(size, each) for each in alternatives)
+        if available < needs.wanted(size):
+            return because(
+                Cause.TOO_FEW_GROUP_DOMAINS,
+                needed=needs.wanted(size),
+                size=size,
+                noun="pod" if is_only_kind else intent.role,
+                level=needs.level,
+                available=available,
+                within=intent.within,
+            )
     return None
 
 
@@ -159,9 +222,7 @@ def _no_capacity(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapsho
 
 
 def _kinds(pods: Iterable[PodInfo]) -> Counter[PodSignature]:
-    """Pods that differ only in their volumes count as one kind."""
-    first: dict[bytes, PodSignature] = {}
-    return Counter(first.setdefault(pod.spec.signature.rules, pod.spec.signature) for pod in pods)
+    return Counter({alike[0].spec.signature: len(alike) for alike in by_rules(pods).values()})
 
 
 def _named(problem: FitProblem, level: str, domain: Path) -> str:

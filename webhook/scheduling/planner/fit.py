@@ -1,8 +1,9 @@
 """Turns a group's pods and hard rules into a packing problem, and solves it against a snapshot."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
+from webhook.model import keys
 from webhook.model.resources import add
 from webhook.placement.packing import Demand, Host, pack_with_affinity
 from webhook.placement.packing import slots as count_slots
@@ -15,6 +16,7 @@ from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.inputs import FilterResult, Nodes
 from webhook.scheduling.planner.peer_delay import MAX_HOSTS_TO_TIGHTEN, keep_near
 from webhook.scheduling.planner.relations import groups_of, keys_of, kinds_of, rule_of_keys
+from webhook.scheduling.planner.task_groups import TaskGroups
 
 _UNKNOWN_DELAY = 10_000_000
 
@@ -27,13 +29,16 @@ class FitProblem:
         placed: Sequence[tuple[PodInfo, str]] = (),
         filter_results: Mapping[PodSignature, FilterResult] | None = None,
         *,
-        ignore_within: bool = False,
+        ignoring: str = "",
     ) -> None:
+        """`ignoring` is the key of a rule to leave out: `within` or `group-within`."""
         self.cache = cache
         self.placed = placed
         self.filter_results = filter_results or {}
         self.samples = {pod.spec.signature: pod for pod in reversed(pods)}
-        self._ignore_within = ignore_within
+        self._ignoring = ignoring
+        self.task_groups = TaskGroups(cache.topology, () if ignoring == keys.GROUP_WITHIN else pods, placed)
+        self._left_by_groups = {rules: self.task_groups.nodes_for(alike) for rules, alike in by_rules(pods).items()}
         self._occupied = frozenset(node for _, node in placed)
         self._placed_with_anti_affinity = [(pod, node) for pod, node in placed if pod.domain_anti_affinity]
         everyone = (*self.samples.values(), *(pod for pod, _ in placed))
@@ -105,7 +110,9 @@ class FitProblem:
                 return None
             slots_by_kind.append(slots)
         if len(kinds) == 1 and cost is None:
-            slots_by_kind = [self._shortlisted(pods[0], len(pods), slots_by_kind[0])]
+            slots_by_kind = [self._shortlisted(pods, slots_by_kind[0])]
+        if not all(map(self._has_whole_groups, kinds, slots_by_kind)):  # a shortlist makes this count cheap
+            return None
 
         demands = self._demands(kinds, slots_by_kind)
         hosts = self._hosts(demands, snapshot, cost)
@@ -123,7 +130,10 @@ class FitProblem:
         kinds, pod = kinds_of(pods), pods[0]
         if len(kinds) > 1 or self.peer_limit is not None or pod.spec.affinity or pod.domain_anti_affinity:
             return self.place(pods, snapshot) is not None
-        return self._has_enough(pods, self._usable_slots(pod, snapshot))
+        if (needs := self.task_groups.needs(pods)) and len(needs.sizes) > 1:
+            return self.place(pods, snapshot) is not None
+        slots = self._usable_slots(pod, snapshot)
+        return self._has_enough(pods, slots) and self._has_whole_groups(pods, slots)
 
     def shortfall(
         self, pods: Sequence[PodInfo], preempting: int | None, gone: Iterable[tuple[PodInfo, str]] = ()
@@ -132,21 +142,37 @@ class FitProblem:
         usage, freed = self.cache.usage, dict[str, dict[str, int]]()
         for pod, node in gone:
             add(freed.setdefault(node, dict(usage.free(node, preempting))), pod.request)
-        needed = Counter(pod.spec.signature.rules for pod in pods)
         unpredicted = frozenset[str]().union(*(result.unpredicted for result in self.filter_results.values()))
         most_missing = 0
-        for rules, pod in {pod.spec.signature.rules: pod for pod in pods}.items():
+        for alike in by_rules(pods).values():
+            pod = alike[-1]
             counts = {**usage.slots(pod.request, preempting), **{n: count_slots(freed[n], pod.request) for n in freed}}
             nodes = unpredicted.union(self.cache.admitting(pod.spec.node_rules).intersection(counts))
             counts = {node: counts.get(node, 0) for node in self.permitted(pod, nodes)}
-            level = self._within(pod)
-            best = (
-                slots_by_domain(counts, self.cache.topology.domains(level)).values()
-                if level
-                else [sum(counts.values())]
-            )
-            most_missing = max(most_missing, needed[rules] - max(best, default=0))
+            most_missing = max(most_missing, self._missing(alike, counts))
         return most_missing
+
+    def alternatives(self, pod: PodInfo, slots: Mapping[str, int]) -> list[Mapping[str, int]]:
+        """The slots of each domain that `within` could choose, or without that rule, all of them. Never none."""
+        level = self._within(pod)
+        if level is None or not slots:
+            return [slots]
+        domains, parts = self.cache.topology.domains(level), defaultdict[Path, dict[str, int]](dict)
+        for node, count in slots.items():
+            parts[domains[node]][node] = count
+        return list(parts.values())
+
+    def _missing(self, alike: Sequence[PodInfo], slots: Mapping[str, int]) -> int:
+        needs = self.task_groups.needs(alike)
+
+        def missing(part: Mapping[str, int]) -> int:
+            for_groups = needs.missing(slots_by_domain(part, self.cache.topology.domains(needs.level))) if needs else 0
+            return max(for_groups, len(alike) - sum(part.values()))
+
+        return min(map(missing, self.alternatives(alike[0], slots)))
+
+    def _has_whole_groups(self, alike: Sequence[PodInfo], slots: Mapping[str, int]) -> bool:
+        return alike[0].spec.intent.group_within is None or not self._missing(alike, slots)
 
     def _has_enough(self, alike: Sequence[PodInfo], slots: Mapping[str, int]) -> bool:
         level = self._within(alike[0])
@@ -161,7 +187,7 @@ class FitProblem:
 
     def _demands(self, kinds: Sequence[Sequence[PodInfo]], slots_by_kind: Sequence[Mapping[str, int]]) -> list[Demand]:
         samples = [alike[0] for alike in kinds]
-        groups = groups_of(kinds, [pod for pod, _ in self.placed])
+        together = groups_of(kinds, [pod for pod, _ in self.placed])
         with_anti_affinity = samples if any(sample.domain_anti_affinity for sample in samples) else []
         return [
             Demand(
@@ -170,7 +196,8 @@ class FitProblem:
                 allowed=frozenset(slots_by_kind[index]),
                 within=self._within(pod),
                 avoids=frozenset(other for other, sample in enumerate(samples) if clash(pod, sample)),
-                together=groups.get(index),
+                groups=self.task_groups.for_packer(kinds[index]),
+                together=together.get(index),
                 apart=frozenset(
                     (other, rule_of_keys(key))
                     for other, sample in enumerate(with_anti_affinity)
@@ -180,19 +207,26 @@ class FitProblem:
             for index, pod in enumerate(samples)
         ]
 
-    def _shortlisted(self, pod: PodInfo, pods: int, slots: dict[str, int]) -> dict[str, int]:
+    def _shortlisted(self, pods: Sequence[PodInfo], slots: dict[str, int]) -> dict[str, int]:
         """On a large cluster, only the domain that will win, where capacity and the tree alone decide that."""
+        pod, shortlist, grain = pods[0], self.cache.shortlist, None
         if len(slots) <= MAX_HOSTS_TO_TIGHTEN or self.placed or pod.spec.intent.bounds or clash(pod, pod):
             return slots
         if pod.spec.affinity or pod.domain_anti_affinity:
             return slots
-        best = {node: slots[node] for node in self.cache.shortlist.best(slots, pods) or () if node in slots}
+        if needs := self.task_groups.needs(pods):
+            size = max(needs.sizes)  # nothing is placed, so no group is pinned
+            if size * needs.sizes[size] == len(pods):
+                grain = shortlist.grain(slots, self.cache.topology.domains(needs.level), size)
+            if grain is None:
+                return slots
+        best = {node: slots[node] for node in shortlist.best(slots, len(pods), grain) or () if node in slots}
         level = self._within(pod)
         keeps_rule = level is None or len({self.cache.topology.domains(level)[node] for node in best}) == 1
         return best if best and keeps_rule else slots
 
     def _within(self, pod: PodInfo) -> str | None:
-        return None if self._ignore_within else pod.spec.intent.within
+        return None if self._ignoring == keys.WITHIN else pod.spec.intent.within
 
     def permitted(self, pod: PodInfo, nodes: frozenset[str]) -> frozenset[str]:
         """The nodes that keep closeknit's own hard rules."""
@@ -205,13 +239,16 @@ class FitProblem:
         if level := self._within(pod):
             domains, pinned = self.cache.topology.domains(level), self.pinned_domain(level)
             nodes = nodes.intersection(domains if pinned is None else (n for n in domains if domains[n] == pinned))
+        if (left := self._left_by_groups[pod.spec.signature.rules]) is not None:
+            nodes = nodes.intersection(left)
         if self.peer_limit is not None and self._occupied:
             nodes = nodes.intersection(self.cache.delays.farthest(self._occupied).within(self.peer_limit))
         return nodes
 
     def _hosts(self, demands: Sequence[Demand], snapshot: Snapshot, cost: Callable[[str], int] | None) -> list[Host]:
         topology = self.cache.topology
-        domains = {demand.within: topology.domains(demand.within) for demand in demands if demand.within}
+        levels = {demand.within for demand in demands} | {demand.groups.rule for demand in demands if demand.groups}
+        domains = {level: topology.domains(level) for level in levels if level}
         names = frozenset().union(*(demand.allowed for demand in demands))
         rules = {demand.together.rule for demand in demands if demand.together}
         for rule in rules.union(rule for demand in demands for _, rule in demand.apart):
@@ -227,10 +264,10 @@ class FitProblem:
             for node in names
         ]
 
-    def label_domains(self, keys: Sequence[str], nodes: Iterable[str]) -> dict[str, Path]:
+    def label_domains(self, names: Sequence[str], nodes: Iterable[str]) -> dict[str, Path]:
         """Each node's values for these labels, if it has them all."""
         found = ((node, self._labels(node)) for node in nodes)
-        return {node: tuple(labels[key] for key in keys) for node, labels in found if labels.keys() >= set(keys)}
+        return {node: tuple(labels[key] for key in names) for node, labels in found if labels.keys() >= set(names)}
 
     def penalty(self, node: str) -> int:
         """Delay, or for pods with no bound, being outside the cloud."""
@@ -243,8 +280,17 @@ class FitProblem:
         return penalty
 
 
+def by_rules(pods: Iterable[PodInfo]) -> dict[bytes, list[PodInfo]]:
+    """Pods that differ only in their volumes count as one kind."""
+    kinds = defaultdict(list)
+    for pod in pods:
+        kinds[pod.spec.signature.rules].append(pod)
+    return kinds
+
+
 def slots_by_domain(slots: Mapping[str, int], domains: Mapping[str, Path]) -> Counter[Path]:
     found: Counter[Path] = Counter()
-    for node in slots.keys() & domains.keys():
-        found[domains[node]] += slots[node]
+    for node, count in slots.items():
+        if node in domains:
+            found[domains[node]] += count
     return found

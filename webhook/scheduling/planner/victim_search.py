@@ -4,18 +4,20 @@ A greedy pass gives each pod the node that is cheapest to clear, with a job's co
 make room for. Any cheaper answer must spare a job or pod that this one stops, so the pass is run again for each of
 those: with it spared, and with the ones before it paid for. That splits the other answers with no overlap.
 
-It knows resources, clashes, budgets and one rule for a common domain. The caller checks each answer against the rest.
+It knows resources, clashes, budgets, one rule for a common domain, and groups of tasks, each of which gets the domain
+that is cheapest to clear. The caller checks each answer against the rest.
 """
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from itertools import count, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from webhook.model.resources import Resources, add, fits
-from webhook.placement.pods import PodInfo, PodSignature
+from webhook.placement.pods import PodInfo, PodSignature, TaskGroup
 from webhook.placement.rules.clashes import clash
 from webhook.placement.topology import Path
 from webhook.scheduling.cache.snapshot import Snapshot
@@ -29,6 +31,7 @@ from webhook.scheduling.planner.work import Costs, Unit
 _STEPS = 6000  # after the first pass in each domain
 _STEPS_PER_ANSWER = 100  # for the caller's check, besides one for each pod
 _MAX_FIRST_STEPS = 30_000  # kinds of pod times their nodes
+_MAX_GROUP_STEPS = 100_000  # in the first passes, which try each group in many domains
 _MAX_REPRICED = 300  # in one pass, or one for each node in the first. Prices rise as fewer pods are left to share them
 _WHOLE = 1024  # one pod's room, so that parts of it are whole numbers
 
@@ -40,10 +43,12 @@ class _Kind:
     pod: PodInfo
     count: int
     slots: Mapping[str, int]  # with every candidate gone
+    groups: Counter[TaskGroup | None]  # its pods, by group
     room: dict[tuple[Unit, str], int] = field(default_factory=dict)  # that a unit holds on a node
     all_room: dict[Unit, int] = field(default_factory=dict)
     prices: dict[str, int] = field(default_factory=dict)  # of each node's first pod, before anything is paid for
     heap: list[tuple[int, int, str]] = field(default_factory=list)
+    parts: dict[Path, "_Kind"] = field(default_factory=dict)  # for each domain that a group could choose
 
 
 @dataclass
@@ -52,10 +57,18 @@ class _Pass:
     paid_before: frozenset[Unit]
     spared: frozenset[Unit]
     budgets: Budgets
-    paid: set[Unit]
+    paid: set[Unit] = field(default_factory=set)
+    cheapened: set[str] = field(default_factory=set)  # the nodes on which a paid unit has a pod
+    domains: dict[TaskGroup, Path] = field(default_factory=dict)
     victims: dict[str, PodInfo] = field(default_factory=dict)
     arrived: dict[str, list[PodInfo]] = field(default_factory=dict)
     is_whole: bool = False
+
+    def for_trial(self) -> "_Pass":
+        paid, cheapened, victims, arrived = set(self.paid), set(self.cheapened), dict(self.victims), dict(self.arrived)
+        return replace(
+            self, budgets=self.budgets.copy(), paid=paid, cheapened=cheapened, victims=victims, arrived=arrived
+        )
 
 
 class Answer(NamedTuple):
@@ -74,10 +87,11 @@ class VictimSearch:
         self._order: dict[str, int] = {}
         self._prices: dict[str, dict[str, int]] = {}  # in all domains, by the UID of a kind's pod
         self._steps = 0
+        self._was_cut_short = False
 
     @property
     def has_run(self) -> bool:
-        return bool(self._prices)
+        return bool(self._prices) and not self._was_cut_short
 
     def answers(
         self, pods: Sequence[PodInfo], barred: Mapping[PodSignature, Set[str]], limit: Callable[[], int]
@@ -86,8 +100,9 @@ class VictimSearch:
         serials, queue = count(), list[tuple[bool, int, int, _Pass]]()
 
         def run(kinds: Sequence[_Kind], paid: frozenset[Unit], spared: frozenset[Unit]) -> None:
-            done = _Pass(kinds, paid, spared, self._budgets.copy(), set(paid))
-            done.is_whole = all(self._place(kind, done) for kind in kinds)
+            done = _Pass(kinds, paid, spared, self._budgets.copy())
+            self._pay(done, paid)
+            done.is_whole = all(self._place_all(kind, done) for kind in kinds)
             heapq.heappush(queue, (not done.is_whole, self._costs.of(done.victims.values()), next(serials), done))
 
         for kinds in self._by_domain(pods, barred):
@@ -138,7 +153,7 @@ class VictimSearch:
         anywhere = {kind: self._priced(kind) for kind in kinds if _rule(kind.pod) != _rule(ruled)}
         for inside in members.values():
             here = [
-                anywhere.get(kind) or _Kind(kind.pod, kind.count, {n: kind.slots[n] for n in inside if n in kind.slots})
+                anywhere.get(kind) or _Kind(kind.pod, kind.count, _slots_on(kind, inside), kind.groups)
                 for kind in kinds
             ]
             if all(sum(kind.slots.values()) >= kind.count for kind in here):
@@ -147,16 +162,19 @@ class VictimSearch:
     def _kinds(self, pods: Sequence[PodInfo], barred: Mapping[PodSignature, Set[str]]) -> list[_Kind]:
         """Empty if they are too many. Pods with different volumes are alike if they may use the same nodes."""
         kinds: dict[object, _Kind] = {}
-        samples, steps = {pod.spec.signature: pod for pod in pods}, 0
-        for signature, size in Counter(pod.spec.signature for pod in pods).items():
+        by_signature, steps = dict[PodSignature, list[PodInfo]](), 0
+        for pod in pods:
+            by_signature.setdefault(pod.spec.signature, []).append(pod)
+        for signature, alike in by_signature.items():
             closed = frozenset(barred.get(signature, ()))
             key = (signature.rules, closed, self._problem.allowed[signature])
             if key not in kinds:
                 slots = self._problem.slots(signature, self._emptied)
-                kinds[key] = _Kind(samples[signature], 0, {node: slots[node] for node in slots.keys() - closed})
+                kinds[key] = _Kind(alike[-1], 0, {node: slots[node] for node in slots.keys() - closed}, Counter())
                 if (steps := steps + len(slots)) > _MAX_FIRST_STEPS:
                     return []
-            kinds[key].count += size
+            kinds[key].count += len(alike)
+            kinds[key].groups.update(map(self._problem.task_groups.of, alike))
         return sorted(kinds.values(), key=lambda kind: sum(kind.slots.values()))
 
     def _in_order(self, nodes: Set[str]) -> dict[str, int]:
@@ -180,24 +198,81 @@ class VictimSearch:
                 unit, room = unit_of[pod.uid], _WHOLE * pod.request.get(scarce, 0) // request[scarce]
                 kind.room[unit, node] = kind.room.get((unit, node), 0) + room
                 kind.all_room[unit] = kind.all_room.get(unit, 0) + room
-        untouched = _Pass((), frozenset(), frozenset(), self._budgets, set())
+        untouched = _Pass((), frozenset(), frozenset(), self._budgets)
         for node in kind.slots:
             if offer := self._offer(kind, node, kind.count, untouched):
                 kind.prices[node] = offer[0]
         kind.heap = sorted((price, self._order[node], node) for node, price in kind.prices.items())
         self._prices.setdefault(kind.pod.uid, {}).update(kind.prices)
+        if group := next(filter(None, kind.groups), None):
+            domains, heaps = self._problem.cache.topology.domains(group.level), dict[Path, list[tuple[int, int, str]]]()
+            for entry in (entry for entry in kind.heap if entry[2] in domains):
+                heaps.setdefault(domains[entry[2]], []).append(entry)
+            for domain, heap in heaps.items():
+                kind.parts[domain] = replace(kind, slots=_slots_on(kind, map(itemgetter(2), heap)), heap=heap)
         return kind
 
-    def _place(self, kind: _Kind, done: _Pass) -> bool:
-        heap, left = list(kind.heap), kind.count
+    def _place_all(self, kind: _Kind, done: _Pass) -> bool:
+        """First the groups that have a domain, then the others from the largest, and then the pods in no group."""
+        left, free = kind.count, []
+        for group, size in kind.groups.most_common():
+            if group is None:
+                continue
+            domain = done.domains.get(group, self._problem.task_groups.pinned.get(group))
+            if domain is None:
+                free.append((group, size))
+                continue
+            if domain not in kind.parts or self._place(kind.parts[domain], done, size, left) is None:
+                return False
+            left -= size
+        for size, alike in groupby(free, itemgetter(1)):
+            groups = [group for group, _ in alike]
+            if not self._place_groups(kind, done, groups, size, left):
+                return False
+            left -= size * len(groups)
+        return not left or self._place(kind, done, left, left) is not None
+
+    def _place_groups(self, kind: _Kind, done: _Pass, groups: Sequence[TaskGroup], size: int, left: int) -> bool:
+        """A domain is listed at a hopeful price, and is tried only when that is the lowest."""
+        domains, seen = self._problem.cache.topology.domains(groups[0].level), set[str]()
+        heap = sorted((size * part.heap[0][0], part.heap[0][1], domain) for domain, part in kind.parts.items())
+        for group in groups:
+            for domain in {domains.get(node, ()) for node in done.cheapened - seen} & kind.parts.keys():
+                heapq.heappush(heap, (0, kind.parts[domain].heap[0][1], domain))
+            seen |= done.cheapened
+            while heap and group not in done.domains:
+                if self._steps > _MAX_GROUP_STEPS:
+                    self._was_cut_short = True
+                    return False
+                listed, order, domain = heap[0]
+                price = self._place(kind.parts[domain], done.for_trial(), size, left)
+                if price is None:
+                    heapq.heappop(heap)
+                elif price > listed:
+                    heapq.heapreplace(heap, (price, order, domain))
+                else:
+                    self._place(kind.parts[domain], done, size, left)
+                    done.domains[group], left = domain, left - size
+        return all(group in done.domains for group in groups)
+
+    def _pay(self, done: _Pass, units: Set[Unit]) -> set[str]:
+        """Returns the nodes that this makes cheaper."""
+        nodes = {pod.node for unit in units - done.paid for pod in self.pods_of[unit]}
+        done.paid |= units
+        done.cheapened |= nodes
+        return nodes
+
+    def _place(self, kind: _Kind, done: _Pass, pods: int, left: int) -> int | None:
+        """Places some of the pods that are `left`, and returns their price. None if they do not fit."""
+        heap, spent = list(kind.heap), 0
         may_reprice = _MAX_REPRICED if done.spared else max(_MAX_REPRICED, len(heap))
 
-        def look_again(units: Set[Unit], *nodes: str) -> None:
-            for node in {*nodes, *(pod.node for unit in units for pod in self.pods_of[unit])}:
-                if node in kind.slots and (offer := self._offer(kind, node, left, done)):
+        def look_again(nodes: Set[str]) -> None:
+            for node in kind.slots.keys() & nodes:
+                if offer := self._offer(kind, node, left, done):
                     heapq.heappush(heap, (offer[0], self._order[node], node))
 
-        look_again(done.paid)
+        look_again(done.cheapened)
         while heap:
             listed, order, node = heapq.heappop(heap)
             offer = self._offer(kind, node, left, done)
@@ -211,13 +286,13 @@ class VictimSearch:
             for victim in victims:
                 done.victims[victim.uid] = victim
                 done.budgets.spend(victim)
-            done.arrived.setdefault(node, []).append(kind.pod)
-            newly_paid = {self._costs.unit[victim.uid] for victim in victims} - done.paid
-            done.paid |= newly_paid
-            if not (left := left - 1):
-                return True
-            look_again(newly_paid, node)
-        return False
+            done.arrived[node] = [*done.arrived.get(node, ()), kind.pod]
+            cheaper = self._pay(done, {self._costs.unit[victim.uid] for victim in victims})
+            spent, pods, left = spent + price, pods - 1, left - 1
+            if not pods:
+                return spent
+            look_again(cheaper | {node})
+        return None
 
     def _offer(self, kind: _Kind, node: str, left: int, done: _Pass) -> tuple[int, list[PodInfo]] | None:
         """The price of one more pod on the node, with `left` still to place, and who would leave for it."""
@@ -256,6 +331,10 @@ class VictimSearch:
         for pod in pods:
             add(free, pod.request, -1)
         return free
+
+
+def _slots_on(kind: _Kind, nodes: Iterable[str]) -> dict[str, int]:
+    return {node: kind.slots[node] for node in nodes if node in kind.slots}
 
 
 def _rule(pod: PodInfo) -> object:

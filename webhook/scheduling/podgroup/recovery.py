@@ -13,6 +13,7 @@ from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.fit import FitProblem
 from webhook.scheduling.planner.inputs import Batch
 from webhook.scheduling.planner.relations import keys_of, rule_of
+from webhook.scheduling.planner.task_groups import has_split_group
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.podgroup.status import planned_node
@@ -30,6 +31,9 @@ def is_sound(cache: ClusterCache, group: PodGroup) -> bool:
         domains = cache.topology.domains(level)
         if len({domains.get(node) for pod, node in placed if pod.spec.intent.within == level}) > 1:
             return False
+    unbound = {planned.pod.spec.task_group for planned in plan}
+    if has_split_group(cache.topology, ((pod, node) for pod, node in placed if pod.spec.task_group in unbound)):
+        return False
     problem = FitProblem(cache, [planned.pod for planned in plan], placed)
     for terms in (pod.spec.affinity for pod in problem.samples.values() if pod.spec.together):
         nodes = {node for pod, node in placed if pod.spec.affinity == terms}

@@ -152,8 +152,8 @@ class StatusTracker:
     def _must_record(self, group: PodGroup, pod: PodInfo, nominated: str) -> bool:
         """Whether, after a restart, the job's other pods would depend on a node that the pod does not yet name."""
         planned, intent = group.plan.get(pod.uid), pod.spec.intent
-        is_tied = group.is_job and (intent.within is not None or intent.peers is not None or pod.spec.together)
-        if not is_tied or planned is None:
+        is_tied = intent.within or intent.group_within or intent.peers is not None or pod.spec.together
+        if not (group.is_job and is_tied) or planned is None:
             return False
         return planned.node not in (nominated, planned_node(self._current(group, pod).record))
 

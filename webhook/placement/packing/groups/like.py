@@ -38,7 +38,7 @@ def pack_like_groups(
         return None
 
     # As with hosts, the small domains are filled first, so that what is left over stays in one piece.
-    placed, left = {}, demand.count
+    placed, left = dict[str, int](), demand.count
     for inside in sorted(by_rule(chosen, rule), key=lambda inside: (_held(inside), inside[0].path)):
         pods = min(left, _held(inside) // size * size)
         placed |= fill(inside, pods, occupied)
@@ -93,7 +93,7 @@ class _Crossing:
 
     def _with_fewest(self, choices: list[list[Leaf]], depth: int) -> list[list[Leaf]]:
         """The parts of the choices that hold the groups in the fewest new domains at this depth."""
-        budget, tied, fewest, hosts = Budget(STEPS_PER_LEVEL), [], None, 0
+        budget, tied, fewest, hosts = Budget(STEPS_PER_LEVEL), list[list[Leaf]](), None, 0
         for choice in choices:
             runs = _runs(choice, depth)
             paid = [position for position, run in enumerate(runs) if run[0].path[:depth] in self._occupied]

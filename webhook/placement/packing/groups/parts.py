@@ -45,7 +45,7 @@ class Parts:
         for index, kind in sorted((index, kind) for kind, origin in enumerate(origins) for index in origin):
             groups = demands[index].groups
             for position in range(demands[index].count):
-                if groups is None:
+                if groups is None or groups.of_pods[position] is None:
                     loose[kind].append((index, position))
                 elif (group := groups.of_pods[position]) in groups.pinned:
                     pinned[kind, groups.rule, groups.pinned[group]].append((index, position))
