@@ -27,6 +27,8 @@ def future_uid(owner: Ref, ordinal: int) -> str:
 def suits_future(cache: ClusterCache, future: PlannedPod, pod: PodInfo) -> bool:
     """A follower in a JobSet has a nodeSelector in place of its leader's affinity, and fits the same node."""
     old = future.pod
+    if old.spec.task_group != pod.spec.task_group:
+        return False
     if old.spec.signature.rules == pod.spec.signature.rules:
         return True
     is_alike = (old.request, old.ports, old.host_anti_affinity) == (pod.request, pod.ports, pod.host_anti_affinity)
@@ -87,13 +89,13 @@ def _add_missing(
     if missing <= 0:
         return None
     is_rolling = any(group.pods[uid].owner == workload.ref for uid in superseded)
+    taken = {pod.spec.ordinal for pod in present}
+    ordinals = (ordinal for ordinal in count(workload.first_ordinal) if ordinal not in taken)
     if optional:
-        batch.expected += [_like(sample, MAX_TASKS + n) for sample in present[-1:] for n in range(missing)]
+        batch.expected += [_like(sample, ordinal) for sample in present[-1:] for ordinal in islice(ordinals, missing)]
     elif present and (workload.ordered or workload.leader_first or is_rolling):
         # Only a leader has the affinity that keeps its Job in one domain.
         sample = min(present, key=lambda pod: pod.spec.ordinal) if workload.leader_first else present[-1]
-        taken = {pod.spec.ordinal for pod in present}
-        ordinals = (ordinal for ordinal in count(workload.first_ordinal) if ordinal not in taken)
         if sample.scheduler in group.schedulers:
             batch.futures += [_like(sample, ordinal) for ordinal in islice(ordinals, missing)]
     elif workload.ref.kind == POD:
