@@ -61,23 +61,34 @@ def test_groups_hold_with_slow_writes_rivals_and_restarts(seed):
     assert [len(world.nodes_of(name)) for name in "vw"] == [6, 6]
 
 
-@pytest.mark.parametrize("written", range(4))
-def test_a_restart_in_the_middle_of_a_new_plans_writes_splits_no_group(written):
-    world = checking(racks(a=2, b=2, c=2))
+def queued(nodes):
+    world = checking(nodes)
     world.is_scheduling = False
     world.create(in_pairs("w", 4))
     world.run(1)
-    (given,) = world.offer(world.of("w")[0], list(world.nodes))
-    world.run(1)
-    world.offer(world.of("w")[0], [node for node in world.nodes if node != given])  # its binding has failed
-    world.pace = written
-    world.run(0.1)
+    return world
+
+
+@pytest.mark.parametrize(("last", "is_followed"), [("a-3", True), ("b-0", False)])
+def test_a_plan_from_before_a_restart_is_followed_only_if_it_splits_no_group(last, is_followed):
+    world = queued(racks(a=4 if is_followed else 3, b=1))
+    for task, node in zip(world.of("w"), ("a-0", "a-1", "a-2", last), strict=True):
+        status = {"metadata": {"uid": task.uid}, "status": {"nominatedNodeName": node}}
+        world.api.patch(
+            f"/api/v1/namespaces/ns/pods/{task.name}/status", status, "application/strategic-merge-patch+json"
+        )
 
     world.restart()
-    world.is_scheduling, world.pace = True, None
-    world.run(10)
 
-    assert len(world.nodes_of("w")) == 4
+    assert world.offer(world.of("w")[2], ["a-2"]) == (["a-2"] if is_followed else [])
+
+
+def test_a_task_records_its_node_before_it_is_bound_so_that_its_group_can_follow_it_after_a_restart():
+    world = queued(racks(a=2, b=2))
+
+    (given,) = world.offer(world.of("w")[0], list(world.nodes))
+
+    assert world.of("w")[0].spec.planned.node == given
 
 
 def test_a_replaced_task_waits_for_its_groups_rack_though_the_jobs_other_rack_has_room():

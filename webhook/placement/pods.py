@@ -68,7 +68,8 @@ class TaskGroup(NamedTuple):
     """The tasks that `group-within` keeps in one domain."""
 
     level: str
-    grouping: Grouping
+    workload: str
+    size: int | None
     number: int
 
 
@@ -103,10 +104,11 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def task_group(self) -> TaskGroup | None:
-        if self.intent.group_within is None or self.grouping is None:
+        level, grouping = self.intent.group_within, self.grouping
+        if level is None or grouping is None:
             return None
-        number = self.grouping.number(self.ordinal)
-        return None if number is None else TaskGroup(self.intent.group_within, self.grouping, number)
+        number = grouping.number(self.ordinal)
+        return None if number is None else TaskGroup(level, grouping.workload, grouping.size, number)
 
     @property
     def awaits_pods(self) -> bool:
