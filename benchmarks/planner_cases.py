@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 
 from benchmarks.planner_oracles import Case
-from webhook.placement.packing import Demand, Host, slots
+from webhook.placement.packing import Demand, Groups, Host, slots
 
 
 def cluster(rng: Random, nodes: int, *, rack: int = 16, block: int = 16, zones: int = 3) -> list[Host]:
@@ -92,6 +92,18 @@ def volumes(rng: Random, nodes: int) -> Case:
     return Case(hosts, [Demand(1, pod, set(rng.choices(able, k=rng.randint(2, 6)))) for _ in range(count)])
 
 
+def in_groups(rng: Random, nodes: int) -> Case:
+    """A chief in no group, and two workloads whose pods and groups differ in size. Each group keeps to a rack."""
+    hosts = _small_cluster(rng, nodes)
+    chief, worker, _ = roles(rng, hosts, rng.uniform(0.1, 0.35))
+    demands = [chief]
+    for name, pod in (("first", worker.request), ("second", request(2, 16, 80))):
+        size = rng.choice([2, 3, 4])
+        of_pods = [(name, group) for group in range(max(1, min(6, worker.count // size))) for _ in range(size)]
+        demands.append(Demand(len(of_pods), pod, worker.allowed, groups=Groups("rack", of_pods, {})))
+    return Case(hosts, demands)
+
+
 def planted(rng: Random, nodes: int, kinds: int) -> Case:
     """A job known to fit: random pods are added to every host until it takes no more, and the job is all of them."""
     hosts = _small_cluster(rng, nodes)
@@ -117,4 +129,5 @@ FAMILIES: dict[str, Callable[[Random, int], Case]] = {
     "with rules": with_rules,
     "many sizes": many_sizes,
     "volumes": volumes,
+    "in groups": in_groups,
 }

@@ -160,6 +160,7 @@ def _add_hard_rules(model: cp_model.CpModel, case: Case) -> dict[tuple[int, int]
                 model.add_at_most_one(present[first, position], present[second, position])
 
     _add_within_rules(model, case, present)
+    _add_groups(model, case, pods)
     return present
 
 
@@ -170,6 +171,23 @@ def _add_within_rules(model: cp_model.CpModel, case: Case, present: dict[tuple[i
         for (index, position), is_present in present.items():
             if case.demands[index].within == rule:
                 model.add_implication(is_present, chosen[case.hosts[position].domains[rule]])
+
+
+def _add_groups(model: cp_model.CpModel, case: Case, pods: dict[tuple[int, int], cp_model.IntVar]) -> None:
+    """For groups that are not pinned."""
+    chosen: dict[Hashable, dict[Hashable, cp_model.IntVar]] = {}
+    for index, demand in enumerate(case.demands):
+        if demand.groups is None:
+            continue
+        rule, sizes = demand.groups.rule, Counter(demand.groups.of_pods)
+        held: dict[Hashable, list[cp_model.IntVar]] = {host.domains[rule]: [] for host in case.hosts}
+        for position, host in enumerate(case.hosts):
+            held[host.domains[rule]] += [pods[index, position]] if (index, position) in pods else []
+        for group in (group for group in sizes if group not in chosen):
+            chosen[group] = {domain: model.new_bool_var("") for domain in held}
+            model.add_exactly_one(chosen[group].values())
+        for domain, counts in held.items():
+            model.add(sum(counts) == sum(size * chosen[group][domain] for group, size in sizes.items()))
 
 
 def _fitting(host: Host, demand: Demand) -> int:

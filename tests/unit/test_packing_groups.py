@@ -7,7 +7,8 @@ from random import Random
 
 import pytest
 
-from benchmarks.planner_cases import cluster, request
+from benchmarks.planner import verdict
+from benchmarks.planner_cases import FAMILIES, cluster, request
 from benchmarks.planner_oracles import Case, brute_force, hosts_used, like_score, spread, violations
 from tests.slow import seeds
 from webhook.placement.packing import Demand, Groups, Host, Together, like, pack, pack_with_affinity
@@ -163,6 +164,14 @@ def test_unlike_groups_keep_every_rule_and_are_seldom_refused(seed):
 
     assert len(refused) < 80
     assert sum(map(can_fit, refused)) <= 2
+
+
+@pytest.mark.slow
+def test_a_chief_and_two_kinds_of_group_are_mostly_packed_as_tightly_as_by_the_solver():
+    verdicts = Counter(verdict(FAMILIES["in groups"](Random(seed), 12)) for seed in range(12))
+
+    assert verdicts["optimal"] >= 8, verdicts
+    assert not verdicts["refused"]
 
 
 def test_a_pinned_group_stays_in_its_domain_and_leaves_the_others_room():

@@ -14,19 +14,65 @@ from webhook.placement.packing.groups.parts import Part
 from webhook.placement.packing.inputs import Demand, Path, domains_of, left_after, slots
 from webhook.placement.packing.job import Budget, Job, Placement, Scope
 from webhook.placement.packing.like import pack_like
-from webhook.placement.packing.tightening import STEPS_PER_LIKE_HOST
+from webhook.placement.packing.tightening import STEPS_PER_LIKE_HOST, tighten
 from webhook.placement.packing.unlike import fit_tightly
 
 ROUNDS = 8
+OTHER_ORDERS = 3
 
 
 def place_in_turn(
-    parts: Sequence[Part], fitter: Fitter, scope: Scope, _depth: int, fitting: Budget, tightening: Budget
+    parts: Sequence[Part], fitter: Fitter, scope: Scope, depth: int, fitting: Budget, tightening: Budget
 ) -> Placement | None:
+    """The first part decides where the others go, so a few of them get to be first while there are steps left."""
+    job = fitter.job
+    first = _first_fit(parts, job, scope, fitting, tightening)
+    if first is None:
+        return None
+    drafts = [first]
+    for part in parts[1 : 1 + OTHER_ORDERS]:
+        if tightening.steps > STEPS_PER_LIKE_HOST * len(scope.names) * len(parts):
+            layout = _Layout(job, scope, tightening, tightening)
+            if all(map(layout.add, (part, *(other for other in parts if other != part)))):
+                drafts.append(layout.placement)
+    drafts.sort(key=lambda draft: job.cost(draft, depth))
+    tight = [
+        _tightened(parts, job, job.around(draft, scope, min(depth + 1, job.levels)), draft, tightening)
+        for draft in drafts
+    ]
+    return min(*drafts, *tight, key=lambda draft: job.cost(draft, depth))
+
+
+def _tightened(parts: Sequence[Part], job: Job, scope: Scope, draft: Placement, budget: Budget) -> Placement:
+    """With each group kept in its domain, what remains is an ordinary job of unlike pods."""
+    shares: dict[tuple[int, str, Hashable], dict[str, int]] = defaultdict(dict)
+    for part in parts:
+        for piece in part.pieces:
+            for name, pods in draft[piece].items():
+                shares[piece, part.rule, job.hosts[name].domains.get(part.rule)][name] = pods
+    steps = len(shares) * (len(shares) + len(scope.names)) + STEPS_PER_LIKE_HOST * len(scope.names)
+    if steps > budget.steps:
+        return draft
+    budget.spend(steps)
+    demands = []
+    for (piece, rule, domain), held in shares.items():
+        demand = job.demands[piece]
+        allowed = {name for name in scope.usable[piece] if job.hosts[name].domains.get(rule) == domain}
+        avoids = frozenset(position for position, (other, _, _) in enumerate(shares) if other in demand.avoids)
+        demands.append(Demand(sum(held.values()), demand.request, allowed, avoids=avoids))
+    confined = Job([job.hosts[name] for name in scope.names], demands, job.occupied)
+    placement: Placement = [{} for _ in draft]
+    tight = tighten(Fitter(confined), confined.everywhere, 0, list(shares.values()), budget)
+    for (piece, _, _), held in zip(shares, tight, strict=True):
+        placement[piece] |= held
+    return placement
+
+
+def _first_fit(parts: Sequence[Part], job: Job, scope: Scope, fitting: Budget, tightening: Budget) -> Placement | None:
     """A part that fails goes first in the next round. If it has been first, its rival must look elsewhere."""
     order, were_first = list(parts), list[Part]()
     for _ in range(ROUNDS):
-        layout = _Layout(fitter.job, scope, fitting, tightening)
+        layout = _Layout(job, scope, fitting, tightening)
         stuck = next((part for part in order if not layout.add(part)), None)
         if stuck is None:
             return layout.placement
@@ -35,7 +81,7 @@ def place_in_turn(
         were_first.append(order[0])
         lone = next((part for part in order[: order.index(stuck)] if part.rule and part.groups == 1), None)
         if lone and stuck in were_first:
-            scope = _away_from(fitter.job, scope, lone, layout.placement)
+            scope = _away_from(job, scope, lone, layout.placement)
         else:
             order = [stuck, *(part for part in order if part != stuck)]
     return None
