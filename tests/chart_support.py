@@ -42,6 +42,7 @@ VARIANTS = {
 }
 FOREIGN_KINDS = {
     "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1",
     "Certificate": "cert-manager.io/v1",
     "Issuer": "cert-manager.io/v1",
     "ServiceMonitor": "monitoring.coreos.com/v1",

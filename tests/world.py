@@ -138,6 +138,11 @@ class World:
                 self._tell("see_workload", self.workloads.get(name, (None, None))[1], workload)
                 self.workloads[name] = (made, workload)
 
+    def set_workload(self, workload):
+        """One whose pods the test makes itself."""
+        self._stored.workloads[workload.ref] = workload
+        self._tell("see_workload", None, workload)
+
     def delete(self, name):
         _, workload = self.workloads.pop(name)
         del self._stored.workloads[workload.ref]

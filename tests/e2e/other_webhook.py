@@ -20,8 +20,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request = review.pop("request")
-        path, value = self.server.addition(request["object"])
-        patch = json.dumps([{"op": "add", "path": path, "value": value}]).encode()
+        added = self.server.addition(request["object"])
+        pairs = zip(added[::2], added[1::2], strict=True)
+        patch = json.dumps([{"op": "add", "path": path, "value": value} for path, value in pairs]).encode()
         response = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch"}
         body = json.dumps(review | {"response": response | {"patch": base64.b64encode(patch).decode()}}).encode()
         self.server.was_called = True
@@ -34,7 +35,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def other_webhook(tenant, name, directory, addition):
-    """`addition` takes a new pod, and returns a JSON pointer and the value to add there."""
+    """`addition` takes a new pod, and returns a JSON pointer and the value to add there, or several such in a row."""
     now, day = datetime.now(UTC), timedelta(days=1)
     authority = new_authority(now, day)
     leaf = new_leaf(authority, ["127.0.0.1"], now, day)

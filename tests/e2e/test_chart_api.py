@@ -104,6 +104,12 @@ def job_set(**options):
     return {"apiVersion": "jobset.x-k8s.io/v1alpha2", "spec": {"replicatedJobs": [{}, {"template": job(**options)}]}}
 
 
+def leaders(**options):
+    group = {"leaderTemplate": app(**options)["spec"]["template"]}
+    meta = app(**options).get("metadata", {})
+    return {"apiVersion": "leaderworkerset.x-k8s.io/v1", "metadata": meta, "spec": {"leaderWorkerTemplate": group}}
+
+
 def ticked(**options):
     return job(**options) | {"metadata": {"annotations": {SCHEDULED_TIME: "2030-01-01T00:00:00Z"}}}
 
@@ -137,6 +143,7 @@ ROUTES = {
             "Job": job,
             "CronJob": cron_job,
             "JobSet": job_set,
+            "LeaderWorkerSet": leaders,
         }.items()
         for case, options in {
             "plain": {},

@@ -30,6 +30,7 @@ from webhook.model.routing import has_opted_in, routed
 from webhook.model.workloads import (
     DEPLOYMENT,
     JOB,
+    LEADER,
     POD,
     Controller,
     JobKey,
@@ -42,6 +43,7 @@ from webhook.model.workloads import (
     ordinal_of,
     owner_of,
 )
+from webhook.model.workloads.leader_worker_set import as_made, check_leader
 from webhook.training.assembly import Conflict, Missing, Unsettled, assemble
 from webhook.training.hazards import hazards
 from webhook.training.members import Member, member_of
@@ -243,6 +245,10 @@ def _place_among(
     if owner.kind == POD:
         own = from_pod(pod)
         workloads = [*(other for other in workloads if other.ref != owner), own]
+    elif owner.kind == LEADER:
+        check_leader(pod.metadata)
+        own = as_made(_controller_among(workloads, owner, key), pod.metadata)
+        workloads = [own]  # any workers that exist are an earlier leader's
     else:
         own = _controller_among(workloads, owner, key)
     member = member_of(own)

@@ -12,7 +12,7 @@ from webhook.model.manifests import Applied, by_template, workloads_in
 from webhook.model.meta import Json, Meta, Object, typed
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.routing import has_opted_in, routed, unread_edge_labels
-from webhook.model.workloads import POD, STATEFUL_SET, JobKey, Workload, owner_of
+from webhook.model.workloads import LEADER_WORKER_SET, POD, STATEFUL_SET, JobKey, Workload, owner_of
 from webhook.training.assembly import Conflict, assemble_once
 from webhook.training.hazards import hazards
 from webhook.training.members import member_of, members_of_entry
@@ -34,8 +34,9 @@ def validate(request: Request, jobs: JobSource, settings: AdmissionSettings) -> 
             return Answer(warnings=[str(refusal)])
         raise
     if updating and kind == STATEFUL_SET and request.old_object:
-        [old], [edited] = workloads_in(kind, request.in_namespace(request.old_object)), workloads_in(kind, new)
-        warnings += _left_behind(old.workload, edited.workload)
+        before, after = workloads_in(kind, request.in_namespace(request.old_object)), workloads_in(kind, new)
+        if before and after:
+            warnings += _left_behind(before[0].workload, after[0].workload)
     return Answer(warnings=warnings)
 
 
@@ -57,7 +58,7 @@ def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
         return old.get("spec") == new.get("spec")
 
     def size(applied: list[Applied]) -> int:
-        return sum(entry.workload.size for entry in applied)
+        return sum(entry.workload.size * entry.copies for entry in applied)
 
     def running(applied: list[Applied]) -> int:
         return sum(entry.workload.wanted for entry in applied)
@@ -88,8 +89,9 @@ def _check(kind: str, raw: Json, jobs: JobSource, settings: AdmissionSettings, *
             by_job.setdefault(job, []).append(entry)
 
     for job, entries in by_job.items():
-        # A CronJob's Jobs do not exist yet, and will meet some later run.
-        warnings += _check_job(entries, [] if kind == "CronJob" else jobs.confirmed(job), settings)
+        # A CronJob's Jobs do not exist yet, and will meet some later run. A LeaderWorkerSet's groups meet nothing.
+        existing = [] if kind in ("CronJob", LEADER_WORKER_SET) else jobs.confirmed(job)
+        warnings += _check_job(entries, existing, settings)
         if remember and len(applied) == 1 and kind == applied[0].workload.ref.kind:
             jobs.expect(job, applied[0].workload.ref)
     return list(dict.fromkeys(warnings))

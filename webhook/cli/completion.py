@@ -11,8 +11,9 @@ from webhook.cli.connection import connected
 from webhook.model import keys
 from webhook.model.meta import Object
 from webhook.model.refusal import Refusal
-from webhook.model.serving import TYPES, Deployment, serving_name
-from webhook.model.workloads import CONTROLLERS, Controller, job_of
+from webhook.model.serving import TYPES, Deployment, Groups, serving_name
+from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, Controller, job_of
+from webhook.model.workloads.leader_worker_set import holds_leaders
 
 T = TypeVar("T", bound=Object)
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
@@ -68,7 +69,11 @@ def _from_cluster(kind: str, source: type[T], name_of: Callable[[T], str | None]
 
 
 def _jobs_of(kind: str) -> Completer:
-    return _from_cluster(kind, Controller, lambda source: job.name if (job := CONTROLLERS[kind](source).job) else None)
+    def name(source: Controller) -> str | None:
+        workload = CONTROLLERS[kind](source)
+        return workload.job.name if workload.job and not holds_leaders(workload) else None
+
+    return _from_cluster(kind, Controller, name)
 
 
 def _any_of(*completers: Completer) -> Completer:
@@ -86,7 +91,10 @@ job_names = _any_of(
     *map(_jobs_of, CONTROLLERS),  # a job may have no pod
 )
 pod_and_job_names = _any_of(pod_names, job_names)
-serving_names = _from_cluster("Deployment", Deployment, lambda deployment: serving_name(deployment.labels))
+serving_names = _any_of(
+    _from_cluster("Deployment", Deployment, lambda deployment: serving_name(deployment.labels)),
+    _from_cluster(LEADER_WORKER_SET, Groups, lambda groups: serving_name(groups.as_deployment().labels)),
+)
 
 
 def serving_types(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:

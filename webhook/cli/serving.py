@@ -9,7 +9,8 @@ from webhook.cli import completion, kubectl, output
 from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Styled
 from webhook.model.listed_pods import ListedPod
-from webhook.model.serving import Deployment, Front, serving_name, type_named
+from webhook.model.serving import Deployment, Front, Groups, serving_name, type_named
+from webhook.model.workloads import LEADER_WORKER_SET
 
 if TYPE_CHECKING:
     from webhook.views.serving import Serving
@@ -26,7 +27,7 @@ _COLOURS = {"RUNNING": GOOD, "DEGRADED": BAD, "FAILED": BAD}
     "kind",
     metavar="TYPE",
     shell_complete=completion.serving_types,
-    help="Only this type: tf, trt, triton, custom, kfserving, kserve or seldon.",
+    help="Only this type: tf, trt, triton, custom, kfserving, kserve, seldon or distributed.",
 )
 @kubectl.all_namespaces
 @kubectl.formats()
@@ -41,7 +42,8 @@ def command(
 ) -> None:
     """List model-serving deployments, or show one's pods.
 
-    These are the Deployments that carry Arena's labels: servingName, servingVersion and servingType.
+    These are the Deployments that carry Arena's labels: servingName, servingVersion and servingType. So are
+    LeaderWorkerSets that carry those or closeknit.io/job, and each of their groups counts as one replica.
 
     \b
     Examples:
@@ -57,6 +59,9 @@ def command(
         scope, own = ("", client.namespace) if all_namespaces else (client.namespace, "")
         reader = Reader(client, needs=["Deployment"])
         every = reader.want("Deployment", Deployment, scope, own, loss="those are left out")
+        if reader.is_installed(LEADER_WORKER_SET):
+            sets = reader.want(LEADER_WORKER_SET, Groups, scope, own, loss="those are left out")
+            every += [each.as_deployment() for each in sets]
         chosen = matching(every, name, version, kind)
         services = reader.want("Service", Front, scope, own, loss="addresses are missing") if chosen else []
         pods = reader.want("Pod", ListedPod, scope, own, loss="their failures do not show") if chosen else []
@@ -120,7 +125,7 @@ def _describe(one: "Serving", now: float) -> None:
             ("Address", one.address or output.NONE),
             ("Ports", ",".join(map(str, one.ports))),
             ("Max delay", ", ".join(one.max_delay)),
-            ("Deployment", one.deployment),
+            (one.kind, one.deployment),
             ("Service", one.service),
             ("Age", output.since(one.created, now)),
         ]

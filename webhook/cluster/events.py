@@ -23,7 +23,8 @@ class Events:
         self._create_once = lru_cache(maxsize=8192)(self._create)
 
     def say(self, about: Ref, uid: str, reason: str, message: str, *, warning: bool = True) -> None:
-        self._create_once(about, uid, reason, message[:_MAX_MESSAGE], warning, int(time.time() // REPEAT_SECONDS))
+        period = int(time.time() // REPEAT_SECONDS)
+        self._create_once(about.stored, uid, reason, message[:_MAX_MESSAGE], warning, period)
 
     def _create(self, about: Ref, uid: str, reason: str, message: str, warning: bool, period: int) -> None:
         digest = hashlib.sha256(f"{uid} {reason} {message} {period}".encode()).hexdigest()[:16]

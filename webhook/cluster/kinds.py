@@ -12,6 +12,7 @@ _LOCATIONS = {
     "Deployment": ("/apis/apps/v1", "deployments"),
     "Event": ("/api/v1", "events"),
     "Job": ("/apis/batch/v1", "jobs"),
+    "LeaderWorkerSet": ("/apis/leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
     "Lease": ("/apis/coordination.k8s.io/v1", "leases"),
     "LimitRange": ("/api/v1", "limitranges"),
     "MutatingWebhookConfiguration": (_ADMISSION, "mutatingwebhookconfigurations"),
@@ -32,11 +33,16 @@ _LOCATIONS = {
 }
 
 
+def root(kind: str) -> str:
+    """The path of its API group and version."""
+    return _LOCATIONS[kind][0]
+
+
 def path(kind: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
     """With no namespace: a cluster-wide object, or the objects of all namespaces."""
     for given in (namespace, name):
         if given and not names.is_object_name(given):  # quoting leaves ".." as it is, which would name another path
             raise Refusal(f"{quoted(given)} is not the name of a Kubernetes object")
-    root, plural = _LOCATIONS[kind]
+    group, plural = _LOCATIONS[kind]
     scope = ["namespaces", namespace] if namespace else []
-    return "/".join([root, *(quote(part, safe="") for part in (*scope, plural, name, subresource) if part)])
+    return "/".join([group, *(quote(part, safe="") for part in (*scope, plural, name, subresource) if part)])

@@ -1,20 +1,90 @@
-"""Watches the workloads that belong to a job."""
+"""Watches and reads the workloads that belong to a job."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
-from webhook.model.workloads import CONTROLLERS, Controller, Workload
+from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, Controller, Ref, Workload
+from webhook.model.workloads.leader_worker_set import (
+    LeaderWorkerSet,
+    Workers,
+    holds_leaders,
+    split,
+    workers_of,
+)
+
+OnChange = Callable[[Workload | None, Workload | None], None]
 
 
-def workload_informers(
-    client: Client, on_change: Callable[[Workload | None, Workload | None], None]
-) -> list[Informer[Controller, Workload]]:
+def workload_informers(client: Client, on_change: OnChange) -> list[Informer[Any, Any]]:
+    leaders = Leaders(on_change)
     # The job label is on the pod template, which no selector can see, so all are watched and few are kept.
-    return [Informer(client, kind, Controller, partial(_if_in_job, kind), on_change) for kind in CONTROLLERS]
+    return [
+        *(Informer(client, kind, Controller, partial(_if_in_job, kind), leaders.see_workload) for kind in CONTROLLERS),
+        Informer(client, LEADER_WORKER_SET, LeaderWorkerSet, workers_of, leaders.see_workers, optional=True),
+    ]
+
+
+def read_controller(client: Client, ref: Ref) -> list[Workload]:
+    """The workload that it is, or the leaders that it holds."""
+    source = client.find(kinds.path(*ref), Controller)
+    if source is None:
+        return []
+    workload = CONTROLLERS[ref.kind](source)
+    if not holds_leaders(workload):
+        return [workload]
+    owner = client.find(kinds.path(LEADER_WORKER_SET, ref.namespace, ref.name), LeaderWorkerSet)
+    return split(workload, workers_of(owner) if owner else None)
 
 
 def _if_in_job(kind: str, source: Controller) -> Workload | None:
     workload = CONTROLLERS[kind](source)
     return workload if workload.job else None
+
+
+class Leaders:
+    """Joins each LeaderWorkerSet to its leaders' StatefulSet, and reports a workload for each leader in its place."""
+
+    def __init__(self, on_change: OnChange) -> None:
+        self._on_change = on_change
+        self._lock = threading.Lock()
+        # Each is by the StatefulSet.
+        self._sets: dict[Ref, Workload] = {}
+        self._workers: dict[Ref, Workers] = {}
+        self._reported: dict[Ref, list[Workload]] = {}
+
+    def see_workload(self, old: Workload | None, new: Workload | None) -> None:
+        if old and holds_leaders(old):
+            if not (new and holds_leaders(new)):
+                self._set(self._sets, old.ref, None)
+            old = None
+        if new and holds_leaders(new):
+            self._set(self._sets, new.ref, new)
+            new = None
+        if old or new:
+            self._on_change(old, new)
+
+    def see_workers(self, old: Workers | None, new: Workers | None) -> None:
+        if changed := new or old:
+            self._set(self._workers, changed.of, new)
+
+    def _set(self, store: dict[Ref, Any], ref: Ref, value: Workload | Workers | None) -> None:
+        with self._lock:
+            if value:
+                store[ref] = value
+            else:
+                del store[ref]
+            before = {leader.ref: leader for leader in self._reported.pop(ref, ())}
+            leaders, workers = self._sets.get(ref), self._workers.get(ref)
+            # The other watch may be behind, and a guess at the workers could bind a leader that has no room for them.
+            if leaders and (workers or not leaders.owner_uid):
+                self._reported[ref] = split(leaders, workers)
+            for leader in self._reported.get(ref, ()):
+                if (old := before.pop(leader.ref, None)) != leader:
+                    self._on_change(old, leader)
+            for leader in before.values():
+                self._on_change(leader, None)

@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 from webhook.cluster import kinds, listing
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
-from webhook.cluster.workloads import workload_informers
+from webhook.cluster.workloads import read_controller, workload_informers
 from webhook.model import keys, names
 from webhook.model.pods import Pod
-from webhook.model.workloads import CONTROLLERS, POD, Controller, JobKey, Ref, Workload
+from webhook.model.workloads import POD, JobKey, Ref, Workload
 from webhook.training.tasks import Task, bare_workload, task_of
 
 # Only a job's largest workloads are read live. For the small ones, a stale copy still gives the right addresses.
@@ -144,14 +144,18 @@ class Jobs:
 
 
 def read_workload(client: Client, ref: Ref) -> Workload | None:
-    if not names.is_dns_name(ref.name):  # no workload has such a name, and an empty one would list them all
-        return None
-    path = kinds.path(*ref)
-    if ref.kind == POD:
-        pod = client.find(path, Pod)
-        return None if pod is None else bare_workload(pod)
-    source = client.find(path, Controller)
-    return None if source is None else CONTROLLERS[ref.kind](source)
+    return next((workload for workload in read_workloads(client, ref.stored) if workload.ref == ref), None)
+
+
+def read_workloads(client: Client, stored: Ref) -> list[Workload]:
+    """Those of one object."""
+    if not names.is_dns_name(stored.name):  # no workload has such a name, and an empty one would list them all
+        return []
+    if stored.kind != POD:
+        return read_controller(client, stored)
+    pod = client.find(kinds.path(*stored), Pod)
+    workload = None if pod is None else bare_workload(pod)
+    return [workload] if workload else []
 
 
 def _index(

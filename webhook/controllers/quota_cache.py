@@ -13,7 +13,7 @@ from typing import Any
 from webhook.cluster import kinds, listing
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
-from webhook.controllers.job_cache import Jobs, read_workload
+from webhook.controllers.job_cache import Jobs, read_workloads
 from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.meta import Object
 from webhook.model.pods import Pod
@@ -162,14 +162,15 @@ class Quotas:
 
     def _with_newcomer(self, watched: _Namespace, ref: Ref) -> Turns | None:
         """A controller can ask for a pod before the watch has brought its workload, or the edit that calls for it."""
-        workload = read_workload(self._client, ref)
-        if workload is None or workload.job is None:
+        # A LeaderWorkerSet's leader comes with all the others, some of which are ahead of it.
+        live = read_workloads(self._client, ref.stored)
+        jobs, is_news = self._jobs.in_namespace(watched.name), False
+        for workload in live:
+            if workload.job and workload not in (known := jobs.get(workload.job, ())):
+                jobs[workload.job] = (workload, *(other for other in known if other.ref != workload.ref))
+                is_news = True
+        if not is_news:
             return None
-        jobs = self._jobs.in_namespace(watched.name)
-        known = jobs.get(workload.job, ())
-        if workload in known:
-            return None
-        jobs[workload.job] = (workload, *(other for other in known if other.ref != ref))
         with watched.deciding:
             return self._take_turns(watched, jobs, watched.pods())
 

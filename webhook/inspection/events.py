@@ -1,6 +1,6 @@
 """Events: those of one object, and those in which a controller says why it cannot create a pod."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -57,13 +57,18 @@ def refusals_of(workloads: Sequence[Workload], pods: Sequence[Pod], events: Sequ
         if (owner := owner_of(pod.metadata)) in since:
             since[owner] = max(since[owner], pod.metadata.created)
     uids = {workload.ref: workload.uid for workload in workloads}
+    sharing: defaultdict[Ref, list[Ref]] = defaultdict(list)  # one StatefulSet makes the leaders of many jobs
+    for ref in since:
+        sharing[ref.stored].append(ref)
     found = {}
     for event in sorted(events, key=lambda event: event.seconds):
         about, namespace = event.involved_object, event.metadata.namespace
         if about.kind == "ReplicaSet":
-            ref = Ref(DEPLOYMENT, namespace, about.name.rpartition("-")[0])
+            stored = Ref(DEPLOYMENT, namespace, about.name.rpartition("-")[0])
         else:
-            ref = Ref(about.kind, namespace, about.name)
-        if ref in since and event.seconds >= since[ref] and (ref.kind == DEPLOYMENT or about.uid == uids[ref]):
-            found[ref] = event.message.removeprefix("(combined from similar events): ").removeprefix("Error creating: ")
+            stored = Ref(about.kind, namespace, about.name)
+        message = event.message.removeprefix("(combined from similar events): ").removeprefix("Error creating: ")
+        for ref in sharing[stored]:
+            if event.seconds >= since[ref] // 1 and (ref.kind == DEPLOYMENT or about.uid == uids[ref]):
+                found[ref] = message
     return found

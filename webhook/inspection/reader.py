@@ -11,7 +11,7 @@ T = TypeVar("T", bound=Object)
 Query = dict[str, str]
 
 _FORBIDDEN, _NOT_FOUND = 403, 404
-_CUSTOM_KINDS = ("NodeDelay", "ProbeSet")
+_CUSTOM_KINDS = ("LeaderWorkerSet", "NodeDelay", "ProbeSet")
 
 
 class Reader:
@@ -33,6 +33,10 @@ class Reader:
 
     def note(self, remark: str) -> None:
         self._remarks.append(remark)
+
+    def is_installed(self, kind: str) -> bool:
+        """For a custom kind. Anyone may ask this, whereas a list can be forbidden even if the kind does not exist."""
+        return self._client.find(kinds.root(kind), Object) is not None
 
     def need(self, kind: str, source: type[T], namespace: str = "", query: Query | None = None) -> list[T]:
         """Raises ApiError if it is forbidden. With no namespace, all are read."""

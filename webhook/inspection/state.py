@@ -17,7 +17,8 @@ from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import Object
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.routing import has_opted_in
-from webhook.model.workloads import CONTROLLERS, POD, Controller, JobKey, Ref, Workload, job_of
+from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, POD, Controller, JobKey, Ref, Workload, job_of
+from webhook.model.workloads.leader_worker_set import LeaderWorkerSet, holds_leaders, split_all
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.cache.cache import ClusterCache
@@ -121,6 +122,10 @@ def read_state(
         for kind, workload in CONTROLLERS.items()
         for source in reader.want(kind, Controller, namespace, own, loss="their jobs may be incomplete")
     ]
+    of_jobs, sets = [workload for workload, _ in controllers if workload.job], []
+    if any(map(holds_leaders, of_jobs)):
+        loss = "workers that do not exist yet are taken to be like their leader"
+        sets = reader.want(LEADER_WORKER_SET, LeaderWorkerSet, namespace, own, loss=loss)
     services = reader.want("Service", Service, namespace, own, loss="service/ anchors may be unknown")
     budgets = reader.want("PodDisruptionBudget", DisruptionBudget, namespace, own, loss="they are not considered")
     measured = reader.want("NodeDelay", NodeDelay, loss="measured delays are unknown")
@@ -128,7 +133,7 @@ def read_state(
         now=time.time(),
         nodes=nodes,
         pods=pods,
-        workloads=[workload for workload, _ in controllers if workload.job],
+        workloads=split_all(of_jobs, sets),
         services=services,
         budgets=budgets,
         reports=[Report.of(resource) for resource in measured],

@@ -7,10 +7,7 @@ from webhook.model.intent import Intent
 from webhook.model.meta import Meta
 from webhook.model.refusal import bad_value
 from webhook.model.workloads import STATEFUL_SET, Ref, Workload, leader_worker_set, ordinal_of
-
-_SIZE = leader_worker_set.PREFIX + "size"
-_SUBGROUP_SIZE = leader_worker_set.PREFIX + "subgroup-size"
-_SUBGROUP_POLICY = leader_worker_set.PREFIX + "subgroup-policy-type"
+from webhook.model.workloads.leader_worker_set import SIZE, SUBGROUP_POLICY, SUBGROUP_SIZE
 
 
 class Grouping(NamedTuple):
@@ -36,9 +33,9 @@ def grouping_of(meta: Meta, owner: Ref, intent: Intent) -> Grouping | None:
     if index is None:
         return Grouping(f"{owner.kind} {owner.name}", intent.group_size, _first_ordinal(meta, owner, intent))
     leader = meta.name.rpartition("-")[0] if index else meta.name
-    size = intent.group_size or _count(meta, _SUBGROUP_SIZE)
-    pods = _count(meta, _SIZE)
-    excludes_leader = meta.annotations.get(_SUBGROUP_POLICY) == "LeaderExcluded"
+    size = intent.group_size or _count(meta, SUBGROUP_SIZE)
+    pods = _count(meta, SIZE)
+    excludes_leader = meta.annotations.get(SUBGROUP_POLICY) == "LeaderExcluded"
     is_leader_extra = excludes_leader or bool(size and pods and pods % size)
     return Grouping(f"leader {leader}", size, int(is_leader_extra), excludes_leader)
 
@@ -48,7 +45,7 @@ def check_group_size(workload: Workload, intent: Intent) -> None:
     size, meta = intent.group_size, workload.template.metadata
     if size is None:
         return
-    if leader_worker_set.PREFIX + "name" in meta.labels and (pods := _count(meta, _SIZE)):
+    if workload.is_in_group and (pods := _count(meta, SIZE)):
         if pods % size and (pods - 1) % size:
             raise bad_value(
                 keys.GROUP_SIZE, str(size), f"it to divide a group's {pods} pods, or its {pods - 1} workers"

@@ -3,11 +3,16 @@
 from collections.abc import Mapping
 
 from msgspec import field
+from msgspec.structs import replace
 
+from webhook.model import keys
 from webhook.model.meta import Condition, Object, Wire
 from webhook.model.pods import Named, Pod
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.selectors import LabelSelector
+from webhook.model.workloads import DEPLOYMENT, LEADER_WORKER_SET
+from webhook.model.workloads.leader_worker_set import LeaderWorkerSet
+from webhook.model.workloads.owners import LWS_NAME
 
 UNKNOWN_TYPE = "Unknown"
 
@@ -20,6 +25,7 @@ TYPES = {
     "KFServing": ("kfserving", "kf", "kfs", "kf-serving"),
     "KServe": ("kserve",),
     "Seldon": ("seldon", "seldon-serving"),
+    "Distributed": ("distributed", "distributed-serving"),
 }
 _SPELLINGS = {spelling: shown for shown, others in TYPES.items() for spelling in (shown.lower(), *others)}
 
@@ -65,11 +71,35 @@ class _DeploymentStatus(Wire, frozen=True):
 class Deployment(Object, frozen=True):
     spec: _DeploymentSpec = _DeploymentSpec()
     status: _DeploymentStatus = _DeploymentStatus()
+    kind: str = DEPLOYMENT
 
     @property
     def labels(self) -> dict[str, str]:
         """Some charts put a key on the pods only, and some on the Deployment only."""
         return self.spec.template.metadata.labels | self.metadata.labels
+
+
+class _GroupsStatus(Wire, frozen=True):
+    replicas: int = 0
+    updated_replicas: int = 0
+    ready_replicas: int = 0
+
+
+class Groups(LeaderWorkerSet, frozen=True):
+    status: _GroupsStatus = _GroupsStatus()
+
+    def as_deployment(self) -> Deployment:
+        """Each group is a replica, and its leader is the pod that serves. With the job label it needs no Arena's."""
+        meta, template, status = self.metadata, self.leader_template, self.status
+        labels = template.metadata.labels | meta.labels
+        if keys.JOB in labels and serving_name(labels) is None:
+            meta = replace(meta, labels=meta.labels | {"servingName": meta.name})
+        return Deployment(
+            meta,
+            _DeploymentSpec(self.spec.replicas, LabelSelector({LWS_NAME: meta.name}), template),
+            _DeploymentStatus(status.replicas, status.updated_replicas, status.ready_replicas),
+            LEADER_WORKER_SET,
+        )
 
 
 class FrontPort(Named, frozen=True):

@@ -23,12 +23,12 @@ def anchor_pods(
 ) -> list[PodInfo]:
     """`pods` and the Services' `selectors` are those of the bound's namespace. Names match whole, never in part."""
     if kind in _OWNER_KINDS:
-        return [pod for pod in pods if pod.owner.name == name and pod.owner.kind == _OWNER_KINDS[kind]]
+        return [pod for pod in pods if pod.owner.stored.name == name and pod.owner.stored.kind == _OWNER_KINDS[kind]]
     if kind == "service":
         selector = selectors.get(name)
         return [pod for pod in pods if has_labels(pod.labels, selector)] if selector else []
     if kind == "serving":
         return [pod for pod in pods if serving_name(pod.labels) == name]
     present = list(pods)
-    owned = [pod for pod in present if pod.owner.name == name and pod.owner.kind != POD]
+    owned = [pod for pod in present if pod.owner.stored.name == name and pod.owner.kind != POD]
     return owned if owned and kind == bounds.BY_NAME else [pod for pod in present if pod.name == name]

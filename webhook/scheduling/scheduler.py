@@ -21,7 +21,7 @@ from webhook.scheduling.clock import Clock
 from webhook.scheduling.cycle.cycle import SchedulingCycle
 from webhook.scheduling.cycle.desired import desired_actions, is_still_victim
 from webhook.scheduling.cycle.preemptions import Preemptions
-from webhook.scheduling.cycle.timeouts import FUTURE_SECONDS, Timeouts
+from webhook.scheduling.cycle.timeouts import Timeouts, future_seconds
 from webhook.scheduling.event_handlers import EventHandlers
 from webhook.scheduling.failover.controller import FailoverController
 from webhook.scheduling.planner.inputs import PreemptionKind
@@ -151,7 +151,7 @@ class Scheduler:
                 if group.plan and not recovery.is_sound(self.cache, group):
                     self._groups.invalidate(group, "the plan from before the restart no longer holds")
             for group in groups:
-                if batch := recovery.batch_with_futures(group, self.cache.wall_time - FUTURE_SECONDS):
+                if batch := recovery.batch_with_futures(group, self.cache.wall_time - future_seconds(group)):
                     self._cycle.plan(group, batch)
             self._expire(is_active=True)
             _ = self.cache.shortlist  # built now, or the first job would wait for it

@@ -17,6 +17,8 @@ from webhook.model.refusal import Refusal
 from webhook.model.resources import effective_request
 from webhook.model.workloads import CONTROLLERS, DEPLOYMENT, JOB, POD, Controller, JobKey, Ref, Workload, from_pod
 from webhook.model.workloads import owner_of as workload_of
+from webhook.model.workloads.leader_worker_set import AGE_STEP, LeaderWorkerSet, group_number, holds_leaders, split_all
+from webhook.model.workloads.owners import LWS_NAME, LWS_WORKER_INDEX
 from webhook.placement.nodes import node_info
 from webhook.simulator import controllers, defaults
 from webhook.simulator.limits import check_shape
@@ -30,10 +32,10 @@ class Jobs:
     def __init__(self) -> None:
         self._by_job: defaultdict[JobKey, dict[Ref, Workload]] = defaultdict(dict)
 
-    def put(self, old: Workload | None, new: Workload) -> None:
+    def put(self, old: Workload | None, new: Workload | None) -> None:
         if old and old.job:
             self._by_job[old.job].pop(old.ref, None)
-        if new.job:
+        if new and new.job:
             self._by_job[new.job][new.ref] = new
 
     def confirmed(self, job: JobKey, first: Iterable[Ref] = ()) -> list[Workload]:
@@ -90,6 +92,10 @@ class Applier:
                 self._owned[_owner(pod.metadata)].append(pod)
                 if keys.JOB in pod.metadata.labels and workload_of(pod.metadata).kind == POD:
                     self.jobs.put(None, from_pod(pod))
+        self._sets = [made.value for made in world.applied if isinstance(made.value, LeaderWorkerSet)]
+        # The pods get new UIDs here, so workers cannot be matched to their leader by that.
+        stored = (dataclasses.replace(workload, owner_uid="") for workload in world.workloads.values())
+        world.workloads = {workload.ref: workload for workload in split_all(stored, self._sets)}
         for workload in world.workloads.values():
             self.jobs.put(None, workload)
 
@@ -129,21 +135,38 @@ class Applier:
         # With --live, a cluster's copy in a file is one that has been edited, to be applied again.
         is_applied = self._world.is_live or not is_stored(made)
         refusal = self._validate(made) if is_applied else None
+        if isinstance(made.value, LeaderWorkerSet) and is_applied and refusal is None:
+            self._drop_surplus_groups(made.value)
         for kind, raw in controllers.children(made.kind, made.raw):
-            if kind != made.kind and refusal is None:
+            if kind == JOB and made.kind != JOB and refusal is None:
                 self._set_run(raw)
-            workload = CONTROLLERS.get(kind, CONTROLLERS[DEPLOYMENT])(typed(raw, Controller))
-            ref = workload.ref._replace(kind=kind)
-            old = self._world.workloads.get(ref)
-            workload = dataclasses.replace(workload, ref=ref, uid=str(ref), created=created.timestamp())
-            if old and not is_applied:
-                workload = old
-            elif refusal is None:
-                workload = self._updated(old, workload) if old else workload
-                if kind in CONTROLLERS:
-                    self._world.workloads[ref] = workload
-                    self.jobs.put(old, workload)
-            yield _Maker(made, kind, raw, workload, refusal)
+            whole = CONTROLLERS.get(kind, CONTROLLERS[DEPLOYMENT])(typed(raw, Controller))
+            ref = whole.ref._replace(kind=kind)
+            whole = dataclasses.replace(whole, ref=ref, uid=str(ref), owner_uid="", created=created.timestamp())
+            if whole.is_in_group and not holds_leaders(whole):  # workers are listed after their leader
+                whole = dataclasses.replace(whole, created=whole.created + (group_number(ref) or 0) * AGE_STEP)
+            for workload in split_all([whole], self._sets) if holds_leaders(whole) else [whole]:
+                old = self._world.workloads.get(workload.ref)
+                if old and not is_applied:
+                    yield _Maker(made, kind, raw, old, refusal)
+                    continue
+                new = self._updated(old, workload) if old and refusal is None else workload
+                if refusal is None and kind in CONTROLLERS:
+                    self._world.workloads[new.ref] = new
+                    self.jobs.put(old, new)
+                yield _Maker(made, kind, raw, new, refusal)
+
+    def _drop_surplus_groups(self, source: LeaderWorkerSet) -> None:
+        """Those that a scale-down removes, and all the workers if the size is now 1."""
+        meta, spec = source.metadata, source.spec
+        for ref, workload in list(self._world.workloads.items()):
+            if ref.namespace != meta.namespace or workload.template.metadata.labels.get(LWS_NAME) != meta.name:
+                continue
+            is_workers = LWS_WORKER_INDEX not in workload.template.metadata.labels
+            if (group_number(ref) or 0) >= spec.replicas or (is_workers and spec.leader_worker_template.size == 1):
+                del self._world.workloads[ref]
+                self._owned.pop(ref, None)
+                self.jobs.put(workload, None)
 
     def _set_run(self, job: Json) -> None:
         """For a Job that a CronJob or a JobSet makes. One that exists keeps the run that it has."""

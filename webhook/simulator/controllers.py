@@ -12,17 +12,22 @@ from webhook.model.workloads import (
     DEPLOYMENT,
     JOB,
     JOBSET_PREFIX,
+    LEADER,
+    LEADER_WORKER_SET,
     SCHEDULED_TIME,
     STATEFUL_SET,
     Workload,
     exclusive_topology,
     ordinal_of,
 )
+from webhook.model.workloads.leader_worker_set import GROUP_KEY, group_number
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import node_rules
 from webhook.scheduling.cache.cache import why_not_admitted
+from webhook.simulator import leader_worker_sets
 
 _RANDOM = "xxxxx"  # where a real name has random letters
+_JOB_KEY = JOBSET_PREFIX + "job-key"
 _TEMPLATE_HASH = "plan"
 _NEXT_TICK = "9999-01-01T00:00:00Z"  # the same for every CronJob, and after any real tick
 _DAEMON_TOLERATIONS = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
@@ -37,6 +42,8 @@ def children(kind: str, raw: Json) -> list[tuple[str, Json]]:
     if kind == "JobSet":
         entries = spec["replicatedJobs"]
         return [(JOB, _replica(raw, entry, number)) for entry in entries for number in range(entry.get("replicas", 1))]
+    if kind == LEADER_WORKER_SET:
+        return [(STATEFUL_SET, made) for made in leader_worker_sets.stateful_sets(raw)]
     return [(kind, raw)]
 
 
@@ -53,6 +60,9 @@ def missing_pods(kind: str, raw: Json, workload: Workload, present: Sequence[Pod
     name = workload.ref.name
     running = [pod for pod in present if not pod.finished]
     count = max(0, workload.wanted - len(running))
+    if workload.ref.kind == LEADER:
+        yield from (_numbered_pod(kind, raw, group_number(workload.ref) or 0) for _ in range(count))
+        return
     if not workload.indexed:
         for serial in range(count):
             yield _pod(kind, raw, f"{name}-{str(serial).rjust(len(_RANDOM), 'x')}")
@@ -87,6 +97,8 @@ def _numbered_pod(kind: str, raw: Json, ordinal: int) -> Json:
         meta["labels"] |= {"statefulset.kubernetes.io/pod-name": host, "apps.kubernetes.io/pod-index": str(ordinal)}
         if raw["spec"].get("volumeClaimTemplates"):
             made["spec"]["volumes"] = [{"persistentVolumeClaim": {"claimName": host}}]
+        if key := leader_worker_sets.label(made):
+            _make_exclusive(made, key, GROUP_KEY, {})
     else:
         meta["labels"][COMPLETION_INDEX] = meta["annotations"][COMPLETION_INDEX] = str(ordinal)
     return made
@@ -124,19 +136,20 @@ def _replica(jobset: Json, entry: Json, number: int) -> Json:
     meta = _beside(jobset["metadata"], f"{name}-{entry['name']}-{number}", labels)
     around = (jobset["metadata"], entry["template"].get("metadata", {}))
     if key := exclusive_topology({k: v for each in around for k, v in each.get("annotations", {}).items()}):
-        _make_exclusive(spec["template"], key, f"{meta['namespace']}/{meta['name']}")
+        own = hashlib.sha1(f"{meta['namespace']}/{meta['name']}".encode(), usedforsecurity=False).hexdigest()
+        spec["template"]["metadata"]["labels"][_JOB_KEY] = own
+        _make_exclusive(spec["template"], key, _JOB_KEY, {"namespaceSelector": {}})
     return {"metadata": meta, "spec": spec}
 
 
-def _make_exclusive(template: Json, key: str, job: str) -> None:
-    """JobSet's webhook gives these rules to pod 0, and has the others follow it. That comes to the same domains."""
-    label, own = JOBSET_PREFIX + "job-key", hashlib.sha1(job.encode(), usedforsecurity=False).hexdigest()
-    template["metadata"]["labels"][label] = own
+def _make_exclusive(template: Json, key: str, label: str, scope: Json) -> None:
+    """The real webhooks give these rules to pod 0, and have the others follow it. That comes to the same domains."""
+    own = template["metadata"]["labels"][label]
     others = [{"key": label, "operator": "Exists"}, {"key": label, "operator": "NotIn", "values": [own]}]
     selectors = {"podAffinity": {"matchLabels": {label: own}}, "podAntiAffinity": {"matchExpressions": others}}
     for kind, selector in selectors.items():
         rules = template["spec"].setdefault("affinity", {}).setdefault(kind, {})
-        term = {"topologyKey": key, "labelSelector": selector, "namespaceSelector": {}}
+        term = {"topologyKey": key, "labelSelector": selector} | scope
         rules.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
 
 

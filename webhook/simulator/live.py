@@ -5,7 +5,7 @@ from webhook.inspection.reader import Reader
 from webhook.inspection.state import ClusterState
 from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.quotas import ResourceQuota
-from webhook.model.workloads import CONTROLLERS, Controller
+from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, STATEFUL_SET, Controller
 from webhook.simulator.world import World, key_of
 
 
@@ -29,9 +29,10 @@ def fill(world: World, client: Client, snapshot: ClusterState) -> None:
         quotas = reader.want("ResourceQuota", ResourceQuota, namespace, loss="they are not considered")
         world.quotas = {key_of(found.metadata): found for found in quotas} | world.quotas
     # The snapshot has only the workloads of jobs.
-    for kind, namespace in applied:
+    for applied_kind, namespace in applied:
+        kind = STATEFUL_SET if applied_kind == LEADER_WORKER_SET else applied_kind
         if kind in CONTROLLERS:
             workloads = map(CONTROLLERS[kind], reader.peek(kind, Controller, namespace) or ())
-            world.workloads |= {workload.ref: workload for workload in workloads}
+            world.workloads |= {workload.ref: workload for workload in workloads if not workload.job}
     world.workloads |= {workload.ref: workload for workload in snapshot.workloads}
     world.notes += [*snapshot.notes, *reader.notes]

@@ -20,7 +20,8 @@ from webhook.model.pods import Pod
 from webhook.model.quantity import Quantity, nanos
 from webhook.model.quotas import ResourceQuota
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.workloads import Controller
+from webhook.model.workloads import LEADER_WORKER_SET, Controller
+from webhook.model.workloads.leader_worker_set import LeaderWorkerSet
 
 # Each kind that matters to a plan, with its API group.
 _KINDS: dict[str, tuple[str, type[Object]]] = {
@@ -29,6 +30,7 @@ _KINDS: dict[str, tuple[str, type[Object]]] = {
     "Deployment": ("apps", Controller),
     "Job": ("batch", Controller),
     "JobSet": ("jobset.x-k8s.io", JobSet),
+    LEADER_WORKER_SET: ("leaderworkerset.x-k8s.io", LeaderWorkerSet),
     "LimitRange": ("", LimitRange),
     "Node": ("", Node),
     "NodeDelay": ("closeknit.io", NodeDelay),
@@ -49,7 +51,12 @@ _AMOUNT_MAPS = (
     *("hard", "used"),  # of a ResourceQuota
 )
 _UNREAD = ("managedFields", "images", "podFailurePolicy", "volumes", "volumeClaimTemplates")
-_CHOICES = {"completionMode": ("Indexed", "NonIndexed"), "podManagementPolicy": ("OrderedReady", "Parallel")}
+_CHOICES = {
+    "completionMode": ("Indexed", "NonIndexed"),
+    "podManagementPolicy": ("OrderedReady", "Parallel"),
+    "startupPolicy": ("LeaderCreated", "LeaderReady"),
+}
+_GROUP = ("spec", "leaderWorkerTemplate")
 _WORDS = {
     "int": "a whole number",
     "float": "a decimal number",
@@ -113,6 +120,8 @@ def checked(document: Document, namespace: str, warnings: list[str]) -> Checked:
             raise document.refusal(cause, "metadata", key)
     if isinstance(value, JobSet):
         _check_entries(document, value)
+    if isinstance(value, LeaderWorkerSet) and value.spec.leader_worker_template.size < 1:
+        raise document.refusal("size must be at least 1, as it counts the leader", *_GROUP, "size")
     for path, spec in _pod_specs(document.kind, raw):
         if not spec.get("containers") and not spec.get("nodeName"):
             raise document.refusal(f"{_dotted((*path, 'containers'))} is missing or empty", *path)
@@ -207,6 +216,10 @@ def _pod_specs(kind: str, raw: Json) -> Iterator[tuple[FieldPath, Json]]:
         paths = [("spec", "jobTemplate", *in_job)]
     if kind == "JobSet":
         paths = [("spec", "replicatedJobs", n, "template", *in_job) for n in range(len(raw["spec"]["replicatedJobs"]))]
+    if kind == LEADER_WORKER_SET:
+        paths = [(*_GROUP, "workerTemplate", "spec")]
+        if "leaderTemplate" in raw.get("spec", {}).get("leaderWorkerTemplate", {}):
+            paths.append((*_GROUP, "leaderTemplate", "spec"))
     for path in paths:
         spec: Any = raw
         for step in path:

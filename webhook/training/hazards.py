@@ -69,6 +69,8 @@ def _host_dns(workload: Workload) -> str | None:
 def _own_limits(workload: Workload, member: Member) -> str | None:
     if workload.replica and intent_of(workload.template).restart == "job":
         return f"{keys.RESTART}: job is ignored, because a JobSet restarts its own Jobs: set its failurePolicy"
+    if workload.is_in_group and intent_of(workload.template).restart == "job":
+        return f"{keys.RESTART}: job is ignored, because a LeaderWorkerSet restarts its groups: set its restartPolicy"
     if not member.has_attempts or workload.backoff_limit is None:
         return None
     if workload.fails_on_any_code:

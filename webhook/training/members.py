@@ -13,7 +13,8 @@ from webhook.model.intent import Intent, intent_of
 from webhook.model.layout import Address
 from webhook.model.manifests import MAX_TASKS
 from webhook.model.refusal import Refusal, bad_value
-from webhook.model.workloads import JOB, POD, Ref, Workload
+from webhook.model.workloads import JOB, LEADER, POD, Ref, Workload
+from webhook.training.leaders import in_group
 from webhook.training.ports import task_port
 from webhook.training.variables import check_containers, receivers
 
@@ -117,12 +118,16 @@ def _derive(workload: Workload) -> Member:
     check_containers(workload.template)
     intent, job = intent_of(workload.template), workload.job
     assert job is not None
-    if job.kind == workload.ref.kind:
-        intent = _alone(workload, intent)
     replica = workload.replica
     source_size = workload.size * (replica.of if replica else 1)
+    if workload.is_in_group:
+        intent = in_group(workload, intent)
+        source_size += intent.first_index  # the leader is worker 0
+    elif job.kind == workload.ref.kind:
+        intent = _alone(workload, intent)
     _check_size(workload, intent, source_size)
-    _check_roles(workload, intent)
+    if not workload.is_in_group:
+        _check_roles(workload, intent)
     _check_lifecycle(workload, intent)
 
     ours = job.service
@@ -146,7 +151,7 @@ def _derive(workload: Workload) -> Member:
         service=intent.service,
         containers=tuple(container.name for container in receivers(workload.template, intent)),
         first_ordinal=workload.first_ordinal if workload.indexed else None,
-        given_hostname=workload.template.spec.hostname,
+        given_hostname=workload.ref.name if workload.ref.kind == LEADER else workload.template.spec.hostname,
         suffix=job.suffix if given else "",
         subdomain=given or ours,
         uses_our_service=uses_our_service,

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from webhook.model import keys
 from webhook.model.objects import Service
 from webhook.model.selectors import has_labels
-from webhook.model.workloads import JOBSET_PREFIX, Workload
+from webhook.model.workloads import JOBSET_PREFIX, LWS_PREFIX, Workload
 from webhook.training.members import Member, valid_members
 
-_ADDED_LABELS = ("batch.kubernetes.io/", "statefulset.kubernetes.io/", "apps.kubernetes.io/", JOBSET_PREFIX)
+_ADDED_LABELS = ("batch.kubernetes.io/", "statefulset.kubernetes.io/", "apps.kubernetes.io/", JOBSET_PREFIX, LWS_PREFIX)
 _ADDED_LEGACY_LABELS = ("job-name", "controller-uid", "controller-revision-hash", "pod-template-hash")
 
 
@@ -33,6 +33,8 @@ def service_fault(
 ) -> str | None:
     """What is wrong and how to fix it, or None."""
     name = member.reached_through
+    if workload.is_expected or (service is None and workload.is_in_group):
+        return None  # a LeaderWorkerSet makes its Services as it goes, and a fault of one shows on the leader
     if service is None:
         if member.service:
             port = f" with port {member.port}" if member.port else ""

@@ -14,6 +14,8 @@ from webhook.training.members import member_of
 def current_run(workloads: Iterable[Workload]) -> list[Workload]:
     """Takes the workloads of one JobKey. If that has a run, it does not matter when they came."""
     present = sorted((workload for workload in workloads if not workload.deleting), key=attrgetter("ref"))
+    if present and present[-1].workers:  # a leader sorts before its workers' StatefulSet, which does not exist yet
+        return [*present, present[-1].workers]
     if present and (job := present[0].job) and job.run:
         return _without_replaced(present)
     by_tick: defaultdict[str, list[Workload]] = defaultdict(list)

@@ -14,6 +14,7 @@ from webhook.model.refusal import Refusal
 from webhook.model.workloads import (
     DEPLOYMENT,
     JOB,
+    LEADER,
     POD,
     STATEFUL_SET,
     JobKey,
@@ -201,6 +202,6 @@ def _notice(reason: str, message: str) -> Condition:
 
 
 def _fix(task: Task) -> str:
-    if task.owner.kind in (STATEFUL_SET, DEPLOYMENT):
+    if task.owner.kind in (STATEFUL_SET, DEPLOYMENT, LEADER):
         return f"Restart the job: kubectl delete pods -n {task.job.namespace} -l {'='.join(task.job.selector)}"
     return f"Restart the job: delete its {'Jobs' if task.owner.kind == JOB else 'pods'} and apply them again."

@@ -11,7 +11,8 @@ from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.model.selectors import has_labels
 from webhook.model.serving import Deployment, Front, FrontPort, serving_name, serving_type, serving_version
-from webhook.model.workloads import DEPLOYMENT, Ref, owner_of
+from webhook.model.workloads import LEADER_WORKER_SET, Ref, owner_of
+from webhook.model.workloads.owners import LWS_NAME
 from webhook.views.pod_rows import PodRow, pod_row
 from webhook.views.view import View
 from webhook.views.words import bound_text, natural
@@ -42,6 +43,7 @@ class Serving(View, frozen=True):
     address: str | None
     ports: list[Port]
     max_delay: list[str]
+    kind: str
     deployment: str
     service: str | None
     created: datetime | None
@@ -64,10 +66,14 @@ def matching(
 
 def servings(deployments: Iterable[Deployment], services: Sequence[Front], pods: Iterable[ListedPod]) -> list[Serving]:
     owned: dict[Ref, list[ListedPod]] = {}
-    for pod in sorted(pods, key=lambda pod: pod.metadata.name):
-        owned.setdefault(owner_of(pod.metadata), []).append(pod)
+    for pod in sorted(pods, key=lambda pod: natural(pod.metadata.name)):
+        meta = pod.metadata
+        owner = (
+            Ref(LEADER_WORKER_SET, meta.namespace, meta.labels[LWS_NAME]) if LWS_NAME in meta.labels else owner_of(meta)
+        )
+        owned.setdefault(owner, []).append(pod)
     found = [
-        _serving(each, services, owned.get(Ref(DEPLOYMENT, each.metadata.namespace, each.metadata.name), []))
+        _serving(each, services, owned.get(Ref(each.kind, each.metadata.namespace, each.metadata.name), []))
         for each in deployments
     ]
     return sorted(found, key=lambda one: (one.namespace, one.name, natural(one.version), one.type, one.deployment))
@@ -97,6 +103,7 @@ def _serving(deployment: Deployment, services: Sequence[Front], owned: list[List
         address=front.address if front else None,
         ports=[Port(_PROTOCOLS.get(p.name, p.name), p.port, p.node_port or None) for p in _ports(front)],
         max_delay=_bounds([deployment.spec.template, *live]),
+        kind=deployment.kind,
         deployment=deployment.metadata.name,
         service=front.metadata.name if front else None,
         created=deployment.metadata.creation_timestamp,

@@ -7,6 +7,11 @@ from webhook.model.meta import Meta
 from webhook.model.refusal import quoted
 
 STATEFUL_SET, JOB, DEPLOYMENT, POD = "StatefulSet", "Job", "Deployment", "Pod"
+LEADER_WORKER_SET = "LeaderWorkerSet"
+LEADER = "Leader"  # one pod of a LeaderWorkerSet's StatefulSet of leaders. No object has this kind
+LWS_PREFIX = "leaderworkerset.sigs.k8s.io/"
+LWS_NAME = LWS_PREFIX + "name"
+LWS_WORKER_INDEX = LWS_PREFIX + "worker-index"
 JOBSET_PREFIX = "jobset.sigs.k8s.io/"
 JOBSET_NAME = JOBSET_PREFIX + "jobset-name"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -25,6 +30,11 @@ class Ref(NamedTuple):
     def api_version(self) -> str:
         return {POD: "v1", JOB: "batch/v1"}.get(self.kind, "apps/v1")
 
+    @property
+    def stored(self) -> "Ref":
+        """The object that stands for it in the API."""
+        return Ref(STATEFUL_SET, self.namespace, self.name.rpartition("-")[0]) if self.kind == LEADER else self
+
 
 class JobKey(NamedTuple):
     """What makes pods and workloads one job. Only `job_of` makes one, and two jobs can have the same name."""
@@ -32,7 +42,7 @@ class JobKey(NamedTuple):
     namespace: str
     name: str
     run: str = ""
-    kind: str = ""  # of the workload or JobSet whose name it took, if its label is empty
+    kind: str = ""  # of the workload, JobSet or LeaderWorkerSet whose name it took, if its label is empty
 
     @property
     def namespaced_name(self) -> str:
@@ -63,6 +73,8 @@ def owner_of(meta: Meta) -> Ref:
     """A pod's workload. A pod of any other controller is a workload by itself."""
     owner = meta.controller
     if owner is not None and owner.api_version.partition("/")[0] in ("apps", "batch", ""):
+        if owner.kind == STATEFUL_SET and is_leader(meta):
+            return Ref(LEADER, meta.namespace, meta.name)
         if owner.kind in (STATEFUL_SET, JOB):
             return Ref(owner.kind, meta.namespace, owner.name)
         # A Deployment names its ReplicaSets after itself, which saves watching them.
@@ -82,7 +94,19 @@ def job_of(meta: Meta, workload: Ref | None = None) -> JobKey | None:
         return JobKey(owner.namespace, name, run)
     if owner.kind == JOB and meta.labels.get(JOBSET_NAME):
         return JobKey(owner.namespace, meta.labels[JOBSET_NAME], run, "JobSet")
+    if is_in_group(meta, owner):  # a leader and its workers' StatefulSet have one name
+        return JobKey(owner.namespace, owner.name, run, LEADER_WORKER_SET)
     return JobKey(owner.namespace, owner.name, run, owner.kind)
+
+
+def is_leader(meta: Meta) -> bool:
+    """Whether a StatefulSet's pod or template leads a LeaderWorkerSet's group that is a job."""
+    return meta.labels.get(LWS_WORKER_INDEX) == "0" and LWS_NAME in meta.labels and keys.JOB in meta.labels
+
+
+def is_in_group(meta: Meta, workload: Ref) -> bool:
+    """Whether a pod or a template is a LeaderWorkerSet's."""
+    return LWS_NAME in meta.labels and workload.kind in (LEADER, STATEFUL_SET)
 
 
 def is_replaceable(meta: Meta) -> bool:

@@ -19,6 +19,7 @@ def from_stateful_set(source: Controller) -> Workload:
         ordered=spec.pod_management_policy != "Parallel",
         rollout=_rollout(source),
         revision=source.status.update_revision,
+        owner_uid=source.metadata.controller.uid if source.metadata.controller else "",
         quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
     )
     return with_status(workload, source.metadata)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from webhook.model.job_status import JobStatus, read_status
 from webhook.model.meta import Meta
 from webhook.model.pods import Pod
-from webhook.model.workloads.owners import JobKey, Ref, job_of
+from webhook.model.workloads.owners import JobKey, Ref, is_in_group, job_of
 
 MAX_TASKS = 10_000  # well past what fits in a TF_CONFIG; it keeps a huge `replicas` from costing anything
 
@@ -60,6 +60,9 @@ class Workload:
     quota_wait: str = ""  # names the ResourceQuota that keeps it from making its pods, and who holds that
     implied_run: str = ""  # a CronJob's scheduled time, or a JobSet's identity and attempt
     is_cron: bool = False  # made from a CronJob, on schedule or by hand
+    owner_uid: str = ""  # of a StatefulSet's controller
+    workers: "Workload | None" = None  # of a LeaderWorkerSet's leader, as they will be made
+    is_expected: bool = False  # it is those workers, and no object yet
 
     def __hash__(self) -> int:
         """A template cannot be hashed. This is enough to cache what follows from a workload."""
@@ -69,11 +72,16 @@ class Workload:
     def job(self) -> JobKey | None:
         return job_of(self.template.metadata, self.ref)
 
+    @property
+    def is_in_group(self) -> bool:
+        return is_in_group(self.template.metadata, self.ref)
+
 
 class Applied(NamedTuple):
     workload: Workload
     wrappers: tuple[Meta, ...]  # the metadata around the pod template, where keys get put by mistake
     concurrency_policy: str = ""  # of a CronJob
+    copies: int = 1  # the groups of a LeaderWorkerSet that it stands for
 
 
 def identity(kind: str, meta: Meta) -> tuple[Ref, str, float, bool]:

@@ -9,6 +9,7 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
 from webhook.scheduling.podgroup.group import Phase, PodGroup
 from webhook.scheduling.podgroup.restarts import kept_pods
+from webhook.scheduling.podgroup.workers import awaits_workers
 
 # If kube-scheduler has not bound a pod by now, it shares its process with the guard, which hides the node from it.
 HANDOVER_SECONDS = 1.0
@@ -33,6 +34,9 @@ def desired_actions(
         elif group.history.is_restarting and cache.settings.dedicated:  # elsewhere a guard stops our own pods too
             for pod, node in kept_pods(cache, group):
                 add(guarded.setdefault((node, pod.priority_class), {}), pod.request)
+        elif awaits_workers(group) and cache.settings.dedicated:
+            for planned in group.plan.values():
+                add(guarded.setdefault((planned.node, planned.pod.priority_class), {}), planned.request)
     actions.guards = {
         Guard(node, scheduler, priority_class, tuple(sorted(amount.items())))
         for scheduler in cache.other_schedulers

@@ -11,12 +11,14 @@ from webhook.scheduling.podgroup.restarts import is_restarting
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.podgroup.stranding import is_past_hope, lacks_nodes, lacks_pods
+from webhook.scheduling.podgroup.workers import has_late_workers
 from webhook.scheduling.waits import Cause, Wait, because
 from webhook.training.runs import current_run
 
 UNCONFIRMED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
 BINDING_SECONDS = 60.0
 FUTURE_SECONDS = 300.0  # the pod before has to pull its image and become ready
+LEADER_SECONDS = 3600.0  # a LeaderWorkerSet's leader may have to fetch a model too
 _MAX_GRACE_SECONDS = 600.0
 _MAX_WAKE_SECONDS = 60.0
 _SETTLE_SECONDS = 3.0  # for a controller to count or replace a pod, and for kube-scheduler's cache to catch up
@@ -124,6 +126,11 @@ class Timeouts:
                 self._groups.drop_departed([task])
 
 
+def future_seconds(group: PodGroup) -> float:
+    """How long nodes stay reserved for pods that do not exist yet."""
+    return LEADER_SECONDS if has_late_workers(group) else FUTURE_SECONDS
+
+
 def _may_release(group: PodGroup) -> bool:
     """A plan may yet be bound, and a pod that has no wait has yet to be planned."""
     is_undecided = group.wait is None and (bool(group.plan) or any(group.pending))
@@ -135,7 +142,7 @@ def _plan_expires_at(group: PodGroup) -> float:
     if not unassumed:
         return math.inf
     if all(planned.is_future for planned in unassumed):
-        return state.progress_at + FUTURE_SECONDS
+        return state.progress_at + future_seconds(group)
     if state.unchecked or not group.follows_plan:
         return state.progress_at + UNCONFIRMED_SECONDS
     if group.preemption and group.is_clearing:

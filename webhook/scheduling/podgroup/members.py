@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from webhook.model.intent import all_or_nothing
 from webhook.model.manifests import MAX_TASKS
-from webhook.model.workloads import POD, Ref, Workload
+from webhook.model.workloads import LEADER, POD, Ref, Workload
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import PlannedPod
 from webhook.scheduling.planner.inputs import Batch
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.rollouts import outdated_pods, superseded_pods
+from webhook.scheduling.podgroup.workers import are_left_over, count_of, sample_worker
 from webhook.scheduling.waits import Cause, Wait, because
 from webhook.training.assembly import Disagreement, Missing, assemble
 from webhook.training.runs import current_run
@@ -25,7 +26,7 @@ def future_uid(owner: Ref, ordinal: int) -> str:
 
 
 def suits_future(cache: ClusterCache, future: PlannedPod, pod: PodInfo) -> bool:
-    """A follower in a JobSet has a nodeSelector in place of its leader's affinity, and fits the same node."""
+    """A follower in a JobSet or a LeaderWorkerSet has a nodeSelector in place of its leader's affinity."""
     old = future.pod
     if old.spec.task_group != pod.spec.task_group:
         return False
@@ -73,10 +74,32 @@ def _completed(batch: Batch, group: PodGroup, superseded: Set[str]) -> Batch | W
             return because(Cause.STRAY_POD, pod=pod.name, owner=pod.owner)
     if batch.required and isinstance(job := assemble(run), Missing | Disagreement):
         return because(Cause.INCOMPLETE_JOB, fault=job.message)
+    leader = next((workload for workload in run if workload.ref.kind == LEADER), None)
     for workload in run:
-        if wait := _add_missing(batch, workload, present[workload.ref], group, superseded):
+        if leader and present[leader.ref] and workload is not leader:
+            wait = _add_workers(batch, workload, present[workload.ref], leader, present[leader.ref][-1])
+        else:
+            wait = _add_missing(batch, workload, present[workload.ref], group, superseded)
+        if wait:
             return wait
     return batch
+
+
+def _add_workers(
+    batch: Batch, workers: Workload, present: list[PodInfo], leader: Workload, leader_pod: PodInfo
+) -> Wait | None:
+    """For a LeaderWorkerSet's group."""
+    if are_left_over(workers, present, leader_pod):
+        return because(Cause.OUTDATED_PODS, owner=workers.ref)
+    wanted = min(count_of(workers, leader_pod), MAX_TASKS)
+    if len(present) >= wanted:
+        return None
+    if not leader.leader_first:
+        return because(Cause.MISSING_PODS, wanted=wanted, owner=workers.ref)
+    sample = present[-1] if present else sample_worker(workers, leader.template, leader_pod)
+    taken = {pod.spec.ordinal for pod in present}
+    batch.futures += [_like(sample, ordinal) for ordinal in range(1, wanted + 1) if ordinal not in taken]
+    return None
 
 
 def _add_missing(

@@ -18,6 +18,7 @@ from webhook.scheduling.cache.reservations import DepartedTask, PlannedPod, Star
 from webhook.scheduling.planner.inputs import FilterResult, Preemption, PreemptionKind
 from webhook.scheduling.podgroup.group import Assignment, GroupState, Phase, PodGroup, Refusal
 from webhook.scheduling.podgroup.members import future_uid, suits_future
+from webhook.scheduling.podgroup.workers import awaits_workers
 from webhook.scheduling.waits import Wait
 
 _ASSUMED_SECONDS = 60.0
@@ -435,7 +436,7 @@ class PodGroups:
         _include(self.in_phase[state.phase], group, state.phase is not Phase.SCHEDULED)
         _include(self.waiting, group, state.phase is not Phase.SCHEDULED)
         has_actions = group.preemption or state.releasing or state.outdated or group.history.is_restarting
-        _include(self.acting, group, bool(has_actions))
+        _include(self.acting, group, bool(has_actions) or awaits_workers(group))
         _include(self.with_refused_nodes, group, any(result.refused for result in state.filter_results.values()))
         if not (group.pods or group.workloads or group.plan) and self.by_key.get(group.key) is group:
             self.drop_departed(list(self._reservations.of(DepartedTask, group.key).values()))

@@ -8,7 +8,7 @@ from webhook.model.intent import all_or_nothing
 from webhook.model.job_status import JobStatus
 from webhook.model.layout import Layout
 from webhook.model.quotas import Charge, charge_of
-from webhook.model.workloads import JOB, POD, JobKey, Workload
+from webhook.model.workloads import JOB, LEADER, POD, JobKey, Workload
 from webhook.training.assembly import assemble_once
 from webhook.training.observed import stored_status
 from webhook.training.runs import current_run
@@ -48,7 +48,9 @@ def demands_of(
             wanted = 0 if is_idle or workload.ref.kind == POD else workload.wanted
             is_ending = is_idle or status.ending is not None or (is_finishing and workload.ref.kind == JOB)
             parts.append(Part(workload, wanted, charge_of(pod), all_or_nothing(pod) is False, is_ending))
-        priority, created = max(pod.spec.priority for pod in pods), max(workload.created for workload in run)
+        priority = max(pod.spec.priority for pod in pods)
+        # A LeaderWorkerSet's group must not lose its place when its turn brings its workers' StatefulSet.
+        created = run[0].created if run[0].ref.kind == LEADER else max(workload.created for workload in run)
         has_run = status.attempt > 0 or any(workload.succeeded for workload in run)
         return Demand(job, name, tuple(parts), priority, created, unready, has_run)
 

@@ -1,5 +1,6 @@
 """Which workloads' stored waits have to be written or removed."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 
@@ -23,6 +24,8 @@ class Notes:
         self, turns: Turns, workloads: Iterable[Workload], refusals: Mapping[Ref, str], now: float
     ) -> list[tuple[Workload, str]]:
         """The most pressing first. `refusals` are those that /mutate has given since the last call."""
+        turns, workloads = _by_object(turns), _objects(workloads)
+        refusals = {ref.stored: text for ref, text in refusals.items()}
         before, self._since = self._since, {}
         place = {ref: position for position, ref in enumerate(turns.refused)}
         self._woken = {ref: entry for ref, entry in self._woken.items() if ref in turns.allowed}
@@ -45,3 +48,19 @@ class Notes:
                 added.append((workload, self._woken[ref][0]))
                 self._woken[ref] = "", math.inf
         return removed + added + changed
+
+
+def _objects(workloads: Iterable[Workload]) -> list[Workload]:
+    """The leaders of a LeaderWorkerSet have one StatefulSet, and so one note."""
+    stored = {workload.ref.stored: workload for workload in workloads}
+    return [each if each.ref == ref else dataclasses.replace(each, ref=ref) for ref, each in stored.items()]
+
+
+def _by_object(turns: Turns) -> Turns:
+    """That StatefulSet waits only if none of its leaders has its turn, and then gives the first one's reason."""
+    allowed = {ref.stored: count for ref, count in turns.allowed.items()}
+    refused: dict[Ref, str] = {}
+    for ref, text in turns.refused.items():
+        if ref.stored not in allowed:
+            refused.setdefault(ref.stored, text)
+    return Turns(allowed, refused, {ref.stored: text for ref, text in turns.lagging.items()})

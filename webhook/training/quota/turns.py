@@ -54,7 +54,7 @@ def take_turns(ledger: Ledger, stalled: Collection[JobKey] = ()) -> Turns:
         line.serve_optional(account)
     aside = [account for account in in_order if excuses[account]]
     line.release_idle_pods([*ready, *aside])
-    # These get what is left over. A LeaderWorkerSet, for one, becomes complete only after it has made a pod.
+    # These get what is left over. A job may become complete only after it has made a pod.
     for account in aside:
         line.serve_required(account, excuses[account])
         line.serve_optional(account, excuses[account])

@@ -10,6 +10,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods, services], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}

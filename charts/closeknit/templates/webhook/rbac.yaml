@@ -11,6 +11,7 @@ rules:
   # jobs take turns at a ResourceQuota.
   - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch, patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes, resourcequotas, limitranges], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}

@@ -25,6 +25,11 @@ webhooks:
         apiVersions: ["*"]
         resources: [jobsets]
         scope: Namespaced
+      - operations: [CREATE, UPDATE]
+        apiGroups: [leaderworkerset.x-k8s.io]
+        apiVersions: [v1]
+        resources: [leaderworkersets]
+        scope: Namespaced
     matchConditions:
       # Looser than opting in, so that a misspelt or misplaced key is caught too. It is one expression because
       # the API server evaluates every condition, and most requests are controllers' pods.
@@ -38,7 +43,9 @@ webhooks:
               object,
               object.?spec.?template.orValue({}),
               object.?spec.?jobTemplate.orValue({}),
-              object.?spec.?jobTemplate.?spec.?template.orValue({})
+              object.?spec.?jobTemplate.?spec.?template.orValue({}),
+              object.?spec.?leaderWorkerTemplate.?leaderTemplate.orValue({}),
+              object.?spec.?leaderWorkerTemplate.?workerTemplate.orValue({})
             ]
             + object.?spec.?replicatedJobs.orValue([]).map(job, job.?template.orValue({}))
             + object.?spec.?replicatedJobs.orValue([]).map(job, job.?template.?spec.?template.orValue({}))
