@@ -7,6 +7,7 @@ import signal
 import pytest
 import yaml
 
+from sandbox.errors import ApiError
 from sandbox.nodes import demo_nodes, node
 from sandbox.paths import REPOSITORY
 from sandbox.waiting import wait_for
@@ -225,6 +226,11 @@ def test_a_quota_goes_to_whole_groups_and_not_to_all_the_leaders(tenant, control
     assert whole(tenant, 2, 2).keys() == {0, 1}
     wait_for(lambda: f"the job needs requests.{GPU} 2" in said(), "the reason")
     assert len(tenant.pods()) == 4
+    # The quota is checked after the webhook, and would count this.
+    again = {key: tenant.pods()[0][key] for key in ("kind", "metadata", "spec")}
+    again["metadata"] |= {"resourceVersion": "", "uid": ""}
+    with pytest.raises(ApiError, match="denied the request: pod m-0 exists already"):
+        tenant.create(again)
 
     tenant.patch("ResourceQuota", "q", {"spec": {"hard": {f"requests.{GPU}": "8"}}})
 

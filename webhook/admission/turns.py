@@ -7,12 +7,15 @@ from webhook.model import keys
 from webhook.model.meta import Object, typed
 from webhook.model.refusal import Refusal
 from webhook.model.workloads import POD, Ref, owner_of
+from webhook.model.workloads.owners import is_in_group
 
 
 class TurnSource(Protocol):
     def has_quota(self, namespace: str) -> bool: ...
 
     def refusal(self, workload: Ref) -> str | None: ...
+
+    def exists(self, pod: Ref) -> bool: ...
 
 
 def check_turn(request: Request, turns: TurnSource) -> None:
@@ -23,5 +26,11 @@ def check_turn(request: Request, turns: TurnSource) -> None:
     meta = typed(request.in_namespace(request.object), Object).metadata
     owner = owner_of(meta)
     # Nobody would make a bare pod again when its turn came.
-    if keys.JOB in meta.labels and owner.kind != POD and (reason := turns.refusal(owner)):
+    if keys.JOB not in meta.labels or owner.kind == POD:
+        return
+    if reason := turns.refusal(owner):
         raise Refusal(reason)
+    # A StatefulSet may ask twice for one name, and the quota would count both for minutes. Other jobs cure that by
+    # giving up a pod that has no node, which a group whose leader runs before its workers exist does not have.
+    if is_in_group(meta, owner) and turns.exists(Ref(POD, meta.namespace, meta.name)):
+        raise Refusal(f"pod {meta.name} exists already")

@@ -14,6 +14,7 @@ from webhook.cluster import kinds, listing
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
 from webhook.controllers.job_cache import Jobs, read_workloads
+from webhook.model import names
 from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.meta import Object
 from webhook.model.pods import Pod
@@ -116,6 +117,9 @@ class Quotas:
                 self._refusals.setdefault(workload.namespace, {})[workload] = reason
             self._on_change(workload.namespace)
         return reason
+
+    def exists(self, pod: Ref) -> bool:
+        return names.is_dns_name(pod.name) and self._client.find(kinds.path(*pod), Object) is not None
 
     def take_refusals(self, namespace: str) -> dict[Ref, str]:
         """Those that this replica has given since the last call."""
