@@ -97,6 +97,7 @@ def test_groups_start_whole_as_room_allows(tenant, controller, here, options):
     [last] = {0, 1, 2} - placed.keys()
     assert [(job["name"], job["pods"], job["reason"]) for job in shown("queue", *here)] == [(f"m-{last}", 3, reason)]
     assert "3 pods" in run("explain", f"job/m-{last}", *here, status=None).stdout
+    assert run("explain", "statefulset/m", *here, status=None).stdout
     assert groups(tenant) == placed
 
     tenant.cluster.add_nodes([node("r3-2", {BLOCK: "b1", RACK: "r3"}, gpus=1)])
@@ -270,7 +271,12 @@ def test_a_leader_whose_workers_lost_their_room_gives_its_node_back(tenant, cont
 
 @pytest.mark.slow
 def test_a_mistake_is_refused_at_apply(tenant, controller):
-    def refusal():
-        return tenant.apply(leader_worker_set("m", 1, 2, leader={"job": None}), check=False).stderr
+    result = tenant.apply(leader_worker_set("m", 1, 2, leader={"job": None}), check=False)
 
-    assert "must be on both leaderTemplate and workerTemplate" in refusal()
+    assert result.returncode == 1
+    assert "must be on both leaderTemplate and workerTemplate" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_user_who_may_not_list_them_is_told_what_serving_leaves_out(controller, user_who_may):
+    assert "you may not list LeaderWorkerSets" in run("serving", *user_who_may("deployments")).stderr

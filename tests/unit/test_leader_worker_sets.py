@@ -132,6 +132,21 @@ def test_plan_refuses_a_size_that_is_out_of_bounds(replicas, size, expected):
     assert expected in result.stderr
 
 
+def test_plan_does_not_pass_over_a_misspelt_kind():
+    result = run("-f", "-", stdin=listed([*racks(r1=1), leader_worker_set("m", 1, 1) | {"kind": "LeaderworkerSet"}]))
+
+    assert (result.exit_code, "did you mean LeaderWorkerSet?" in result.stderr) == (2, True)
+
+
+def test_plan_keeps_each_subgroup_in_one_domain():
+    lws = leader_worker_set("m", 1, 4, gpus=1, group_within="rack")
+    lws["spec"]["leaderWorkerTemplate"]["subGroupPolicy"] = {"subGroupSize": 2}
+
+    used = [node[:2] for node in Planned(*racks(r1=3, r2=3), lws).of("m")]
+
+    assert used[0] == used[1] != used[2] == used[3]
+
+
 def test_plan_reads_a_dump_in_which_only_the_leaders_exist():
     lws = stored(leader_worker_set("m", 2, 2, gpus=1, extra=LEADER_READY))
     leaders = stored(leaders_of(lws))
@@ -211,6 +226,16 @@ def test_workers_to_come_may_use_the_tainted_nodes_of_their_gpus():
     world.run(2)
 
     assert world.nodes_of("m") == ["r2-0"]
+
+
+@pytest.mark.parametrize(("sizes", "starts"), [({"r1": 2, "r2": 2}, True), ({"r1": 3, "r2": 1}, False)])
+def test_a_leader_starts_only_if_the_subgroups_to_come_will_fit(sizes, starts):
+    options = {"gpus": 1, "group_within": "rack", "group_size": 2, "leader": {"cpu": 1}, "extra": LEADER_READY}
+    world = world_with_leader(leader_worker_set("m", 1, 4, **options), racks(**sizes))
+
+    world.run(2)
+
+    assert bool(world.nodes_of("m")) == starts
 
 
 def test_a_new_leader_does_not_count_on_the_last_ones_workers():

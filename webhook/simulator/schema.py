@@ -43,7 +43,7 @@ _KINDS: dict[str, tuple[str, type[Object]]] = {
     "StatefulSet": ("apps", Controller),
 }
 _CLUSTER_WIDE = ("Node", "NodeDelay", "PriorityClass")
-_BUILT_IN_GROUPS = ("", "apps", "batch", "extensions", "policy")
+_KNOWN_GROUPS = ("", "apps", "batch", "extensions", "policy", "jobset.x-k8s.io", "leaderworkerset.x-k8s.io")
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "selector")
 _AMOUNT_MAPS = (
     *("requests", "limits", "allocatable", "capacity", "overhead", "allocatedResources"),
@@ -84,7 +84,7 @@ def is_relevant(document: Document) -> bool:
     group = version.rpartition("/")[0]
     if kind in _KINDS and group == _KINDS[kind][0]:
         return True
-    if group in _BUILT_IN_GROUPS:
+    if group in _KNOWN_GROUPS:
         if kind in _KINDS:
             expected = f"the API group {_KINDS[kind][0]}" if _KINDS[kind][0] else "v1"
             raise document.refusal(f"a {kind} is in {expected}, not in {quoted(version)}", "apiVersion")

@@ -46,7 +46,7 @@ def by_name(snapshot: ClusterState, kind: str, namespace: str) -> dict[str, Name
     found: dict[str, Named] = {}
 
     def names(owner: Ref, job: JobKey | None) -> set[str]:
-        own = {owner.name} if owner.kind == kind else set()
+        own = {owner.stored.name} if owner.stored.kind == kind else set()
         return own | ({job.name, full_name(job)} if job and kind == JOB else set())
 
     for pod in snapshot.pods:

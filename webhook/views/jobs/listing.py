@@ -110,7 +110,7 @@ def view_of(job: Job) -> JobView:
         worst_delay_ms=None if worst is None else worst / 1000,
         tf_config=notices[0].reason if notices else current,
         tf_config_reason=notices[0].message if notices else None,
-        workloads=[f"{workload.ref.kind}/{workload.ref.name}" for workload in job.run],
+        workloads=[f"{each.ref.stored.kind}/{each.ref.stored.name}" for each in job.run if not each.is_expected],
         created=datetime.fromtimestamp(born, UTC) if born is not None and isfinite(born) else None,
         tasks=tasks,
     )
