@@ -9,7 +9,7 @@ from webhook.cli.connection import connected
 from webhook.cli.output import BAD, GOOD, WARN, Cell, Styled
 from webhook.model import keys
 from webhook.model.delay_table import DelayTable
-from webhook.views.words import figure, some
+from webhook.views.words import figure, some, within_text
 
 if TYPE_CHECKING:
     from webhook.views.jobs.listing import JobView
@@ -98,7 +98,11 @@ def _list(found: list["JobView"], now: float, wide: bool, all_namespaces: bool) 
             "VARIABLES": _coloured(job.tf_config),
             "AGE": output.since(job.created, now),
             **(
-                {"WITHIN": ",".join(job.within), "MAX-DELAY": ",".join(job.max_delay), "REASON": job.reason}
+                {
+                    "WITHIN": within_text(job.within, job.groups),
+                    "MAX-DELAY": ",".join(job.max_delay),
+                    "REASON": job.reason,
+                }
                 if wide
                 else {}
             ),
@@ -128,6 +132,10 @@ def _describe(job: "JobView", now: float) -> None:
             ("Last restart", job.restart_cause),
             ("Workloads", some(job.workloads, 8)),
             ("Within", ", ".join(job.within)),
+            *(
+                ("Groups", f"{f'{rule.size} tasks, ' if rule.size else ''}each in one {rule.within}")
+                for rule in job.groups
+            ),
             ("Max delay", ", ".join(job.max_delay)),
             *((f"Spans {level}", some(names, 8)) for level, names in domains if level not in ("machine", "node")),
             ("Worst delay", _delay(job)),

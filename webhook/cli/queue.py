@@ -8,7 +8,7 @@ from webhook.cli import completion, kubectl, options, output
 from webhook.cli.connection import connected
 from webhook.cli.output import Cell
 from webhook.model.delay_table import DelayTable
-from webhook.views.words import some
+from webhook.views.words import some, within_text
 
 if TYPE_CHECKING:
     from webhook.views.queue import QueuedJob
@@ -69,7 +69,7 @@ def _row(job: "QueuedJob", now: float, wide: bool, all_namespaces: bool) -> dict
         "AGE": output.since(job.created, now),
         "PODS": job.pods,
         "GPUS": job.gpus,
-        "WITHIN": ",".join(job.within),
+        "WITHIN": within_text(job.within, job.groups),
         "REASON": job.reason,
     }
     holders = some(map(output.holder, job.holders), len(job.holders) if wide else 3)

@@ -1,5 +1,6 @@
 """The jobs that wait for nodes, in the order in which the extender takes them."""
 
+from collections import Counter
 from collections.abc import Hashable
 from datetime import UTC, datetime
 from math import isfinite
@@ -8,6 +9,7 @@ from webhook.inspection.state import ClusterState
 from webhook.model.resources import gpus
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.waits import LACK_OF_CAPACITY, Wait
+from webhook.views.groups import GroupRule, group_rules
 from webhook.views.held_room import held_room
 from webhook.views.jobs.members import Job, gather
 from webhook.views.jobs.states import NO_POD, State, cause_of_wait, state_of
@@ -34,6 +36,7 @@ class QueuedJob(View, frozen=True):
     gpus: int
     requests: dict[str, int]
     within: list[str]
+    groups: list[GroupRule]
     reason: str
     message: str
     holders: list[Holder]
@@ -71,7 +74,8 @@ class _HolderFinder:
         pods, placed = [*batch.required, *batch.futures] or batch.optional[:1], job.group.placed
         is_plain = not placed and all(pod.spec.is_predictable and not pod.spec.intent.bounds for pod in pods)
         is_plain = is_plain and not any(pod.nominated or pod.host_anti_affinity for pod in pods)
-        shape = tuple(pod.spec.signature for pod in pods) if is_plain else job
+        groups = tuple(Counter(pod.spec.task_group for pod in pods).values())
+        shape = (tuple(pod.spec.signature for pod in pods), groups) if is_plain else job
         if shape not in self._found:
             self._found[shape] = Obstacles(self._snapshot, self._held, pods, placed).holders()
         return self._found[shape]
@@ -91,6 +95,7 @@ def _entry(job: Job, state: State, position: int, finder: _HolderFinder) -> Queu
         gpus=gpus(job.lacking),
         requests={name: units for name, units in job.lacking.items() if name != "pods"},
         within=sorted({intent.within for intent in intents_of(job.templates) if intent.within}),
+        groups=group_rules(intents_of(job.templates)),
         reason=cause.reason,
         message=cause.message,
         holders=finder.of(job) if cause.reason in _FOR_ROOM else [],

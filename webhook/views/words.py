@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from webhook.model.bounds import Bound, milliseconds
+
+if TYPE_CHECKING:
+    from webhook.views.groups import GroupRule
 
 _MINUTE, _HOUR, _DAY, _YEAR = 60, 3600, 86400, 365 * 86400
 # kubectl's steps: below this many seconds, these units.
@@ -65,3 +69,8 @@ def natural(name: str) -> list[tuple[int, str]]:
 def some(names: Iterable[str], most: int = 3) -> str:
     listed = list(names)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+def within_text(within: Iterable[str], groups: Iterable["GroupRule"]) -> str:
+    """For one cell of a table: `block,rack/8` is a job in one block, whose groups of 8 are each in one rack."""
+    return ",".join([*within, *(f"{rule.within}/{rule.size or 'group'}" for rule in groups)])

@@ -1,6 +1,7 @@
 """Checks of what placement knows about the network: level labels, delays and the agents."""
 
 from webhook.inspection.state import ClusterState
+from webhook.model import keys
 from webhook.model.measurements import STALE_SECONDS
 from webhook.views.doctor.findings import FAULT, OK, SKIPPED, WARNING, Verdict, look_at
 from webhook.views.topology import absent_levels
@@ -20,12 +21,14 @@ def levels(snapshot: ClusterState) -> list[Verdict]:
         fix = f"Correct the chart's value levels, or label the nodes: kubectl label node NAME {key}=VALUE"
         verdicts.append(Verdict(FAULT, f"No node has the level label {key}.", fix))
     asked = {
-        pod.scheduling.intent.within
+        (level, key)
         for pod in snapshot.pod_infos
         if pod.scheduling and not pod.node and not pod.finished
+        for level, key in ((pod.spec.intent.within, keys.WITHIN), (pod.spec.intent.group_within, keys.GROUP_WITHIN))
+        if level and not topology.domains(level)
     }
-    for level in sorted(level for level in asked if level and not topology.domains(level)):
-        fix = "Label the nodes, or name another level in closeknit.io/within. `closeknit topology` shows the levels."
+    for level, key in sorted(asked):
+        fix = f"Label the nodes, or name another level in {key}. `closeknit topology` shows the levels."
         verdicts.append(Verdict(FAULT, f"A job waits to be within one {level}, but no node has that level.", fix))
     verdicts += _gaps(snapshot)
     if verdicts:

@@ -5,7 +5,7 @@ Each change is tried on the extender's own planner before it is offered.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from webhook.model.workloads import POD
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
 from webhook.scheduling.cache.cache import why_not_admitted
+from webhook.scheduling.planner.fit import by_rules, slots_by_domain
 from webhook.views.explain.edits import Change
 from webhook.views.held_room import holder_of
 from webhook.views.obstacles import Obstacles, unmountable
@@ -39,6 +40,8 @@ class Misses:
         self._cache, self._pods, self._placed = obstacles.cache, obstacles.pods, obstacles.placed
         self._view, self._fitting = obstacles.view, obstacles.problem
         self._unmountable = unmountable(obstacles.snapshot, pod)
+        levels = (other.spec.intent.group_within for other in (pod, *self._pods))
+        self._group_level = next(filter(None, levels), None)
         self._alike = sum(other.spec.signature == pod.spec.signature for other in self._pods)
 
     def fits(self, change: Trial = lambda pod: pod, pods: Sequence[PodInfo] | None = None) -> str | None:
@@ -65,6 +68,8 @@ class Misses:
         if not allowed:
             return self._nearest_outside()
         level, slots = self._pod.spec.intent.within, self._fitting.slots(self._pod.spec.signature, self._view)
+        if slots and (text := self._nearest_for_group(slots)):
+            return text
         if level and slots:
             domains, capacity = self._cache.topology.domains(level), Counter[tuple[str, ...]]()
             for node, count in sorted(slots.items()):
@@ -80,7 +85,8 @@ class Misses:
 
     def changes(self) -> list[Change]:
         return [
-            *map(Change, self._wider_domain()),
+            *map(Change, self._wider_domain(keys.WITHIN, self._pod.spec.intent.within, "the job")),
+            *map(Change, self._wider_domain(keys.GROUP_WITHIN, self._group_level, "each group")),
             *(Change(text, is_edit=False) for text in self._known_delays()),
             *map(Change, self._longer_delay()),
             *self._other_nodes(),
@@ -98,13 +104,49 @@ class Misses:
             delay = cache.nearest(bound, pod).get(node)
             if delay is None or delay > bound.limit:
                 return f"have no known delay to {bound.anchor}" if delay is None else f"are not within {bound}"
-        if (level := pod.spec.intent.within) and node not in cache.topology.domains(level):
-            return f"have no {level} label"
+        group = self._fitting.task_groups.of(pod)
+        for level in (pod.spec.intent.within, group.level if group else None):
+            if level and node not in cache.topology.domains(level):
+                return f"have no {level} label"
+        if group and self._fitting.task_groups.pinned_domain(pod) not in (
+            None,
+            cache.topology.domains(group.level)[node],
+        ):
+            return f"are outside its group's {group.level}"
         if node not in self._fitting.allowed[pod.spec.signature]:
             return "are outside the part of the network that it must keep to"
         if short := self._lack(node):
             return f"lack {' and '.join(sorted(short))}"
         return "have capacity for this pod" if self._view.is_clear(pod, node) else "have a pod that it cannot be beside"
+
+    def _nearest_for_group(self, slots: Mapping[str, int]) -> str | None:
+        """The pod's own domain, or else the one that is nearest to taking one more group."""
+        groups, signature = self._fitting.task_groups, self._pod.spec.signature
+        group, needs = groups.of(self._pod), groups.needs(by_rules(self._pods)[signature.rules])
+        if group is None or needs is None:
+            return None
+        domains = self._cache.topology.domains(group.level)
+        capacity, domain = slots_by_domain(slots, domains), groups.pinned_domain(self._pod)
+        if not needs.missing(capacity):
+            return None
+        allowed = self._fitting.allowed[signature]
+        if domain is None:
+            size = max(needs.sizes)
+            spare = {domains[node]: max(0, capacity[domains[node]] - needs.pinned[domains[node]]) for node in allowed}
+            domain = min(spare, key=lambda each: (-(spare[each] % size), each))
+            short = f"is {counted(size - spare[domain] % size, 'pod')} short of"
+            text = (
+                f"The {group.level} {domain[-1]} {short} {'another' if spare[domain] >= size else 'a'} group of {size}."
+            )
+        elif domain:
+            needed = counted(needs.pinned[domain], "pod")
+            text = (
+                f"Its group's {group.level}, {domain[-1]}, has capacity for {capacity[domain]} of the {needed} to come."
+            )
+        else:
+            return None
+        full = [node for node in allowed if domains[node] == domain and node not in slots]
+        return f"{text} {self._shortest(full)}" if full else text
 
     def _lack(self, node: str) -> dict[str, int]:
         return shortage(self._pod.request, self._view.free(node))
@@ -143,19 +185,20 @@ class Misses:
         excess, delay, bound, node = min(misses)
         return f"Node {node} is {milliseconds(delay)} from {bound.anchor}, {milliseconds(excess)} over the bound."
 
-    def _wider_domain(self) -> Iterator[str]:
-        level = self._pod.spec.intent.within
+    def _wider_domain(self, key: str, level: str | None, what: str) -> Iterator[str]:
         if level is None:
             return
-        if (meant := meant_level(level)) and self.fits(_asking(within=meant)):
-            yield f"Set {keys.WITHIN} to {meant}: the job fits in one {meant} now."
+        if (meant := meant_level(level)) and self.fits(_asking(key, meant)):
+            yield f"Set {key} to {meant}: {what} fits in one {meant} now."
             return
         for wider in reversed(NAMED_LEVELS[: NAMED_LEVELS.index(level)] if level in NAMED_LEVELS else ()):
-            if self.fits(_asking(within=wider)):
-                yield f"Set {keys.WITHIN} to {wider}: the job fits in one {wider} now."
+            if self.fits(_asking(key, wider)):
+                yield f"Set {key} to {wider}: {what} fits in one {wider} now."
                 return
-        if self.fits(_asking(within=None)):
-            yield f"Remove {keys.WITHIN}: the job fits now, and is still packed as tightly as it can be."
+        if self.fits(_asking(key, None)):
+            has_size = key == keys.GROUP_WITHIN and any(pod.spec.intent.group_size for pod in self._pods)
+            removed = f"{key} and {keys.GROUP_SIZE}" if has_size else key
+            yield f"Remove {removed}: the job fits now, and is still packed as tightly as it can be."
 
     def _known_delays(self) -> Iterator[str]:
         """No bound is long enough where the delay is unknown."""
@@ -208,9 +251,11 @@ class Misses:
                 yield f"Request at most {described({name: amount})} for each such pod, not {written(name, units)}."
 
     def _fewer(self) -> Iterator[str]:
-        total = len(self._pods)
-        if total > 1 and self.fits(pods=self._pods[:1]):
-            most = total - _least(0, total - 1, lambda cut: self.fits(pods=self._pods[: total - cut]))
+        """Where groups have a size, by whole groups, as any other size would be refused."""
+        total, step = len(self._pods), self._pods[-1].spec.intent.group_size or 1
+        cuts = (total - 1) // step
+        if cuts and self.fits(pods=self._pods[: total - cuts * step]):
+            most = total - step * _least(0, cuts, lambda cut: self.fits(pods=self._pods[: total - cut * step]))
             yield (
                 f"Run {counted(total - most, 'task')} fewer, or let {most} of the {total} start now with "
                 f'{keys.ALL_OR_NOTHING}: "false".'
@@ -238,10 +283,14 @@ def _with_intent(pod: PodInfo, intent: Intent) -> PodInfo:
     return replace(pod, scheduling=replace(pod.spec, intent=intent))
 
 
-def _asking(within: str | None) -> Trial:
+def _asking(key: str, level: str | None) -> Trial:
     def change(pod: PodInfo) -> PodInfo:
         intent = pod.spec.intent
-        return _with_intent(pod, dataclasses.replace(intent, within=within)) if intent.within else pod
+        if key == keys.WITHIN and intent.within:
+            return _with_intent(pod, dataclasses.replace(intent, within=level))
+        if key == keys.GROUP_WITHIN and intent.group_within:
+            return _with_intent(pod, dataclasses.replace(intent, group_within=level))
+        return pod
 
     return change
 

@@ -62,6 +62,8 @@ def _packing(said: Explanation, cache: ClusterCache, pod: PodInfo) -> str | None
     parts = [f"in {level} {domain_name(said.domains.get(level, pod.node))}" for level in shared[-1:]]
     parts += [f"across {counted(said.spans[level], level)}" for level in split]
     rule = f" {keys.WITHIN} keeps it in one {level}." if (level := pod.spec.intent.within) else ""
+    if group := pod.spec.task_group:
+        rule += f" {keys.GROUP_WITHIN} keeps this task's group in one {group.level}."
     return f"Its job has {counted(len(nodes), 'pod')} {', '.join(parts)}, packed into what was free then.{rule}"
 
 

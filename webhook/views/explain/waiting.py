@@ -135,9 +135,10 @@ def _look_for_capacity(said: Explanation, snapshot: ClusterState, pod: PodInfo, 
     else:
         said.nearest_miss, said.holders = misses.nearest(), obstacles.holders()
         said.changes += _changes(misses, pod, group)
-        level = pod.spec.intent.within
-        is_unlabelled = level is not None and not cache.topology.domains(level)
-        said.changes.append(f"Give the nodes a {level} label." if is_unlabelled else _more_capacity(pod))
+        levels = (pod.spec.intent.within, pod.spec.intent.group_within)
+        absent = next((level for level in levels if level and not cache.topology.domains(level)), None)
+        is_pinned = obstacles.problem.task_groups.pinned_domain(pod) is not None
+        said.changes.append(f"Give the nodes a {absent} label." if absent else _more_capacity(pod, is_pinned))
 
 
 def _changes(misses: Misses, pod: PodInfo, group: PodGroup) -> list[str]:
@@ -167,9 +168,13 @@ def _anchor_advice(cache: ClusterCache, pod: PodInfo, bound: bounds.Bound) -> st
     return None
 
 
-def _more_capacity(pod: PodInfo) -> str:
+def _more_capacity(pod: PodInfo, is_pinned: bool) -> str:
     intent = pod.spec.intent
     near = " and ".join(map(str, intent.anchored))
     where = f" within {near}" if near else f" in one {intent.within}" if intent.within else ""
+    if is_pinned:
+        where = f" in its group's {intent.group_within}"
+    elif intent.group_within:
+        where += f", so that each group fits in one {intent.group_within}"
     needs = f" Each such pod needs {amounts}." if (amounts := described(pod.request)) else ""
     return f"Free or add nodes that it may use{where}.{needs}"

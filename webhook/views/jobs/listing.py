@@ -11,6 +11,7 @@ from webhook.model.resources import gpus, total
 from webhook.placement.distances import diameter
 from webhook.training.observed import stored_status
 from webhook.training.restarts import max_restarts
+from webhook.views.groups import GroupRule, group_rules
 from webhook.views.jobs.members import Job, gather
 from webhook.views.jobs.states import gives_back, state_of
 from webhook.views.jobs.tasks import TaskView, intents_of, notice_of, tasks_of
@@ -47,6 +48,7 @@ class JobView(View, frozen=True):
     crash_log: str | None
     gives_back_at: datetime | None
     within: list[str]
+    groups: list[GroupRule]
     max_delay: list[str]
     domains: dict[str, list[str]]  # by level, coarse to fine
     worst_delay_ms: float | None
@@ -105,6 +107,7 @@ def view_of(job: Job) -> JobView:
         crash_log=status.log or None,
         gives_back_at=leaving.at if leaving else None,
         within=sorted({intent.within for intent in intents if intent.within}),
+        groups=group_rules(intents),
         max_delay=sorted({bound_text(bound) for intent in intents for bound in intent.bounds}),
         domains=_domains(job.snapshot, nodes),
         worst_delay_ms=None if worst is None else worst / 1000,
