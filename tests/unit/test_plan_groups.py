@@ -4,6 +4,7 @@ import pytest
 
 from sandbox.nodes import node
 from tests.builders import BLOCK, RACK, deployment, indexed_job, pod, racks, stateful_set
+from tests.lws_support import leader_worker_set
 from tests.plan_support import Planned
 from tests.training_support import DeniedError, Namespace, job_set
 from webhook.model.groups import grouping_of
@@ -116,8 +117,27 @@ def test_groups_that_fit_only_one_workload_at_a_time_wait_for_the_rule():
     assert "capacity for the job's 4 pods, but no way was found to keep each group in one rack" in reason
 
 
+@pytest.mark.parametrize("startup", ["LeaderCreated", "LeaderReady"])
+@pytest.mark.parametrize("leader", [None, {"cpu": 1}], ids=["like", "unlike"])
+@pytest.mark.parametrize(
+    ("size", "subgroups", "sizes", "expected"),
+    [
+        (3, None, {"a": 2, "b": 3, "c": 2}, "bbb"),
+        (5, {"subGroupSize": 2}, {"a": 2, "b": 3, "c": 1}, "bbbaa"),
+        (5, {"subGroupSize": 2}, {"a": 2, "b": 2, "c": 1}, "-----"),
+        (5, {"subGroupSize": 2, "subGroupPolicyType": "LeaderExcluded"}, {"a": 2, "b": 2, "c": 1}, "caabb"),
+    ],
+)
+def test_a_leader_is_placed_with_its_workers_or_its_subgroup(startup, leader, size, subgroups, sizes, expected):
+    made = leader_worker_set("m", 1, size, leader=leader, gpus=1, group_within="rack", extra={"startupPolicy": startup})
+    made["spec"]["leaderWorkerTemplate"] |= {"subGroupPolicy": subgroups} if subgroups else {}
+
+    assert racks_of(Planned(*racks(**sizes), made), "m") == expected
+
+
 KUEUE = {"kueue.x-k8s.io/podset-required-topology": RACK}
 REFUSED = [
+    (leader_worker_set("m", 2, 6, group_within="rack", group_size=4), "divide a group's 6 pods, or its 5 workers"),
     (
         stateful_set("w", 3, **PAIRS),
         "closeknit.io/group-size: '2' is not valid: expected it to divide the size of StatefulSet w, which is 3",
