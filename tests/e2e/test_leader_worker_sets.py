@@ -192,6 +192,18 @@ def test_a_rollout_with_a_surge_changes_the_size_group_by_group(tenant, controll
 
 
 @pytest.mark.slow
+def test_a_running_set_opts_in_by_a_rollout(tenant, controller):
+    tenant.cluster.add_nodes(racks(r1=2, r2=2))
+    tenant.apply(leader_worker_set("m", 2, 2, gpus=1, job=None, framework=None))
+    whole(tenant, 2, 2)
+
+    tenant.apply(leader_worker_set("m", 2, 2, gpus=1))
+
+    wait_for(lambda: [variables(pod).get("JOB_SIZE") for pod in tenant.pods()] == ["2"] * 4, "the rollout", 60)
+    whole(tenant, 2, 2)
+
+
+@pytest.mark.slow
 def test_scaling_adds_and_removes_whole_jobs(tenant, controller, here):
     tenant.cluster.add_nodes(racks(r1=2, r2=2))
     tenant.apply(leader_worker_set("m", 1, 2, gpus=1), leader_worker_set("single", 1, 1))

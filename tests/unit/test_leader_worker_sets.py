@@ -217,6 +217,22 @@ def test_a_leader_that_never_gets_ready_keeps_its_workers_nodes_for_an_hour(rest
     assert len(world.nodes_of("rival")) == 2
 
 
+@pytest.mark.parametrize(
+    ("size", "policy", "placed", "evicted"),
+    [(2, {}, 2, []), (3, {}, 3, ["m-0"]), (4, {}, 0, []), (2, {"preemptionPolicy": "Never"}, 0, [])],
+)
+def test_only_an_urgent_job_that_then_fits_takes_the_nodes_of_workers_to_come(size, policy, placed, evicted):
+    world = world_with_leader(leader_worker_set("m", 1, 3, gpus=1, extra=LEADER_READY), racks(r1=3))
+    world.run(2)
+
+    world.create(stateful_set("urgent", size, job="urgent", gpus=1, spec={"priorityClassName": "high"} | policy))
+    world.create(stateful_set("other", 1, job="other", gpus=1))
+    world.run(10)
+
+    assert (len(world.nodes_of("urgent")), [pod.name for pod in world.evictions]) == (placed, evicted)
+    assert world.nodes_of("other") == []
+
+
 def test_workers_to_come_may_use_the_tainted_nodes_of_their_gpus():
     nodes = [*racks(r1=2), *racks(r2=1, gpus=0)]
     for made in nodes[:2]:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from webhook.model.workloads import JobKey
@@ -21,6 +22,7 @@ from webhook.scheduling.podgroup.group import PodGroup, group_key
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.podgroup.rollouts import outdated_pods
 from webhook.scheduling.podgroup.state import Outcome, PodGroups
+from webhook.scheduling.podgroup.workers import awaits_workers
 from webhook.scheduling.queue.hints import demand_of
 from webhook.scheduling.queue.queue import SchedulingQueue
 from webhook.scheduling.waits import Reason, Wait
@@ -117,6 +119,8 @@ class SchedulingCycle:
             if not is_in_turn and given.reserved_node is None:
                 return None
             instead = self._instead_of_speculative_plans(group, batch, given)
+        if instead is None and decision.wait and given.may_preempt:
+            instead = self._instead_of_late_workers(group, batch, given)
         decision = instead or decision
 
         # Only planned pods are guarded, and a leader's followers all come at once.
@@ -195,6 +199,28 @@ class SchedulingCycle:
             return None
         for other in displaced:
             self._groups.displace(other)
+        return decision
+
+    def _instead_of_late_workers(self, group: PodGroup, batch: Batch, given: Circumstances) -> Decision | None:
+        """Workers that do not exist cannot be evicted, and their leader may keep their nodes for an hour."""
+        lower = [each for each in self._groups.acting if each.rank[0] > group.rank[0] and awaits_workers(each)]
+        lower = [each for each in lower if each.preemption is None and not each.unbound]
+        if not lower or self._cache.settings.no_preemption or not all(pod.spec.preempts for pod in batch.pods):
+            return None
+        reservations = self._cache.reservations
+        rows = {other: other.unassumed for other in lower}
+        with ExitStack() as lifted:
+            for own in rows.values():
+                lifted.enter_context(reservations.replacing(own))
+                for row in own:
+                    lifted.callback(reservations.put, row)
+            decision = decide(batch, replace(given, snapshot=self.snapshot(group)))
+        if decision.wait:
+            return None
+        nodes = set(decision.nodes.values())
+        for other, own in rows.items():
+            if any(row.node in nodes for row in own):
+                self._groups.displace(other)
         return decision
 
 

@@ -193,7 +193,7 @@ class PodGroups:
         self._finish(group, "speculate", "kube-scheduler has just offered nodes for like pods", requeue=True)
 
     def displace(self, group: PodGroup) -> None:
-        """A speculative plan gives way to a group that is ahead in the queue."""
+        """A speculative plan, or one for a leader's late workers, gives way to a group that is ahead in the queue."""
         self._drop_plan(group)
         group.state = GroupState(group.phase)
         self._finish(group, "displace", "an earlier group needs its nodes", requeue=True)
