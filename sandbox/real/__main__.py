@@ -1,6 +1,6 @@
-"""`python -m sandbox.real up` and `python -m sandbox.real demo`."""
+"""`python -m sandbox.real up`, `demo` and `build`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
@@ -8,7 +8,14 @@ import click
 from sandbox import terminal
 from sandbox.real import demo, host, images, layout
 from sandbox.real.cluster import RealCluster
+from sandbox.real.images import Image
 from sandbox.terminal import console, step
+
+_FRAMEWORKS: dict[str, Callable[[], list[Image]]] = {
+    "TensorFlow": lambda: [images.tensorflow()],
+    "PyTorch and JAX": images.pytorch_and_jax,
+}
+_VOLUMES = 3  # one for each claim in the examples
 
 
 @click.group()
@@ -19,31 +26,51 @@ def main() -> None:
 @main.command()
 def up() -> None:
     """Keep the cluster up until Ctrl-C."""
-    with _prepared_cluster() as cluster:
-        cluster.add_volume("volume")
+    with _prepared_cluster(*_FRAMEWORKS) as cluster:
+        for number in range(_VOLUMES):
+            cluster.add_volume(f"volume-{number}")
         terminal.stay_up(cluster)
 
 
 @main.command("demo")
 def run_demo() -> None:
     """Train a model, cut a node's power, show what happened, and clean up."""
-    with _prepared_cluster() as cluster:
+    with _prepared_cluster("TensorFlow") as cluster:
         demo.run(cluster, console)
 
 
+@main.command()
+def build() -> None:
+    """Build and unpack the images ahead of time, so that the tests need not."""
+    with terminal.session():
+        _build_system()
+        for framework in _FRAMEWORKS:
+            built = _build_framework(framework)
+            with step("Unpack it for the nodes"), RealCluster(built):
+                pass
+
+
+def _build_system() -> None:
+    host.prepare()
+    terminal.download()
+    with step("Build the nodes' system from Debian's packages (slow only the first time)"):
+        images.system()
+    with step("Build closeknit's image"):
+        images.closeknit()
+
+
+def _build_framework(name: str) -> list[Image]:
+    with step(f"Build an image with {name} (slow only the first time)"):
+        return _FRAMEWORKS[name]()
+
+
 @contextmanager
-def _prepared_cluster() -> Iterator[RealCluster]:
+def _prepared_cluster(*frameworks: str) -> Iterator[RealCluster]:
     with terminal.session() as cleanup:
-        host.prepare()
-        terminal.download()
-        with step("Build the nodes' system from Debian's packages (slow only the first time)"):
-            images.system()
-        with step("Build closeknit's image"):
-            images.closeknit()
-        with step("Build an image with TensorFlow (slow only the first time)"):
-            tensorflow = images.tensorflow()
+        _build_system()
+        preloaded = [image for name in frameworks for image in _build_framework(name)]
         with step("Start the control plane and CoreDNS"):
-            cluster = cleanup.enter_context(RealCluster([tensorflow]))
+            cluster = cleanup.enter_context(RealCluster(preloaded))
         cluster.add_image(images.idle("tensorflow/serving"))
         with step(f"Boot {len(layout.NODES)} nodes, each with containerd, a kubelet and kube-proxy"):
             layout.add_nodes(cluster)

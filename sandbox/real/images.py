@@ -27,6 +27,16 @@ ARG PIP_FIND_LINKS
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 NO_GCE_CHECK=true
 RUN python3 -m venv /opt/venv && pip install --no-cache-dir {requirements}
 """
+# pip would compile some ten thousand files, where one import compiles those that are used.
+# On a machine with TPUs, JAX would ask the cloud's metadata server about them, but for the last two variables.
+_PYTORCH_AND_JAX = """\
+ARG BASE_IMAGE
+FROM $BASE_IMAGE
+ARG PIP_FIND_LINKS
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1
+RUN python3 -m venv /opt/venv && pip install --no-cache-dir --no-compile {requirements} \\
+  && python -c 'import jax, torch._dynamo, torch.distributed.run'
+"""
 
 
 class Image(NamedTuple):
@@ -50,7 +60,14 @@ def python(name: str, requirements: Sequence[str], suite: str = debian.SUITE) ->
 
 def tensorflow() -> Image:
     """It stands in for the image that the examples name."""
-    return python("tensorflow/tensorflow", (REPOSITORY / "examples/tensorflow/requirements.txt").read_text().split())
+    return python("tensorflow/tensorflow", _requirements("tensorflow"))
+
+
+def pytorch_and_jax() -> list[Image]:
+    """One image, under each name that their examples give. Its Python is 3.11, so a CPU wheel must be for that."""
+    dockerfile = _PYTORCH_AND_JAX.format(requirements=shlex.join(_requirements("pytorch") + _requirements("jax")))
+    image = build("pytorch/pytorch", dockerfile, {}, "bookworm")
+    return [image, image._replace(name="example.com/jax")]
 
 
 def idle(name: str) -> Image:
@@ -93,6 +110,10 @@ def build(name: str, dockerfile: str, files: dict[str, Path], suite: str = debia
         inputs += [path, source.read_bytes()]
     kind = "image-" + name.partition(":")[0].replace("/", "-")
     return Image(name, cached(kind, inputs, fill) / "image")
+
+
+def _requirements(example: str) -> list[str]:
+    return shlex.split((REPOSITORY / "examples" / example / "requirements.txt").read_text(), comments=True)
 
 
 def _build(context: Path, base_archive: Path, draft: Path) -> None:
