@@ -26,7 +26,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "nodes":
             item.add_marker(pytest.mark.time_limit(BUILD_SECONDS))  # whichever comes first builds the images
-            item.add_marker(pytest.mark.xdist_group("shared" if "cluster" in item.fixturenames else "own"))
+            if not item.get_closest_marker("xdist_group"):
+                item.add_marker(pytest.mark.xdist_group("shared" if "cluster" in item.fixturenames else "own"))
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,13 @@ from sandbox.real.observing import is_true
 from sandbox.waiting import wait_for
 from webhook.model import keys
 
+EXAMPLES = REPOSITORY / "examples"
 IDLE = "pause"  # the image of tests.builders
 RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
 
 
 def example(name):
-    return list(yaml.safe_load_all((REPOSITORY / "examples" / name).read_text()))
+    return list(yaml.safe_load_all((EXAMPLES / name).read_text()))
 
 
 def ready(tenant, app, size):

@@ -4,22 +4,19 @@ The tests check what was learnt, because a task that sees no peers trains alone 
 """
 
 import json
-from contextlib import contextmanager
 
 import pytest
 
-from sandbox.errors import ApiError
-from sandbox.paths import REPOSITORY
 from sandbox.real.observing import printed_result, result
 from sandbox.waiting import wait_for
 from tests.e2e.tenant import throughout
 from tests.e2e.test_lifecycle import ended
 from tests.nodes.support import example, execute, ready
+from tests.nodes.training import add_scripts, apply, names_withheld, tasks
 from tests.training_support import env
 from tests.views_support import shown
 from webhook.model import keys
 
-EXAMPLES = REPOSITORY / "examples" / "tensorflow"
 # Alone, the three tasks of all_reduce.py would end at slopes 1, 2 and 3, each with no loss.
 TOGETHER = pytest.approx({"replicas": 3, "slope": 2.0, "loss": 2 / 3}, abs=1e-4)
 # Twice what was seen on a busy machine. It counts from when TensorFlow first needs a name.
@@ -28,18 +25,8 @@ LATE_NAMES_SECONDS = 16
 
 @pytest.fixture
 def tenant(tenant):
-    tenant.cluster.kubectl("create", "configmap", "scripts", f"--from-file={EXAMPLES}", "-n", tenant.namespace)
+    add_scripts(tenant, "scripts", "tensorflow")
     return tenant
-
-
-def apply(tenant, name):
-    assert tenant.cluster.kubectl("apply", "-f", EXAMPLES / name, "-n", tenant.namespace).stderr == ""
-
-
-def tasks(tenant, size):
-    """By `<role>-<index>`, once all have a node."""
-    tenant.bound(None, size, timeout=90)
-    return {pod["metadata"]["annotations"][keys.TASK].replace("/", "-"): pod for pod in tenant.pods()}
 
 
 def assert_trained_together(tenant):
@@ -65,30 +52,8 @@ def assert_learnt_on_the_parameter_server(tenant):
     )
 
 
-@contextmanager
-def names_withheld(tenant):
-    """A quota of no EndpointSlices keeps the namespace's names out of DNS, as a slow controller would."""
-    slices = "count/endpointslices.discovery.k8s.io"
-    tenant.create({"kind": "ResourceQuota", "metadata": {"name": "no-names"}, "spec": {"hard": {slices: "0"}}})
-    probe = {"metadata": {"name": "probe"}, "addressType": "IPv4"}
-
-    def refused():
-        try:
-            tenant.api.request("POST", tenant.api.path("EndpointSlice", None, tenant.namespace) + "?dryRun=All", probe)
-        except ApiError as error:
-            return "exceeded quota" in error.message
-        return False
-
-    wait_for(refused, "the quota to hold")
-    yield
-    tenant.delete("ResourceQuota", "no-names")
-    wait_for(lambda: not refused(), "the quota to go")
-    for service in tenant.api.list("Service", tenant.namespace):  # cuts short the controller's backoff
-        tenant.patch("Service", service["metadata"]["name"], {"metadata": {"annotations": {"retry": "now"}}})
-
-
 def test_a_chief_and_two_workers_all_reduce(tenant):
-    apply(tenant, "all-reduce.yaml")
+    apply(tenant, "tensorflow/all-reduce.yaml")
 
     assert_trained_together(tenant)
 
@@ -127,7 +92,7 @@ def test_they_also_meet_through_the_users_own_services(tenant):
 
 def test_a_parameter_server_job_with_an_evaluator_finishes(tenant):
     model = tenant.cluster.add_volume(tenant.namespace)
-    apply(tenant, "parameter-server.yaml")
+    apply(tenant, "tensorflow/parameter-server.yaml")
 
     assert_learnt_on_the_parameter_server(tenant)
     assert (model / "final.weights.h5").exists()
@@ -145,7 +110,7 @@ def test_an_example_waits_for_names_that_come_late(tenant, name, size, assert_le
     if name == "parameter-server.yaml":
         tenant.cluster.add_volume(tenant.namespace)
     with names_withheld(tenant):
-        apply(tenant, name)
+        apply(tenant, f"tensorflow/{name}")
         ready(tenant, None, size)
         chief = tasks(tenant, size)["chief-0"]
         peer = json.loads(env(chief)["TF_CONFIG"])["cluster"]["worker"][0].partition(":")[0]

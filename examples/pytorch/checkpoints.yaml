@@ -1,0 +1,41 @@
+# Two pods that run checkpoints.py under torchrun. They restart together, as any PyTorch job does by default:
+#   kubectl create configmap pytorch-scripts --from-file=examples/pytorch
+#   kubectl apply -f examples/pytorch/checkpoints.yaml
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: pytorch-checkpoints
+spec:
+  accessModes: [ReadWriteMany] # rank 0 writes, and all read when they start
+  resources:
+    requests:
+      storage: 1Gi
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: pytorch-resume
+spec:
+  completionMode: Indexed
+  completions: 2
+  parallelism: 2
+  template:
+    metadata:
+      labels: {closeknit.io/job: pytorch-resume}
+      annotations:
+        closeknit.io/framework: pytorch
+    spec:
+      restartPolicy: Never
+      terminationGracePeriodSeconds: 5 # the next attempt waits for it
+      containers:
+        - name: train
+          image: pytorch/pytorch
+          command: [torchrun, --nproc-per-node=2, /scripts/checkpoints.py]
+          resources:
+            requests: {cpu: 1200m, memory: 1Gi}
+          volumeMounts:
+            - {name: scripts, mountPath: /scripts}
+            - {name: checkpoints, mountPath: /checkpoints}
+      volumes:
+        - {name: scripts, configMap: {name: pytorch-scripts}}
+        - {name: checkpoints, persistentVolumeClaim: {claimName: pytorch-checkpoints}}
