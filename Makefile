@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent test-nodes test-release image-test bench bench-placement bench-edge lint clean
+.PHONY: demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent node-images test-nodes test-release image-test bench bench-placement bench-edge lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -48,7 +48,10 @@ test-agent: .venv/.dev ## The agent against ping, in network namespaces with inj
 	@test "$$(id -u)" = 0 && command -v ping >/dev/null || { echo "This needs root, iproute2 and ping." >&2; exit 1; }
 	$(BIN)/pytest -s tests/netns
 
-test-nodes: .venv/.dev ## As root: TensorFlow, the chart, upgrades and power cuts on real kubelets
+node-images: .venv/.dev ## As root: build ahead of time what test-nodes would build first
+	$(BIN)/python -m sandbox.real build
+
+test-nodes: .venv/.dev ## As root: TensorFlow, PyTorch, JAX, the chart, upgrades and power cuts on real kubelets
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup tests/nodes
 
 test-release: .venv/.dev ## Upgrade, rollback and uninstall; the alerts; installs from a wheel and a git URL
