@@ -15,12 +15,15 @@ from tests.chart_support import FILE_AGENT, NAMESPACE
 from webhook.agent import labels, reports
 from webhook.extender.own_pods import placeholder_pod
 from webhook.model import keys
+from webhook.model.frameworks import FRAMEWORKS
 from webhook.scheduling.actions import Placeholder
 
 pytestmark = pytest.mark.versions
 
 _serials = count()
 OPTING = {"plain": {}, "job": {"job": "j", "restart": "task"}, "restarts": {"job": "j", "restart": "job"}}
+OPTING |= {name: {"job": "j", "framework": name} for name in FRAMEWORKS}
+OPTING["alone"] = {"job": "j", "framework": "pytorch", "restart": "task"}
 USERS_POD = pod(
     "users",
     labels={"team": "a"},
@@ -207,6 +210,9 @@ def test_the_webhook_deletes_only_the_pods_of_a_job_that_asks_for_it(workloads):
     assert workloads.delete("Pod", "pod-restarts") is None
     assert says(workloads.delete("Pod", "pod-plain"), "may delete only")
     assert says(workloads.delete("Pod", "pod-job"), "may delete only")
+    assert says(workloads.delete("Pod", "pod-alone"), "may delete only")
+    for name, framework in FRAMEWORKS.items():
+        assert says(workloads.delete("Pod", f"pod-{name}"), None if framework.restarts_job else "may delete only")
 
 
 def test_the_webhook_only_ends_a_job_that_asks_for_it(workloads):

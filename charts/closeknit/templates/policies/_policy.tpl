@@ -96,7 +96,7 @@ validations:
     reason: Forbidden
 {{- end }}
 
-{{/* CEL: a pod, or a template, asks for its job to be restarted or ended as a group. */}}
+{{/* CEL: a pod, or a template, asks for its job to be restarted or ended as a group, or has a framework that may. */}}
 {{- define "closeknit.restartsOrEnds" -}}
 {{- $annotations := printf "dyn(%s.?metadata.?annotations.orValue({}))" . -}}
 {{- $framework := printf "string(%s[?'closeknit.io/framework'].orValue('tensorflow')).trim().lowerAscii()" $annotations -}}
