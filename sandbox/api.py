@@ -107,6 +107,13 @@ class Api:
             path += f"/namespaces/{namespace or 'default'}"
         return f"{path}/{resource.plural}/{name}" if name else f"{path}/{resource.plural}"
 
+    def is_ready(self) -> bool:
+        try:
+            self.request("GET", "/readyz")
+        except ApiError:
+            return False
+        return True
+
     def close(self) -> None:
         self._pool.close()
 

@@ -10,7 +10,6 @@ from sandbox import probes
 from sandbox.api import Api, Object
 from sandbox.credentials import ADMIN, CONTROLLER_MANAGER, SCHEDULER, Credentials
 from sandbox.egress import Egress
-from sandbox.errors import ApiError
 from sandbox.ports import LOCALHOST, free_port
 from sandbox.processes import Process, Supervisor, isolated_environment
 from sandbox.programs import Programs
@@ -92,7 +91,7 @@ class ControlPlane:
             policy = self._directory / "audit-policy.json"
             policy.write_text(json.dumps(_AUDIT_POLICY))
             flags |= {"audit-policy-file": policy, "audit-log-path": self.audit_log}
-        self._launch("kube-apiserver", flags).wait_until(self._apiserver_ready)
+        self._launch("kube-apiserver", flags).wait_until(self.api.is_ready)
 
     def start_scheduler(self, config: Object | str | None = None, kubeconfig: Path | None = None) -> Process:
         settings: Object = {
@@ -167,10 +166,3 @@ class ControlPlane:
     def _kubeconfig(self, user: str, program: str) -> Path:
         path = self._directory / f"{program}.kubeconfig"
         return self.credentials.write_kubeconfig(path, self.credentials.tokens[user])
-
-    def _apiserver_ready(self) -> bool:
-        try:
-            self.api.request("GET", "/readyz")
-        except ApiError:
-            return False
-        return True

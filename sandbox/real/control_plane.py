@@ -6,7 +6,6 @@ from pathlib import Path
 from sandbox import binaries
 from sandbox.api import Api, Object
 from sandbox.credentials import ADMIN, CONTROLLER_MANAGER, SCHEDULER, Credentials
-from sandbox.errors import ApiError
 from sandbox.ports import LOCALHOST, free_port
 from sandbox.processes import Process
 from sandbox.real.network import API_SERVICE, HUB, SERVICES, Hub
@@ -45,7 +44,7 @@ class ControlPlane:
     def start(self) -> None:
         urls = {"listen-client-urls": _ETCD, "advertise-client-urls": _ETCD}
         self._launch("etcd", {"data-dir": self._directory / "etcd", "unsafe-no-fsync": "true", **urls})
-        self._launch("kube-apiserver", self._apiserver_flags()).wait_until(self._apiserver_ready)
+        self._launch("kube-apiserver", self._apiserver_flags()).wait_until(self.api.is_ready)
         controller_manager = self._launch("kube-controller-manager", self._controller_manager_flags())
         self.start_scheduler()
         corefile = self._directory / "Corefile"
@@ -107,10 +106,3 @@ class ControlPlane:
         path = self._directory / f"{user.removeprefix('system:')}.hub.kubeconfig"
         path.write_text(self.kubeconfig(user))
         return path
-
-    def _apiserver_ready(self) -> bool:
-        try:
-            self.api.request("GET", "/readyz")
-        except ApiError:
-            return False
-        return True

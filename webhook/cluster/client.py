@@ -50,6 +50,11 @@ class ApiError(Exception):
         """Whether the same call would fail again."""
         return 400 <= self.status < 500 and self.status not in (401, 408, 409, 429)
 
+    @property
+    def is_gone(self) -> bool:
+        """For a write that named a UID: whether that object is gone, or another has its name."""
+        return self.status == 404 or any(text in str(self) for text in ("metadata.uid", "UID in"))
+
 
 class Client:
     def __init__(self, configuration: Any, namespace: str) -> None:

@@ -18,7 +18,7 @@ def patch_pod(client: Client, pod: Ref, uid: str | None, patch: Json, subresourc
             kinds.path("Pod", pod.namespace, pod.name, subresource), body, STRATEGIC if merges_lists else MERGE
         )
     except ApiError as error:
-        if error.status != 404 and not any(text in str(error) for text in ("metadata.uid", "UID in")):
+        if not error.is_gone:
             raise
 
 

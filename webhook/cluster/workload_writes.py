@@ -7,7 +7,6 @@ from webhook.model.job_status import Ending, JobStatus, written_status
 from webhook.model.meta import Json
 from webhook.model.workloads import CONTROLLERS, DEPLOYMENT, JOB, Controller, Workload
 
-_NOT_FOUND = 404
 _CONFLICT = 409
 _INVALID = 422
 _TRIES = 5  # a controller writes its own status all the while
@@ -45,7 +44,7 @@ def store_quota_wait(client: Client, workload: Workload, text: str) -> None:
     try:
         client.patch(_annotations_path(workload), {"metadata": meta}, MERGE)
     except ApiError as error:
-        if error.status != _NOT_FOUND and not any(text in str(error) for text in ("metadata.uid", "UID in")):
+        if not error.is_gone:
             raise
 
 

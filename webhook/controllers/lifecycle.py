@@ -59,13 +59,14 @@ class Lifecycle:
                 end_job(self._client, workload, status.ending)
         elif store_status(self._client, workload, replace(status, replicas=workload.size), replicas=0):
             text = f"Scaled to zero, because its job has ended. {status.ending.message}"
-            self._events.say(workload.ref, workload.uid, "JobEnded", text, warning=not status.ending.succeeded)
+            self._events.say(workload.ref, workload.uid, keys.JOB_ENDED, text, warning=not status.ending.succeeded)
 
     def _announce(self, job: ObservedJob, new: JobStatus) -> None:
         old, limit = job.status, max_restarts(job)
         if new.ending:
             outcome = "succeeded" if new.ending.succeeded else "failed"
-            reason, text, is_warning = "JobEnded", f"The job has {outcome}. {new.ending.message}", outcome == "failed"
+            text = f"The job has {outcome}. {new.ending.message}"
+            reason, is_warning = keys.JOB_ENDED, not new.ending.succeeded
         elif new.restarts > old.restarts:
             allowed = "" if limit is None else f" ({keys.MAX_RESTARTS} is {limit})"
             text = f"{new.cause} This is crash {new.restarts}{allowed}, and all tasks are stopped."

@@ -61,7 +61,7 @@ OWN_ANNOTATIONS = (
 
 # Set by closeknit on a job's workloads.
 JOB_STATUS = PREFIX + "job-status"
-JOB_ENDED = "JobEnded"  # the reason of the condition with which it ends a Job
+JOB_ENDED = "JobEnded"  # the reason of its conditions and Events once a job has ended
 QUOTA_WAIT = PREFIX + "quota-wait"  # why a ResourceQuota keeps the workload from making its pods
 WORKLOAD_ANNOTATIONS = (JOB_STATUS, QUOTA_WAIT)
 

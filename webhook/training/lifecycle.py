@@ -83,7 +83,7 @@ def _next_status(job: ObservedJob) -> JobStatus | None:
 def _ended(job: ObservedJob, ending: Ending, behind: Sequence[Workload]) -> Steps:
     status = job.status if job.status.ending else job.status.changed(ending=ending)
     outcome = "succeeded" if ending.succeeded else "failed"
-    steps = Steps(status, hold=_hold("JobEnded", f"The job has {outcome}, so no pod starts. {ending.message}"))
+    steps = Steps(status, hold=_hold(keys.JOB_ENDED, f"The job has {outcome}, so no pod starts. {ending.message}"))
     steps.copy_to = [workload for workload in behind if workload.ref.kind == JOB]
     may_exit = any(task.live and task.owner.kind in (JOB, POD) for task in job.tasks)
     if ending.succeeded and may_exit and job.now < ending.at + EXIT_SECONDS:
