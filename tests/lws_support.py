@@ -15,6 +15,7 @@ NAME, GROUP_INDEX, WORKER_INDEX, GROUP_KEY, REVISION, SIZE, EXCLUSIVE, SUBDOMAIN
         *("size", "exclusive-topology", "subdomainPolicy"),
     )
 )
+SUBGROUP_SIZE, SUBGROUP_POLICY = (f"leaderworkerset.sigs.k8s.io/subgroup-{key}" for key in ("size", "policy-type"))
 LEADER_READY = {"startupPolicy": "LeaderReady"}
 UNIQUE_SUBDOMAIN = {"networkConfig": {"subdomainPolicy": "UniquePerReplica"}}
 
@@ -102,6 +103,9 @@ def _stateful_set(lws, name, pods, selector, owner):
     meta["annotations"] = meta.get("annotations", {}) | {SIZE: str(lws["spec"]["leaderWorkerTemplate"]["size"])}
     if key := exclusive_key(lws):
         meta["annotations"][EXCLUSIVE] = key
+    if subgroups := lws["spec"]["leaderWorkerTemplate"].get("subGroupPolicy"):
+        meta["annotations"][SUBGROUP_SIZE] = str(subgroups["subGroupSize"])
+        meta["annotations"][SUBGROUP_POLICY] = subgroups.get("subGroupPolicyType", "LeaderWorker")
     return {
         "apiVersion": "apps/v1",
         "kind": "StatefulSet",

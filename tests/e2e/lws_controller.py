@@ -102,15 +102,17 @@ class Controller:
         self._update_leaders(lws, pods, ready, exists=name in sets)
 
     def _update_leaders(self, lws, pods, ready, *, exists):
-        """A rollout adds the surge, and replaces the groups from the last, each once the later ones are ready."""
+        """A rollout adds the surge, and replaces the groups from the last."""
         name, wanted, revision = lws["metadata"]["name"], lws["spec"]["replicas"], revision_of(lws)
         leaders = [pod for pod in pods if _label(pod, WORKER_INDEX) == "0"]
-        old = [int(_label(pod, GROUP_INDEX)) for pod in leaders if _label(pod, REVISION) != revision]
+        old = [pod for pod in leaders if _label(pod, REVISION) != revision]
         replicas, partition = wanted, 0
         if old:
-            replicas += lws["spec"].get("rolloutStrategy", {}).get("rollingUpdateConfiguration", {}).get("maxSurge", 0)
-            may_go_on = all(ready.get(number) == revision for number in range(max(old) + 1, replicas))
-            partition = max(old) if may_go_on else max(old) + 1
+            update = lws["spec"].get("rolloutStrategy", {}).get("rollingUpdateConfiguration", {})
+            replicas += update.get("maxSurge", 0)
+            partition = _partition(replicas, ready, revision, replicas - wanted + update.get("maxUnavailable", 1))
+            partition = min(partition, self._written.get(("partition", name, revision), partition))
+            self._written["partition", name, revision] = partition
         made = leaders_of(lws, replicas, partition)
         if not exists:
             self._tenant.create(made)
@@ -157,6 +159,20 @@ class Controller:
     def _is_ready(self, pod):
         is_ready = any((c["type"], c["status"]) == ("Ready", "True") for c in pod["status"].get("conditions", []))
         return is_ready and _is_live(pod) and not self.are_leaders_loading
+
+
+def _partition(replicas, ready, revision, may_be_down):
+    """Every group that is down counts against the allowance, even one that the rollout has yet to reach."""
+    waiting = [number for number in range(replicas) if ready.get(number) != revision]
+    spare = may_be_down - sum(number not in ready for number in waiting)
+    partition = max(waiting, default=-1) + 1
+    for number in reversed(range(partition)[-may_be_down:]):
+        if number in ready and number in waiting:
+            if spare <= 0:
+                break
+            spare -= 1
+        partition = number
+    return partition
 
 
 def _label(pod, key):

@@ -59,6 +59,12 @@ def variables(pod):
     return {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
 
 
+def limit_gpus(tenant, gpus):
+    hard = {f"requests.{GPU}": str(gpus)}
+    tenant.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}})
+    wait_for(lambda: tenant.api.get("ResourceQuota", "q", tenant.namespace)["status"].get("used"), "the quota")
+
+
 def shown(*args, **options):
     return json.loads(run(*args, "-o", "json", **options).stdout)
 
@@ -204,6 +210,18 @@ def test_a_running_set_opts_in_by_a_rollout(tenant, controller):
 
 
 @pytest.mark.slow
+def test_subgroups_to_come_each_keep_to_a_rack(tenant, controller):
+    tenant.cluster.add_nodes(racks(r1=3, r2=3))
+    lws = leader_worker_set("m", 1, 4, gpus=1, group_within="rack", extra=LEADER_READY)
+    lws["spec"]["leaderWorkerTemplate"]["subGroupPolicy"] = {"subGroupSize": 2}
+
+    tenant.apply(lws)
+
+    [nodes] = whole(tenant, 1, 4).values()
+    assert len(racks_of(nodes[:2])) == len(racks_of(nodes[2:])) == 1
+
+
+@pytest.mark.slow
 def test_scaling_adds_and_removes_whole_jobs(tenant, controller, here):
     tenant.cluster.add_nodes(racks(r1=2, r2=2))
     tenant.apply(leader_worker_set("m", 1, 2, gpus=1), leader_worker_set("single", 1, 1))
@@ -226,9 +244,7 @@ def test_scaling_adds_and_removes_whole_jobs(tenant, controller, here):
 @pytest.mark.parametrize("policy", [{}, LEADER_READY], ids=["at-once", "leader-ready"])
 def test_a_quota_goes_to_whole_groups_and_not_to_all_the_leaders(tenant, controller, policy):
     tenant.cluster.add_nodes(racks(r1=8))
-    hard = {f"requests.{GPU}": "5"}
-    tenant.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}})
-    wait_for(lambda: tenant.api.get("ResourceQuota", "q", tenant.namespace)["status"].get("used"), "the quota")
+    limit_gpus(tenant, 5)
 
     tenant.apply(leader_worker_set("m", 4, 2, gpus=1, extra=policy))
 
