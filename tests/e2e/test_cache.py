@@ -16,6 +16,7 @@ from webhook.cluster.client import MERGE, ApiError, Client
 from webhook.cluster.informer import Informer
 from webhook.cluster.lease import Lease
 from webhook.cluster.queue import WorkQueue
+from webhook.cluster.workloads import workload_informers
 from webhook.model.meta import Object
 from webhook.server.app import cache_check, new_app
 
@@ -228,6 +229,19 @@ def test_a_kind_that_is_not_installed_counts_as_empty_only_if_it_is_optional(cli
         informer.stop()
 
     assert not needed.is_current
+
+
+def test_of_the_workloads_only_leader_worker_sets_may_be_forbidden(client, proxy, caplog):
+    proxy.interfere = lambda method, path: (403, {})
+    informers = workload_informers(client, print)
+    for informer in informers:
+        informer.start()
+    wait_for(lambda: any(each.is_current for each in informers) and len(proxy.calls) > 8, "several attempts", 5)
+    for informer in informers:
+        informer.stop()
+
+    assert [each.kind for each in informers if each.is_current] == ["LeaderWorkerSet"]
+    assert "going on without LeaderWorkerSet" in caplog.text
 
 
 def test_a_call_waits_out_a_brief_429_but_not_a_lasting_one(client, proxy):

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 30
 _GONE = 410
 _MAX_BACKOFF = 3.0
+_WARN_SECONDS = 300.0
 
 _IGNORED = Counter("closeknit_cache_ignored_objects", "Versions of objects that could not be taken in.", ["kind"])
 
@@ -71,6 +72,7 @@ class Informer(Generic[Source, Item]):
         namespace: str = "",
         label: str = "",
         optional: bool = False,
+        may_be_forbidden: bool = False,
         page_size: int = PAGE_SIZE,
         watch_seconds: int = WATCH_SECONDS,
     ) -> None:
@@ -82,6 +84,7 @@ class Informer(Generic[Source, Item]):
         self._compact = compact
         self._on_change = on_change
         self._optional = optional
+        self._may_be_forbidden = may_be_forbidden
         self._page_size = page_size
         self._watch_seconds = watch_seconds
         self._ignored = _IGNORED.labels(kind)
@@ -106,7 +109,7 @@ class Informer(Generic[Source, Item]):
         return self.age is not None and self.age < 3 * self._watch_seconds
 
     def _run(self) -> None:
-        backoff = 0.0
+        backoff = warn_at = 0.0
         while not self._stopped.wait(backoff * random.uniform(0.5, 1)):
             try:
                 if not self._version:
@@ -117,6 +120,13 @@ class Informer(Generic[Source, Item]):
             except (ApiError, msgspec.DecodeError) as error:
                 if self._optional and isinstance(error, ApiError) and error.status == 404:
                     self._replace(set(self._items), "")  # a kind that is not installed has no objects
+                    backoff = _MAX_BACKOFF
+                    continue
+                if self._may_be_forbidden and isinstance(error, ApiError) and error.status == 403:
+                    if time.monotonic() >= warn_at:
+                        log.warning("going on without %s: %s", self.kind, error)
+                        warn_at = time.monotonic() + _WARN_SECONDS
+                    self._replace(set(), "")  # the objects that are known may well still exist
                     backoff = _MAX_BACKOFF
                     continue
                 # A version from the future means that etcd was restored; only a new list recovers from either.

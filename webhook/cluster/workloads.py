@@ -25,7 +25,16 @@ def workload_informers(client: Client, on_change: OnChange) -> list[Informer[Any
     # The job label is on the pod template, which no selector can see, so all are watched and few are kept.
     return [
         *(Informer(client, kind, Controller, partial(_if_in_job, kind), leaders.see_workload) for kind in CONTROLLERS),
-        Informer(client, LEADER_WORKER_SET, LeaderWorkerSet, workers_of, leaders.see_workers, optional=True),
+        # RBAC forbids even a kind that is not installed, and other jobs must not wait for that.
+        Informer(
+            client,
+            LEADER_WORKER_SET,
+            LeaderWorkerSet,
+            workers_of,
+            leaders.see_workers,
+            optional=True,
+            may_be_forbidden=True,
+        ),
     ]
 
 
