@@ -210,6 +210,19 @@ def test_a_running_set_opts_in_by_a_rollout(tenant, controller):
 
 
 @pytest.mark.slow
+def test_a_running_set_opts_in_under_a_full_quota(tenant, controller):
+    tenant.cluster.add_nodes(racks(r1=6))
+    limit_gpus(tenant, 6)
+    tenant.apply(leader_worker_set("m", 3, 2, gpus=1, job=None, framework=None))
+    whole(tenant, 3, 2)
+
+    tenant.apply(leader_worker_set("m", 3, 2, gpus=1))
+
+    wait_for(lambda: [variables(pod).get("JOB_SIZE") for pod in tenant.pods()] == ["2"] * 6, "the rollout", 50)
+    whole(tenant, 3, 2)
+
+
+@pytest.mark.slow
 def test_subgroups_to_come_each_keep_to_a_rack(tenant, controller):
     tenant.cluster.add_nodes(racks(r1=3, r2=3))
     lws = leader_worker_set("m", 1, 4, gpus=1, group_within="rack", extra=LEADER_READY)

@@ -8,6 +8,7 @@ from sandbox.paths import REPOSITORY
 from tests.builders import RACK, racks, stateful_set
 from tests.lws_support import LEADER_READY, UNIQUE_SUBDOMAIN, defaulted, leader_worker_set, leaders_of, workers_of
 from tests.plan_support import Planned, listed, run, stored
+from tests.quota_support import Team, quota
 from tests.world import World
 from webhook.cluster.workloads import Leaders
 from webhook.model.meta import Meta, typed
@@ -190,6 +191,18 @@ def test_leaders_are_reported_only_once_their_set_is_known():
     joined.see_workload(smaller, None)
 
     assert seen == [(None, "m-0"), (None, "m-1"), ("m-1", None), ("m-0", None)]
+
+
+def test_groups_from_before_the_label_claim_no_quota_until_the_rollout_replaces_them():
+    old, team = in_ns(leader_worker_set("m", 3, 2, gpus=1, job=None, framework=None)), Team(quota(6))
+    for number in range(2):
+        leader = pod_of(leaders_of(old), number)
+        for made in (leader, pod_of(workers_of(old, leader), 1)):
+            team.make(made, bound=True, namespace="ns")
+    leaders = model.split(*leaders_and_workers(leader_worker_set("m", 3, 2, gpus=1)))
+    team.workloads = {leader.ref.name: leader for leader in leaders}
+
+    assert (team.allowed(), team.turns().refused) == ({"m-2": 1}, {})
 
 
 def world_with_leader(lws, nodes, seed=0, **settings):

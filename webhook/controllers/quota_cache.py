@@ -6,7 +6,7 @@ pods of a namespace are watched, but only while it has both a quota and a job.
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -179,7 +179,7 @@ class Quotas:
             return self._take_turns(watched, jobs, watched.pods())
 
     def _take_turns(
-        self, watched: _Namespace, jobs: Mapping[JobKey, Sequence[Workload]], pods: Iterable[ChargedPod]
+        self, watched: _Namespace, jobs: Mapping[JobKey, Sequence[Workload]], pods: Sequence[ChargedPod]
     ) -> Turns:
         ranges, classes = self._ranges.get(watched.name, {}), self._classes.get("", {})
         before, watched.demands = watched.demands, {}

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from heapq import nsmallest
@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from webhook.model.quotas import Charge, ChargedPod, Limits, quantity_of
 from webhook.model.resources import Resources, add, less, total
-from webhook.model.workloads import JOB, POD, Ref
+from webhook.model.workloads import JOB, LEADER, POD, STATEFUL_SET, Ref
 from webhook.training.quota.demands import Demand, Part
 
 Seniority = tuple[int, float, bool, tuple[object, ...]]  # the least is first in line
@@ -68,12 +68,14 @@ class Ledger:
         self,
         limits: Limits,
         demands: Iterable[Demand],
-        pods: Iterable[ChargedPod],
+        pods: Collection[ChargedPod],
         now: float,
         departed: Iterable[ChargedPod] = (),
     ) -> None:
         self.limits = limits
-        self.accounts = [Account(demand) for demand in demands]
+        # When a LeaderWorkerSet opts in, a group can make no pod until the rollout deletes its leader from before.
+        plain = {pod.ref._replace(kind=LEADER) for pod in pods if _is_plain_replica(pod)}
+        self.accounts = [Account(demand) for demand in demands if demand.parts[0].workload.ref not in plain]
         self.free = dict(limits.hard)
         self.leaving: dict[str, int] = {}  # held by pods that are on their way out
         self._lasting: list[tuple[Seniority, Resources]] = []  # the rest of what each job holds, in order
@@ -156,3 +158,7 @@ class Ledger:
             add(self.leaving, self.cost(leaving))
         if lasting:
             self.give(account, self.cost(lasting))
+
+
+def _is_plain_replica(pod: ChargedPod) -> bool:
+    return pod.owner.kind == STATEFUL_SET and not (pod.is_task or pod.deleting)
