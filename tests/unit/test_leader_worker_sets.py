@@ -68,6 +68,7 @@ def test_plan_gives_each_exclusive_group_a_domain_of_its_own():
     planned = Planned(*racks(r1=4, r2=4), leader_worker_set("m", 3, 2, gpus=1, exclusive=RACK))
 
     assert racks_by_group(planned) == [{"r1"}, {"r2"}, {None}]
+    assert f"4 share their {RACK} with a pod that anti-affinity keeps apart from this one" in planned.reason("m-2")
 
 
 @pytest.mark.parametrize(

@@ -155,16 +155,27 @@ class KubeScheduler:
         return offers
 
     def why_not(self, pod: PodInfo, rules: NodeRules) -> str:
+        taken = self._taken_domains(pod)
         causes = Counter(
-            why_not_admitted(rules, node) or self._lack(pod, node.name) for node in self.cache.nodes.values()
+            why_not_admitted(rules, node) or self._lack(pod, node, taken) for node in self.cache.nodes.values()
         )
         listed = "; ".join(f"{count} {cause}" for cause, count in causes.most_common())
         return f"None of the {causes.total()} nodes can take the pod: {listed}."
 
-    def _lack(self, pod: PodInfo, node: str) -> str:
-        short = shortage(pod.request, self.usage.free(node))
-        return (
-            f"lack {' and '.join(sorted(short))}"
-            if short
-            else "do not suit its host ports or the affinity between pods"
-        )
+    def _taken_domains(self, pod: PodInfo) -> set[tuple[str, str]]:
+        """The node labels, with their values, that anti-affinity rules out."""
+        if not (pod.domain_anti_affinity or self._anti_affinity.concerns(pod)):
+            return set()
+        return {
+            (key, node.labels[key])
+            for node in self.cache.nodes.values()
+            for other in self.usage.bound(node.name)
+            for key in apart_keys(pod, other) & node.labels.keys()
+        }
+
+    def _lack(self, pod: PodInfo, node: NodeInfo, taken: Set[tuple[str, str]]) -> str:
+        if short := shortage(pod.request, self.usage.free(node.name)):
+            return f"lack {' and '.join(sorted(short))}"
+        if shared := node.labels.items() & taken:
+            return f"share their {min(shared)[0]} with a pod that anti-affinity keeps apart from this one"
+        return "do not suit its host ports or the affinity between pods"

@@ -11,6 +11,7 @@ from webhook.model.workloads import JobKey, job_of
 from webhook.placement.levels import Place, domain_name
 from webhook.placement.pods import node_rules
 from webhook.scheduling.settings import Settings
+from webhook.scheduling.waits import Reason
 from webhook.simulator.applying import Applier, Entry, Webhook
 from webhook.simulator.caveats import caveats
 from webhook.simulator.environment import environment
@@ -116,9 +117,13 @@ def _wait(simulation: Simulation, pod: Pod) -> str:
     if not simulation.cache.nodes:
         return _NO_NODES
     planned = pod.condition(keys.PLACEMENT_CONDITION)
+    kube, info = simulation.kube, simulation.api.infos[pod.metadata.uid]
     if planned and planned.status == "False":
-        return planned.message
-    return simulation.kube.why_not(simulation.api.infos[pod.metadata.uid], node_rules(pod))
+        # The extender would point to kube-scheduler's Event, and a plan has none.
+        is_ruled_out = planned.reason == Reason.Unconfirmed.name and not kube.candidates(info, pod)
+        if not is_ruled_out:
+            return planned.message
+    return kube.why_not(info, node_rules(pod))
 
 
 def _backup(pod: Pod) -> Backup | None:
