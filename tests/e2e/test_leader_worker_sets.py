@@ -223,6 +223,25 @@ def test_a_running_set_opts_in_under_a_full_quota(tenant, controller):
 
 
 @pytest.mark.slow
+def test_a_group_that_is_lost_while_its_set_opts_out_comes_back_with_a_larger_max_unavailable(tenant, controller):
+    tenant.cluster.add_nodes(racks(r1=6))
+    tenant.apply(leader_worker_set("m", 3, 2, gpus=1))
+    whole(tenant, 3, 2)
+    controller.are_leaders_loading = True
+    plain = {"gpus": 1, "job": None, "framework": None}
+    tenant.apply(leader_worker_set("m", 3, 2, **plain))
+    wait_for(lambda: ["JOB_SIZE" in variables(pod) for pod in tenant.pods()] == [True] * 4 + [False] * 2, "one group")
+    tenant.delete("Pod", "m-0")
+    tenant.event("FailedCreate", "maxUnavailable")
+    controller.are_leaders_loading = False
+
+    extra = {"rolloutStrategy": {"rollingUpdateConfiguration": {"maxUnavailable": 3}}}
+    tenant.apply(leader_worker_set("m", 3, 2, extra=extra, **plain))
+
+    wait_for(lambda: ["JOB_SIZE" in variables(pod) for pod in tenant.pods()] == [False] * 6, "the rollout", 60)
+
+
+@pytest.mark.slow
 def test_subgroups_to_come_each_keep_to_a_rack(tenant, controller):
     tenant.cluster.add_nodes(racks(r1=3, r2=3))
     lws = leader_worker_set("m", 1, 4, gpus=1, group_within="rack", extra=LEADER_READY)

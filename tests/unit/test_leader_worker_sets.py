@@ -9,6 +9,7 @@ from tests.builders import RACK, racks, stateful_set
 from tests.lws_support import LEADER_READY, UNIQUE_SUBDOMAIN, defaulted, leader_worker_set, leaders_of, workers_of
 from tests.plan_support import Planned, listed, run, stored
 from tests.quota_support import Team, quota
+from tests.training_support import Namespace
 from tests.world import World
 from webhook.cluster.workloads import Leaders
 from webhook.model.meta import Meta, typed
@@ -204,6 +205,23 @@ def test_groups_from_before_the_label_claim_no_quota_until_the_rollout_replaces_
     team.workloads = {leader.ref.name: leader for leader in leaders}
 
     assert (team.allowed(), team.turns().refused) == ({"m-2": 1}, {})
+
+
+@pytest.mark.parametrize("update", [{"job": None, "framework": None}, {"extra": UNIQUE_SUBDOMAIN}])
+def test_a_group_that_an_update_has_yet_to_reach_is_not_told_to_restart(update):
+    old, namespace = in_ns(leader_worker_set("m", 1, 2)), Namespace(name="ns")
+    leader = pod_of(leaders_of(old), 0)
+    workers = workers_of(old, leader)
+
+    def store(lws):
+        leaders = model.split(*leaders_and_workers(lws))
+        namespace.stored = {each.ref: each for each in (*leaders, from_stateful_set(typed(in_ns(workers), Controller)))}
+
+    store(old)
+    pods = [namespace.admit(made) for made in (leader, pod_of(workers, 1))]
+    store(leader_worker_set("m", 1, 2, **update))
+
+    assert [namespace.due(made) for made in pods] == [None, None]
 
 
 def world_with_leader(lws, nodes, seed=0, **settings):

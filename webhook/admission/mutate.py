@@ -269,6 +269,11 @@ def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) ->
     if own is None:
         label = '""' if job.kind else job.name
         run = f", or has another {keys.RUN}" if job.run else ""
+        if owner.kind == LEADER:  # a group that is down can keep the update from ever reaching it
+            raise Refusal(
+                f"{owner.stored} has no such group, or its pod template now lacks the label {keys.JOB}: {label}{run}. "
+                "In an update, raise the LeaderWorkerSet's maxUnavailable until the update reaches this group"
+            )
         raise Refusal(f"this pod's {owner} is gone, or its pod template lacks the label {keys.JOB}: {label}{run}")
     check_keys(own.template.metadata)
     check_template(own.template.metadata)

@@ -15,6 +15,7 @@ from webhook.model.workloads import (
     DEPLOYMENT,
     JOB,
     LEADER,
+    LEADER_WORKER_SET,
     POD,
     STATEFUL_SET,
     JobKey,
@@ -160,6 +161,8 @@ def due(
     index = _index(task, member)
     if member is None or index is None:
         return None  # the pod's controller is about to delete it
+    if _keeps_its_template(task):
+        return _current(task)
     if task.framework != member.framework:
         return _out_of_date(task, f"its framework changed to {member.framework}")
     if not _is_same_task(task, member, index):
@@ -168,9 +171,7 @@ def due(
         return hold or Start(member.role, index, job, attempt if member.has_attempts else None)
     if task.digest not in (None, job.digest(member.role)):
         return _out_of_date(task, "the job's tasks have changed")
-    if task.condition is not None and task.condition.status != "True":
-        return Condition(keys.TF_CONFIG_CONDITION, "True", "Current", "This pod's variables match its job.")
-    return None
+    return _current(task)
 
 
 def stranded(task: Task, member: Member | None, job: Layout | Unsettled) -> Condition | None:
@@ -178,7 +179,20 @@ def stranded(task: Task, member: Member | None, job: Layout | Unsettled) -> Cond
     runs_with_our_config = task.live and task.mutated and not task.gated and task.digest is not None
     if not (isinstance(job, Missing) and runs_with_our_config) or _index(task, member) is None:
         return None
+    if _keeps_its_template(task):
+        return None
     return _out_of_date(task, f"{job.message}. Restore that, or edit {keys.ROLES}")
+
+
+def _keeps_its_template(task: Task) -> bool:
+    """A LeaderWorkerSet's group agrees within itself. Until an update reaches it, a restart would change nothing."""
+    return task.job.kind == LEADER_WORKER_SET and not task.gated
+
+
+def _current(task: Task) -> Condition | None:
+    if task.condition is not None and task.condition.status != "True":
+        return Condition(keys.TF_CONFIG_CONDITION, "True", "Current", "This pod's variables match its job.")
+    return None
 
 
 def _index(task: Task, member: Member | None) -> int | None:
