@@ -4,11 +4,13 @@ import pytest
 
 from sandbox.nodes import node
 from tests.builders import RACK, pod, racks, sites, stateful_set
+from tests.lws_support import leader_worker_set, leaders_of
 from webhook.inspection.state import ClusterState
 from webhook.model.listed_pods import ListedPod
 from webhook.model.meta import typed
 from webhook.model.objects import Node
 from webhook.model.workloads import Controller, from_stateful_set
+from webhook.model.workloads.leader_worker_set import split
 from webhook.views.delays import bound_pods
 from webhook.views.doctor import network
 from webhook.views.explain.choosing import by_name, kind_and_name, subject
@@ -107,6 +109,16 @@ def test_a_job_is_judged_whole_with_the_pods_that_are_still_to_come():
         "Set closeknit.io/within to block: the job fits in one block now.",
         'Run 1 task fewer, or let 2 of the 3 start now with closeknit.io/all-or-nothing: "false".',
     ]
+
+
+def test_a_leader_worker_sets_group_is_not_offered_a_partial_start():
+    source = leaders_of(leader_worker_set("m", 1, 3, gpus=1))
+    source["metadata"]["namespace"] = "ml"
+    leader = waiting("m-0", owner="m", job="", gpus=1, labels=source["metadata"]["labels"])
+
+    said = explained(racks(r1=2), leader, workloads=split(from_stateful_set(typed(source, Controller)), None))
+
+    assert said.changes[0] == "Lower the LeaderWorkerSet's size by 1."
 
 
 def test_other_causes_to_wait():

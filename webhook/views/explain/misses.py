@@ -16,7 +16,7 @@ from webhook.model.pods import Toleration
 from webhook.model.quantity import written
 from webhook.model.resources import described
 from webhook.model.words import counted
-from webhook.model.workloads import POD
+from webhook.model.workloads import LEADER_WORKER_SET, POD
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
 from webhook.scheduling.cache.cache import why_not_admitted
@@ -256,6 +256,9 @@ class Misses:
         cuts = (total - 1) // step
         if cuts and self.fits(pods=self._pods[: total - cuts * step]):
             most = total - step * _least(0, cuts, lambda cut: self.fits(pods=self._pods[: total - cut * step]))
+            if self._pod.job and self._pod.job.kind == LEADER_WORKER_SET:  # its groups cannot start in part
+                yield f"Lower the {LEADER_WORKER_SET}'s size by {total - most}."
+                return
             yield (
                 f"Run {counted(total - most, 'task')} fewer, or let {most} of the {total} start now with "
                 f'{keys.ALL_OR_NOTHING}: "false".'
