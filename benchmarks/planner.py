@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from random import Random
 from time import process_time
 
@@ -15,6 +16,8 @@ from benchmarks.planner_oracles import Case, UndecidedError, hosts_used, solver_
 from benchmarks.preemption_cases import Case as Cluster
 from benchmarks.report import narrow_row, row
 from webhook.placement.packing import Demand, Groups, Host, pack, slots
+
+ACROSS = "example.com/domain"
 
 
 def verdict(case: Case, effort: float = 5.0) -> str:
@@ -101,13 +104,17 @@ def groups(nodes: int = 5000, pods: int = 1024, size: int = 16) -> None:
         plain = Demand(pods, request(gpus, 8 * gpus, 40 * gpus), names)
         grouped = replace(plain, groups=Groups(rule, of_pods, {}))
         _compare(f"packer, {gpus} GPU, {rule}", partial(pack, hosts, [plain]), partial(pack, hosts, [grouped]))
-    for gpus, taken in ((1, 0.3), (4, 0.3), (8, 0.0)):
-        plain_job, rng = Cluster.on(gpu_nodes(nodes)), Random(nodes)
-        plain_job.run("other", [name for name in plain_job.cache.nodes if rng.random() < taken], 8)
+    labelled = gpu_nodes(nodes)
+    for number, made in enumerate(labelled):
+        made["metadata"]["labels"][ACROSS] = f"c{number // 18}"
+    for (name, level), (gpus, taken) in product((("rack", "rack"), ("across", ACROSS)), ((1, 0.3), (4, 0.3), (8, 0.0))):
+        plain_job, rng = Cluster.on(labelled), Random(nodes)
+        plain_job.run("other", [node for node in plain_job.cache.nodes if rng.random() < taken], 8)
         grouped_job = Cluster(plain_job.cache)
         plain_job.want(pods, gpus)
-        grouped_job.want(pods, gpus, group_within="rack", group_size=str(size))
-        _compare(f"decision, {gpus} GPU, {taken:.0%}", *(partial(_planned, job) for job in (plain_job, grouped_job)))
+        grouped_job.want(pods, gpus, group_within=level, group_size=str(size))
+        plans = (partial(_planned, job) for job in (plain_job, grouped_job))
+        _compare(f"decision, {gpus} GPU, {taken:.0%}, {name}", *plans)
 
 
 def _planned(job: Cluster) -> dict[str, str]:

@@ -89,7 +89,11 @@ class _Crossing:
         return sum(pods // self._size for pods in slots.values())
 
     def _holds(self, parts: Iterable[Counter[Hashable]]) -> bool:
-        return self._whole(_summed(parts)) >= self._groups
+        total: dict[Hashable, int] = {}  # the search's inner loop, for which Counter.update is slow
+        for part in parts:
+            for domain, pods in part.items():
+                total[domain] = total.get(domain, 0) + pods
+        return sum([pods // self._size for pods in total.values()]) >= self._groups
 
     def _with_fewest(self, choices: list[list[Leaf]], depth: int) -> list[list[Leaf]]:
         """The parts of the choices that hold the groups in the fewest new domains at this depth."""
