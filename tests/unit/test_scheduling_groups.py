@@ -200,3 +200,22 @@ def test_a_job_that_may_start_in_part_starts_each_group_where_the_rest_of_it_fit
     world.run(8)
 
     assert sorted(racks_by_rank(world)) == list("bbdd")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "size"),
+    [({"a": 3, "b": 3, "c": 3, "d": 3}, 8), ({"a": 3, "b": 2}, 4), ({"a": 4, "b": 2, "c": 2}, 8)],
+    ids=["an empty rack", "a spare node in another rack", "a full cluster"],
+)
+def test_a_rollout_that_adds_groups_starts_each_where_the_rest_of_it_can_follow(sizes, size):
+    world = World(racks(**sizes))
+    world.create(stateful_set("w", size, job="w", gpus=1))
+    world.run(3)
+
+    world.create(in_pairs("w", size))
+    for task in sorted(world.of("w"), key=lambda task: -task.spec.ordinal):
+        world.remove(task)
+        world.run(3)
+        assert "-" not in racks_by_rank(world)
+
+    assert racks_by_rank(world)[::2] == racks_by_rank(world)[1::2]

@@ -21,7 +21,9 @@ class Batch:
     required: list[PodInfo]
     optional: list[PodInfo]  # these may start without the rest
     futures: list[PodInfo] = field(default_factory=list)  # pods that are created only once others have a node
-    expected: list[PodInfo] = field(default_factory=list)  # optional pods to come, which only guide the choice
+    expected: list[PodInfo] = field(default_factory=list)  # other pods to come, which only guide the choice
+    # The expected pods that a rollout will put in a new group, each with the node of the pod that it replaces.
+    regrouped: list[tuple[PodInfo, str]] = field(default_factory=list)
 
     @property
     def pods(self) -> list[PodInfo]:

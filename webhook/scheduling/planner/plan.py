@@ -10,6 +10,7 @@ from webhook.scheduling.planner.fit import FitProblem
 from webhook.scheduling.planner.inputs import Batch, Circumstances, Decision, Nodes, Preemption, PreemptionKind
 from webhook.scheduling.planner.migration import plan_migration
 from webhook.scheduling.planner.preemption import could_preempt, displace, preempt
+from webhook.scheduling.planner.task_groups import TaskGroups
 
 _PREEMPTION_IS_OFF = "preemption is turned off (the chart's scheduler.preemption)"
 
@@ -26,7 +27,10 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
     # 2. Free capacity. The pods to come count, or the first would settle the job in the smallest domain that holds it.
     if nodes := problem.place([*everyone, *batch.expected], snapshot):
         return Decision({pod.uid: nodes[pod.uid] for pod in everyone})
-    if batch.optional and (nodes := _as_many_as_fit(problem, required, [*batch.optional, *batch.expected], snapshot)):
+    if batch.regrouped and (nodes := _beside_old_pods(problem, everyone, batch.regrouped, snapshot)):
+        return Decision(nodes)
+    extra = [*batch.optional, *batch.expected]
+    if extra and (nodes := _as_many_as_fit(problem, required, extra, snapshot)):
         placed = {pod.uid: nodes[pod.uid] for pod in everyone if pod.uid in nodes}
         return Decision(placed, wait=diagnose(problem, everyone, snapshot) if len(placed) < len(everyone) else None)
 
@@ -86,6 +90,19 @@ def _on_reserved_node(problem: FitProblem, pods: Sequence[PodInfo], given: Circu
     placeholders = list(problem.cache.placeholders.get(given.reserved_node, {}).values())
     found = displace(problem, pods, given.snapshot, placeholders, barred)
     return Decision(found.nodes, Preemption(PreemptionKind.HANDOVER, found.victims)) if found else None
+
+
+def _beside_old_pods(
+    problem: FitProblem, pods: Sequence[PodInfo], regrouped: Sequence[tuple[PodInfo, str]], snapshot: Snapshot
+) -> Nodes | None:
+    """In the domain that has most of the group's old pods, as each of those frees a node for its replacement."""
+    old = TaskGroups(problem.cache.topology, pods, regrouped)
+    barred = {
+        pod.spec.signature: problem.allowed[pod.spec.signature].difference(old.nodes_for([pod]) or ())
+        for pod in pods
+        if old.pinned_domain(pod)
+    }
+    return problem.place(pods, snapshot, barred=barred) if barred else None
 
 
 def _after_terminating(

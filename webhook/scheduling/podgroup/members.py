@@ -1,7 +1,7 @@
 """Whether a group's pods all exist, and so which are to be planned. Quota and queues have admitted a pod that does."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from itertools import count, islice
 
 from msgspec.structs import replace
@@ -82,7 +82,19 @@ def _completed(batch: Batch, group: PodGroup, superseded: Set[str]) -> Batch | W
             wait = _add_missing(batch, workload, present[workload.ref], group, superseded)
         if wait:
             return wait
+    _expect_regrouped(batch, present)
     return batch
+
+
+def _expect_regrouped(batch: Batch, present: Mapping[Ref, list[PodInfo]]) -> None:
+    """A rollout that changes the groups brings their pods one by one, and the first settles the domain for the rest."""
+    for owner, sample in {pod.owner: pod for pod in batch.required if pod.spec.task_group}.items():
+        rule = sample.spec.intent.group_within, sample.spec.grouping
+        old = (pod for pod in present[owner] if pod.node and (pod.spec.intent.group_within, pod.spec.grouping) != rule)
+        for pod, node in ((_like(sample, each.spec.ordinal), each.node) for each in old):
+            if pod.spec.task_group == sample.spec.task_group:
+                batch.expected.append(pod)
+                batch.regrouped.append((pod, node))
 
 
 def _add_workers(
