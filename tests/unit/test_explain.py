@@ -201,3 +201,16 @@ def test_a_domain_with_an_empty_value_is_named():
 
     assert (placed.domains, 'in rack ""' in placed.why) == ({"rack": ""}, True)
     assert job(nodes, 3, gpus=1, within="rack").nearest_miss.startswith('The rack "" has capacity for 2 of the 3')
+
+
+def test_workloads_that_disagree_on_their_framework_are_not_told_to_apply_more():
+    shared = {"job": "j", "roles": "master,worker"}
+    sources = [stateful_set("m", 1, role="master", **shared), stateful_set("w", 1, framework="pytorch", **shared)]
+    for source in sources:
+        source["metadata"]["namespace"] = "ml"
+    gate = {"schedulingGates": [{"name": "closeknit.io/job-incomplete"}]}
+    gated = made("w-0", owner="w", spec=gate, framework="pytorch", **shared)
+
+    told = explained([], gated, workloads=[from_stateful_set(typed(source, Controller)) for source in sources])
+
+    assert told.changes == ["Correct that key on the pod templates, and recreate the workloads that you change."]

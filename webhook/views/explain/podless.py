@@ -3,6 +3,7 @@
 from webhook.model import keys
 from webhook.model.resources import described
 from webhook.model.words import counted
+from webhook.training.assembly import Disagreement
 from webhook.views.jobs.members import Job
 from webhook.views.jobs.states import FAILED_CREATE, NO_POD, QUOTA, missing_pods
 from webhook.views.words import some
@@ -28,6 +29,8 @@ def advice_for(job: Job, reason: str) -> list[str]:
 
 
 def completing(job: Job | None) -> list[str]:
+    if job and isinstance(job.cluster, Disagreement):
+        return ["Correct that key on the pod templates, and recreate the workloads that you change."]
     if job is None or not job.earlier or job.key.run:
         return [f"Apply the rest of the job. If {keys.ROLES} is wrong, correct it and recreate the workloads."]
     return [
