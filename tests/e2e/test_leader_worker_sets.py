@@ -198,28 +198,20 @@ def test_a_rollout_with_a_surge_changes_the_size_group_by_group(tenant, controll
 
 
 @pytest.mark.slow
-def test_a_running_set_opts_in_by_a_rollout(tenant, controller):
-    tenant.cluster.add_nodes(racks(r1=2, r2=2))
-    tenant.apply(leader_worker_set("m", 2, 2, gpus=1, job=None, framework=None))
-    whole(tenant, 2, 2)
+@pytest.mark.parametrize(
+    ("sizes", "count", "quota"), [({"r1": 2, "r2": 2}, 2, None), ({"r1": 6}, 3, 6)], ids=["no-quota", "full-quota"]
+)
+def test_a_running_set_opts_in_by_a_rollout(tenant, controller, sizes, count, quota):
+    tenant.cluster.add_nodes(racks(**sizes))
+    if quota:
+        limit_gpus(tenant, quota)
+    tenant.apply(leader_worker_set("m", count, 2, gpus=1, job=None, framework=None))
+    whole(tenant, count, 2)
 
-    tenant.apply(leader_worker_set("m", 2, 2, gpus=1))
+    tenant.apply(leader_worker_set("m", count, 2, gpus=1))
 
-    wait_for(lambda: [variables(pod).get("JOB_SIZE") for pod in tenant.pods()] == ["2"] * 4, "the rollout", 60)
-    whole(tenant, 2, 2)
-
-
-@pytest.mark.slow
-def test_a_running_set_opts_in_under_a_full_quota(tenant, controller):
-    tenant.cluster.add_nodes(racks(r1=6))
-    limit_gpus(tenant, 6)
-    tenant.apply(leader_worker_set("m", 3, 2, gpus=1, job=None, framework=None))
-    whole(tenant, 3, 2)
-
-    tenant.apply(leader_worker_set("m", 3, 2, gpus=1))
-
-    wait_for(lambda: [variables(pod).get("JOB_SIZE") for pod in tenant.pods()] == ["2"] * 6, "the rollout", 50)
-    whole(tenant, 3, 2)
+    wait_for(lambda: [variables(pod).get("JOB_SIZE") for pod in tenant.pods()] == ["2"] * 2 * count, "the rollout", 50)
+    whole(tenant, count, 2)
 
 
 @pytest.mark.slow

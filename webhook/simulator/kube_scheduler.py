@@ -1,7 +1,7 @@
 """Stands in for kube-scheduler and any other scheduler. Each sees bound pods, and its own nominated ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 
 from webhook.extender.verbs import filter_pod, preempt_for
 from webhook.model import keys
@@ -9,7 +9,7 @@ from webhook.model.pods import Pod
 from webhook.model.resources import Resources, add, fits, less, total
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import NodeRules, PodInfo, node_rules
-from webhook.placement.rules.affinity import apart_keys, attracts, beside, clear_of, labelled
+from webhook.placement.rules.affinity import apart_keys, attracts, beside, clear_of, labelled, taken_domains
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.cache.anti_affinity import AntiAffinityIndex
 from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
@@ -115,15 +115,22 @@ class KubeScheduler:
 
     def _by_affinity(self, pod: PodInfo, source: Pod, nodes: Set[str], gone: Collection[str] = ()) -> Set[str]:
         cache, terms = self.cache, source.spec.affinity.pod_affinity.required
-        if not nodes or not (terms or pod.domain_anti_affinity or self._anti_affinity.concerns(pod)):
+        if not nodes or not (terms or self._has_anti_affinity(pod)):
             return nodes
-        bound = [(other, node) for node in cache.nodes for other in self.usage.bound(node) if other.uid not in gone]
+        bound = self._bound(gone)
         nodes = clear_of(pod, bound, cache.nodes, nodes)
         if not terms:
             return nodes
         if (near := beside(terms, pod.namespace, bound, cache.nodes, nodes)) is not None:
             return near
         return labelled(terms, cache.nodes, nodes) if attracts(terms, pod.namespace, pod) else set()
+
+    def _has_anti_affinity(self, pod: PodInfo) -> bool:
+        """Its own, or a bound pod's that may select it."""
+        return bool(pod.domain_anti_affinity) or self._anti_affinity.concerns(pod)
+
+    def _bound(self, gone: Collection[str] = ()) -> list[tuple[PodInfo, str]]:
+        return [(pod, node) for node in self.cache.nodes for pod in self.usage.bound(node) if pod.uid not in gone]
 
     def best(self, pod: PodInfo, nodes: Iterable[str]) -> str:
         """The emptiest. The real one also weighs preferences and images, and draws lots among equals."""
@@ -155,27 +162,16 @@ class KubeScheduler:
         return offers
 
     def why_not(self, pod: PodInfo, rules: NodeRules) -> str:
-        taken = self._taken_domains(pod)
+        taken = taken_domains(pod, self._bound(), self.cache.nodes) if self._has_anti_affinity(pod) else {}
         causes = Counter(
             why_not_admitted(rules, node) or self._lack(pod, node, taken) for node in self.cache.nodes.values()
         )
         listed = "; ".join(f"{count} {cause}" for cause, count in causes.most_common())
         return f"None of the {causes.total()} nodes can take the pod: {listed}."
 
-    def _taken_domains(self, pod: PodInfo) -> set[tuple[str, str]]:
-        """The node labels, with their values, that anti-affinity rules out."""
-        if not (pod.domain_anti_affinity or self._anti_affinity.concerns(pod)):
-            return set()
-        return {
-            (key, node.labels[key])
-            for node in self.cache.nodes.values()
-            for other in self.usage.bound(node.name)
-            for key in apart_keys(pod, other) & node.labels.keys()
-        }
-
-    def _lack(self, pod: PodInfo, node: NodeInfo, taken: Set[tuple[str, str]]) -> str:
+    def _lack(self, pod: PodInfo, node: NodeInfo, taken: Mapping[str, Set[str]]) -> str:
         if short := shortage(pod.request, self.usage.free(node.name)):
             return f"lack {' and '.join(sorted(short))}"
-        if shared := node.labels.items() & taken:
-            return f"share their {min(shared)[0]} with a pod that anti-affinity keeps apart from this one"
+        if shared := [key for key, values in taken.items() if node.labels.get(key) in values]:
+            return f"share their {min(shared)} with a pod that anti-affinity keeps apart from this one"
         return "do not suit its host ports or the affinity between pods"

@@ -25,14 +25,19 @@ def apart_keys(one: PodInfo, other: PodInfo) -> set[str]:
     return keys | {term.topology_key for term in other.domain_anti_affinity if selects(term, other.namespace, one)}
 
 
-def clear_of(pod: PodInfo, others: Placed, nodes: Mapping[str, NodeInfo], among: Set[str]) -> Set[str]:
-    """Those nodes that no anti-affinity between the pod and the others rules out."""
+def taken_domains(pod: PodInfo, others: Placed, nodes: Mapping[str, NodeInfo]) -> dict[str, set[str]]:
+    """For each node label, the values that anti-affinity between the pod and the others rules out."""
     taken: dict[str, set[str]] = {}
     for other, node in others:
         if node in nodes and other.uid != pod.uid and (pod.domain_anti_affinity or other.domain_anti_affinity):
             for key in apart_keys(pod, other) & nodes[node].labels.keys():
                 taken.setdefault(key, set()).add(nodes[node].labels[key])
-    for key, values in taken.items():
+    return taken
+
+
+def clear_of(pod: PodInfo, others: Placed, nodes: Mapping[str, NodeInfo], among: Set[str]) -> Set[str]:
+    """Those nodes that are in no such domain."""
+    for key, values in taken_domains(pod, others, nodes).items():
         among = {node for node in among if node not in nodes or nodes[node].labels.get(key) not in values}
     return among
 

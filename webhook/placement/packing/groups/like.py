@@ -5,7 +5,7 @@ pods stays exact. For any other rule the problem holds densest subgraph, so the 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import combinations, groupby
 from math import comb
 
@@ -85,15 +85,11 @@ class _Crossing:
             slots[leaf.host.domains[self._rule]] += leaf.max_pods
         return slots
 
-    def _whole(self, slots: Counter[Hashable]) -> int:
-        return sum(pods // self._size for pods in slots.values())
+    def _whole(self, slots: Mapping[Hashable, int]) -> int:
+        return sum([pods // self._size for pods in slots.values()])
 
     def _holds(self, parts: Iterable[Counter[Hashable]]) -> bool:
-        total: dict[Hashable, int] = {}  # the search's inner loop, for which Counter.update is slow
-        for part in parts:
-            for domain, pods in part.items():
-                total[domain] = total.get(domain, 0) + pods
-        return sum([pods // self._size for pods in total.values()]) >= self._groups
+        return self._whole(_summed(parts)) >= self._groups
 
     def _with_fewest(self, choices: list[list[Leaf]], depth: int) -> list[list[Leaf]]:
         """The parts of the choices that hold the groups in the fewest new domains at this depth."""
@@ -113,7 +109,7 @@ class _Crossing:
     def _fewest_runs(self, slots: list[Counter[Hashable]], paid: list[int], budget: Budget) -> Iterator[Sequence[int]]:
         """Every smallest set of runs that completes the paid ones. If they are too many to try, one good set."""
         new = sorted(set(range(len(slots))).difference(paid))
-        base, good = _summed(slots[position] for position in paid), self._thinned(slots, new)
+        base, good = Counter(_summed(slots[position] for position in paid)), self._thinned(slots, new)
         steps = STEPS_PER_SUM * max(map(len, slots))
         largest = sorted((slots[position].total() for position in new), reverse=True)
         held = base.total()
@@ -133,7 +129,7 @@ class _Crossing:
 
     def _thinned(self, slots: list[Counter[Hashable]], new: list[int]) -> list[int]:
         """Starts with all the runs, and drops each new one that can be spared, from the least useful."""
-        left = _summed(slots)
+        left = Counter(_summed(slots))
         spare = self._whole(left) - self._groups
 
         def worth(position: int) -> float:
@@ -170,8 +166,9 @@ def _runs(leaves: list[Leaf], depth: int) -> list[list[Leaf]]:
     return [list(run) for _, run in groupby(leaves, lambda leaf: leaf.path[:depth])]
 
 
-def _summed(parts: Iterable[Counter[Hashable]]) -> Counter[Hashable]:
-    total: Counter[Hashable] = Counter()
+def _summed(parts: Iterable[Counter[Hashable]]) -> dict[Hashable, int]:
+    total: dict[Hashable, int] = {}  # the search's inner loop, for which Counter.update is slow
     for part in parts:
-        total.update(part)
+        for domain, pods in part.items():
+            total[domain] = total.get(domain, 0) + pods
     return total
