@@ -107,8 +107,9 @@ def _idle(nodes: int, rounds: int) -> None:
     def run_idle() -> None:
         for _ in range(_PROBE_SET_TICKS):
             rig.settle(_TICK_SECONDS)
-        rig.scheduler.anchor_addresses()
-        rig.scheduler.obsolete_node_delays()
+        with rig.scheduler.probing() as probing:
+            probing.anchor_addresses()
+            probing.obsolete_node_delays()
 
     run_idle()
     costs = [rig.timed(run_idle) for _ in range(rounds)]

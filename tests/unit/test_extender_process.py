@@ -1,6 +1,7 @@
 """The extender's loop and its metrics, around a scheduler that is scripted or simulated."""
 
 import logging
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -56,7 +57,8 @@ def test_failing_decisions_stop_no_action_and_end_the_thread_only_if_they_last(e
 
 @pytest.mark.parametrize("has_lease", [True, False])
 def test_an_obsolete_node_delay_is_deleted_only_with_the_lease(has_lease):
-    client, scheduler = Mock(), SimpleNamespace(anchor_addresses=dict, obsolete_node_delays=lambda: ["gone"])
+    probing = SimpleNamespace(anchor_addresses=dict, obsolete_node_delays=lambda: ["gone"])
+    client, scheduler = Mock(), SimpleNamespace(probing=lambda: nullcontext(probing))
 
     Measuring(client, scheduler, lambda: has_lease).reconcile("probes")
 

@@ -190,7 +190,7 @@ def test_an_anchor_is_backed_up_near_the_pods_that_depend_on_it():
     world.set_down("a")
     world.run(5)
 
-    assert (world.nodes_of("db"), world.scheduler.metrics().broken_bounds) == (["d"], 0)
+    assert (world.nodes_of("db"), world.scheduler.metrics().broken_bounds) == (["d"], {})
 
 
 def test_capacity_that_a_withdrawn_plan_frees_becomes_backup_room():

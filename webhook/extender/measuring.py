@@ -28,12 +28,13 @@ class Measuring:
     def reconcile(self, name: str) -> None:
         if not self._may_act():
             return
-        self._name_anchors(name)
-        for node in self._scheduler.obsolete_node_delays():
+        with self._scheduler.probing() as probing:
+            addresses, obsolete = probing.anchor_addresses(), probing.obsolete_node_delays()
+        self._name_anchors(name, addresses)
+        for node in obsolete:
             self._client.delete(kinds.path("NodeDelay", name=node))
 
-    def _name_anchors(self, name: str) -> None:
-        addresses = self._scheduler.anchor_addresses()
+    def _name_anchors(self, name: str, addresses: dict[str, str]) -> None:
         if addresses == self._written:
             return
         path = kinds.path("ProbeSet", name=name)

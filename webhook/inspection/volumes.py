@@ -1,32 +1,12 @@
-"""The volume claims of pods that wait. The extender never reads them: kube-scheduler applies their rules."""
+"""The volume claims of pods that wait."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.inspection.reader import Reader
-from webhook.model.meta import Object, Wire
 from webhook.model.pods import Pod
 from webhook.model.selectors import NodeSelector
-
-
-class _ClaimSpec(Wire, frozen=True):
-    volume_name: str = ""
-
-
-class _StoredClaim(Object, frozen=True):
-    spec: _ClaimSpec = _ClaimSpec()
-
-
-class _VolumeAffinity(Wire, frozen=True):
-    required: NodeSelector | None = None
-
-
-class _VolumeSpec(Wire, frozen=True):
-    node_affinity: _VolumeAffinity = _VolumeAffinity()
-
-
-class _Volume(Object, frozen=True):
-    spec: _VolumeSpec = _VolumeSpec()
+from webhook.model.volumes import PersistentVolume, VolumeClaim
 
 
 class Claim(NamedTuple):
@@ -44,9 +24,9 @@ def read_claims(reader: Reader, pods: Sequence[Pod]) -> dict[tuple[str, str], Cl
     wanted = {(pod.metadata.namespace, name) for pod in pods for name in claim_names(pod)}
     bound_to: dict[str, dict[str, str]] = {}
     for namespace in sorted({namespace for namespace, _ in wanted}):
-        if (stored := reader.peek("PersistentVolumeClaim", _StoredClaim, namespace)) is not None:
+        if (stored := reader.peek("PersistentVolumeClaim", VolumeClaim, namespace)) is not None:
             bound_to[namespace] = {claim.metadata.name: claim.spec.volume_name for claim in stored}
-    volumes = reader.peek("PersistentVolume", _Volume) if any(bound_to.values()) else None
+    volumes = reader.peek("PersistentVolume", PersistentVolume) if any(bound_to.values()) else None
     if any(bound_to.values()) and volumes is None:
         reader.unread.add("PersistentVolume")
     affinities = {volume.metadata.name: volume.spec.node_affinity.required for volume in volumes or ()}

@@ -42,6 +42,8 @@ class Intent:
     bounds: tuple[Bound, ...] = ()
     backup: bool | None = None
     movable: bool = True
+    move_after: float | None = None  # seconds, as is the next
+    failover_after: int | None = None  # None leaves the pod on a failed node until its tolerations run out
 
     @property
     def restarts_job(self) -> bool:
@@ -95,7 +97,8 @@ def intent_of(pod: Pod) -> Intent:
         for key in (keys.ROLE, *keys.JOB_ANNOTATIONS):
             if key in labels or key in annotations:
                 raise Refusal(f"{key} has no effect without the label {keys.JOB}")
-        return Intent(bounds=limits, backup=backup, movable=movable is not False)
+        failover_after = names.whole_number(annotations.get(keys.FAILOVER_AFTER, ""))
+        return Intent(bounds=limits, backup=backup, movable=movable is not False, failover_after=failover_after)
     return _task_intent(pod, job, limits)
 
 

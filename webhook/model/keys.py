@@ -26,6 +26,7 @@ ENDS_WITH = PREFIX + "ends-with"
 MAX_DELAY = PREFIX + "max-delay"
 BACKUP = PREFIX + "backup"
 MOVABLE = PREFIX + "movable"
+MOVE_AFTER = PREFIX + "move-after"
 EDGE_DELAY_PREFIX = "delay_"
 
 USER_LABELS = (JOB, ROLE)
@@ -34,7 +35,7 @@ JOB_ANNOTATIONS = (
     *(ROLES, RUN, FRAMEWORK, FIRST_INDEX, PORT, SERVICE, CONTAINERS),
     *(WITHIN, GROUP_WITHIN, GROUP_SIZE, ALL_OR_NOTHING, *LIFECYCLE_ANNOTATIONS),
 )
-USER_ANNOTATIONS = (*JOB_ANNOTATIONS, MAX_DELAY, BACKUP, MOVABLE)
+USER_ANNOTATIONS = (*JOB_ANNOTATIONS, MAX_DELAY, BACKUP, MOVABLE, MOVE_AFTER)
 
 # Set by closeknit on pods.
 JOB_ID = PREFIX + "job-id"  # a label, for a job that JOB alone does not select
@@ -49,6 +50,7 @@ RETRY = PREFIX + "retry"  # a new value makes kube-scheduler try the pod again
 PLANNED_NODE = PREFIX + "planned-node"  # this and the next two each name the node that a condition is about
 BACKUP_NODE = PREFIX + "backup-node"
 REPLACEMENT_NODE = PREFIX + "replacement-node"
+FAILOVER_AFTER = PREFIX + "failover-after"  # seconds. The pod has it unless its user chose how long it waits
 ATTEMPT = PREFIX + "attempt"  # with restart: job, the attempt in which the pod's gate was lifted
 UNTRACKED = PREFIX + "untracked"  # the extender has removed JOB_TRACKING, and owes it back if the pod stays
 PEER_EVICTED = PREFIX + "peer-evicted"  # when the extender evicted a task of the pod's job, in Unix time
@@ -56,7 +58,7 @@ PEER_EVICTED = PREFIX + "peer-evicted"  # when the extender evicted a task of th
 NODE_ANNOTATIONS = (PLANNED_NODE, BACKUP_NODE, REPLACEMENT_NODE)
 OWN_ANNOTATIONS = (
     *(OWN_CONTAINERS, TASK, CLUSTER_DIGEST, TF_CONFIG, POD_COUNT, ROUTED, RETRY),
-    *(*NODE_ANNOTATIONS, ATTEMPT, UNTRACKED, PEER_EVICTED),
+    *(*NODE_ANNOTATIONS, FAILOVER_AFTER, ATTEMPT, UNTRACKED, PEER_EVICTED),
 )
 
 # Set by closeknit on a job's workloads.
@@ -81,6 +83,7 @@ TF_CONFIG_CONDITION = PREFIX + "TFConfigCurrent"
 PLACEMENT_CONDITION = PREFIX + "Planned"
 GIVING_BACK = "GivingBack"  # its reason on one bound pod of a job that is going to give its nodes back
 BACKUP_CONDITION = PREFIX + "BackedUp"
+BOUNDS_CONDITION = PREFIX + "WithinBounds"
 REPLACEMENT_CONDITION = PREFIX + "ReplacementRoom"
 
 # On objects that closeknit makes. They avoid PREFIX, which the admission rules take for a user's key.

@@ -13,6 +13,7 @@ ANNOTATION_OF = {
     keys.REPLACEMENT_CONDITION: keys.REPLACEMENT_NODE,
 }
 
+BACKUP_UNAVAILABLE = "BackupUnavailable"  # a reason: room is kept on a node that the pod could not use at present
 _FORMAT_1_NODE = re.compile(r"on node (\S+)\.$")
 
 
@@ -36,7 +37,8 @@ def read_record(pod: Pod, condition_type: str) -> Record | None:
         return None
     record = Record(condition.type, condition.status, condition.reason, condition.message)
     awaits_node = condition.reason == "MakingRoom" and keys.JOB not in pod.metadata.labels
-    if condition.status != "True" and not awaits_node:
+    is_kept = condition.reason == BACKUP_UNAVAILABLE
+    if condition_type not in ANNOTATION_OF or (condition.status != "True" and not awaits_node and not is_kept):
         return record
     node = pod.metadata.annotations.get(ANNOTATION_OF[condition_type], "")
     if node and re.search(rf"\bnode {re.escape(node)}[.,;:]?( |$)", condition.message):

@@ -97,6 +97,7 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     planned: Record | None
     backed_up: Record | None
     replacement: Record | None
+    within_bounds: Record | None
 
     @property
     def ordinal(self) -> int:
@@ -146,6 +147,8 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     scheduling: SchedulingSpec | None
     workload: Workload | None  # a job's bare pod is its own
     job: JobKey | None = None
+    is_ready: bool = False
+    is_preempted: bool = False  # a scheduler is deleting it for a pod of higher priority
     is_untracked: bool = False  # the extender has removed its Job's finalizer
 
     @property
@@ -171,7 +174,8 @@ def pod_info(pod: Pod) -> PodInfo | None:
     opted_in = has_opted_in(pod)
     ours = meta.labels.get(keys.MANAGED_BY) == keys.MANAGER
     is_untracked = keys.UNTRACKED in meta.annotations and owner.kind == JOB and pod.status.phase != "Failed"
-    if not ours and ((pod.finished and not (workload or is_untracked)) or not (spec.node_name or opted_in)):
+    has_node = spec.node_name or pod.status.nominated_node_name
+    if not ours and ((pod.finished and not (workload or is_untracked)) or not (has_node or opted_in)):
         return None
     request = _shared(tuple(effective_request(pod).items()))
     ports = _host_ports(spec)
@@ -179,7 +183,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
     host_anti_affinity = tuple(
         term for term in readable.spec.affinity.pod_anti_affinity.required if term.topology_key == HOSTNAME
     )
-    scheduled = pod.condition("PodScheduled")
+    scheduled, ready = pod.condition("PodScheduled"), pod.condition("Ready")
     bound_at = scheduled.last_transition_time if scheduled and spec.node_name else None
     return PodInfo(
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
@@ -206,6 +210,8 @@ def pod_info(pod: Pod) -> PodInfo | None:
         scheduling=_scheduling_spec(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None,
         workload=workload,
         job=job_of(meta, owner),
+        is_ready=ready is not None and ready.status == "True",
+        is_preempted=pod.disruption == "PreemptionByScheduler",
         is_untracked=is_untracked,
     )
 
@@ -276,6 +282,7 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         planned=read_record(pod, keys.PLACEMENT_CONDITION),
         backed_up=read_record(pod, keys.BACKUP_CONDITION),
         replacement=read_record(pod, keys.REPLACEMENT_CONDITION),
+        within_bounds=read_record(pod, keys.BOUNDS_CONDITION),
     )
 
 

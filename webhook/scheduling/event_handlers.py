@@ -21,6 +21,7 @@ from webhook.scheduling.podgroup.group import PodGroup, group_key
 from webhook.scheduling.podgroup.restarts import ends_attempt
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
+from webhook.scheduling.probing import Probing
 from webhook.scheduling.queue.queue import SchedulingQueue
 from webhook.scheduling.waits import LACK_OF_CAPACITY
 
@@ -34,6 +35,7 @@ class EventHandlers:
         statuses: StatusTracker,
         preemptions: Preemptions,
         failover: FailoverController,
+        probing: Probing,
     ) -> None:
         self._cache = cache
         self._queue = queue
@@ -41,6 +43,7 @@ class EventHandlers:
         self._statuses = statuses
         self._preemptions = preemptions
         self._failover = failover
+        self._probing = probing
         self.pods: dict[str, PodInfo] = {}
 
     def node(self, name: str, node: NodeInfo | None) -> None:
@@ -52,6 +55,7 @@ class EventHandlers:
             self.delays(change)
         self.anchors(anchors)
         self._failover.see_node(name)
+        self._probing.see_node(name)
         for group in list(self._groups.waiting):
             for signature, result in list(group.state.filter_results.items()):
                 if (forgotten := without_node(result, name)) != result:
@@ -100,6 +104,7 @@ class EventHandlers:
         if not changed:
             return
         self._failover.see_anchors()
+        self._probing.see_anchors()
         waiting = [(group, pod) for group, demand in self._queue.demands() for pod, _ in demand.pod_sets]
         planned = [(group, each.pod) for group in self._planned_groups() for each in group.unassumed]
         for group, pod in (*waiting, *planned):
@@ -153,6 +158,7 @@ class EventHandlers:
                 self.workload(old.workload if old else None, pod.workload if pod else None)
             self._member(was if was and was.scheduling else None, live if live and live.scheduling else None)
             self._failover.see_pod(uid, live)
+            self._probing.see_pod(uid, live)
         if before or after:
             self._bound_pod(before, after)
         self.anchors(anchors)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from webhook.model import keys, measurements
 from webhook.model.objects import DisruptionBudget, Service
-from webhook.model.workloads import Workload
+from webhook.model.volumes import PersistentVolume, VolumeClaim
+from webhook.model.workloads import Ref, Workload
 from webhook.placement.cover import assign
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
@@ -29,6 +30,7 @@ from webhook.scheduling.podgroup import recovery
 from webhook.scheduling.podgroup.group import Phase, PodGroup, group_key
 from webhook.scheduling.podgroup.state import PodGroups, Transition
 from webhook.scheduling.podgroup.status import StatusTracker
+from webhook.scheduling.probing import Probing
 from webhook.scheduling.protocol.lookahead import Lookahead
 from webhook.scheduling.protocol.responses import FilterResponse, Victims, refuse_all
 from webhook.scheduling.protocol.verbs import Verbs
@@ -42,8 +44,8 @@ class Metrics(NamedTuple):
     waiting: Counter[str]  # pod groups, by reason
     phases: Counter[Phase]  # pod groups
     transitions: Counter[tuple[str, Phase]]  # by name, and by the phase that they led to
-    broken_bounds: int
-    uncovered: int
+    broken_bounds: Counter[Ref]  # pods, by workload
+    uncovered: Counter[Ref]
 
 
 class Scheduler:
@@ -62,7 +64,8 @@ class Scheduler:
         self._cycle = SchedulingCycle(cache, queue, groups, self._preemptions, failover, clock)
         self._verbs = Verbs(cache, queue, groups, statuses, self._cycle, failover.replacements)
         self._lookahead = Lookahead(cache, groups, self._cycle)
-        self._handlers = EventHandlers(cache, queue, groups, statuses, self._preemptions, failover)
+        self._probing = Probing(cache)
+        self._handlers = EventHandlers(cache, queue, groups, statuses, self._preemptions, failover, self._probing)
         self._unwatched = UnwatchedObjects(cache, self._handlers)
 
     # What the watches report.
@@ -91,6 +94,16 @@ class Scheduler:
         with self._locked(wakes=True):
             selector = service.spec.selector if service else None
             self._handlers.anchors(self.cache.anchors.set_selector(namespace, name, selector))
+
+    def see_claim(self, namespace: str, name: str, claim: VolumeClaim | None) -> None:
+        with self._locked(wakes=True):
+            if self.cache.volumes.set_claim(namespace, name, claim):
+                self._failover.see_volumes()
+
+    def see_volume(self, name: str, volume: PersistentVolume | None) -> None:
+        with self._locked(wakes=True):
+            if self.cache.volumes.set_volume(name, volume):
+                self._failover.see_volumes()
 
     def see_node_delay(self, node: str, report: measurements.Report | None) -> None:
         with self._locked(wakes=True):
@@ -264,19 +277,11 @@ class Scheduler:
 
     # What others may want to know.
 
-    def anchor_addresses(self) -> dict[str, str]:
-        """The agents' addresses on the nodes that bounds refer to, the most used first. Empty if no agent runs."""
+    @contextmanager
+    def probing(self) -> Iterator[Probing]:
+        """Holds the lock for the block."""
         with self._locked():
-            reports = self.cache.delays.reports
-            nodes = self._failover.anchor_nodes() if reports else []
-            return {node: reports[node].address if node in reports else "" for node in nodes}
-
-    def obsolete_node_delays(self) -> list[str]:
-        """The nodes that are gone, whose agents have stopped, and that no bound refers to."""
-        with self._locked():
-            cache, reports = self.cache, self.cache.delays.reports
-            gone = {node for node in reports.keys() - cache.nodes.keys() if reports[node].is_stale(cache.wall_time)}
-            return sorted(gone.difference(self._failover.anchor_nodes())) if gone else []
+            yield self._probing
 
     def metrics(self) -> Metrics:
         with self._locked():
@@ -284,7 +289,8 @@ class Scheduler:
             waiting = Counter(group.wait.reason.name for group in groups.waiting if group.wait)
             phases = Counter({phase: len(members) for phase, members in groups.in_phase.items()})
             phases[Phase.SCHEDULED] = len(groups.by_key) - len(groups.waiting)
-            return Metrics(waiting, phases, groups.counts.copy(), len(failover.broken), failover.backups.uncovered)
+            broken, uncovered = map(failover.count_by_workload, (failover.broken, failover.backups.uncovered))
+            return Metrics(waiting, phases, groups.counts.copy(), broken, uncovered)
 
     def check_invariants(self) -> None:
         """Raises AssertionError. It looks at every pod group, so it is for the simulator."""

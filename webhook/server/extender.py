@@ -80,5 +80,7 @@ class SchedulerMetrics(Collector):
             transitions.add_metric([name, phase.name.title()], count)
         yield from (waiting, phases, transitions)
         yield GaugeMetricFamily("closeknit_active", "1 on the extender that holds the Lease.", int(is_active))
-        yield GaugeMetricFamily("closeknit_broken_bounds", "Running pods outside their delay bound.", now.broken_bounds)
-        yield GaugeMetricFamily("closeknit_uncovered_pods", "Pods that lack their backup room.", now.uncovered)
+        yield GaugeMetricFamily(
+            "closeknit_broken_bounds", "Running pods outside their delay bound.", now.broken_bounds.total()
+        )
+        yield GaugeMetricFamily("closeknit_uncovered_pods", "Pods that lack their backup room.", now.uncovered.total())

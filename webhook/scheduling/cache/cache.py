@@ -23,6 +23,7 @@ from webhook.scheduling.cache.guards import GuardPods
 from webhook.scheduling.cache.reservations import ReservationTable
 from webhook.scheduling.cache.untracked import UntrackedPods
 from webhook.scheduling.cache.usage import NodeUsage
+from webhook.scheduling.cache.volumes import VolumeIndex
 from webhook.scheduling.clock import Deadlines
 from webhook.scheduling.settings import Settings
 
@@ -52,6 +53,7 @@ class ClusterCache:
         self.freed = FreedCapacity()
         self.reservations = ReservationTable(self.usage, self.freed)
         self.guards = GuardPods()
+        self.volumes = VolumeIndex()
         self.untracked = UntrackedPods()
         self.last_departure = -math.inf  # when a bound pod was last deleted, or began to terminate
         self.nodes: dict[str, NodeInfo] = {}
@@ -234,7 +236,7 @@ def put(index: dict[str, dict[str, T]], outer: str, inner: str, value: T | None)
 
 
 def _as_anchor(pod: PodInfo) -> object:
-    return pod.node, pod.owner, pod.labels, pod.terminating
+    return pod.node, pod.owner, pod.labels, pod.terminating, pod.is_ready
 
 
 def _count(counter: Counter[T], key: T, arriving: bool) -> None:

@@ -39,7 +39,7 @@ class Backups:
         self._table = cache.reservations
         self._replacements = replacements
         self.cover: dict[str, str] = {}  # by UID: the node on which placeholders are bound for the pod
-        self.uncovered = 0
+        self.uncovered: set[str] = set()
         self.target: dict[str, str] = {}  # by UID: the node on which they are meant to be
         self.needs = Needs(cache, (), {}, bool)  # as of the last problem
         self.due_at = math.inf  # when time alone will change something
@@ -146,7 +146,7 @@ class Backups:
         for node in {*wanted, *owed, *self._cache.placeholders, *self._table.owners(PlaceholderResize)} - busy:
             needed = total([largest([wanted.get(node, {}), in_use.get(node, {})]), owed.get(node, {})])
             self._step(node, needed, may_expose=node not in owed)
-        self.uncovered = sum(need.uid not in self.cover for need in needs)
+        self.uncovered = {need.uid for need in needs} - self.cover.keys()
         return {need.uid: self._record(need, problem) for need in needs}
 
     def _where_held(self, needs: list[Need], nodes: dict[str, str], owed: Mapping[str, Resources]) -> dict[str, str]:

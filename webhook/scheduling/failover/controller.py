@@ -6,11 +6,11 @@ pod that is covered already is no such change: the next look makes use of it.
 
 import math
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
-from webhook.model import bounds, keys
-from webhook.model.names import is_dns_name
+from webhook.model import keys
 from webhook.model.records import Record
+from webhook.model.workloads import Ref
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.actions import Event, StatusKey, StatusUpdate
 from webhook.scheduling.cache.cache import ClusterCache
@@ -39,7 +39,6 @@ class FailoverController:
         self._unmet: set[Limit] = set()  # of those, the limits of pods that lack something
         self._nodes: set[str] = set()  # where the pods and their backup room were then
         self._in_progress: object = None  # the replacements, their nodes' capacity and the busy nodes then
-        self._anchor_nodes: list[str] | None = None
         self._last = -math.inf
         self._told: dict[StatusKey, Record] = {}  # it counts before the pod's own, as the watch may lag
         self._updates: dict[StatusKey, StatusUpdate] = {}
@@ -53,7 +52,6 @@ class FailoverController:
         elif self._pods.pop(uid, None) is None:
             return
         if not (old and new and _standing(old) == _standing(new)):
-            self._anchor_nodes = None
             self._is_stale |= any(each and each.node for each in (old, new))
         elif new.spec.replacement not in (old.spec.replacement, self.replacements.record(new)):
             self._is_stale = True
@@ -71,7 +69,7 @@ class FailoverController:
             self.backups.fail_over(pod)  # a drain is a failure with notice
         if is_gone:
             self.replacements.forget(pod.uid)
-        is_wanted = self.backups.uncovered > 0 and pod.node in self.backups.needs.candidates
+        is_wanted = bool(self.backups.uncovered) and pod.node in self.backups.needs.candidates
         is_held = pod.node in self._cache.placeholders or self._cache.reservations.is_withholding(pod.node)
         self._is_stale |= is_wanted or is_held
 
@@ -91,8 +89,11 @@ class FailoverController:
         """Whether any node has entered or left some running pod's bounds."""
         return any(change.crosses(limit, nodes) for nodes, limit in self._limits)
 
+    def see_volumes(self) -> None:
+        self._is_stale |= any(pod.spec.signature.claims for pod in self._pods.values())
+
     def see_anchors(self) -> None:
-        self._is_stale, self._anchor_nodes = True, None
+        self._is_stale = True
 
     def see_expired(self, reservation: Reservation) -> None:
         if isinstance(reservation, Replacement):
@@ -119,22 +120,6 @@ class FailoverController:
 
     def expire(self, being_moved: Set[str]) -> None:
         self.replacements.reconcile(being_moved)
-
-    def anchor_nodes(self) -> list[str]:
-        """The nodes that bounds refer to, the most used first."""
-        if self._anchor_nodes is None:
-            sets: Counter[frozenset[str]] = Counter()
-            uses: Counter[str] = Counter()
-            for pod in self._pods.values():
-                uses[pod.node] += sum(bound.kind == bounds.PEERS for bound in pod.spec.intent.bounds)
-                for bound in pod.spec.intent.anchored:
-                    nodes, own = self._cache.anchors.all_nodes(bound, pod)
-                    sets[nodes] += 1
-                    uses[own] -= 1
-            for nodes, count in sets.items():
-                uses.update(dict.fromkeys(nodes, count))
-            self._anchor_nodes = sorted(filter(is_dns_name, +uses), key=lambda node: (-uses[node], node))
-        return self._anchor_nodes
 
     def problem(self, preempting: Set[str]) -> BackupProblem | None:
         """None while there is nothing to look at. `preempting` nodes are in the middle of a preemption."""
@@ -183,6 +168,9 @@ class FailoverController:
             # Most pods are covered a moment after they start, so the first word is the outcome.
             if pod and (record.reason != "Arranging" or (uid, record.type) in self._told or pod.spec.backed_up):
                 self._tell(pod, record, pod.spec.backed_up)
+
+    def count_by_workload(self, uids: Iterable[str]) -> Counter[Ref]:
+        return Counter(self._pods[uid].spec.family for uid in uids if uid in self._pods)
 
     def take_stale_statuses(self) -> list[StatusKey]:
         untaken, self._untaken = list(self._untaken), {}

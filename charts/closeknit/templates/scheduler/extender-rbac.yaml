@@ -7,7 +7,7 @@ metadata:
   name: closeknit-extender
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods, services], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods, services, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}

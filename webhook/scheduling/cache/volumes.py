@@ -1,0 +1,22 @@
+"""The volume claims and volumes that the watches show."""
+
+from webhook.model.volumes import PersistentVolume, VolumeClaim
+
+
+class VolumeIndex:
+    def __init__(self) -> None:
+        self.claims: dict[tuple[str, str], VolumeClaim] = {}
+        self.volumes: dict[str, PersistentVolume] = {}
+
+    def set_claim(self, namespace: str, name: str, claim: VolumeClaim | None) -> bool:
+        """Returns whether a running pod's volumes may now reach other nodes, as `set_volume` does."""
+        old = self.claims.pop((namespace, name), None)
+        if claim:
+            self.claims[namespace, name] = claim
+        return old != claim
+
+    def set_volume(self, name: str, volume: PersistentVolume | None) -> bool:
+        old = self.volumes.pop(name, None)
+        if volume:
+            self.volumes[name] = volume
+        return old != volume
