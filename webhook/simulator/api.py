@@ -61,16 +61,24 @@ class ApiServer(Client):
         self.patch_status(uid, body.get("status", {}), meta.get("annotations", {}))
 
     def delete(self, path: str, options: Json | None = None) -> None:
-        if uid := self._own.get(path.rpartition("/")[2]):
-            self.remove(uid)
+        if options is None:
+            if uid := self._own.get(path.rpartition("/")[2]):
+                self.remove(uid)
+        elif (uid := options["preconditions"]["uid"]) in self.pods:
+            if options.get("gracePeriodSeconds") == 0:
+                self.remove(uid)
+            else:
+                self.terminate(uid)
 
     # What those calls do, and what the rest of the cluster does.
 
     def add(self, manifest: Json, namespace: str) -> None:
         defaults = dict(manifest["spec"])
-        set_priority(defaults, self._classes)
+        if not set_priority(defaults, self._classes):
+            raise ApiError(403, f"no PriorityClass with name {defaults['priorityClassName']} was found")
+        given = {field: value for field, value in manifest["spec"].items() if field != "priorityClassName"}
         stamps = {"namespace": namespace, "uid": f"uid-{next(self._serials)}", "creationTimestamp": self._now()}
-        self.put(typed({"metadata": manifest["metadata"] | stamps, "spec": defaults | manifest["spec"]}, Pod))
+        self.put(typed({"metadata": manifest["metadata"] | stamps, "spec": defaults | given}, Pod))
 
     def put(self, pod: Pod) -> None:
         meta = pod.metadata

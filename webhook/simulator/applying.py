@@ -92,6 +92,8 @@ class Applier:
                 self._owned[_owner(pod.metadata)].append(pod)
                 if keys.JOB in pod.metadata.labels and workload_of(pod.metadata).kind == POD:
                     self.jobs.put(None, from_pod(pod))
+        if not world.knows_all_classes:
+            world.classes = defaults.classes_shown_by(world.pods.values()) | world.classes
         self._sets = [made.value for made in world.applied if isinstance(made.value, LeaderWorkerSet)]
         # The pods get new UIDs here, so workers cannot be matched to their leader by that.
         stored = (dataclasses.replace(workload, owner_uid="") for workload in world.workloads.values())

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from webhook.model.defaults import LimitRange, PriorityClass, priority_class
 from webhook.model.meta import Json
+from webhook.model.pods import Pod
 
 
 def set_priority(spec: Json, classes: Mapping[str, PriorityClass]) -> bool:
@@ -11,7 +12,17 @@ def set_priority(spec: Json, classes: Mapping[str, PriorityClass]) -> bool:
     name = spec.get("priorityClassName", "")
     if chosen := priority_class(name, classes):
         spec |= {"priority": chosen.value, "preemptionPolicy": chosen.preemption_policy}
+        spec["priorityClassName"] = name or chosen.metadata.name
     return chosen is not None or not name
+
+
+def classes_shown_by(pods: Iterable[Pod]) -> dict[str, PriorityClass]:
+    """A pod shows the value of its class, also where the class itself was not saved or may not be read."""
+    named = {pod.spec.priority_class_name: pod.spec for pod in pods if pod.spec.priority_class_name}
+    return {
+        name: PriorityClass(value=spec.priority, preemption_policy=spec.preemption_policy)
+        for name, spec in named.items()
+    }
 
 
 def merge_label_keys(pod: Json) -> None:

@@ -15,6 +15,7 @@ from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.settings import Settings
 from webhook.simulator.api import ApiServer
 from webhook.simulator.applying import Entry
+from webhook.simulator.defaults import classes_shown_by
 from webhook.simulator.kube_scheduler import KubeScheduler
 from webhook.simulator.replica import Replica, SimulatedClock
 from webhook.simulator.world import World
@@ -33,7 +34,8 @@ class Departure(NamedTuple):
 class Simulation:
     def __init__(self, world: World, entries: Sequence[Entry], settings: Settings) -> None:
         self._clock = SimulatedClock(world.now)
-        self.api = ApiServer(settings.namespace, world.classes, self._clock)
+        classes = classes_shown_by(entry.pod for entry in entries) | world.classes
+        self.api = ApiServer(settings.namespace, classes, self._clock)
         self._extender = Replica(world, self.api, settings, self._clock)
         self.cache = self._extender.scheduler.cache
         self.kube = KubeScheduler(self.api, self.cache.nodes.values())
@@ -112,7 +114,8 @@ class Simulation:
     def _replace_evicted(self) -> None:
         """An evicted pod goes at once, and its controller replaces it."""
         for uid in list(self.api.terminating):
-            pod, is_replaced, cause = self.api.pods[uid], self.api.infos[uid].is_replaceable, self.api.events[uid]
+            pod, is_replaced = self.api.pods[uid], self.api.infos[uid].is_replaceable
+            cause = self.api.events.get(uid, "")
             self.api.remove(uid)
             entry = self._entries.pop(uid, None) or Entry(pod)
             self.departures.append(Departure(pod, cause, entry if is_replaced else None))
