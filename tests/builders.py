@@ -50,6 +50,10 @@ def deployment(name, size=1, *, extra=None, **options):
     return _workload("apps/v1", "Deployment", name, spec | (extra or {}), options)
 
 
+def daemon_set(name, **options):
+    return _workload("apps/v1", "DaemonSet", name, {"selector": {"matchLabels": {"app": name}}}, options)
+
+
 def _workload(api_version, kind, name, spec, options):
     made = template(**options)
     made["metadata"]["labels"]["app"] = name

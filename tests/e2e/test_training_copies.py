@@ -114,7 +114,7 @@ def test_a_waiting_copy_does_not_take_the_place_of_a_replacement(tenant, options
 
 def test_a_copy_of_a_delay_bound_pod_runs(tenant):
     tenant.cluster.add_nodes([node("a"), node("b")])
-    tenant.create(deployment("d", max_delay="node/a=0us", backup="true", movable="true"))
+    tenant.create(deployment("d", max_delay="node/a=0us", backup="true", movable="true", move_after="1m"))
     (original,) = running(tenant, 1)
     for number, flags in enumerate(FLAGS):
         assert "outside its job" not in debug(tenant, original, f"copy{number}", *flags)

@@ -59,7 +59,7 @@ def set_free(patch: Patch, pod: Pod, services_in: ServicesIn) -> list[str]:
         ours = (key for key in meta.annotations if key.startswith(keys.PREFIX))
         _drop(patch, "annotations", (key for key in ours if not key.startswith((keys.POD_COUNT, keys.VALUE_PREFIX))))
     else:  # the copy keeps its delay bound, but no controller will replace it
-        _drop(patch, "annotations", (keys.BACKUP, keys.MOVABLE))
+        _drop(patch, "annotations", (keys.BACKUP, keys.MOVABLE, keys.MOVE_AFTER))
     if not was_task:
         return []
     _leave_services(patch, pod, services_in)

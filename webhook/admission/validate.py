@@ -12,7 +12,7 @@ from webhook.model.manifests import Applied, by_template, workloads_in
 from webhook.model.meta import Json, Meta, Object, typed
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.routing import has_opted_in, routed, unread_edge_labels
-from webhook.model.workloads import LEADER_WORKER_SET, POD, STATEFUL_SET, JobKey, Workload, owner_of
+from webhook.model.workloads import DAEMON_SET, JOB, LEADER_WORKER_SET, POD, STATEFUL_SET, JobKey, Workload, owner_of
 from webhook.training.assembly import Conflict, assemble_once
 from webhook.training.hazards import hazards
 from webhook.training.members import member_of, members_of_entry
@@ -117,9 +117,21 @@ def _check_pods(kind: str, applied: Applied, settings: AdmissionSettings) -> lis
         check_group_size(applied.workload, intent)
     if has_opted_in(template, settings.aliases):
         warnings += [f"the label {remark}" for remark in unread_edge_labels(template)]
-    if kind == "DaemonSet":
+    if kind == DAEMON_SET:
         check_irreplaceable(written)
+    if intent.move_after is not None and (cause := _why_never_moved(kind, applied.workload)):
+        warnings.append(f"{keys.MOVE_AFTER} has no effect, because {cause}: use a Deployment or a StatefulSet")
     return warnings
+
+
+def _why_never_moved(kind: str, workload: Workload) -> str | None:
+    if kind == DAEMON_SET:
+        return "a DaemonSet's pod belongs to its node"
+    if kind == POD and workload.template.metadata.controller is None:
+        return "no controller would replace this pod"
+    if workload.ref.kind == JOB:
+        return "a Job's pod would lose its work"
+    return None
 
 
 def _tick_hazards(cron: Applied, job: JobKey) -> list[str]:

@@ -1,5 +1,6 @@
 """What a pod's labels and annotations ask of closeknit."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -19,6 +20,8 @@ T = TypeVar("T")
 NAMED_LEVELS = ("region", "zone", "block", "rack", "machine", "node")
 _LONGEST_RUN = 253
 _FLAGS = {"true": True, "false": False}
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_DURATION = re.compile("".join(rf"(?:([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?){unit})?" for unit in _SECONDS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +93,9 @@ def intent_of(pod: Pod) -> Intent:
             raise Refusal(f'{key}: "true" has no effect on a task of a job, which cannot restart alone: remove it')
         if value is not None and not limits:
             raise Refusal(f"{key} has no effect without a delay bound, such as {keys.MAX_DELAY}")
+    move_after = read(keys.MOVE_AFTER, _duration)
+    if move_after is not None:
+        _check_move_after(job, limits, movable)
 
     if job is None:
         if any(bound.kind == bounds.PEERS for bound in limits):
@@ -97,9 +103,23 @@ def intent_of(pod: Pod) -> Intent:
         for key in (keys.ROLE, *keys.JOB_ANNOTATIONS):
             if key in labels or key in annotations:
                 raise Refusal(f"{key} has no effect without the label {keys.JOB}")
-        failover_after = names.whole_number(annotations.get(keys.FAILOVER_AFTER, ""))
-        return Intent(bounds=limits, backup=backup, movable=movable is not False, failover_after=failover_after)
+        return Intent(
+            bounds=limits,
+            backup=backup,
+            movable=movable is not False,
+            move_after=move_after,
+            failover_after=names.whole_number(annotations.get(keys.FAILOVER_AFTER, "")),
+        )
     return _task_intent(pod, job, limits)
+
+
+def _check_move_after(job: str | None, limits: tuple[Bound, ...], movable: bool | None) -> None:
+    if job is not None:
+        raise Refusal(f"{keys.MOVE_AFTER} has no effect on a task of a job, which cannot restart alone: remove it")
+    if not limits:
+        raise Refusal(f"{keys.MOVE_AFTER} has no effect without a delay bound, such as {keys.MAX_DELAY}")
+    if movable is False:
+        raise Refusal(f'{keys.MOVE_AFTER} has no effect with {keys.MOVABLE}: "false": remove one or the other')
 
 
 def _task_intent(pod: Pod, job: str, limits: tuple[Bound, ...]) -> Intent:
@@ -188,6 +208,14 @@ def _flag(key: str, text: str) -> bool:
     if (flag := _as_flag(text)) is None:
         raise bad_value(key, text, '"true" or "false"')
     return flag
+
+
+def _duration(key: str, text: str) -> float:
+    """In seconds."""
+    match = _DURATION.fullmatch(text.strip().lower())
+    if match is None or not match[0]:
+        raise bad_value(key, text, "a duration with its unit, such as 60s, 5m or 1m30s")
+    return sum(float(number) * unit for number, unit in zip(match.groups("0"), _SECONDS.values(), strict=True))
 
 
 def _index(key: str, text: str) -> int:

@@ -7,6 +7,7 @@ from webhook.model.workloads.deployment import from_deployment
 from webhook.model.workloads.job import SCHEDULED_TIME, exclusive_topology, from_job
 from webhook.model.workloads.owners import (
     COMPLETION_INDEX,
+    DAEMON_SET,
     DEPLOYMENT,
     JOB,
     JOBSET_NAME,
@@ -30,6 +31,7 @@ from webhook.model.workloads.workload import Replica, Rollout, Workload
 __all__ = [
     "COMPLETION_INDEX",
     "CONTROLLERS",
+    "DAEMON_SET",
     "DEPLOYMENT",
     "JOB",
     "JOBSET_NAME",

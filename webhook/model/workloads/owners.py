@@ -7,6 +7,7 @@ from webhook.model.meta import Meta
 from webhook.model.refusal import quoted
 
 STATEFUL_SET, JOB, DEPLOYMENT, POD = "StatefulSet", "Job", "Deployment", "Pod"
+DAEMON_SET = "DaemonSet"
 LEADER_WORKER_SET = "LeaderWorkerSet"
 LEADER = "Leader"  # one pod of a LeaderWorkerSet's StatefulSet of leaders. No object has this kind
 LWS_PREFIX = "leaderworkerset.sigs.k8s.io/"
@@ -111,7 +112,7 @@ def is_in_group(meta: Meta, workload: Ref) -> bool:
 
 def is_replaceable(meta: Meta) -> bool:
     """Whether a controller would replace this pod, and could do so on another node."""
-    return meta.controller is not None and meta.controller.kind not in ("DaemonSet", "Node")
+    return meta.controller is not None and meta.controller.kind not in (DAEMON_SET, "Node")
 
 
 def ordinal_of(meta: Meta, kind: str) -> int | None:
