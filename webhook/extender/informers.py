@@ -10,6 +10,7 @@ from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import Object
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
+from webhook.model.volumes import PersistentVolume, VolumeClaim
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import pod_info
 from webhook.scheduling.scheduler import Scheduler
@@ -22,6 +23,11 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
         if report := new or old:
             scheduler.see_node_delay(report.node, new)
 
+    def see_volume(old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if volume := new or old:
+            scheduler.see_volume(volume.metadata.name, new)
+
+    see_claim: Callable[[VolumeClaim | None, VolumeClaim | None], None] = _by_name(scheduler.see_claim)
     return [
         Informer(client, "Node", Node, node_info, scheduler.see_node),
         Informer(client, "Pod", Pod, pod_info, scheduler.see_pod),
@@ -31,6 +37,11 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
         ),
         Informer(client, "Service", Service, Service.slim, _by_name(scheduler.see_service)),
         Informer(client, "NodeDelay", NodeDelay, Report.of, see_report, optional=True),
+        # Without these two a pod with a claim gets no backup room, which is no reason to place no pod at all.
+        Informer(client, "PersistentVolumeClaim", VolumeClaim, VolumeClaim.slim, see_claim, may_be_forbidden=True),
+        Informer(
+            client, "PersistentVolume", PersistentVolume, PersistentVolume.slim, see_volume, may_be_forbidden=True
+        ),
     ]
 
 
