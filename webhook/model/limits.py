@@ -19,6 +19,10 @@ def check_limits(spec: PodSpec) -> None:
     rules = [rule for term in terms for rule in (*term.match_expressions, *term.match_fields)]
     _check("its nodeSelector and required node affinity", len(spec.node_selector) + len(terms), rules)
     check_pod_terms((*affinity.pod_affinity.required, *affinity.pod_anti_affinity.required))
+    spreads = spec.hard_spreads
+    selectors = [spread.label_selector for spread in spreads if spread.label_selector]
+    entries = len(spreads) + sum(len(selector.match_labels) for selector in selectors)
+    _check("its topology spread constraints", entries, (rule for each in selectors for rule in each.match_expressions))
     if len(spec.tolerations) > MAX_TOLERATIONS:
         raise Refusal(f"the pod has {len(spec.tolerations)} tolerations; closeknit takes at most {MAX_TOLERATIONS}")
     if len(ports := spec.host_ports) > MAX_HOST_PORTS:

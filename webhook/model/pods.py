@@ -119,6 +119,13 @@ class Affinity(Wire, frozen=True):
 
 class Spread(Wire, frozen=True):
     when_unsatisfiable: str = ""
+    topology_key: str = ""
+    max_skew: int = 1
+    min_domains: int = 1
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
 class ClaimSource(Wire, frozen=True):
@@ -128,6 +135,21 @@ class ClaimSource(Wire, frozen=True):
 class Volume(Named, frozen=True):
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
+    fc: Present | None = None
+    gce_persistent_disk: Present | None = None
+    iscsi: Present | None = None
+    portworx_volume: Present | None = None
+    rbd: Present | None = None
+    vsphere_volume: Present | None = None
+
+    @property
+    def is_inline_disk(self) -> bool:
+        """Whether it names a disk directly, so that no object says which nodes can attach it."""
+        of_clouds = (self.aws_elastic_block_store, self.azure_disk, self.cinder, self.gce_persistent_disk)
+        return any((*of_clouds, self.fc, self.iscsi, self.portworx_volume, self.rbd, self.vsphere_volume))
 
 
 class PodSpec(Wire, frozen=True):
@@ -163,6 +185,10 @@ class PodSpec(Wire, frozen=True):
     def host_ports(self) -> list[Port]:
         ports = (port for container in self.containers + self.sidecars for port in container.ports)
         return [port for port in ports if port.host_port or self.host_network]
+
+    @property
+    def hard_spreads(self) -> tuple[Spread, ...]:
+        return tuple(each for each in self.topology_spread_constraints if each.when_unsatisfiable == "DoNotSchedule")
 
     @property
     def has_probe(self) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from webhook.model.meta import Wire
 
+Label = tuple[str, str]
+
 
 class Requirement(Wire, frozen=True):
     key: str = ""
@@ -36,6 +38,13 @@ class LabelSelector(Wire, frozen=True):
     @property
     def keys(self) -> set[str]:
         return {*self.match_labels, *(rule.key for rule in self.match_expressions)}
+
+    @property
+    def needed_labels(self) -> list[Label]:
+        """Whatever it matches has one of these, so an index can find it. Empty if no such labels exist."""
+        if self.match_labels:
+            return [next(iter(self.match_labels.items()))]
+        return next(([(r.key, value) for value in r.values] for r in self.match_expressions if r.operator == "In"), [])
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return has_labels(labels, self.match_labels) and all(rule.matches(labels) for rule in self.match_expressions)

@@ -13,7 +13,7 @@ from webhook.model import keys, names
 from webhook.model.groups import Grouping, grouping_of
 from webhook.model.intent import Intent, intent_of
 from webhook.model.limits import check_limits, check_pod_terms
-from webhook.model.pods import Affinity, Pod, PodAffinity, PodSpec, PodTerm, Toleration
+from webhook.model.pods import Affinity, Pod, PodAffinity, PodSpec, PodTerm, Spread, Toleration, Volume
 from webhook.model.records import Record, read_record
 from webhook.model.refusal import Refusal
 from webhook.model.resources import Resources, effective_request
@@ -80,7 +80,9 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     grouping: Grouping | None
     affinity: tuple[PodTerm, ...]  # required pod affinity
     together: bool  # that affinity selects the pod's own labels, so the first such pod may go anywhere
-    spreads: bool  # it has a hard topology spread constraint
+    spreads: tuple[Spread, ...]  # its hard topology spread constraints
+    volumes: tuple[Volume, ...]  # those that not every node may be able to mount
+    device_claims: tuple[str, ...]
     signature: PodSignature
     node_rules: NodeRules
     rank: tuple[int, int, int, int, str]
@@ -114,7 +116,7 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     @property
     def awaits_pods(self) -> bool:
         """Whether it may fit nowhere until other pods have landed."""
-        return self.spreads or (bool(self.affinity) and not self.together)
+        return bool(self.spreads) or (bool(self.affinity) and not self.together)
 
     @property
     def is_predictable(self) -> bool:
@@ -147,6 +149,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     scheduling: SchedulingSpec | None
     workload: Workload | None  # a job's bare pod is its own
     job: JobKey | None = None
+    controller_name: str = ""
     is_ready: bool = False
     is_preempted: bool = False  # a scheduler is deleting it for a pod of higher priority
     is_untracked: bool = False  # the extender has removed its Job's finalizer
@@ -155,6 +158,10 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     def is_counted_by_job(self) -> bool:
         """Whether its eviction would cost a Job a failure, and closeknit may spare the Job that."""
         return self.owner.kind == JOB and (self.job is not None or self.scheduler == keys.SCHEDULER)
+
+    @property
+    def anti_affinity(self) -> tuple[PodTerm, ...]:
+        return self.host_anti_affinity + self.domain_anti_affinity
 
     @property
     def ref(self) -> Ref:
@@ -210,6 +217,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
         scheduling=_scheduling_spec(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None,
         workload=workload,
         job=job_of(meta, owner),
+        controller_name=sys.intern(meta.controller.name) if meta.controller else "",
         is_ready=ready is not None and ready.status == "True",
         is_preempted=pod.disruption == "PreemptionByScheduler",
         is_untracked=is_untracked,
@@ -235,7 +243,7 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
     rules, affinity, wider = node_rules(readable), spec.affinity.pod_affinity.required, _domain_anti_affinity(spec)
     selected = [term.selects(meta.namespace, meta.namespace, meta.labels, if_unknown=True) for term in affinity]
     together = bool(selected) and all(selected)
-    spreads = any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)
+    spreads = spec.hard_spreads
     controller = meta.controller if owner.kind == POD else None
     alike = (
         intent.role,
@@ -260,6 +268,10 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         affinity=affinity,
         together=together,
         spreads=spreads,
+        volumes=tuple(
+            each for each in spec.volumes if each.persistent_volume_claim or each.ephemeral or each.is_inline_disk
+        ),
+        device_claims=tuple(claim.name for claim in spec.resource_claims),
         signature=PodSignature(msgspec.json.encode(alike, order="sorted"), _claims(pod)),
         node_rules=rules,
         rank=(
