@@ -87,5 +87,6 @@ def _entries(pod: PodInfo) -> dict[tuple[Label | None, bytes], PodTerm]:
     for term in pod.anti_affinity:
         if term.label_selector is not None:
             key, labels = term_key(pod.namespace, term), term.label_selector.needed_labels
-            found |= {(label, key): term for label in labels} or {(None, key): term}
+            for label in labels or (None,):
+                found[label, key] = term
     return found
