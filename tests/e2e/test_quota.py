@@ -157,6 +157,7 @@ def test_a_job_that_does_not_fit_blocks_nobody_and_plan_says_the_same(tenant):
     assert waits(tenant, "large", "held by Pod notebook (1)") == plan.reason("large")
     tenant.create(job("small", 2), pod("plain", gpus=1))
     running(tenant, "small", 2)
+    wait_for(lambda: len(tenant.nodes_of()) == 4, "the lone pods to leave too few nodes for the huge job")
     tenant.delete("ResourceQuota", "q")
     tenant.bound("large", 4)
     wait_for(lambda: not stored_wait(tenant, "huge") and len(tenant.pods("huge")) == 5, "the wait to end")

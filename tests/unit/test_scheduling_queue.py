@@ -1,6 +1,7 @@
 """Freed capacity wakes the jobs that it could help and no others, and a backlog holds up no job that fits."""
 
 import random
+from datetime import UTC, datetime
 
 import pytest
 
@@ -298,6 +299,28 @@ def test_a_starved_job_gives_up_its_reservation_when_it_can_no_longer_fit(no_ref
     world.run(3)
 
     assert world.nodes_of("second") == ["r1-0"]
+
+
+@pytest.mark.parametrize(("order", "reasons"), [(("small", "big"), set()), (("big", "small"), {"RoomKept"})])
+def test_within_one_timestamp_a_job_is_overtaken_only_by_pods_that_were_bound_after_its_own_came(order, reasons):
+    world = World(racks(r1=3))
+    land(world, "other", "r1-0", gpus=1)
+    stamp = datetime.fromtimestamp(world.now, UTC)
+    world.api._now = lambda: stamp
+    world.backing_off |= set(order)
+    for name, size in (("big", 3), ("small", 1)):
+        world.create(stateful_set(name, size, job=name, gpus=1))
+        world.run(0.1)
+    for name in order:
+        world.backing_off.remove(name)
+        world.run(2)
+    end(world, "other")
+    world.run(5)
+
+    world.create(stateful_set("last", 2, job="last", gpus=1))
+    world.run(5)
+
+    assert (world.reasons("last"), len(world.nodes_of("last"))) == (reasons, 0 if reasons else 2)
 
 
 def test_a_reason_does_not_outlast_the_reservation_that_it_names():

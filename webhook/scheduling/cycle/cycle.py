@@ -172,12 +172,15 @@ class SchedulingCycle:
         if not group.is_job:
             return
         since = max(group.history.overtaken_from, min((pod.created for pod in group.pending), default=math.inf))
-        rank = group.rank
+        rank, seen_at = group.rank, min((group.seen_at[pod.uid] for pod in group.pending), default=math.inf)
         for other in self._groups.by_key.values():
             if other.rank > rank and (other.plan or len(other.pods) > len(other.unbound)):
                 yield from ((planned.pod, planned.node) for planned in other.plan.values())
                 ours = (pod for pod in other.pods.values() if pod.node and pod.scheduler in other.schedulers)
-                yield from ((pod, pod.node) for pod in ours if pod.bound_at >= since)
+                # Timestamps are in whole seconds, so within one second the order of the watch decides.
+                yield from (
+                    (pod, pod.node) for pod in ours if (pod.bound_at, other.seen_at[pod.uid]) >= (since, seen_at)
+                )
         # A task that has just finished keeps its node reserved until its Job has counted it.
         for task in self._cache.reservations.all(DepartedTask):
             is_later = self._groups.by_key[group_key(task.pod)].rank > rank

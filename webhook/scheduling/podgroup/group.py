@@ -112,6 +112,7 @@ class PodGroup:
         self.arrival = arrival
         self.pods: dict[str, PodInfo] = {}
         self.unbound: dict[str, PodInfo] = {}
+        self.seen_at: dict[str, float] = {}  # by UID: when the pod appeared, or got its node
         self.workloads: dict[str, Workload] = {}
         self.schedulers = {keys.SCHEDULER}  # the scheduler names under which kube-scheduler calls us
         self.grew_at = -math.inf
@@ -126,6 +127,8 @@ class PodGroup:
             self._rank, self.grew_at = None, now
         elif self.pods[pod.uid].spec.gated and not pod.spec.gated:
             self.grew_at = now
+        if pod.uid not in self.pods or self.pods[pod.uid].node != pod.node:
+            self.seen_at[pod.uid] = now
         self.pods[pod.uid] = pod
         if not pod.node and not pod.terminating:
             self.unbound[pod.uid] = pod
@@ -135,6 +138,7 @@ class PodGroup:
     def remove_pod(self, uid: str) -> None:
         self.pods.pop(uid, None)
         self.unbound.pop(uid, None)
+        self.seen_at.pop(uid, None)
         self._rank = None
 
     def set_workload(self, workload: Workload, old: Workload | None = None) -> None:
