@@ -50,7 +50,8 @@ def test_each_value_reaches_the_command_line(cluster, mode):
 
 @pytest.mark.slow
 def test_a_scheduler_that_is_off_is_published(cluster):
-    cluster.apply_chart({"scheduler": {"enabled": False}}, "ops")
+    no_hook = {"cleanup": {"enabled": False}}  # there is no kubelet to run it
+    cluster.apply_chart({"scheduler": {"enabled": False}} | no_hook, "ops")
 
     state = state_of(cluster)
 

@@ -16,7 +16,8 @@ from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, pod, sites, stateful_set
 from tests.chart_support import VARIANTS, alerts, define_foreign_kinds
-from tests.e2e.tenant import Tenant
+from tests.e2e.tenant import Tenant, condition
+from tests.views_support import shown
 from webhook.model import keys
 
 VALUES = {
@@ -51,6 +52,18 @@ def start_backed_up_pod(tenant):
     tenant.cluster.add_nodes(sites({("edge-1", "edge-2"): 4}))
     tenant.create(deployment("near", cpu=1, max_delay="node/edge-1=5ms"))
     assert len(wait_for(tenant.placeholder_nodes, "cover")) == 1
+    wait_for(lambda: (condition(tenant.pods("near")[0], "BackedUp") or {}).get("status") == "True", "word of it")
+
+
+def claims_of(made):
+    """What the pod says that only a running extender keeps true."""
+    names = ("BackedUp", "ReplacementRoom", "WithinBounds")
+    annotations = made["metadata"]["annotations"].keys() & {keys.BACKUP_NODE, keys.REPLACEMENT_NODE}
+    return [name for name in names if condition(made, name)] + sorted(annotations)
+
+
+def flags(tenant):
+    return "--kubeconfig", tenant.cluster.kubeconfig, "-n", tenant.namespace
 
 
 def field_paths(fields, above=()):
@@ -201,6 +214,23 @@ def test_the_edge_values_place_a_pod_by_what_the_agents_measure(cluster, tenant)
     assert not any("forbidden" in agent.log.read_text() for agent in cluster.containers("agent"))
 
 
+def test_an_upgrade_that_turns_the_scheduler_off_leaves_no_claim_of_a_backup(cluster, tenant):
+    start_backed_up_pod(tenant)
+    tenant.create(pod("far", max_delay="node/nowhere=1ms", labels={"app": "far"}))
+    (before,) = tenant.pods("near")
+
+    cluster.install(VALUES | {"scheduler": {"enabled": False}})
+
+    (after,) = tenant.pods("near")
+    assert (after["metadata"]["uid"], claims_of(after)) == (before["metadata"]["uid"], [])
+    assert [each["backup"] for each in shown("delays", *flags(tenant))["pods"]] == [None, None]
+    assert tenant.pods("far")[0]["status"]["phase"] == "Pending"
+
+    cluster.install(VALUES)
+
+    wait_for(lambda: "BackedUp" in claims_of(tenant.pods("near")[0]), "the pod to be backed up again", 90)
+
+
 def test_uninstall_strands_no_pod_and_leaves_running_ones_alone(cluster, tenant):
     api = cluster.api
     start_backed_up_pod(tenant)
@@ -222,6 +252,7 @@ def test_uninstall_strands_no_pod_and_leaves_running_ones_alone(cluster, tenant)
     )
     early = cluster.spawn("early-cleanup", ["closeknit", "cleanup"])
     assert (early.wait(), early.log.read_text()) == (0, "No pod is stranded.\n")
+    assert "BackedUp" in claims_of(tenant.pods("near")[0])
 
     helm(cluster, "uninstall")
     wait_for(lambda: not api.list("Pod", NAMESPACE), "closeknit's pods, placeholders and guards to go", 120)
@@ -230,6 +261,7 @@ def test_uninstall_strands_no_pod_and_leaves_running_ones_alone(cluster, tenant)
     for app, size in (("gated", 2), ("far", 1), ("preemptor", 1)):
         tenant.bound(app, size, timeout=90)
     assert [tenant.pods(app)[0]["metadata"]["uid"] for app in ("near", "unrelated")] == untouched
+    assert claims_of(tenant.pods("near")[0]) == []
     assert [tenant.pods(app)[0]["status"]["phase"] for app in ("bare", "unrelated")] == ["Failed", "Pending"]
     assert cluster.kubectl("get", "-f", "-", "--ignore-not-found", "-o", "name", stdin=manifest).stdout == ""
     assert api.list("Secret", NAMESPACE) == []

@@ -1,19 +1,32 @@
+{{/* Takes (list $ NAME EVENTS). */}}
 {{- define "closeknit.cleanupMetadata" -}}
-{{ include "closeknit.metadata" (list . "cleanup" "closeknit-cleanup") }}
+{{ include "closeknit.metadata" (list (first .) "cleanup" (index . 1)) }}
 annotations:
-  # After the rest has gone, so that a failure here cannot block the uninstall, and no new pod is routed to closeknit.
-  helm.sh/hook: post-delete
+  helm.sh/hook: {{ last . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 
-{{- if and .Values.cleanup.enabled (or .Values.webhook.enabled .Values.scheduler.enabled) }}
+{{- /* After the rest has gone, so that a failure here cannot block the uninstall, and no new pod is routed to closeknit. */}}
+{{- $jobs := list }}
+{{- if or .Values.webhook.enabled .Values.scheduler.enabled }}
+{{- $jobs = append $jobs (dict "name" "closeknit-cleanup" "events" "post-delete" "args" (list "cleanup")) }}
+{{- end }}
+{{- /* A template cannot tell what the last revision had, so this follows every upgrade that leaves the scheduler off. */}}
+{{- if not .Values.scheduler.enabled }}
+{{- $jobs = append $jobs (dict "name" "closeknit-cleanup-conditions" "events" "post-upgrade,post-rollback" "args" (list "cleanup" "--conditions-only")) }}
+{{- end }}
+{{- $events := list }}
+{{- range $jobs }}{{ $events = append $events .events }}{{ end }}
+{{- $metadata := include "closeknit.cleanupMetadata" (list . "closeknit-cleanup" (join "," $events)) }}
+
+{{- if .Values.cleanup.enabled }}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "closeknit.cleanupMetadata" . | nindent 2 }}
+metadata: {{- $metadata | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {{- omit (include "closeknit.cleanupMetadata" . | fromYaml) "namespace" | toYaml | nindent 2 }}
+metadata: {{- omit (fromYaml $metadata) "namespace" | toYaml | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -23,7 +36,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {{- omit (include "closeknit.cleanupMetadata" . | fromYaml) "namespace" | toYaml | nindent 2 }}
+metadata: {{- omit (fromYaml $metadata) "namespace" | toYaml | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: closeknit-cleanup}
 subjects:
   - {kind: ServiceAccount, name: closeknit-cleanup, namespace: {{ .Release.Namespace | quote }}}
@@ -31,33 +44,35 @@ subjects:
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {{- include "closeknit.cleanupMetadata" . | nindent 2 }}
+metadata: {{- $metadata | nindent 2 }}
 spec:
   podSelector:
     matchLabels: {{- include "closeknit.selector" (list . "cleanup") | nindent 6 }}
   policyTypes: [Ingress, Egress]
   egress: {{- include "closeknit.apiServerEgress" . | nindent 4 }}
 {{- end }}
+{{- range $jobs }}
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: {{- include "closeknit.cleanupMetadata" . | nindent 2 }}
+metadata: {{- include "closeknit.cleanupMetadata" (list $ .name .events) | nindent 2 }}
 spec:
   backoffLimit: 2
   activeDeadlineSeconds: 240 # within Helm's timeout
   template:
     metadata:
-      labels: {{- include "closeknit.labels" (list . "cleanup") | nindent 8 }}
+      labels: {{- include "closeknit.labels" (list $ "cleanup") | nindent 8 }}
     spec:
       serviceAccountName: closeknit-cleanup
       restartPolicy: Never
       {{- /* Not the servers' default PriorityClass, which has gone by the time that this runs. */}}
-      {{- include "closeknit.pod" (list . .Values) | nindent 6 }}
+      {{- include "closeknit.pod" (list $ $.Values) | nindent 6 }}
       containers:
         - name: cleanup
-          {{- include "closeknit.image" . | nindent 10 }}
-          args: [cleanup]
+          {{- include "closeknit.image" $ | nindent 10 }}
+          args: {{ toJson .args }}
           resources:
             requests: {cpu: 10m, memory: 128Mi}
-          {{- include "closeknit.containerSecurity" . | nindent 10 }}
+          {{- include "closeknit.containerSecurity" $ | nindent 10 }}
+{{- end }}
 {{- end }}
