@@ -130,8 +130,8 @@ def test_other_causes_to_wait():
     assert (untried.reason, untried.changes) == ("NotTried", ["If this lasts, run closeknit doctor."])
 
 
-@pytest.mark.parametrize(("unread", "reason"), [((), "DelayBoundBroken"), (("ConfigMap",), None)])
-def test_an_unknown_delay_is_a_broken_bound_only_if_the_settings_could_be_read(unread, reason):
+@pytest.mark.parametrize(("unread", "reason"), [((), "NotMeasured"), (("ConfigMap",), None)])
+def test_an_unknown_delay_is_called_unmeasured_only_if_the_settings_could_be_read(unread, reason):
     placed = made("p", "r1-1", max_delay="node/r1-0=5ms")
     state = ClusterState(0, [typed(raw, Node) for raw in racks(r1=2)], [placed], unread=frozenset(unread))
 

@@ -58,7 +58,7 @@ def command(
       closeknit delays -o csv > delays.csv
     """
     from webhook.inspection.state import read_state
-    from webhook.views.delays import as_csv, bound_pods, pairs, places
+    from webhook.views.delays import as_csv, bound_pods, caveats, pairs, places
     from webhook.views.heat import heat
 
     with connected(**cluster) as client:
@@ -76,6 +76,7 @@ def command(
     if by and not level:
         raise Refusal(f"--by: {quoted(by)} is not a level of this cluster: expected {', '.join(topology.levels)}")
     found, pods = pairs(snapshot, nodes), bound_pods(snapshot)
+    output.notes(caveats(snapshot, pods))
     if form == "csv":
         if all(pair.ms is None for pair in found):
             raise click.ClickException(_NOTHING)
@@ -162,11 +163,13 @@ def _cell(pair: "Pair | None", diagonal: bool, marked: bool) -> Cell:
 def _pods(pods: list["BoundPod"], all_namespaces: bool, wide: bool) -> None:
 
     def delay(pod: "BoundPod") -> Cell:
+        if pod.replacement:
+            return Styled("NodeLost", BAD)
         text = ",".join(output.UNKNOWN if bound.ms is None else f"{figure(bound.ms)}ms" for bound in pod.bounds)
-        broken = any(bound.holds is False for bound in pod.bounds)
+        broken = any(bound.is_broken for bound in pod.bounds)
         return Styled(f"{text}(broken)", BAD) if broken else text if pod.node else None
 
-    with_reasons = wide or any(pod.backup == "NoBackup" for pod in pods)
+    with_reasons = wide or any(pod.trouble for pod in pods)
     output.records(
         {
             **({"NAMESPACE": pod.namespace} if all_namespaces else {}),
@@ -174,8 +177,8 @@ def _pods(pods: list["BoundPod"], all_namespaces: bool, wide: bool) -> None:
             "NODE": pod.node,
             "MAX-DELAY": ",".join(bound.bound for bound in pod.bounds),
             "DELAY": delay(pod),
-            "BACKUP": Styled(pod.backup_node or pod.backup, GOOD if pod.backup_node else WARN) if pod.backup else None,
-            **({"REASON": pod.backup_reason} if with_reasons else {}),
+            "BACKUP": Styled(pod.backup_node or pod.backup, GOOD if pod.backed_up else WARN) if pod.backup else None,
+            **({"REASON": pod.trouble or (pod.backup_reason if wide else None)} if with_reasons else {}),
         }
         for pod in pods
     )

@@ -1,6 +1,7 @@
 """`closeknit explain`."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import click
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from webhook.views.explain.choosing import Named
     from webhook.views.explain.report import Explanation
 
+_MOST_ANCHOR_PODS = 8  # of each anchor
 _MOST_WORKLOADS = 8  # whose Events are read, with a call for each
 
 
@@ -39,8 +41,8 @@ def command(
 ) -> None:
     """Say why a pod or a job is where it is, or what it waits for: the figures, the nearest miss and what to change.
 
-    NAME is a pod's or a job's. For a job, deployment/NAME or statefulset/NAME it takes the pod that is worst off. For
-    a job with no pod, it says why there is none.
+    NAME is a pod's or a job's. For a job, deployment/NAME, statefulset/NAME, daemonset/NAME or lws/NAME it takes the
+    pod that is worst off. For a job with no pod, it says why there is none.
 
     \b
     Examples:
@@ -88,7 +90,7 @@ def _find(snapshot: "ClusterState", kinds: Sequence[str], name: str, scope: str)
         if len(named.namespaces) > 1:
             listed = some(named.namespaces, 5)
             raise Refusal(f"{quoted(name)} is in the namespaces {listed}: choose one with -n in place of -A")
-        if len(named.jobs) > 1:
+        if len(named.jobs) > 1 and not named.are_groups:
             listed = some(sorted(snapshot.job_names[job] for job in named.jobs), 5)
             output.notes([f"{len(named.jobs)} jobs are named {name}, and this is the newest of {listed}"])
         return subject(snapshot, named)
@@ -114,12 +116,14 @@ def _show(said: "Explanation", now: float) -> None:
             ("Node", said.node),
             ("Domains", ", ".join(f"{level} {domain_name(value)}" for level, value in said.domains.items())),
             ("Why", said.why),
+            ("Replacement", said.replacement),
             ("Job state", f"{said.job_state}{job_reason}" if said.job_state and is_pod else None),
             *(("Warning", Styled(warning, output.WARN)) for warning in said.warnings),
             *(("Volume", text) for text in said.volumes),
             ("Nodes", "; ".join(f"{entry.count} {entry.that}" for entry in said.nodes)),
             ("Nearest miss", said.nearest_miss),
             ("In the way", some(map(output.holder, said.holders), 5)),
+            ("Bounds", _bounds(said)),
             ("Backup", said.backup),
             ("Variables", said.tf_config),
         ]
@@ -131,6 +135,9 @@ def _show(said: "Explanation", now: float) -> None:
             for d in said.delays
         ]
         output.table(("ANCHOR", "BOUND", "NOW", "SOURCE"), rows, "  ")
+    if said.anchors:
+        _heading("Anchor pods")
+        _anchors(said)
     if said.changes:
         _heading("What to change")
         for change in said.changes:
@@ -141,6 +148,27 @@ def _show(said: "Explanation", now: float) -> None:
         _heading("Events")
         events = ((output.since(event.time, now), event.reason, event.message) for event in said.events)
         output.table(("AGE", "REASON", "MESSAGE"), events, "  ")
+
+
+def _bounds(said: "Explanation") -> str | None:
+    if said.within_bounds_reason and said.within_bounds_reason not in said.why:
+        return f"{said.within_bounds}: {said.within_bounds_reason}"
+    return said.within_bounds
+
+
+def _anchors(said: "Explanation") -> None:
+    rows: list[Sequence[output.Cell]] = []
+    left_out = 0
+    for _, group in groupby(said.anchors, lambda row: row.anchor):
+        pods = list(group)
+        left_out += len(pods[_MOST_ANCHOR_PODS:])
+        for row in pods[:_MOST_ANCHOR_PODS]:
+            state = Styled(row.state, None if row.state == "Ready" else output.WARN)
+            delay = ms(row.delay_ms) if said.node and row.node else None
+            rows.append((row.anchor, row.pod, row.node, state, delay, "yes" if row.counts else "no"))
+    output.table(("ANCHOR", "POD", "NODE", "STATE", "DELAY", "COUNTS"), rows, "  ")
+    if left_out:
+        output.line(f"  -o json lists {left_out} more.")
 
 
 def _heading(text: str) -> None:

@@ -89,6 +89,7 @@ def command(
 
 def _list(found: list["Serving"], wide: bool, all_namespaces: bool) -> None:
     bounded, now = wide or any(one.max_delay for one in found), time.time()
+    is_told = any(one.within_bounds is not None or one.backed_up is not None for one in found)
     output.records(
         {
             **({"NAMESPACE": one.namespace} if all_namespaces else {}),
@@ -101,6 +102,7 @@ def _list(found: list["Serving"], wide: bool, all_namespaces: bool) -> None:
             "ADDRESS": one.address,
             "PORTS": ",".join(map(str, one.ports)),
             **({"MAX-DELAY": ",".join(one.max_delay)} if bounded else {}),
+            **({"IN-BOUNDS": one.within_bounds, "BACKED-UP": one.backed_up} if is_told else {}),
             **(
                 {"AGE": output.since(one.created, now), "DEPLOYMENT": one.deployment, "REASON": one.reason}
                 if wide
@@ -125,6 +127,9 @@ def _describe(one: "Serving", now: float) -> None:
             ("Address", one.address or output.NONE),
             ("Ports", ",".join(map(str, one.ports))),
             ("Max delay", ", ".join(one.max_delay)),
+            ("In bounds", one.within_bounds),
+            ("Backed up", one.backed_up),
+            *(("Warning", Styled(warning, WARN)) for warning in one.warnings),
             (one.kind, one.deployment),
             ("Service", one.service),
             ("Age", output.since(one.created, now)),

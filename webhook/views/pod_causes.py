@@ -61,6 +61,12 @@ def lost_node(snapshot: ClusterState, pod: Pod) -> str | None:
         if node not in cache.nodes:
             return f"Node {node} no longer exists."
         return f"Node {node} is down." if node in cache.down else None
+    return seems_lost(pod)
+
+
+def seems_lost(pod: Pod) -> str | None:
+    """The same from the pod alone, for whoever does not read nodes."""
+    node = pod.spec.node_name
     # A kubelet gives a reason when a pod is not ready, and the node lifecycle controller gives none.
     ready, containers = pod.condition("Ready"), pod.condition("ContainersReady")
     if ready and containers and (ready.status, ready.reason, containers.status) == ("False", "", "True"):

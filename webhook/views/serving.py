@@ -13,6 +13,7 @@ from webhook.model.selectors import has_labels
 from webhook.model.serving import Deployment, Front, FrontPort, serving_name, serving_type, serving_version
 from webhook.model.workloads import LEADER_WORKER_SET, Ref, owner_of
 from webhook.model.workloads.owners import LWS_NAME
+from webhook.views.pod_causes import seems_lost
 from webhook.views.pod_rows import PodRow, pod_row
 from webhook.views.view import View
 from webhook.views.words import bound_text, natural
@@ -48,6 +49,9 @@ class Serving(View, frozen=True):
     service: str | None
     created: datetime | None
     pods: list[PodRow]
+    within_bounds: int | None  # how many of its pods say so. None if none has the condition, as for the next
+    backed_up: int | None
+    warnings: list[str]  # on each pod that says otherwise
 
 
 def matching(
@@ -108,7 +112,26 @@ def _serving(deployment: Deployment, services: Sequence[Front], owned: list[List
         service=front.metadata.name if front else None,
         created=deployment.metadata.creation_timestamp,
         pods=[pod_row(pod) for pod in pods],
+        within_bounds=_holding(live, keys.BOUNDS_CONDITION),
+        backed_up=_holding(live, keys.BACKUP_CONDITION),
+        warnings=[warning for pod in pods for warning in _warnings(pod)],
     )
+
+
+def _holding(live: list[ListedPod], kind: str) -> int | None:
+    if not any(pod.condition(kind) for pod in live):
+        return None
+    return sum(pod.holds(kind) and not seems_lost(pod) for pod in live)
+
+
+def _warnings(pod: ListedPod) -> list[str]:
+    if not pod.is_live:
+        return []
+    name = pod.metadata.name
+    if lost := seems_lost(pod):
+        return [f"Pod {name}: {lost} To see when it is replaced: closeknit explain -n {pod.metadata.namespace} {name}"]
+    said = filter(None, map(pod.condition, (keys.BOUNDS_CONDITION, keys.BACKUP_CONDITION)))
+    return [f"Pod {name}: {each.message}" for each in said if each.status != "True" and each.reason != "NotWanted"]
 
 
 def _status(deployment: Deployment, live: list[ListedPod]) -> tuple[str, str | None]:

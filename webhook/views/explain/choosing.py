@@ -4,17 +4,37 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook.inspection.state import ClusterState, full_name
+from webhook.model import keys
+from webhook.model.meta import Meta
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.workloads import DEPLOYMENT, JOB, POD, STATEFUL_SET, JobKey, Ref, Workload, job_of, owner_of
+from webhook.model.workloads import (
+    DEPLOYMENT,
+    JOB,
+    LEADER_WORKER_SET,
+    POD,
+    STATEFUL_SET,
+    JobKey,
+    Ref,
+    Workload,
+    job_of,
+    owner_of,
+)
+from webhook.model.workloads.owners import LWS_NAME
 from webhook.training.runs import current_run
+from webhook.views.lost_pods import holds_up_replacement
 from webhook.views.words import natural
 
-_KINDS = {
-    word: kind
-    for kind, short in ((POD, "po"), (JOB, "job"), (DEPLOYMENT, "deploy"), (STATEFUL_SET, "sts"))
-    for word in (short, kind.lower(), kind.lower() + "s")
+_DAEMON_SET = "DaemonSet"
+_SHORT_NAMES = {
+    POD: "po",
+    JOB: "job",
+    DEPLOYMENT: "deploy",
+    STATEFUL_SET: "sts",
+    _DAEMON_SET: "ds",
+    LEADER_WORKER_SET: "lws",
 }
+_KINDS = {word: kind for kind, short in _SHORT_NAMES.items() for word in (short, kind.lower(), kind.lower() + "s")}
 
 
 class Named(NamedTuple):
@@ -32,12 +52,18 @@ class Named(NamedTuple):
         found = (*(job_of(pod.metadata) for pod in self.pods), *(each.job for each in self.workloads))
         return {job for job in found if job}
 
+    @property
+    def are_groups(self) -> bool:
+        """Whether its jobs are a LeaderWorkerSet's groups, which run side by side and not one after another."""
+        return len(self.jobs) > 1 and all(job.kind == LEADER_WORKER_SET for job in self.jobs)
+
 
 def kind_and_name(text: str) -> tuple[str, str]:
     word, _, name = text.rpartition("/")
     kind = _KINDS.get(word.lower().partition(".")[0] or "pod")  # kubectl prints job.batch/NAME
     if kind is None:
-        raise Refusal(f"{quoted(word)} is not pod, job, deployment or statefulset: a namespace goes after -n")
+        kinds = "pod, job, deployment, statefulset, daemonset or lws"
+        raise Refusal(f"{quoted(word)} is not {kinds}: a namespace goes after -n")
     return kind, name
 
 
@@ -45,18 +71,22 @@ def by_name(snapshot: ClusterState, kind: str, namespace: str) -> dict[str, Name
     """The kind Job stands for Jobs and for closeknit's jobs."""
     found: dict[str, Named] = {}
 
-    def names(owner: Ref, job: JobKey | None) -> set[str]:
+    def names(meta: Meta, owner: Ref, job: JobKey | None) -> set[str]:
+        if kind == LEADER_WORKER_SET:
+            return {meta.labels[LWS_NAME]} if LWS_NAME in meta.labels else set()
+        if kind == _DAEMON_SET:
+            return {meta.controller.name} if meta.controller and meta.controller.kind == kind else set()
         own = {owner.stored.name} if owner.stored.kind == kind else set()
         return own | ({job.name, full_name(job)} if job and kind == JOB else set())
 
     for pod in snapshot.pods:
         meta = pod.metadata
         if namespace in ("", meta.namespace):
-            for name in {meta.name} if kind == POD else names(owner_of(meta), job_of(meta)):
+            for name in {meta.name} if kind == POD else names(meta, owner_of(meta), job_of(meta)):
                 found.setdefault(name, Named([], [])).pods.append(pod)
     for workload in snapshot.workloads:
         if namespace in ("", workload.ref.namespace):
-            for name in names(workload.ref, workload.job):
+            for name in names(workload.template.metadata, workload.ref, workload.job):
                 found.setdefault(name, Named([], [])).workloads.append(workload)
     return found
 
@@ -64,6 +94,8 @@ def by_name(snapshot: ClusterState, kind: str, namespace: str) -> dict[str, Name
 def subject(snapshot: ClusterState, named: Named) -> Pod | list[Workload]:
     """The pod that tells most, or else workloads that have none. Of several runs, it takes the newest."""
     pods, workloads = named
+    if named.are_groups and pods:
+        return most_telling(pods, snapshot.cache.down)
     if len(named.jobs) > 1:
         born = {job_of(pod.metadata): pod.metadata.created for pod in pods}
         born |= {workload.job: workload.created for workload in workloads}
@@ -78,13 +110,19 @@ def subject(snapshot: ClusterState, named: Named) -> Pod | list[Workload]:
 
 
 def most_telling(pods: Iterable[Pod], down: Iterable[str] = ()) -> Pod:
-    """A pending pod if there is one, or else one on a node that is down, or else one that is not ready."""
+    """A pending pod if there is one, or else one on a node that is down, not ready, out of bounds or not backed up."""
     down = set(down)
 
     def rank(pod: Pod) -> tuple[object, ...]:
         node, ready = pod.spec.node_name, pod.condition("Ready")
         is_ready = ready is not None and ready.status == "True"
         has_failed = pod.status.phase == "Failed"
-        return not pod.is_live, bool(node), node not in down, is_ready, not has_failed, natural(pod.metadata.name)
+        matters = pod.is_live or (node in down and holds_up_replacement(pod))
+        is_well = (not _denies(pod, kind) for kind in (keys.BOUNDS_CONDITION, keys.BACKUP_CONDITION))
+        return not matters, bool(node), node not in down, is_ready, not has_failed, *is_well, natural(pod.metadata.name)
 
     return min(pods, key=rank)
+
+
+def _denies(pod: Pod, kind: str) -> bool:
+    return (condition := pod.condition(kind)) is not None and condition.status != "True"

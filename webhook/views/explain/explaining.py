@@ -10,7 +10,9 @@ from webhook.model.quantity import written
 from webhook.model.resources import effective_request
 from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import POD, Workload, job_of, owner_of
-from webhook.placement.pods import pod_info
+from webhook.placement.pods import PodInfo, pod_info
+from webhook.views.anchors import anchor_rows, any_info
+from webhook.views.delays import NOT_KEPT_UP, has_extender, is_backed_up
 from webhook.views.explain.edits import how_to_edit
 from webhook.views.explain.events import latest_of_each_reason
 from webhook.views.explain.placed import explain_placed
@@ -38,11 +40,14 @@ def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explan
         explain_placed(said, snapshot, pod, info)
     else:
         explain_waiting(said, snapshot, pod, info, job)
+    if info and info.scheduling and not pod.finished:
+        _add_bounds(said, snapshot, info)
     if job:
         _add_job(said, job)
         said.changes += [] if pod.finished else name_faults(job)
     said.changes += [f"The label {remark}." for remark in unread_edge_labels(pod)]
-    said.how = how_to_edit(info, said.changes) if info else None
+    said.changes = list(dict.fromkeys(said.changes))
+    said.how = how_to_edit(edited, said.changes) if (edited := any_info(pod)) else None
     if (notice := pod.condition(keys.TF_CONFIG_CONDITION)) and notice.message != said.why:
         said.tf_config = notice.message
     said.events = latest_of_each_reason(events)
@@ -72,10 +77,21 @@ def explain_podless(snapshot: ClusterState, workloads: Sequence[Workload], event
     return said
 
 
+def _add_bounds(said: Explanation, snapshot: ClusterState, pod: PodInfo) -> None:
+    said.anchors = anchor_rows(snapshot, pod) if snapshot.nodes else []
+    if said.reason == "NodeLost":  # its conditions are from before the failure
+        return
+    said.backed_up = is_backed_up(pod)
+    if record := pod.spec.within_bounds:
+        said.within_bounds, said.within_bounds_reason = record.reason, record.message
+    if (record or pod.spec.backed_up) and not has_extender(snapshot):
+        said.warnings.append(f"{NOT_KEPT_UP[:1].upper()}{NOT_KEPT_UP[1:]}.")
+
+
 def _add_job(said: Explanation, job: Job) -> None:
     view = view_of(job)
     said.run, said.job_state, said.job_reason = view.run, view.state, view.reason
-    said.warnings = [warning for warning in view.warnings if warning != view.reason]
+    said.warnings += [warning for warning in view.warnings if warning != view.reason]
     said.gives_back_at = view.gives_back_at
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from webhook.model import bounds, keys
+from webhook.model import bounds, keys, resources
 from webhook.model.bounds import Bound, milliseconds
 from webhook.model.intent import NAMED_LEVELS, Intent, meant_level
 from webhook.model.pods import Toleration
@@ -18,13 +18,14 @@ from webhook.model.resources import described
 from webhook.model.words import counted
 from webhook.model.workloads import LEADER_WORKER_SET, POD
 from webhook.placement.pods import NodeRules, PodInfo
-from webhook.placement.rules import taints
+from webhook.placement.rules import selection, taints
 from webhook.scheduling.cache.cache import why_not_admitted
 from webhook.scheduling.planner.fit import by_rules, slots_by_domain
 from webhook.views.explain.edits import Change
 from webhook.views.held_room import holder_of
 from webhook.views.obstacles import Obstacles, unmountable
 from webhook.views.shortage import least_short, shortage
+from webhook.views.words import natural
 
 Trial = Callable[[PodInfo], PodInfo]
 
@@ -83,6 +84,23 @@ class Misses:
         full = [node for node in allowed if node not in slots]
         return self._shortest(full) if full else None
 
+    def with_capacity(self) -> list[str]:
+        """The nodes that could take the pod, but for its bounds."""
+        nodes = (node for node in self._fitting.admitting(self._pod) if self._cache.is_up(node))
+        return [node for node in nodes if not self._lack(node) and self._view.is_clear(self._pod, node)]
+
+    def down(self) -> list[str]:
+        """The nodes that are down, and whose labels, place and size would suit the pod."""
+        cache, pod = self._cache, self._pod
+        reach, found = cache.reach(pod), []
+        for node in sorted(cache.down - self._unmountable.keys(), key=natural):
+            leaving = (other.request for other in cache.usage.bound(node) if other.terminating)
+            is_full = shortage(pod.request, resources.total([cache.usage.free(node), *leaving]))
+            is_near = reach is None or node in reach
+            if is_near and not is_full and not selection.why_not(pod.spec.node_rules, cache.nodes[node]):
+                found.append(node)
+        return found
+
     def changes(self) -> list[Change]:
         return [
             *map(Change, self._wider_domain(keys.WITHIN, self._pod.spec.intent.within, "the job")),
@@ -96,11 +114,15 @@ class Misses:
 
     def _cause(self, node: str) -> str:
         cache, pod = self._cache, self._pod
+        if node in cache.down:
+            return "are down"
         if cause := why_not_admitted(pod.spec.node_rules, cache.nodes[node]):
             return cause
         if claim := self._unmountable.get(node):
             return f"cannot mount the volume of claim {claim}"
         for bound in pod.spec.intent.anchored:
+            if not cache.anchors.nodes(bound, pod):
+                return f"have no pod of {bound.anchor} to be near"
             delay = cache.nearest(bound, pod).get(node)
             if delay is None or delay > bound.limit:
                 return f"have no known delay to {bound.anchor}" if delay is None else f"are not within {bound}"

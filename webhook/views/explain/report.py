@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from webhook.views.anchors import AnchorPod
 from webhook.views.distances import Distance
 from webhook.views.obstacles import Holder
 
@@ -36,7 +37,13 @@ class Explanation(msgspec.Struct, rename="camel"):
     domains: dict[str, str] = {}
     spans: dict[str, int] = {}  # how many domains of each level its job uses
     delays: list[Distance] = []
+    anchors: list[AnchorPod] = []
+    within_bounds: str | None = None  # the reason of that condition
+    within_bounds_reason: str | None = None  # and its message
     backup: str | None = None
+    backed_up: bool = False
+    replacement: str | None = None  # whether and when, for a pod on a node that is down
+    replacement_at: datetime | None = None
     tf_config: str | None = None
     nodes: list[NodeCount] = []
     nearest_miss: str | None = None

@@ -8,15 +8,18 @@ from webhook.model import bounds, keys
 from webhook.model.pods import Pod
 from webhook.model.resources import described
 from webhook.model.words import counted
-from webhook.placement.pods import PodInfo
-from webhook.scheduling.cache.cache import ClusterCache
+from webhook.placement.pods import PodInfo, node_rules
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.waits import Reason, Wait
+from webhook.views.anchors import any_info
 from webhook.views.explain.edits import edit, fixed_kind
+from webhook.views.explain.kept_out import kept_out
 from webhook.views.explain.misses import Misses
+from webhook.views.explain.no_anchor import anchor_advice
 from webhook.views.explain.podless import advice_for, completing
 from webhook.views.explain.report import Explanation, NodeCount
+from webhook.views.explain.unmeasured import delay_advice, for_unknown_delays
 from webhook.views.held_room import held_room
 from webhook.views.jobs.members import Job
 from webhook.views.jobs.states import missing_pods
@@ -52,10 +55,25 @@ def explain_waiting(said: Explanation, snapshot: ClusterState, pod: Pod, info: P
         said.reason = scheduled.reason if scheduled else None
         text = scheduled.message if scheduled else "It has not tried the pod yet."
         said.why = f"{pod.spec.scheduler_name} places this pod, not closeknit. {text}"
+        if said.reason == "Unschedulable":
+            _ordinary(said, snapshot, pod)
     elif planned and planned.status == "True":
         said.reason, said.why = planned.reason, f"{planned.message} kube-scheduler is about to bind it. {_DOCTOR}"
     else:
         _unplaced(said, snapshot, pod, info, job)
+
+
+def _ordinary(said: Explanation, snapshot: ClusterState, pod: Pod) -> None:
+    """Its scheduler says only that nodes are full, even if it is closeknit that has filled them."""
+    cache, info = snapshot.cache, any_info(pod)
+    if not snapshot.nodes or "Pod" in snapshot.unread:
+        if "Insufficient" in said.why:
+            said.changes.append("Ask someone who may list all pods whether closeknit's backup room is in its way.")
+    elif info and (kept := kept_out(snapshot, pod, info, filter(cache.is_up, cache.admitting(node_rules(pod))))):
+        said.nearest_miss, said.holders = kept.message, kept.holders
+        if not cache.is_predictable(info):
+            said.nearest_miss += " Its volumes, pod affinity and spread were not checked against that node."
+        said.changes += [*kept.changes, "Free or add nodes that it may use."]
 
 
 def _gated(said: Explanation, pod: Pod, job: Job | None) -> None:
@@ -91,7 +109,7 @@ def _unplaced(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo
     said.changes += [edit(info, _EDITS[said.reason])] if said.reason in _EDITS else []
     # Without every namespace's pods, nodes would look emptier than they are.
     if snapshot.nodes and "Pod" not in snapshot.unread and said.reason not in _NOT_FOR_ROOM:
-        _look_for_capacity(said, snapshot, info, group)
+        _look_for_capacity(said, snapshot, pod, info, group)
     if not pod.condition(keys.PLACEMENT_CONDITION):
         # kube-scheduler's own rules, such as those for volumes, turn a pod down before closeknit is asked.
         is_its_own = said.reason == "Unschedulable" and keys.SCHEDULER not in said.why
@@ -115,11 +133,11 @@ def _volumes(snapshot: ClusterState, pod: Pod) -> list[str]:
     return found
 
 
-def _look_for_capacity(said: Explanation, snapshot: ClusterState, pod: PodInfo, group: PodGroup) -> None:
+def _look_for_capacity(said: Explanation, snapshot: ClusterState, source: Pod, pod: PodInfo, group: PodGroup) -> None:
     cache, batch = snapshot.cache, batch_of(group)
     if isinstance(batch, Wait):
         return
-    missing = [advice for bound in pod.spec.intent.anchored if (advice := _anchor_advice(cache, pod, bound))]
+    missing = [advice for bound in pod.spec.intent.anchored for advice in _anchor_advice(snapshot, pod, bound)]
     together = [*batch.required, *batch.futures] if pod.spec.intent.all_or_nothing else [pod]
     if all(other.uid != pod.uid for other in together):  # a rollout is about to replace it
         return
@@ -134,6 +152,17 @@ def _look_for_capacity(said: Explanation, snapshot: ClusterState, pod: PodInfo, 
         said.nearest_miss = f"It would fit on node {node}, but for {but}room that is reserved for other waiting pods."
     else:
         said.nearest_miss, said.holders = misses.nearest(), obstacles.holders()
+        said.changes += for_unknown_delays(snapshot, pod, misses.with_capacity())
+        said.changes += [
+            f"Bring node {node} back: the pod could run there." for node in misses.down()[:1] if not pod.job
+        ]
+        allowed = obstacles.problem.allowed[pod.spec.signature]
+        if pod.job is None and (kept := kept_out(snapshot, source, pod, allowed)):
+            said.nearest_miss = kept.message
+            said.changes += kept.changes
+        if pod.controller == "DaemonSet" and not allowed:
+            said.changes.append("Give the DaemonSet a nodeSelector that leaves out the nodes beyond its bounds.")
+            return
         said.changes += _changes(misses, pod, group)
         levels = (pod.spec.intent.within, pod.spec.intent.group_within)
         absent = next((level for level in levels if level and not cache.topology.domains(level)), None)
@@ -154,18 +183,18 @@ def _changes(misses: Misses, pod: PodInfo, group: PodGroup) -> list[str]:
     return texts
 
 
-def _anchor_advice(cache: ClusterCache, pod: PodInfo, bound: bounds.Bound) -> str | None:
-    anchors = cache.anchors.nodes(bound, pod)
-    if not anchors:
-        return f"Create {bound.anchor} in namespace {pod.namespace}, or find out why it has no running pod."
-    known = cache.nearest(bound, pod).within()
+def _anchor_advice(snapshot: ClusterState, pod: PodInfo, bound: bounds.Bound) -> list[str]:
+    cache = snapshot.cache
+    if not cache.anchors.nodes(bound, pod):
+        return anchor_advice(snapshot, pod, bound)
+    known, admitting = cache.nearest(bound, pod).within(), cache.admitting(pod.spec.node_rules)
     if not known:
         guesses = get_close_matches(bound.name, cache.nodes, n=1)
         hint = f": there is a node {guesses[0]}." if guesses else "."
-        return edit(pod, f"Correct the anchor {bound.anchor}{hint}")
-    if cache.admitting(pod.spec.node_rules) and cache.admitting(pod.spec.node_rules).isdisjoint(known):
-        return f"Make the delays to {bound.anchor} known: run the agent on the nodes, or declare them in a table."
-    return None
+        return [edit(pod, f"Correct the anchor {bound.anchor}{hint}")]
+    if admitting and admitting.isdisjoint(known):
+        return [delay_advice(snapshot, pod, bound, admitting)]
+    return []
 
 
 def _more_capacity(pod: PodInfo, is_pinned: bool) -> str:

@@ -21,13 +21,14 @@ _HEAD = """<meta charset="utf-8">
 
 def page(snapshot: ClusterState) -> str:
     root, found = tree(snapshot), jobs(snapshot)
+    pods = delays.bound_pods(snapshot)
     racks = Racks(snapshot, root)
     states = {f"{job.namespace}/{job.unique_name}": _state(job) for job in found}
     taken = datetime.fromtimestamp(snapshot.now, UTC)
     body = [
         tag("h1", "closeknit map"),
         tag("p", f"Nodes: {root.nodes}. Jobs on them: {len(root.jobs)}. As of {taken:%Y-%m-%d %H:%M} UTC."),
-        *(tag("p", f"Note: {note}.", kind="note") for note in snapshot.notes),
+        *(tag("p", f"Note: {note}.", kind="note") for note in (*snapshot.notes, *delays.caveats(snapshot, pods))),
         racks.key(states),
         racks.picture(),
     ]
@@ -39,7 +40,7 @@ def page(snapshot: ClusterState) -> str:
         body += grid.heat_map(heat(pairs, delays.places(snapshot), snapshot.cache.topology, grid.MOST_COLUMNS))
     else:
         body.append(tag("p", "No delay is known."))
-    if pods := delays.bound_pods(snapshot):
+    if pods:
         body += [tag("h2", "Delay-bound pods"), grid.bound_list(pods)]
     head = tag("head", Html(_HEAD), tag("style", Html(style.sheet(len(root.jobs)))))
     return f'<!doctype html>\n<html lang="en">{head.source}\n{tag("body", *body).source}</html>\n'

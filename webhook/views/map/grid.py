@@ -40,17 +40,19 @@ def heat_map(heat: Heat) -> list[Html]:
 def bound_list(pods: Sequence[BoundPod]) -> Html:
     def row(pod: BoundPod) -> Html:
         delays = ", ".join("unknown" if bound.ms is None else f"{figure(bound.ms)} ms" for bound in pod.bounds)
-        broken = any(bound.holds is False for bound in pod.bounds)
+        broken = any(bound.is_broken for bound in pod.bounds)
+        runs = pod.node and not pod.replacement
         return tag(
             "tr",
             tag("td", f"{pod.namespace}/{pod.name}"),
-            tag("td", pod.node or "none yet"),
+            tag("td", f"{pod.node} (lost)", kind="lost") if pod.replacement else tag("td", pod.node or "none yet"),
             tag("td", ", ".join(bound.bound for bound in pod.bounds)),
-            tag("td", f"{delays} (broken)", kind="lost") if broken else tag("td", delays if pod.node else ""),
-            tag("td", pod.backup_node or pod.backup_reason or ""),
+            tag("td", f"{delays} (broken)", kind="lost") if broken else tag("td", delays if runs else ""),
+            tag("td", pod.backup_node or pod.backup or ""),
+            tag("td", pod.trouble),
         )
 
-    header = tag("tr", *(tag("th", title) for title in ("Pod", "Node", "Bound", "Delay", "Backup room")))
+    header = tag("tr", *(tag("th", title) for title in ("Pod", "Node", "Bound", "Delay", "Backup room", "Reason")))
     return tag("div", tag("table", tag("thead", header), tag("tbody", *map(row, pods)), kind="list"), kind="scroll")
 
 
