@@ -7,6 +7,7 @@ from webhook.model import bounds
 from webhook.model.bounds import Bound
 from webhook.placement.anchors import anchor_pods, possible_anchors
 from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.dependents import DependentIndex, Dependents
 
 _MAX_ANCHORS = 4096  # in one namespace
 
@@ -33,6 +34,7 @@ class AnchorIndex:
         self._is_node = is_node
         self._selectors: dict[str, dict[str, Mapping[str, str]]] = {}
         self._known: dict[str, dict[tuple[str, str], AnchorPods]] = {}
+        self._dependents = DependentIndex()
 
     def set_selector(self, namespace: str, service: str, selector: Mapping[str, str] | None) -> set[Anchor]:
         selectors = self._selectors.pop(namespace, {})
@@ -46,7 +48,8 @@ class AnchorIndex:
     def pods_changed(self, pods: Iterable[PodInfo]) -> set[Anchor]:
         changed: set[Anchor] = set()
         for pod in pods:
-            known, selectors = self._known.get(pod.namespace, {}), self._selectors.get(pod.namespace, {})
+            self._dependents.see(pod.uid, self._bound_in(pod.namespace).get(pod.uid))
+            known, selectors = self._known.get(pod.namespace, {}), self.selectors(pod.namespace)
             if len(known) > _MAX_ANCHORS:
                 changed |= self._forget(pod.namespace, list(known))
             elif known:
@@ -63,13 +66,27 @@ class AnchorIndex:
         known = self._known.setdefault(namespace, {})
         if (bound.kind, bound.name) not in known:
             staying = (pod for pod in self._bound_in(namespace).values() if not pod.terminating)
-            pods = anchor_pods(bound.kind, bound.name, staying, self._selectors.get(namespace, {}))
+            pods = anchor_pods(bound.kind, bound.name, staying, self.selectors(namespace))
             by_node: dict[str, list[str]] = {}
             for pod in pods:
                 if self._is_up(pod.node):
                     by_node.setdefault(pod.node, []).append(pod.uid)
             known[bound.kind, bound.name] = AnchorPods(pods, by_node, frozenset(by_node))
         return known[bound.kind, bound.name]
+
+    def selectors(self, namespace: str) -> Mapping[str, Mapping[str, str]]:
+        """By Service."""
+        return self._selectors.get(namespace, {})
+
+    def dependents_of(self, pod: PodInfo) -> dict[tuple[str, str], Dependents]:
+        """By the kind and name of each anchor that would stand for the pod once it is placed."""
+        dependents, selectors = self._dependents.within(pod.namespace), self.selectors(pod.namespace)
+        return {
+            (kind, name): dependents[kind, name]
+            for kind, name in (possible_anchors(pod, selectors) if dependents else ())
+            if (kind, name) in dependents and anchor_pods(kind, name, [pod], selectors)
+            if not (kind == bounds.BY_NAME and self._is_node(name))
+        }
 
     def names_node(self, bound: Bound, namespace: str) -> bool:
         if bound.kind != bounds.BY_NAME:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import cached_property
 
 from webhook.model import keys
 from webhook.model.resources import add
@@ -15,10 +16,12 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.inputs import FilterResult, Nodes
 from webhook.scheduling.planner.peer_delay import MAX_HOSTS_TO_TIGHTEN, keep_near
+from webhook.scheduling.planner.preferences import Preferences
 from webhook.scheduling.planner.relations import groups_of, keys_of, kinds_of, rule_of_keys
 from webhook.scheduling.planner.task_groups import TaskGroups
 
 _UNKNOWN_DELAY = 10_000_000
+_OVER_ANY_DELAY = 100 * _UNKNOWN_DELAY
 
 
 class FitProblem:
@@ -45,6 +48,10 @@ class FitProblem:
         self.peer_limit = min((limit for pod in everyone if (limit := pod.spec.intent.peers) is not None), default=None)
         self._reach = {signature: cache.reach(pod) for signature, pod in self.samples.items()}
         self.allowed = {signature: self.permitted(pod, self.admitting(pod)) for signature, pod in self.samples.items()}
+
+    @cached_property
+    def preferences(self) -> Preferences:
+        return Preferences(self.cache, [alike[0] for alike in by_rules(self.samples.values()).values()])
 
     def admitting(self, pod: PodInfo) -> frozenset[str]:
         """By kube-scheduler's rules: as predicted, corrected by what it has offered."""
@@ -99,7 +106,7 @@ class FitProblem:
         barred: Mapping[PodSignature, Set[str]] | None = None,
         cost: Callable[[str], int] | None = None,
     ) -> Nodes | None:
-        """All of the pods, or None. `cost` outweighs delay among equally tight answers."""
+        """All of the pods, or None. `cost` outweighs `penalty` among equally tight answers."""
         kinds = kinds_of(pods)
         slots_by_kind = []
         for alike in kinds:
@@ -212,7 +219,7 @@ class FitProblem:
         pod, shortlist, grain = pods[0], self.cache.shortlist, None
         if len(slots) <= MAX_HOSTS_TO_TIGHTEN or self.placed or pod.spec.intent.bounds or clash(pod, pod):
             return slots
-        if pod.spec.affinity or pod.domain_anti_affinity:
+        if pod.spec.affinity or pod.domain_anti_affinity or self.preferences.kept:
             return slots
         if needs := self.task_groups.needs(pods):
             size = max(needs.sizes)  # nothing is placed, so no group is pinned
@@ -258,7 +265,7 @@ class FitProblem:
                 node,
                 topology.path(node),
                 snapshot.free(node),
-                (cost(node) * 100 * _UNKNOWN_DELAY if cost else 0) + self.penalty(node),
+                (cost(node) * self.preferences.ranks * _OVER_ANY_DELAY if cost else 0) + self.penalty(node),
                 {level: of_node[node] for level, of_node in domains.items() if node in of_node},
             )
             for node in names
@@ -270,14 +277,14 @@ class FitProblem:
         return {node: tuple(labels[key] for key in names) for node, labels in found if labels.keys() >= set(names)}
 
     def penalty(self, node: str) -> int:
-        """Delay, or for pods with no bound, being outside the cloud."""
+        """The preferences come first. Then delay, or for pods with no bound, being outside the cloud."""
         cache = self.cache
         reaches = [reach.get(node, 0) for reach in self._reach.values() if reach is not None]
         penalty = max(reaches) if reaches else int(self.peer_limit is None and not cache.is_cloud(node))
         if self._occupied and cache.delays.any_known and not cache.topology.place(node):
             delay = cache.delays.farthest(self._occupied).get(node)
             penalty += _UNKNOWN_DELAY if delay is None else delay
-        return penalty
+        return self.preferences.rank(node) * _OVER_ANY_DELAY + penalty
 
 
 def by_rules(pods: Iterable[PodInfo]) -> dict[bytes, list[PodInfo]]:

@@ -31,11 +31,11 @@ class Migration(NamedTuple):
 def plan_migration(
     problem: FitProblem, pod: PodInfo, snapshot: Snapshot, lately_moved: Collection[Ref]
 ) -> Migration | None:
-    """The fewest moves, on the nearest node, and to free capacity before backup room."""
-    cache, reach = problem.cache, problem.cache.reach(pod) or {}
+    """The fewest moves, on the best node, and to free capacity before backup room."""
+    cache = problem.cache
     if not cache.is_predictable(pod):
         return None
-    nodes = sorted(problem.allowed[pod.spec.signature], key=lambda node: (reach.get(node, 0), node))
+    nodes = sorted(problem.allowed[pod.spec.signature], key=lambda node: (problem.penalty(node), node))
     movable = dict(islice(((n, found) for n in nodes if (found := _movable(cache, pod, n, lately_moved))), _MAX_NODES))
     for count, into_backup, node in product(range(1, MAX_MOVED + 1), (False, True), movable):
         for victims in combinations(movable[node], count):
@@ -78,11 +78,11 @@ def _destinations(
         taken = dict(snapshot.withheld.for_pods)
         for moved, node in moves:
             taken[node] = total([taken.get(node, {}), moved.request])
-        reach = cache.reach(victim) or {}
-        usable = cache.admitting(victim.spec.node_rules).intersection(reach) - cache.down
+        problem = FitProblem(cache, [victim])
+        usable = problem.allowed[victim.spec.signature]
         left = Snapshot(cache, replace(snapshot.withheld, for_pods=taken))
         left = left.without(_placeholders(cache, usable)) if into_backup else left
-        for node in sorted(usable, key=lambda node: (reach[node], node)):
+        for node in sorted(usable, key=lambda node: (problem.penalty(node), node)):
             if node == victim.node or any(there == node and clash(victim, moved) for moved, there in moves):
                 continue
             trial = [*moves, (victim, node)]

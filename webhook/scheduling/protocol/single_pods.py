@@ -34,13 +34,18 @@ def choose_node(snapshot: Snapshot, pod: PodInfo, nodes: Sequence[str]) -> tuple
         if tasks and not snapshot.has_capacity(pod, node) and snapshot.without(tasks).has_capacity(pod, node):
             refused[node] = Reason.RoomKept
     passed = [node for node in nodes if node not in refused]
-    if contested.isdisjoint(passed):
+    preferences = problem.preferences
+    most_kept = max(map(preferences.kept.__getitem__, passed), default=0) if preferences.kept else 0
+    is_divided = 0 < most_kept < preferences.at_stake
+    if contested.isdisjoint(passed) and not is_divided:
         return FilterResponse(passed, refused), None
-    # Where capacity is reserved for others, the next pod must see this one. So such a node is passed alone, or not.
+    # The next pod must see this one where capacity is reserved for others, or where it must go to the dependents that
+    # this one leaves out. So such a node is passed alone, or not at all.
     best = min(passed, key=lambda node: (problem.penalty(node), node in contested, node))
-    chosen = {best} if best in contested else set(passed) - contested
+    is_assumed = is_divided or best in contested
+    chosen = {best} if is_assumed else set(passed) - contested
     refused |= {node: Reason.PlannedElsewhere for node in passed if node not in chosen}
-    return FilterResponse([node for node in passed if node in chosen], refused), best if best in contested else None
+    return FilterResponse([node for node in passed if node in chosen], refused), best if is_assumed else None
 
 
 def choose_victims(

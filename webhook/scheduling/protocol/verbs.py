@@ -62,7 +62,7 @@ class Verbs:
         return refuse_all(nodes[:_MAX_NAMED] if reason in TRANSIENT else nodes, reason)
 
     def prioritize(self, group: PodGroup | None, pod: PodInfo, nodes: Sequence[str]) -> dict[str, int]:
-        """Hard rules, then the plan, then nearness to the job's other pods, then delay."""
+        """Hard rules, then the plan, then nearness to the job's other pods, then the problem's penalty."""
         topology = self._cache.topology
         others = [(other, node) for other, node in group.placed if other.uid != pod.uid] if group else []
         problem = FitProblem(self._cache, [pod], others)
