@@ -14,7 +14,7 @@ from sandbox.waiting import wait_for
 from tests.server_support import Server
 
 _serials = count()
-_WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
+_WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
 
 class Tenant:

@@ -7,7 +7,7 @@ import pytest
 from sandbox.errors import ApiError
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
-from tests.builders import deployment, indexed_job, node_delay, pod, service, sites, stateful_set
+from tests.builders import daemon_set, deployment, indexed_job, node_delay, pod, service, sites, stateful_set, template
 from tests.e2e.tenant import metric
 
 # Four sites on a line.
@@ -41,7 +41,7 @@ def test_several_bounds_hold_at_once(line):
 
 
 def test_pods_wait_for_every_kind_of_anchor_and_start_when_it_is_placed(line):
-    anchors = ("pod/db-0", "service/store", "statefulset/db", "deployment/web", "serving/mnist")
+    anchors = ("pod/db-0", "service/store", "statefulset/db", "deployment/web", "daemonset/ingest", "serving/mnist")
     near = {f"near-{anchor.partition('/')[0]}": anchor for anchor in anchors}
     line.create(*(deployment(name, max_delay=f"{anchor}=3ms") for name, anchor in near.items()))
     for name, anchor in near.items():
@@ -50,10 +50,45 @@ def test_pods_wait_for_every_kind_of_anchor_and_start_when_it_is_placed(line):
     line.create(
         service("store", selector={"app": "db"}, ports=[{"port": 80}]),
         stateful_set("db", 1, spec=on("d")),
+        daemon_set("ingest", spec=on("d")),
         deployment("web", spec=on("d"), labels={"servingName": "mnist", "servingType": "tf-serving"}),
     )
 
     assert {name: line.bound(name, 1, timeout=15) for name in near} == {name: ["d"] for name in near}
+
+
+def test_a_daemon_set_with_a_bound_runs_within_it_and_says_why_not_elsewhere(line):
+    warning = line.apply(daemon_set("ds", max_delay="node/a=5ms")).stderr
+    assert "those outside its delay bound stay Pending" in warning
+
+    assert sorted(line.bound("ds", 2)) == ["a", "b"]
+    assert line.event("OutOfBounds", "only on its own node, and c is not within 5 ms of node/a: it is at 18 ms")
+
+
+def test_an_anchors_rollout_stays_near_its_dependent_against_every_other_score(line):
+    line.create(deployment("db", cpu=1, max_delay="node/a=30ms", backup="false", spec=on("d")))
+    line.create(deployment("client", cpu="500m", max_delay="deployment/db=1ms", backup="false"))
+    assert line.bound("client", 1) == ["d"]
+    (old,) = line.pods("db")
+
+    # Node a is the nearest, the emptiest, has no sibling, and is the one that the pod prefers.
+    to_a = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["a"]}]}
+    affinity = {
+        "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": to_a}]}
+    }
+    smaller = template(cpu="500m")["spec"]
+    line.patch(
+        "Deployment", "db", {"spec": {"template": {"spec": smaller | {"nodeSelector": None, "affinity": affinity}}}}
+    )
+
+    def new_nodes():
+        return [
+            p["spec"]["nodeName"]
+            for p in line.pods("db")
+            if p["spec"].get("nodeName") and p["metadata"]["uid"] != old["metadata"]["uid"]
+        ]
+
+    assert wait_for(new_nodes, "the new pod's node") == ["d"]
 
 
 def test_a_chain_settles_from_its_far_end(line):

@@ -45,7 +45,7 @@ def test_it_is_refused_where_other_keys_leave_it_no_effect(manifest, cause):
     ("manifest", "cause"),
     [
         (pod("p", **MOVED), "no controller would replace this pod"),
-        (daemon_set("d", **MOVED), "a DaemonSet's pod belongs to its node"),
+        (daemon_set("d", spec={"nodeSelector": {"site": "a"}}, **MOVED), "a DaemonSet's pod belongs to its node"),
         (plain_job("j", **MOVED), "a Job's pod would lose its work"),
         (cron_job(plain_job("j", **MOVED)), "a Job's pod would lose its work"),
     ],

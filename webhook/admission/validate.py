@@ -119,6 +119,11 @@ def _check_pods(kind: str, applied: Applied, settings: AdmissionSettings) -> lis
         warnings += [f"the label {remark}" for remark in unread_edge_labels(template)]
     if kind == DAEMON_SET:
         check_irreplaceable(written)
+        if intent.bounds and not (written.spec.node_selector or written.spec.affinity.node_affinity.required):
+            warnings.append(
+                "a DaemonSet makes a pod for every node, and those outside its delay bound stay Pending and hold up "
+                "its rolling updates: choose its nodes with a nodeSelector"
+            )
     if intent.move_after is not None and (cause := _why_never_moved(kind, applied.workload)):
         warnings.append(f"{keys.MOVE_AFTER} has no effect, because {cause}: use a Deployment or a StatefulSet")
     return warnings

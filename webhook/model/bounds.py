@@ -11,7 +11,7 @@ from webhook.model.refusal import Refusal, bad_value
 MAX_BOUNDS = 16
 NODE, PEERS = "node", "peers"
 BY_NAME = ""  # a delay_ label's anchor: a node of that name, else a workload or a pod
-_KINDS = (NODE, "pod", "service", "deployment", "statefulset", "serving")
+_KINDS = (NODE, "pod", "service", "deployment", "statefulset", "daemonset", "serving")
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _DURATION = re.compile(rf"{_NUMBER}\s*(us|[\u00b5\u03bc]s|ms|s)")
 _MICROSECONDS = {"us": 1, "\u00b5s": 1, "\u03bcs": 1, "ms": 1000, "s": 1_000_000}  # micro sign, and mu

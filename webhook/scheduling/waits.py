@@ -22,6 +22,7 @@ class Reason(Enum):
     NoDomain = "closeknit: no single domain has capacity for the job"
     NoNode = "closeknit: not a node that this pod may use"
     OutOfBounds = "closeknit: not within the delay bound"
+    NotMeasured = "closeknit: not known to be within the delay bound"
     NoAnchor = "closeknit: waiting for the delay anchor"
     RoomKept = "closeknit: capacity is reserved for other pods"
     MakingRoom = keys.MAKING_ROOM
@@ -52,9 +53,23 @@ class Cause(Enum):
     CONFLICTING_RULES = Reason.NoNode, "No node meets all of pod {pod}'s rules at once."
 
     NO_ANCHOR_POD = Reason.NoAnchor, "{anchor} does not exist, or has no pod on a working node."
+    NO_SERVICE = Reason.NoAnchor, "{anchor} does not exist in the pod's namespace."
+    NO_SELECTOR = Reason.NoAnchor, "{anchor} has no selector, so it stands for no pod: name a node or a workload."
+    NO_SELECTED_POD = Reason.NoAnchor, "{anchor} selects no pod that is placed on a working node."
+    OWN_ANCHOR = Reason.NoAnchor, "{anchor} has no other pod on a working node, and a pod is not its own anchor."
     NO_ANCHOR_NODE = Reason.NoAnchor, "There is no node named {name}."
     NO_ANCHOR_NAMED = Reason.NoAnchor, "There is no node, and no placed workload or pod, named {name}."
-    UNKNOWN_DELAY = Reason.OutOfBounds, "No delay to {anchor} is known from any node that the pod may use."
+    UNKNOWN_DELAY = Reason.NotMeasured, "No delay to {anchor} is known from any node that the pod may use."
+    ONLY_ANCHOR_KNOWN = Reason.NotMeasured, "No delay to {anchor} is known from any node with capacity for the pod."
+    STALE_DELAY = (
+        Reason.NotMeasured,
+        "Node {node} was within {bound} when last measured, but that is stale, or its probes now get no answer.",
+    )
+    DAEMON_TOO_FAR = (
+        Reason.OutOfBounds,
+        "A DaemonSet's pod can run only on its own node, and {node} is not within {bound}: it is at {delay:ms}. "
+        "A nodeSelector would keep the DaemonSet off that node.",
+    )
     TOO_FAR = (
         Reason.OutOfBounds,
         "No node that the pod may use is within {bound}; the nearest, {node}, is at {delay:ms}.",

@@ -37,9 +37,10 @@ class AnchorIndex:
         self._dependents = DependentIndex()
 
     def set_selector(self, namespace: str, service: str, selector: Mapping[str, str] | None) -> set[Anchor]:
+        """None is for a Service that is gone. One that exists may have an empty selector."""
         selectors = self._selectors.pop(namespace, {})
         old = selectors.pop(service, None)
-        if selector:
+        if selector is not None:
             selectors[service] = selector
         if selectors:
             self._selectors[namespace] = selectors

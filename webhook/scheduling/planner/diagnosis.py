@@ -1,14 +1,16 @@
 """Finds out, with figures, why pods do not fit. Each check returns its Wait, or None to pass to the next."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from webhook.model import bounds, keys, names
+from webhook.model.bounds import Bound
 from webhook.model.words import counted
-from webhook.model.workloads import JobKey
+from webhook.model.workloads import DAEMON_SET, JobKey
+from webhook.placement.anchors import anchor_pods
 from webhook.placement.pods import PodInfo, PodSignature
 from webhook.placement.topology import Path
-from webhook.scheduling.cache.cache import why_not_admitted
+from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
 from webhook.scheduling.cache.reservations import StarvedJob, Withheld
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.fit import FitProblem, by_rules, slots_by_domain
@@ -82,7 +84,7 @@ def _out_of_bounds(problem: FitProblem, pod: PodInfo) -> Wait | None:
         anchors = cache.anchors.nodes(bound, pod)
         known = {node: delay for node, delay in cache.nearest(bound, pod).within().items() if node in admitting}
         if not anchors:
-            return because(Cause.NO_ANCHOR_POD, anchor=bound.anchor)
+            return _no_anchor_pod(cache, pod, bound)
         if not known and cache.anchors.names_node(bound, pod.namespace) and bound.name not in cache.nodes:
             cause = Cause.NO_ANCHOR_NAMED if bound.kind == bounds.BY_NAME else Cause.NO_ANCHOR_NODE
             return because(cause, name=bound.name)
@@ -90,11 +92,65 @@ def _out_of_bounds(problem: FitProblem, pod: PodInfo) -> Wait | None:
             return because(Cause.UNKNOWN_DELAY, anchor=bound.anchor)
         delay, node = min((delay, node) for node, delay in known.items())
         if delay > bound.limit:
-            return because(Cause.TOO_FAR, bound=bound, node=node, delay=delay)
+            cause = Cause.DAEMON_TOO_FAR if pod.controller == DAEMON_SET else Cause.TOO_FAR
+            return _stale(cache, pod, admitting) or because(cause, bound=bound, node=node, delay=delay)
     reach = cache.reach(pod)
     if reach is not None and admitting.isdisjoint(reach):
-        return because(Cause.CONFLICTING_BOUNDS, bounds=pod.spec.intent.anchored)
+        return _stale(cache, pod, admitting) or because(Cause.CONFLICTING_BOUNDS, bounds=pod.spec.intent.anchored)
     return None
+
+
+def _no_anchor_pod(cache: ClusterCache, pod: PodInfo, bound: Bound) -> Wait:
+    selectors = cache.anchors.selectors(pod.namespace)
+    if anchor_pods(bound.kind, bound.name, [pod], selectors):
+        return because(Cause.OWN_ANCHOR, anchor=bound.anchor)
+    if bound.kind != "service":
+        return because(Cause.NO_ANCHOR_POD, anchor=bound.anchor)
+    if bound.name not in selectors:
+        return because(Cause.NO_SERVICE, anchor=bound.anchor)
+    return because(Cause.NO_SELECTED_POD if selectors[bound.name] else Cause.NO_SELECTOR, anchor=bound.anchor)
+
+
+def _not_measured(problem: FitProblem, pod: PodInfo, snapshot: Snapshot) -> Wait | None:
+    """An anchor's own nodes need no measurement. That they are full is not the cause if all others lack one."""
+    cache, anchored = problem.cache, pod.spec.intent.anchored
+    if not anchored:
+        return None
+    others = problem.admitting(pod).difference(cache.reach(pod) or (), cache.down)
+    placeholders = (each for node in others & cache.placeholders.keys() for each in cache.placeholders[node].values())
+    with_capacity = snapshot.without(placeholders).slots(pod.request, others).keys()
+    if wait := _stale(cache, pod, with_capacity):
+        return wait
+    for bound in anchored if with_capacity else ():
+        distances = cache.nearest(bound, pod)
+        if bound.limit and distances.within().keys() <= distances.nodes:
+            return because(Cause.ONLY_ANCHOR_KNOWN, anchor=bound.anchor)
+    return None
+
+
+def _stale(cache: ClusterCache, pod: PodInfo, nodes: Set[str]) -> Wait | None:
+    """Looks for one of the nodes that only measurements which no longer count keep out of the pod's bounds."""
+    possible, lapsed = nodes - cache.down, dict[str, Bound]()
+    for bound in pod.spec.intent.anchored:
+        distances = cache.nearest(bound, pod)
+        were_near = {
+            node
+            for anchor in distances.nodes
+            for node in possible & cache.delays.partners.get(anchor, set())
+            if cache.delays.between(node, anchor) is None and _was_within(cache, node, anchor, bound.limit)
+        }
+        near = distances.within(bound.limit).keys()
+        lapsed |= dict.fromkeys(were_near - near, bound)
+        possible = were_near | (near & possible)
+    node = min(lapsed.keys() & possible, default=None)
+    return because(Cause.STALE_DELAY, node=node, bound=lapsed[node]) if node else None
+
+
+def _was_within(cache: ClusterCache, one: str, other: str, limit: int) -> bool:
+    reports = cache.delays.reports
+    readings = (reports[a].peers.get(b) for a, b in ((one, other), (other, one)) if a in reports)
+    delays = [reading.microseconds for reading in readings if reading and reading.microseconds is not None]
+    return bool(delays) and max(delays) <= limit
 
 
 def _no_permitted_node(problem: FitProblem, pod: PodInfo, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait:
@@ -205,7 +261,7 @@ def _no_capacity(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapsho
     for signature, needed in kinds.most_common():
         available, pod = sum(problem.slots(signature, snapshot).values()), problem.samples[signature]
         if available < needed:
-            return because(
+            return _not_measured(problem, pod, snapshot) or because(
                 Cause.NO_CAPACITY_FOR_JOB if pod.job else Cause.NO_CAPACITY_FOR_POD,
                 needed=needed,
                 noun="pod" if len(kinds) == 1 else pod.spec.intent.role,

@@ -86,7 +86,7 @@ def _destinations(
             if node == victim.node or any(there == node and clash(victim, moved) for moved, there in moves):
                 continue
             trial = [*moves, (victim, node)]
-            if left.has_capacity(victim, node) and _bounds_hold(cache, trial, newcomer):
+            if left.has_capacity(victim, node) and bounds_hold(cache, trial, newcomer):
                 moves = trial
                 break
         else:
@@ -94,14 +94,16 @@ def _destinations(
     return tuple(moves)
 
 
-def _bounds_hold(cache: ClusterCache, moves: Sequence[Move], newcomer: Move) -> bool:
+def bounds_hold(cache: ClusterCache, moves: Sequence[Move], newcomer: Move | None = None) -> bool:
     """Whether every pod that is anchored to a moved one is still near its anchor."""
     moved = {pod.uid: node for pod, node in moves}
-    neighbours = cache.bound_in(newcomer[0].namespace).values()
+    neighbours = cache.bound_in(moves[0][0].namespace).values()
     dependants = [(pod, moved.get(pod.uid, pod.node)) for pod in neighbours if pod.scheduling and not pod.terminating]
+    if newcomer:
+        dependants.append(newcomer)
     return all(
         _holds(cache, pod, node, bound, moved)
-        for pod, node in (newcomer, *dependants)
+        for pod, node in dependants
         for bound in pod.spec.intent.anchored
         if not cache.anchors.names_node(bound, pod.namespace)
     )

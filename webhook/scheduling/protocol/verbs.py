@@ -151,8 +151,8 @@ class Verbs:
         elif is_full_pass and group.preemption is None:
             self._learn_from_filter(group, pod, nodes)
             self._cycle.run_through(group)
-            if group.wait and group.wait.reason is Reason.NoAnchor:
-                return refuse_all(nodes, Reason.NoAnchor)
+            if group.wait and group.wait.reason in (Reason.NoAnchor, Reason.NotMeasured):
+                return refuse_all(nodes, group.wait.reason)
         return response
 
     def _preempt_single(self, group: PodGroup, pod: PodInfo, offered: Mapping[str, Victims]) -> dict[str, Victims]:
