@@ -63,7 +63,7 @@ class ClusterCache:
         self.stuck: set[str] = set()  # the terminating pods that are overdue
         self.down: set[str] = set()  # an index of the nodes
         self._stuck_at: Deadlines[str] = Deadlines()
-        self._anti_affinity = AntiAffinityIndex()
+        self.anti_affinity = AntiAffinityIndex()
         # A deleted anchor still stands for its place, so its labels are kept.
         self._departed: dict[str, NodeInfo] = {}
         self._bound: dict[str, dict[str, PodInfo]] = {}  # by namespace
@@ -130,7 +130,7 @@ class ClusterCache:
             self._stuck_at.discard(old.uid)
             self.stuck.discard(old.uid)
         if pod := new or old:
-            self._anti_affinity.see(pod.uid, new)
+            self.anti_affinity.see(pod.uid, new)
         self._note_freed(old, new)
         if old and new and _as_anchor(old) == _as_anchor(new):
             return set()
@@ -158,7 +158,7 @@ class ClusterCache:
         return pod.spec.is_predictable and not self.is_under_anti_affinity(pod)
 
     def is_under_anti_affinity(self, pod: PodInfo) -> bool:
-        return self._anti_affinity.concerns(pod)
+        return self.anti_affinity.concerns(pod)
 
     def is_ours(self, pod: PodInfo, component: str) -> bool:
         return (
@@ -236,7 +236,7 @@ def put(index: dict[str, dict[str, T]], outer: str, inner: str, value: T | None)
 
 
 def _as_anchor(pod: PodInfo) -> object:
-    return pod.node, pod.owner, pod.labels, pod.terminating, pod.is_ready
+    return pod.node, pod.owner, pod.labels, pod.terminating, pod.scheduling and pod.spec.intent.bounds
 
 
 def _count(counter: Counter[T], key: T, arriving: bool) -> None:

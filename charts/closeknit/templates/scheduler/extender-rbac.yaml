@@ -15,7 +15,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [closeknit-backup], verbs: [get]}
-  - {apiGroups: [closeknit.io], resources: [nodedelays], verbs: [list, watch, delete]}
+  - {apiGroups: [closeknit.io], resources: [nodedelays], verbs: [list, watch, patch, delete]}
   - {apiGroups: [closeknit.io], resources: [probesets], verbs: [get, create, patch]}
 ---
 {{ include "closeknit.binding" (dict "root" . "component" "scheduler" "role" "closeknit-extender") }}
