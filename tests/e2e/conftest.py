@@ -1,8 +1,12 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from sandbox.cluster import Cluster
+from sandbox.ports import LOCALHOST
 from sandbox.waiting import wait_for
 from tests.e2e.tenant import Tenant
 
@@ -79,3 +83,25 @@ def user_who_may(tenant):
         return flags
 
     return make
+
+
+@pytest.fixture(scope="module")
+def offered():
+    """An extender that passes no node, and notes those that it was offered, by pod."""
+    seen = {}
+
+    class Recorder(BaseHTTPRequestHandler):
+        def do_POST(self):
+            call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            seen[call["Pod"]["metadata"]["name"]] = sorted(call["NodeNames"])
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"NodeNames": []}')
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer((LOCALHOST, 0), Recorder) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield seen, f"http://{LOCALHOST}:{server.server_port}"
+        server.shutdown()

@@ -1,16 +1,12 @@
 """closeknit's reading of kube-scheduler's filters, against the nodes that the real one offers."""
 
 import copy
-import json
 import random
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from sandbox.cluster import Cluster
-from sandbox.ports import LOCALHOST
 from sandbox.waiting import wait_for
 from tests.affinity_support import random_nodes, random_pod
 from tests.e2e.tenant import Tenant
@@ -23,28 +19,6 @@ from webhook.simulator.defaults import merge_label_keys
 from webhook.simulator.kube_scheduler import KubeScheduler
 
 NAMESPACES = ["one", "two"]
-
-
-@pytest.fixture(scope="module")
-def offered():
-    """An extender that passes no node, and notes those that it was offered, by pod."""
-    seen = {}
-
-    class Recorder(BaseHTTPRequestHandler):
-        def do_POST(self):
-            call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            seen[call["Pod"]["metadata"]["name"]] = sorted(call["NodeNames"])
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b'{"NodeNames": []}')
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer((LOCALHOST, 0), Recorder) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield seen, f"http://{LOCALHOST}:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")
