@@ -50,7 +50,7 @@ def command(
       closeknit explain mnist
       closeknit explain -n ml pod/trainer-0 -o json
     """
-    from webhook.inspection.events import read_events
+    from webhook.inspection.events import read_events, read_given_back
     from webhook.inspection.reader import Reader
     from webhook.inspection.state import read_state
     from webhook.views.explain.choosing import kind_and_name
@@ -69,7 +69,8 @@ def command(
         kinds = [kind] if "/" in text else [POD, JOB]
         found, reader = _find(snapshot, kinds, name, "" if all_namespaces else client.namespace), Reader(client)
         if isinstance(found, Pod):
-            said = explain(snapshot, found, read_events(reader, found.metadata.namespace, found.metadata.uid))
+            events = read_events(reader, found.metadata.namespace, found.metadata.uid)
+            said = explain(snapshot, found, events, read_given_back(reader, found, snapshot.pods))
         else:
             events = [
                 event for each in found[:_MOST_WORKLOADS] for event in read_events(reader, each.ref.namespace, each.uid)

@@ -1,4 +1,4 @@
-"""Events: those of one object, and those in which a controller says why it cannot create a pod."""
+"""Events: those of one object, and those that say why a pod was evicted or cannot be created."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from datetime import datetime
 from webhook.inspection.reader import Reader
 from webhook.model.meta import Object, OwnerReference, Wire
 from webhook.model.pods import Pod
-from webhook.model.workloads import DEPLOYMENT, Ref, Workload, owner_of
+from webhook.model.workloads import DEPLOYMENT, Ref, Workload, job_of, owner_of
 
 
 class _Series(Wire, frozen=True):
@@ -36,6 +36,17 @@ class Event(Object, frozen=True):
 def read_events(reader: Reader, namespace: str, uid: str) -> list[Event]:
     query = {"fieldSelector": f"involvedObject.uid={uid}"}
     return reader.want("Event", Event, namespace, query=query, loss="they are left out")
+
+
+def read_given_back(reader: Reader, pod: Pod, pods: Sequence[Pod]) -> list[Pod]:
+    """The pods of this one's job that are still terminating, after their eviction to give its nodes back."""
+    job = job_of(pod.metadata)
+    leaving = [each for each in pods if each.metadata.deletion_timestamp and job and job_of(each.metadata) == job]
+    if not leaving:
+        return []
+    events = reader.peek("Event", Event, pod.metadata.namespace, {"fieldSelector": "reason=GaveBackRoom"}) or ()
+    evicted = {event.involved_object.uid for event in events}
+    return [each for each in leaving if each.metadata.uid in evicted and not each.finished]
 
 
 def read_refusals(reader: Reader, workloads: Sequence[Workload], pods: Sequence[Pod]) -> dict[Ref, str]:

@@ -22,9 +22,11 @@ from webhook.views.explain.waiting import explain_waiting
 from webhook.views.jobs.listing import view_of
 from webhook.views.jobs.members import Job, gather
 from webhook.views.jobs.states import NO_POD, missing_pods, name_faults
+from webhook.views.words import natural, some
 
 
-def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explanation:
+def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event], given_back: Sequence[Pod] = ()) -> Explanation:
+    """`given_back` are the pods of its job that were evicted to give their nodes back, and have yet to end."""
     meta, owner, key, info = pod.metadata, owner_of(pod.metadata), job_of(pod.metadata), pod_info(pod)
     job = next(iter(gather(snapshot, key)), None) if key else None
     said = Explanation(
@@ -45,6 +47,11 @@ def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event]) -> Explan
     if job:
         _add_job(said, job)
         said.changes += [] if pod.finished else name_faults(job)
+    if given_back:
+        names = some(sorted((other.metadata.name for other in given_back), key=natural))
+        said.warnings.append(
+            f"The job has begun to give its nodes back, and is then planned again as a whole. Still to end: {names}."
+        )
     said.changes += [f"The label {remark}." for remark in unread_edge_labels(pod)]
     said.changes = list(dict.fromkeys(said.changes))
     said.how = how_to_edit(edited, said.changes) if (edited := any_info(pod)) else None
