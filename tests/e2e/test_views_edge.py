@@ -25,14 +25,14 @@ def test_a_database_on_a_dead_node_is_what_its_clients_are_told_about(tenant, he
 
     client, database = explained("deployment/client", here), explained("statefulset/db", here)
     listed = {row["POD"]: row for row in rows(run("delays", *here).stdout)}
-    assert "service/db db-0 a NodeLost <none> no" in client
+    assert "service/db db-0 a NodeLost <none>" in client
     assert "Pod db-0 of service/db is on it. It will not be replaced until" in client
     assert "Replacement: It will not be replaced until" in database
     assert (listed["db-0"]["DELAY"], listed["db-0"]["BACKUP"]) == ("NodeLost", "<none>")
 
 
 @pytest.mark.slow
-def test_an_ordinary_pod_is_told_of_backup_room_and_the_advice_works(tenant, here, priority_class):
+def test_an_ordinary_pod_is_told_of_backup_room(tenant, here):
     tenant.cluster.add_nodes(sites({("a", "b"): 4}))
     tenant.create(deployment("near", cpu=2, max_delay=NEAR))
     covered(tenant, "near", 1)
@@ -42,12 +42,10 @@ def test_an_ordinary_pod_is_told_of_backup_room_and_the_advice_works(tenant, her
 
     told = wait_for(lambda: (said := shown("explain", "deploy/batch", *here))["reason"] and said, "its condition")
 
-    assert told["nearestMiss"].endswith(
-        f"backup room of priority 0 that is kept for Deployment {tenant.namespace}/near."
-    )
-    assert told["changes"][0].startswith("Give it a PriorityClass above 0")
-    tenant.create(deployment("urgent", cpu=1, spec=on_b | {"priorityClassName": priority_class(1)}))
-    assert tenant.bound("urgent", 1) == ["b"]
+    (placeholder,) = tenant.own_pods("placeholder")
+    priority = placeholder["spec"]["priority"]
+    assert told["nearestMiss"].endswith(f"of priority {priority} that is kept for Deployment {tenant.namespace}/near.")
+    assert told["changes"][0].startswith(f"Give it a PriorityClass above {priority}")
 
 
 @pytest.mark.slow

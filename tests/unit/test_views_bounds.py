@@ -66,7 +66,7 @@ def test_a_pod_whose_database_is_on_a_dead_node_is_told_how_to_get_that_replaced
     assert "Pod db-0 of service/db is on it. It will not be replaced until" in told.changes[0]
     assert "kubectl taint node a node.kubernetes.io/out-of-service" in told.changes[2]
     assert not any("Create" in change for change in told.changes)
-    assert [(row.pod, row.state, row.counts) for row in told.anchors] == [("db-0", "NodeLost", False)]
+    assert [(row.pod, row.state) for row in told.anchors] == [("db-0", "NodeLost")]
 
 
 def test_a_service_that_cannot_be_read_is_not_said_to_be_missing():
@@ -99,6 +99,12 @@ def test_a_lapsed_measurement_is_the_first_thing_to_mend(reports, advice):
     assert (listed.bounds[0].reason, listed.bounds[0].is_broken) == ("NotMeasured", False)
 
 
+def test_a_full_anchor_with_no_known_neighbour_needs_its_delays_known():
+    told = explained(*UNLABELLED, waiting("node/a=5ms", cpu=1), FULL_A)
+
+    assert told.changes[0].startswith("Make the delays to node/a known")
+
+
 def test_a_stale_measurement_that_was_out_of_bounds_is_not_blamed():
     told = explained(*UNLABELLED, waiting("node/a=5ms", cpu=1), FULL_A, reports=[report("b", 400, a=30)])
 
@@ -121,7 +127,23 @@ def test_anchor_pods_are_listed_with_their_readiness():
         ("db-1", "Pending", None),
         ("db-2", "NotReady", 4),
     }
-    assert (listed.bounds[0].anchor_pod, listed.trouble) == ("db-2", "Its anchor pod db-2 is not Ready.")
+    assert (listed.bounds[0].anchor_pod, listed.trouble) == ("db-2", "No anchor pod within service/db=50ms is Ready.")
+    assert explained(*NODES, *pods, services=DB).warnings == []
+    assert "is Ready, so its traffic" in explained(*NODES, pods[0], pods[3], services=DB).warnings[0]
+
+
+def test_a_daemon_set_is_an_anchor_and_its_own_far_pod_needs_a_selector():
+    near = explained(*NODES, member("x", "a", max_delay="daemonset/cam=5ms"), member("cam", "b", kind="DaemonSet"))
+    absent = explained(*NODES, waiting("daemonset/cam=5ms"))
+    on_c = {"nodeSelector": {"kubernetes.io/hostname": "c"}}
+    far = member("cam", "", said("Planned", False, "OutOfBounds"), kind="DaemonSet", spec=on_c, **NEAR_A)
+
+    assert [(row.anchor, row.pod, row.delay_ms) for row in near.anchors] == [("daemonset/cam", "cam-0", 4)]
+    assert absent.changes[0].endswith("kubectl describe -n ml daemonset/cam")
+    assert explained(*NODES, far).changes == [
+        "Give the DaemonSet a nodeSelector that leaves out the nodes beyond its bounds.",
+        "Raise closeknit.io/max-delay to node/a=18ms: the pod then fits on node c.",
+    ]
 
 
 def too_far(seconds, message="The pod is not within 5 ms of node/a."):

@@ -166,8 +166,8 @@ def _anchors(said: "Explanation") -> None:
         for row in pods[:_MOST_ANCHOR_PODS]:
             state = Styled(row.state, None if row.state == "Ready" else output.WARN)
             delay = ms(row.delay_ms) if said.node and row.node else None
-            rows.append((row.anchor, row.pod, row.node, state, delay, "yes" if row.counts else "no"))
-    output.table(("ANCHOR", "POD", "NODE", "STATE", "DELAY", "COUNTS"), rows, "  ")
+            rows.append((row.anchor, row.pod, row.node, state, delay))
+    output.table(("ANCHOR", "POD", "NODE", "STATE", "DELAY"), rows, "  ")
     if left_out:
         output.line(f"  -o json lists {left_out} more.")
 

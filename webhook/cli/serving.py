@@ -89,7 +89,7 @@ def command(
 
 def _list(found: list["Serving"], wide: bool, all_namespaces: bool) -> None:
     bounded, now = wide or any(one.max_delay for one in found), time.time()
-    is_told = any(one.within_bounds is not None or one.backed_up is not None for one in found)
+    with_counts = wide or any(one.warnings for one in found)
     output.records(
         {
             **({"NAMESPACE": one.namespace} if all_namespaces else {}),
@@ -102,7 +102,7 @@ def _list(found: list["Serving"], wide: bool, all_namespaces: bool) -> None:
             "ADDRESS": one.address,
             "PORTS": ",".join(map(str, one.ports)),
             **({"MAX-DELAY": ",".join(one.max_delay)} if bounded else {}),
-            **({"IN-BOUNDS": one.within_bounds, "BACKED-UP": one.backed_up} if is_told else {}),
+            **({"IN-BOUNDS": one.within_bounds, "BACKED-UP": one.backed_up} if with_counts else {}),
             **(
                 {"AGE": output.since(one.created, now), "DEPLOYMENT": one.deployment, "REASON": one.reason}
                 if wide

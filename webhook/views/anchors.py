@@ -1,14 +1,13 @@
 """The pods that an anchor stands for, and why a bound on it does not hold."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from webhook.inspection.state import ClusterState
 from webhook.model import keys
-from webhook.model.bounds import NODE, Bound
+from webhook.model.bounds import BY_NAME, NODE, Bound
 from webhook.model.pods import Pod
 from webhook.placement.anchors import anchor_pods
 from webhook.placement.pods import PodInfo, pod_info
@@ -26,7 +25,6 @@ class AnchorPod(View, frozen=True):
     node: str | None
     state: str  # Ready, NotReady, Pending, Terminating or NodeLost
     delay_ms: float | None  # from the pod that has the bound, if both have a node
-    counts: bool  # being near it keeps the bound
 
 
 class Member(NamedTuple):
@@ -60,20 +58,29 @@ def members(snapshot: ClusterState, bound: Bound, namespace: str) -> list[Member
 
 
 def anchor_rows(snapshot: ClusterState, pod: PodInfo) -> list[AnchorPod]:
-    """For each bound, the pods that count come first, and the nearest first among them."""
+    """For each anchor, the nearest come first."""
     cache, rows = snapshot.cache, []
-    for bound in _by_anchor(pod.spec.intent.anchored):
-        if bound.name in cache.nodes and cache.anchors.names_node(bound, pod.namespace):
+    for bound in {bound.anchor: bound for bound in pod.spec.intent.anchored}.values():
+        if bound.kind == NODE or (bound.kind == BY_NAME and bound.name in cache.nodes):
             continue
-        counting = {uid for uids in cache.anchors.of(bound, pod.namespace).by_node.values() for uid in uids}
         found = []
         for _, other, state in members(snapshot, bound, pod.namespace):
             delay = cache.delays.between(pod.node, other.node) if pod.node and other.node else None
             if other.uid != pod.uid:
                 ms = None if delay is None else delay / 1000
-                found.append(AnchorPod(bound.anchor, other.name, other.node or None, state, ms, other.uid in counting))
-        rows += sorted(found, key=lambda row: (not row.counts, math.inf if row.delay_ms is None else row.delay_ms))
+                found.append(AnchorPod(bound.anchor, other.name, other.node or None, state, ms))
+        rows += sorted(found, key=lambda row: math.inf if row.delay_ms is None else row.delay_ms)
     return rows
+
+
+def has_ready_anchor(cache: ClusterCache, pod: PodInfo, bound: Bound) -> bool | None:
+    """Whether a Ready pod of the anchor is within the bound. None for a node, or unless the bound holds."""
+    if cache.anchors.names_node(bound, pod.namespace) or standing(cache, pod, bound) != HOLDS:
+        return None
+    placed = cache.anchors.of(bound, pod.namespace).pods
+    ready = {other.node for other in placed if other.is_ready and other.uid != pod.uid}
+    delay = cache.delays.nearest(frozenset(ready - cache.down)).get(pod.node)
+    return delay is not None and delay <= bound.limit
 
 
 def nearest_pod(cache: ClusterCache, pod: PodInfo, bound: Bound) -> PodInfo | None:
@@ -86,10 +93,6 @@ def nearest_pod(cache: ClusterCache, pod: PodInfo, bound: Bound) -> PodInfo | No
     uids, bound_pods = cache.anchors.of(bound, pod.namespace).by_node[ranking[0][1]], cache.bound_in(pod.namespace)
     there = (bound_pods[uid] for uid in uids if uid != pod.uid)
     return min(there, key=lambda other: (not other.is_ready, other.name), default=None)
-
-
-def _by_anchor(bounds: Iterable[Bound]) -> Iterable[Bound]:
-    return {bound.anchor: bound for bound in bounds if bound.kind != NODE}.values()
 
 
 def _state(snapshot: ClusterState, pod: PodInfo) -> str:

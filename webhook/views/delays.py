@@ -39,7 +39,7 @@ class BoundView(View, frozen=True):
     holds: bool | None  # None while the pod has no node, or the nodes or settings cannot be read
     reason: str | None = None  # Holds, TooFar, NoAnchor or NotMeasured
     anchor_pod: str | None = None  # the one that the delay is to
-    anchor_ready: bool | None = None
+    anchor_ready: bool | None = None  # a Ready pod of the anchor is within the bound
 
     @property
     def is_broken(self) -> bool:
@@ -69,7 +69,7 @@ class BoundPod(View, frozen=True):
             found.append(self.within_bounds_reason)
         for bound in self.bounds:
             if bound.anchor_ready is False:
-                found.append(f"Its anchor pod {bound.anchor_pod} is not Ready.")
+                found.append(f"No anchor pod within {bound.bound} is Ready.")
         if not self.backed_up:
             found.append(self.backup_reason)
         return " ".join(filter(None, found))
@@ -214,5 +214,5 @@ def _bound(snapshot: ClusterState, pod: PodInfo, bound: Bound) -> BoundView:
         holds=reason == anchors.HOLDS,
         reason=reason,
         anchor_pod=anchor.name if anchor else None,
-        anchor_ready=anchor.is_ready if anchor else None,
+        anchor_ready=anchors.has_ready_anchor(cache, pod, bound),
     )

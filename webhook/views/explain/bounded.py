@@ -17,7 +17,7 @@ from webhook.views.explain.no_anchor import anchor_advice
 from webhook.views.explain.report import Explanation
 from webhook.views.explain.unmeasured import delay_advice, for_unknown_delays
 from webhook.views.shortage import least_short, shortage
-from webhook.views.words import age, ms, natural
+from webhook.views.words import age, bound_text, ms, natural
 
 
 def explain_bounds(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo) -> str | None:
@@ -26,6 +26,9 @@ def explain_bounds(said: Explanation, snapshot: ClusterState, pod: Pod, info: Po
     said.delays = Distances(cache).of(info)
     if not snapshot.has_settings and any(distance.delay_ms is None for distance in said.delays):
         return "Its bounds cannot be checked without closeknit's settings."
+    for bound in info.spec.intent.anchored:
+        if anchors.has_ready_anchor(cache, info, bound) is False:
+            said.warnings.append(f"No anchor pod within {bound_text(bound)} is Ready, so its traffic may go farther.")
     broken, unknown = [], []
     for bound, distance in zip(info.spec.intent.bounds, said.delays, strict=True):
         has_anchor = bound.kind == PEERS or bool(cache.anchors.nodes(bound, info))

@@ -9,6 +9,7 @@ from webhook.model.meta import Meta
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.workloads import (
+    DAEMON_SET,
     DEPLOYMENT,
     JOB,
     LEADER_WORKER_SET,
@@ -25,13 +26,12 @@ from webhook.training.runs import current_run
 from webhook.views.lost_pods import holds_up_replacement
 from webhook.views.words import natural
 
-_DAEMON_SET = "DaemonSet"
 _SHORT_NAMES = {
     POD: "po",
     JOB: "job",
     DEPLOYMENT: "deploy",
     STATEFUL_SET: "sts",
-    _DAEMON_SET: "ds",
+    DAEMON_SET: "ds",
     LEADER_WORKER_SET: "lws",
 }
 _KINDS = {word: kind for kind, short in _SHORT_NAMES.items() for word in (short, kind.lower(), kind.lower() + "s")}
@@ -74,7 +74,7 @@ def by_name(snapshot: ClusterState, kind: str, namespace: str) -> dict[str, Name
     def names(meta: Meta, owner: Ref, job: JobKey | None) -> set[str]:
         if kind == LEADER_WORKER_SET:
             return {meta.labels[LWS_NAME]} if LWS_NAME in meta.labels else set()
-        if kind == _DAEMON_SET:
+        if kind == DAEMON_SET:
             return {meta.controller.name} if meta.controller and meta.controller.kind == kind else set()
         own = {owner.stored.name} if owner.stored.kind == kind else set()
         return own | ({job.name, full_name(job)} if job and kind == JOB else set())

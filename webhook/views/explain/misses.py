@@ -106,7 +106,7 @@ class Misses:
             *map(Change, self._wider_domain(keys.WITHIN, self._pod.spec.intent.within, "the job")),
             *map(Change, self._wider_domain(keys.GROUP_WITHIN, self._group_level, "each group")),
             *(Change(text, is_edit=False) for text in self._known_delays()),
-            *map(Change, self._longer_delay()),
+            *map(Change, self.longer_delay()),
             *self._other_nodes(),
             *map(Change, self._less()),
             *map(Change, self._fewer()),
@@ -231,7 +231,7 @@ class Misses:
                     "in a table. An unknown delay is never within a bound."
                 )
 
-    def _longer_delay(self) -> Iterator[str]:
+    def longer_delay(self) -> Iterator[str]:
         for bound in self._pod.spec.intent.bounds:
 
             def works(limit: int, bound: Bound = bound) -> str | None:

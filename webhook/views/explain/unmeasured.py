@@ -34,18 +34,20 @@ def for_unknown_delays(snapshot: ClusterState, pod: PodInfo, nodes: Iterable[str
     bounds = [bound for bound in pod.spec.intent.anchored if cache.anchors.nodes(bound, pod)]
     for node in sorted(nodes, key=natural):
         delays = {bound: cache.nearest(bound, pod).get(node) for bound in bounds}
-        lapsed = [bound for bound in bounds if delays[bound] is None and _was_within(snapshot, pod, bound, node)]
+        lapsed = [bound for bound in bounds if delays[bound] is None and _may_be_within(snapshot, pod, bound, node)]
         if all(bound in lapsed if delay is None else delay <= bound.limit for bound, delay in delays.items()):
             for bound in lapsed:
                 unknown.setdefault(bound, node)
     return [delay_advice(snapshot, pod, bound, [node]) for bound, node in unknown.items()]
 
 
-def _was_within(snapshot: ClusterState, pod: PodInfo, bound: Bound, node: str) -> bool:
+def _may_be_within(snapshot: ClusterState, pod: PodInfo, bound: Bound, node: str) -> bool:
     cache = snapshot.cache
-    for anchor in cache.anchors.nodes(bound, pod).intersection(cache.delays.partners.get(node, ())):
-        for one, other in ((node, anchor), (anchor, node)):
-            reading = cache.delays.reports[one].peers.get(other) if one in cache.delays.reports else None
-            if reading and (reading.microseconds is None or reading.microseconds <= bound.limit):
-                return True
-    return False
+    distances = cache.nearest(bound, pod)
+    partners = distances.nodes.intersection(cache.delays.partners.get(node, ()))
+    if not partners:  # it was never probed, which is worth mending if no other node was either
+        return bound.limit > 0 and distances.within().keys() <= distances.nodes
+    reports = cache.delays.reports
+    ways = (way for anchor in partners for way in ((node, anchor), (anchor, node)))
+    readings = (reports[one].peers.get(other) for one, other in ways if one in reports)
+    return any((reading.microseconds or 0) <= bound.limit for reading in readings if reading)

@@ -8,6 +8,7 @@ from webhook.model import bounds, keys
 from webhook.model.pods import Pod
 from webhook.model.resources import described
 from webhook.model.words import counted
+from webhook.model.workloads import DAEMON_SET
 from webhook.placement.pods import PodInfo, node_rules
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import batch_of
@@ -160,8 +161,9 @@ def _look_for_capacity(said: Explanation, snapshot: ClusterState, source: Pod, p
         if pod.job is None and (kept := kept_out(snapshot, source, pod, allowed)):
             said.nearest_miss = kept.message
             said.changes += kept.changes
-        if pod.controller == "DaemonSet" and not allowed:
+        if pod.controller == DAEMON_SET and said.reason == Reason.OutOfBounds.name:
             said.changes.append("Give the DaemonSet a nodeSelector that leaves out the nodes beyond its bounds.")
+            said.changes += misses.longer_delay()
             return
         said.changes += _changes(misses, pod, group)
         levels = (pod.spec.intent.within, pod.spec.intent.group_within)
