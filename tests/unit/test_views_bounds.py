@@ -194,13 +194,31 @@ def test_room_that_is_unavailable_is_no_backup(backup, advice):
 
 
 def test_a_longer_bound_is_not_offered_to_a_pod_that_its_volume_may_tie_down():
-    none = said("BackedUp", False, "NoBackup", "The pod runs with no backup room.")
+    none = said("BackedUp", False, "NoBackup", "No other node that it may use is within its bounds.")
     volumes = {"volumes": [{"name": "d", "persistentVolumeClaim": {"claimName": "d"}}]}
 
     free, tied = (explained(A, C, member("x", "a", none, spec=spec, **NEAR_A)) for spec in ({}, volumes))
 
     assert "raise the bound" in free.changes[0]
     assert not any("raise the bound" in change for change in tied.changes)
+
+
+@pytest.mark.parametrize(
+    ("cause", "advice"),
+    [
+        ("no other node within its bounds has capacity", "For backup room, free cpu 3 on node b."),
+        ("its namespace has reached the cap on backup room", "backup.capPerNamespace"),
+        ("no placeholder could be put on node b: exceeded quota", "remove what refuses the placeholder"),
+        ("its anchor service/db runs on the same node, and has no backup", "get the pod that it depends on backed up"),
+        ("its host port 80/TCP is taken on every other node that would do", "Remove that cause"),
+    ],
+)
+def test_the_advice_for_no_backup_fits_its_cause(cause, advice):
+    none = said("BackedUp", False, "NoBackup", f"The pod runs with no backup room: {cause}.")
+
+    (change,) = explained(A, B, member("x", "a", none, **NEAR_A), member("filler", "b", cpu=4)).changes
+
+    assert advice in change
 
 
 @pytest.mark.parametrize("installation", [Installation(pods=()), Installation(has_scheduler=False)])

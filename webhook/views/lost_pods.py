@@ -58,7 +58,7 @@ def remedies(snapshot: ClusterState, pod: Pod) -> list[str]:
 def _replacement(snapshot: ClusterState, pod: Pod, info: PodInfo) -> Outlook:
     node = next((each for each in snapshot.nodes if each.metadata.name == info.node), None)
     if snapshot.nodes and node is None:
-        return Outlook("Kubernetes removes such a pod in about a minute, and its controller then replaces it.")
+        return Outlook("Kubernetes removes such a pod within about a minute, and its controller then replaces it.")
     if node and any(taint.key == _OUT_OF_SERVICE and taint.effect == "NoExecute" for taint in node.spec.taints):
         return Outlook("The node is out of service, so Kubernetes removes the pod, and its controller replaces it.")
     if info.scheduling and info.spec.intent.restarts_job:
@@ -73,22 +73,26 @@ def _replacement(snapshot: ClusterState, pod: Pod, info: PodInfo) -> Outlook:
         return Outlook(f"It has been deleted, so its controller replaces it{unless}.")
     if node is None:
         return Outlook("You may not read the node, so the time of its replacement is unknown.")
-    early, tolerated = _failover_after(snapshot, info), _tolerated_seconds(pod, node)
-    if early is not None and (tolerated is None or early < tolerated):
-        when, at = _when(snapshot, node, early)
-        return Outlook(f"closeknit deletes it {when}, and its controller then replaces it{unless}.", at)
-    no_failover = ""
-    if early is None and info.scheduling and info.spec.intent.failover_after is not None:
-        no_failover = "It has no backup room that it could use now, so closeknit does not fail it over. "
+    return _eviction(snapshot, pod, info, node, f", and its controller then replaces it{unless}.")
+
+
+def _eviction(snapshot: ClusterState, pod: Pod, info: PodInfo, node: Node, then: str) -> Outlook:
     if not any(taint.effect == "NoExecute" for taint in node.spec.taints):
         return Outlook(
-            f"{no_failover}Kubernetes evicts it only after giving the node a NoExecute taint, "
+            "It is evicted only after Kubernetes has given the node a NoExecute taint, "
             "which it puts off while many nodes are down."
         )
+    early = info.spec.intent.failover_after if info.scheduling and snapshot.installation.has_scheduler else None
+    tolerated, first = _tolerated_seconds(pod, node), ""
+    if early is not None and (tolerated is None or early < tolerated):
+        first = _why_no_failover(snapshot, info)
+        if not first:
+            when, at = _when(snapshot, node, early)
+            return Outlook(f"closeknit deletes it {when}{then}", at)
     if tolerated is None:
-        return Outlook(f"{no_failover}It tolerates the node's taints for ever, so Kubernetes will not evict it.")
+        return Outlook(f"{first}Kubernetes will not evict it: it tolerates the node's taints for ever.")
     when, at = _when(snapshot, node, tolerated)
-    return Outlook(f"{no_failover}Kubernetes evicts it {when}, and its controller then replaces it{unless}.", at)
+    return Outlook(f"{first}Kubernetes evicts it {when}{then}", at)
 
 
 def _replacement_node(pod: PodInfo) -> str:
@@ -96,19 +100,16 @@ def _replacement_node(pod: PodInfo) -> str:
     return record.node if record and record.status == "True" else ""
 
 
-def _failover_after(snapshot: ClusterState, pod: PodInfo) -> int | None:
-    """The extender fails a pod over only while the room for its replacement is up and within its bounds."""
+def _why_no_failover(snapshot: ClusterState, pod: PodInfo) -> str:
+    """The extender fails a pod over only while its replacement would start at once. Empty if it would."""
     cache, node = snapshot.cache, _replacement_node(pod)
-    if not (node and snapshot.installation.has_scheduler and cache.is_up(node)):
-        return None
-    if node not in cache.admitting(pod.spec.node_rules):
-        return None
-    # An anchor with no working pod has failed with this one, and comes back in its own backup room.
-    for bound in (bound for bound in pod.spec.intent.anchored if cache.anchors.nodes(bound, pod)):
-        delay = cache.nearest(bound, pod).get(node)
-        if delay is not None and delay > bound.limit:
-            return None
-    return pod.spec.intent.failover_after
+    unusable = "It has no backup room that it could use now, so closeknit does not fail it over. "
+    if not cache.is_up(node) or node not in cache.admitting(pod.spec.node_rules):
+        return unusable
+    for bound in pod.spec.intent.anchored:
+        if not cache.anchors.nodes(bound, pod):
+            return f"closeknit fails it over only once its anchor {bound.anchor} is back. Failing that, "
+    return "" if node in (cache.reach(pod) or ()) else unusable
 
 
 def _tolerated_seconds(pod: Pod, node: Node) -> int | None:

@@ -133,7 +133,7 @@ def _regaining(cache: ClusterCache, node: str) -> str:
         return f"To be backed up again, bring node {node} back."
     if cache.nodes[node].cordoned:
         return f"To be backed up again: kubectl uncordon {node}"
-    return f"To be backed up again, node {node} has to be within its bounds and admit it. See: closeknit delays {node}"
+    return f"To be backed up again, remove that cause. For the delays to its backup node: closeknit delays {node}"
 
 
 def _for_backup_room(snapshot: ClusterState, pod: PodInfo, cause: str) -> list[str]:
@@ -142,10 +142,13 @@ def _for_backup_room(snapshot: ClusterState, pod: PodInfo, cause: str) -> list[s
         return ["For backup room, have the chart's backup.capPerNamespace raised, or turn backups off for other pods."]
     if "no placeholder could be put" in cause:
         return [f"For backup room, remove what refuses the placeholder in namespace {cache.settings.namespace}."]
-    if "Pod" in snapshot.unread:  # nodes would look emptier than they are
-        return []
-    if not cache.is_predictable(pod):  # capacity or a longer bound may be of no use to it
+    if "runs on the same node" in cause:
+        return [f"For backup room, get the pod that it depends on backed up. See: closeknit delays -n {pod.namespace}"]
+    if "within its bounds" not in cause:
         return [edit(pod, f'Remove that cause, or set {keys.BACKUP}: "false" to do without backup room.')]
+    # No node can be named without all pods, or for a pod whose volumes, affinity or spread may rule it out.
+    if "Pod" in snapshot.unread or not cache.is_predictable(pod):
+        return ["For backup room, free or add another node that it may use within its bounds."]
     others = {node for node in cache.admitting(pod.spec.node_rules) - {pod.node} if cache.is_up(node)}
     near, changes = others.intersection(cache.reach(pod) or ()), []
     if full := [node for node in near if shortage(pod.request, cache.usage.free(node))]:
@@ -159,4 +162,4 @@ def _for_backup_room(snapshot: ClusterState, pod: PodInfo, cause: str) -> list[s
         for delay, node in sorted(beyond)[:1]:
             text = f"For backup room, raise the bound on {bound.anchor} to {milliseconds(delay)}: node {node} would do."
             changes.append(edit(pod, text))
-    return changes
+    return changes or ["For backup room, add another node that it may use within its bounds."]
