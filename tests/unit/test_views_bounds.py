@@ -1,9 +1,11 @@
 """What the views say of anchors, bounds, backups and the room that closeknit keeps from other pods."""
 
+import random
+
 import pytest
 
 from tests.builders import deployment
-from tests.edge_views_support import COVERED, UNLABELLED, A, B, C, down, explained, member, own_pod, services
+from tests.edge_views_support import COVERED, RESERVED, UNLABELLED, A, B, C, down, explained, member, own_pod, services
 from tests.views_support import ago, report, said, snapshot, stored
 from webhook.inspection.installation import Installation
 from webhook.model import keys
@@ -12,11 +14,13 @@ from webhook.model.serving import Deployment
 from webhook.model.workloads.owners import LWS_NAME, LWS_WORKER_INDEX
 from webhook.views.delays import bound_pods, caveats
 from webhook.views.explain.choosing import by_name, kind_and_name, subject
+from webhook.views.explain.explaining import explain
 from webhook.views.map import page
 from webhook.views.serving import servings
 
 NODES = [A, B, C]
 DB = services(db={"app": "db"}, outside={})
+ANCHORS = ["node/a", "node/gone", "service/db", "deployment/x", "statefulset/db", "daemonset/db", "pod/x-0"]
 NEAR_A = {"max_delay": "node/a=5ms", "cpu": 3}
 UNAVAILABLE = said("BackedUp", False, "BackupUnavailable", "The pod could not use the room that is kept on node b.")
 UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "2 Insufficient cpu."}
@@ -330,3 +334,43 @@ def test_a_workload_stands_for_its_pod_that_is_worst_off(text, pods, chosen):
     state, (kind, name) = snapshot(*NODES, *pods), kind_and_name(text)
 
     assert subject(state, by_name(state, kind, "ml")[name]).metadata.name == chosen
+
+
+def random_pod(chance, app, number):
+    on, anchor = chance.choice(["", "", "a", "b", "c", "gone"]), chance.choice([None, *ANCHORS])
+    conditions = chance.sample([COVERED, UNAVAILABLE, RESERVED, too_far(90)] if on else [UNSCHEDULABLE], 1)
+    bound = {"max_delay": f"{anchor}=5ms", "failover_after": 20} if anchor else {}
+    made = member(
+        app,
+        on,
+        *conditions,
+        name=f"{app}-{number}",
+        kind=chance.choice(["Deployment", "StatefulSet", "DaemonSet", "Job", None]),
+        deleted=chance.random() < 0.2,
+        waiting=chance.choice([None, None, "CrashLoopBackOff"]),
+        cpu=chance.randint(1, 3),
+        **bound,
+    )
+    made["status"]["nominatedNodeName"] = chance.choice(["", "b"])
+    if chance.random() < 0.1:
+        made["status"]["phase"] = "Failed"
+    return made
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_in_any_state_the_views_agree_and_advise_creating_nothing_that_exists(seed):
+    chance = random.Random(seed)
+    for _ in range(25):
+        nodes = [chance.choice([made, made, down(made)]) for made in chance.choice([NODES, UNLABELLED, []])]
+        pods = [random_pod(chance, app, number) for app in ("db", "x") for number in range(2)]
+        own = [ROOM, own_pod(keys.GUARD, "c", 999, cpu=3)]
+        reports = [report("b", chance.choice([5, 400]), a=chance.choice([1, 30, None]))]
+        state = snapshot(*nodes, *pods, *own, services=DB, reports=reports)
+
+        told = {pod.metadata.name: explain(state, pod, ()) for pod in state.pods}
+
+        assert not any("Create service/db" in change for each in told.values() for change in each.changes)
+        for listed in bound_pods(state):
+            assert listed.backed_up == told[listed.name].backed_up == (listed.backup_node is not None)
+            assert (listed.replacement is not None) == (told[listed.name].reason == "NodeLost")
+            assert any(bound.is_broken for bound in listed.bounds) == (told[listed.name].reason == "DelayBoundBroken")

@@ -9,6 +9,7 @@ from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.bounds import BY_NAME, NODE, Bound
 from webhook.model.pods import Pod
+from webhook.model.routing import has_opted_in
 from webhook.placement.anchors import anchor_pods
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.cache.cache import ClusterCache
@@ -44,8 +45,10 @@ def standing(cache: ClusterCache, pod: PodInfo, bound: Bound) -> str:
 
 
 def any_info(pod: Pod) -> PodInfo | None:
-    """Also of a pod that waits for another scheduler, of which placement keeps nothing."""
-    return pod_info(pod) or pod_info(replace(pod, spec=replace(pod.spec, scheduler_name=keys.SCHEDULER)))
+    """A pod that waits for another scheduler is read as if it were closeknit's, as placement keeps little of it."""
+    if pod.spec.node_name or has_opted_in(pod):
+        return pod_info(pod)
+    return pod_info(replace(pod, spec=replace(pod.spec, scheduler_name=keys.SCHEDULER)))
 
 
 def members(snapshot: ClusterState, bound: Bound, namespace: str) -> list[Member]:
