@@ -4,26 +4,29 @@ import dataclasses
 import gc
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from webhook.cli import kubectl, options
+from webhook.cli import completion, kubectl, options
 from webhook.cli.connection import connected
-from webhook.cli.output import printable
+from webhook.cli.output import not_found, printable
 from webhook.inputs.files import read_documents
 from webhook.model import keys
 from webhook.model.keys import NAME
+from webhook.model.refusal import Refusal
 from webhook.scheduling.settings import Settings
 
 if TYPE_CHECKING:
     from webhook.inputs.documents import Document
+    from webhook.simulator.failures import Failure, Failures
     from webhook.simulator.world import World
 
 _MANIFESTS = click.Path(allow_dash=True, readable=False)
 _LARGE_FILE = 1_000_000  # characters; a smaller file is read too quickly for a progress bar
+_MANY_NODES = 20
 
 
 @click.command("plan", short_help="Show the variables and the node that each pod would get.")
@@ -33,6 +36,15 @@ _LARGE_FILE = 1_000_000  # characters; a smaller file is read too quickly for a 
 @click.argument("more", nargs=-1, type=_MANIFESTS, metavar="-f FILE...")
 @click.option("-R", "--recursive", is_flag=True, help="Read the subfolders of a folder too.")
 @click.option("--live", is_flag=True, help="Plan on the cluster as it is now, with its settings. Nothing is changed.")
+@click.option(
+    "--fail",
+    "failing",
+    multiple=True,
+    metavar="NODE",
+    shell_complete=completion.node_names,
+    help="Show what would become of delay-bound pods and jobs if this node were lost.",
+)
+@click.option("--fail-each", is_flag=True, help="The same for each node in turn, as a summary.")
 @kubectl.formats()
 @options.placement
 @options.cluster_domain
@@ -43,6 +55,8 @@ def command(
     more: tuple[str, ...],
     recursive: bool,
     live: bool,
+    failing: tuple[str, ...],
+    fail_each: bool,
     form: str | None,
     cluster_domain: str,
     aliases: tuple[str, ...],
@@ -54,12 +68,14 @@ def command(
     """Show the variables and the node that each pod would get, or why it would wait or be refused.
 
     It needs no cluster: give it manifests, and Nodes and Pods as kubectl prints them. The exit status is 0 if every
-    pod is placed, 1 if some are not, and 2 for bad input.
+    pod is placed, 1 if some are not, and 2 for bad input. With --fail or --fail-each, it is 1 only if a backed-up pod
+    would not run again.
 
     \b
     Examples:
       closeknit plan -f examples/nodes.yaml -f examples/indexed-job.yaml
       closeknit plan --live -f job.yaml
+      closeknit plan --live --fail edge-1
       kubectl get nodes,pods -A -o yaml | closeknit plan -f - -f job.yaml -o json
     """
     from webhook.admission import mutate
@@ -68,8 +84,15 @@ def command(
     from webhook.simulator.outcome import make_plan
     from webhook.simulator.world import World, read_objects
 
-    if not files:
+    if failing and fail_each:
+        raise click.UsageError("--fail names one node, and --fail-each takes all in turn: use one or the other")
+    if len(set(failing)) > 1:
+        raise click.UsageError("--fail takes one node, since backup room is for one failure at a time: try --fail-each")
+    loses_nodes = bool(failing or fail_each)
+    if not files and (more or not loses_nodes):
         raise click.UsageError("name the manifests with -f FILE")
+    if not (files or live):
+        raise click.UsageError("name the nodes and the manifests with -f FILE, or read the cluster with --live")
     if (kubeconfig or context) and not live:
         raise click.UsageError("--kubeconfig and --context have no effect without --live")
     gc.set_threshold(100_000)  # a dump's objects hold no cycles, and each full collection walks them all
@@ -103,10 +126,26 @@ def command(
     webhook = LocalWebhook(
         mutate.AdmissionSettings(cluster_domain, aliases, has_scheduler=has_scheduler), settings.namespace
     )
+    if loses_nodes and not world.nodes:
+        raise Refusal("there is no Node to lose: add the output of kubectl get nodes,pods -A -o yaml, or use --live")
+    if failing and failing[0] not in world.nodes:
+        raise Refusal(f"--fail: {not_found('node', failing[0], None, world.nodes).message}")
     outcome = make_plan(world, webhook, settings, cluster_domain)
-    show(outcome, form)
-    if any(pod.node is None for pod in outcome.plan.pods):
+    if loses_nodes:
+        outcome.plan.failures = _lose_in_turn(outcome.failures(), failing[:1])
+        is_bad = any(pod.breaks_promise for failure in outcome.plan.failures for pod in failure.pods)
+    else:
+        is_bad = any(pod.node is None for pod in outcome.plan.pods)
+    show(outcome, form, is_summary=fail_each)
+    if is_bad:
         raise click.exceptions.Exit(1)
+
+
+def _lose_in_turn(failures: "Failures", named: Sequence[str]) -> list["Failure"]:
+    nodes = named or failures.nodes
+    is_hidden = len(nodes) < _MANY_NODES or not sys.stderr.isatty()
+    with click.progressbar(nodes, label="Losing each node", file=sys.stderr, hidden=is_hidden) as bar:
+        return [failures.of(node) for node in bar]
 
 
 def _with_progress(documents: Iterator["Document"], name: str, length: int) -> Iterator["Document"]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from webhook.cli import output
 from webhook.cli.output import Cell, Styled
+from webhook.cli.plan_failures import show_failures
 from webhook.model.words import counted
 from webhook.model.workloads import JobKey
 from webhook.simulator.caveats import NOT_MODELLED
@@ -15,12 +16,12 @@ _COLUMNS = ("POD_TASK", "POD_INDEX", "POD_COUNT")
 _IN_TABLE = {*_COLUMNS, "POD_NAME"}
 
 
-def show(outcome: Outcome, form: str | None) -> None:
+def show(outcome: Outcome, form: str | None, *, is_summary: bool) -> None:
     for warning in outcome.warnings[:_MAX_WARNINGS]:
         output.aside(f"Warning: {warning}")
     if len(outcome.warnings) > _MAX_WARNINGS:
         output.aside(f"Warning: there are {len(outcome.warnings) - _MAX_WARNINGS} more warnings")
-    pods = outcome.plan.pods
+    pods, failures = outcome.plan.pods, outcome.plan.failures
     if not output.document(form, outcome.plan):
         if pods:
             _table(outcome, wide=form == "wide")
@@ -29,9 +30,14 @@ def show(outcome: Outcome, form: str | None) -> None:
             _evictions(outcome)
             output.line()
         placed = sum(pod.node is not None for pod in pods)
-        output.line(f"{placed} of {counted(len(pods), 'pod')} placed." if pods else "No pod needs a node.")
+        if pods or failures is None:
+            output.line(f"{placed} of {counted(len(pods), 'pod')} placed." if pods else "No pod needs a node.")
+        if failures is not None:
+            if pods:
+                output.line()
+            show_failures(failures, is_summary=is_summary, wide=form == "wide")
     output.notes(outcome.notes)
-    if pods:
+    if pods or failures:
         output.notes([f"plan does not model {NOT_MODELLED}"])
 
 

@@ -237,6 +237,7 @@ class Applier:
     def _admit(self, source: Checked, raw: Json, created: datetime, obstacle: str | None) -> Entry:
         world, spec, namespace = self._world, raw["spec"], raw["metadata"]["namespace"]
         defaults.set_requests(spec, (found for key, found in world.limit_ranges.items() if key[0] == namespace))
+        defaults.set_tolerations(spec)
         if not defaults.set_priority(spec, world.classes):
             fault = f"there is no PriorityClass {spec['priorityClassName']}"
             if world.knows_all_classes:

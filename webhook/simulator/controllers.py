@@ -25,6 +25,7 @@ from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import node_rules
 from webhook.scheduling.cache.cache import why_not_admitted
 from webhook.simulator import leader_worker_sets
+from webhook.simulator.defaults import NODE_FAILURES
 
 _RANDOM = "xxxxx"  # where a real name has random letters
 _JOB_KEY = JOBSET_PREFIX + "job-key"
@@ -77,6 +78,7 @@ def missing_pods(kind: str, raw: Json, workload: Workload, present: Sequence[Pod
 def daemon_pods(raw: Json, nodes: Iterable[NodeInfo], present: Sequence[Pod]) -> Iterator[Json]:
     covered = {pod.spec.node_name for pod in present}
     tolerations = [{"key": f"node.kubernetes.io/{key}", "operator": "Exists"} for key in _DAEMON_TOLERATIONS]
+    tolerations += [{"key": key, "operator": "Exists", "effect": "NoExecute"} for key in NODE_FAILURES]
     for node in nodes:
         made = _pod("DaemonSet", raw, f"{raw['metadata']['name']}-{node.name}")
         made["spec"]["tolerations"] = [*made["spec"].get("tolerations", ()), *tolerations]

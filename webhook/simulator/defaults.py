@@ -6,6 +6,10 @@ from webhook.model.defaults import LimitRange, PriorityClass, priority_class
 from webhook.model.meta import Json
 from webhook.model.pods import Pod
 
+UNREACHABLE = "node.kubernetes.io/unreachable"
+NODE_FAILURES = ("node.kubernetes.io/not-ready", UNREACHABLE)
+DEFAULT_TOLERANCE = 300
+
 
 def set_priority(spec: Json, classes: Mapping[str, PriorityClass]) -> bool:
     """Returns False if the pod names a class that is not known."""
@@ -14,6 +18,15 @@ def set_priority(spec: Json, classes: Mapping[str, PriorityClass]) -> bool:
         spec |= {"priority": chosen.value, "preemptionPolicy": chosen.preemption_policy}
         spec["priorityClassName"] = name or chosen.metadata.name
     return chosen is not None or not name
+
+
+def set_tolerations(spec: Json) -> None:
+    """How long a pod stays on a failed node, unless it says so itself."""
+    for key in NODE_FAILURES:
+        given = spec.get("tolerations", [])
+        if not any(each.get("key", "") in ("", key) and each.get("effect", "") in ("", "NoExecute") for each in given):
+            default = {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": DEFAULT_TOLERANCE}
+            spec["tolerations"] = [*given, default]
 
 
 def classes_shown_by(pods: Iterable[Pod]) -> dict[str, PriorityClass]:

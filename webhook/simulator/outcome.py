@@ -1,6 +1,8 @@
 """Makes a plan, from a world to what is printed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
@@ -9,19 +11,17 @@ from webhook.model.pods import Pod
 from webhook.model.records import read_record
 from webhook.model.workloads import JobKey, job_of
 from webhook.placement.levels import Place, domain_name
-from webhook.placement.pods import node_rules
 from webhook.scheduling.settings import Settings
-from webhook.scheduling.waits import Reason
 from webhook.simulator.applying import Applier, Entry, Webhook
 from webhook.simulator.caveats import caveats
 from webhook.simulator.environment import environment
+from webhook.simulator.failures import Failure, Failures, claimed_by, is_backed_up
 from webhook.simulator.quotas import apply_quotas
 from webhook.simulator.simulation import Simulation
 from webhook.simulator.starting import start_jobs
+from webhook.simulator.waiting import why_waiting
 from webhook.simulator.world import World
 from webhook.views.distances import Distance, Distances
-
-_NO_NODES = "No Node was given: add the output of kubectl get nodes,pods -A -o yaml, or use --live."
 
 
 class Backup(msgspec.Struct):
@@ -50,6 +50,7 @@ class Evicted(msgspec.Struct):
 class Plan(msgspec.Struct, omit_defaults=True):
     pods: list[PlannedPod]
     evictions: list[Evicted] = []
+    failures: list[Failure] | None = None  # only if they were asked for
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Outcome:
     places: dict[str, dict[str, str]]  # node to level to domain
     notes: list[str]
     warnings: list[str]
+    failures: Callable[[], Failures]
 
 
 def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain: str) -> Outcome:
@@ -67,6 +69,8 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
     apply_quotas(world, applier.jobs, entries)
     gated = start_jobs(world, applier.jobs, entries, cluster_domain)
     asking = [e for e in entries if e.is_listed and (e.raw or not (e.pod.spec.node_name or e.pod.finished))]
+    # New pods may take backup room. With none, a pod's own word counts, so that a false one is found out.
+    claimed = set() if any(entry.raw for entry in entries) else claimed_by(entries)
     simulation = Simulation(world, entries, settings)
     simulation.run()
 
@@ -91,6 +95,7 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
         {pod.node: _domains(cache.topology.place(pod.node)) for pod in pods if pod.node},
         list(dict.fromkeys([*world.notes, *(caveats(cache, listed) if cache.nodes else ())])),
         list(dict.fromkeys(world.warnings)),
+        partial(Failures, simulation, claimed),
     )
 
 
@@ -107,28 +112,15 @@ def _reasons(simulation: Simulation, entries: list[Entry], gated: dict[str, str]
         elif entry.after:  # it is not made while the one before it waits
             reasons[entry] = reasons[entry.after]
         elif not pod.spec.node_name:
-            reasons[entry] = gated.get(pod.metadata.uid) or _wait(simulation, pod)
+            reasons[entry] = gated.get(pod.metadata.uid) or why_waiting(simulation, pod)
     return reasons
-
-
-def _wait(simulation: Simulation, pod: Pod) -> str:
-    if pod.spec.scheduling_gates:
-        return f"The pod waits for its scheduling gate {pod.spec.scheduling_gates[0].name} to be removed."
-    if not simulation.cache.nodes:
-        return _NO_NODES
-    planned = pod.condition(keys.PLACEMENT_CONDITION)
-    kube, info = simulation.kube, simulation.api.infos[pod.metadata.uid]
-    if planned and planned.status == "False":
-        # The extender would point to kube-scheduler's Event, and a plan has none.
-        is_ruled_out = planned.reason == Reason.Unconfirmed.name and not kube.candidates(info, pod)
-        if not is_ruled_out:
-            return planned.message
-    return kube.why_not(info, node_rules(pod))
 
 
 def _backup(pod: Pod) -> Backup | None:
     record = read_record(pod, keys.BACKUP_CONDITION)
-    return Backup(record.node or None, None if record.node else record.message) if record else None
+    if record is None:
+        return None
+    return Backup(record.node, None) if is_backed_up(record) else Backup(None, record.message)
 
 
 def _node_of(entry: Entry | None) -> str | None:

@@ -1,5 +1,6 @@
 """Runs the simulated cluster for `plan`, with no faults and no lag, until nothing changes. It plays the controllers."""
 
+import dataclasses
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,9 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from webhook.model import keys
+from webhook.model.meta import Condition
+from webhook.model.objects import Taint
 from webhook.model.pods import Pod, PodStatus
 from webhook.model.refusal import Refusal
 from webhook.model.routing import routed
+from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.settings import Settings
 from webhook.simulator.api import ApiServer
@@ -23,6 +27,7 @@ from webhook.simulator.world import World
 # With nothing happening the clock leaps, past the scheduler's pauses and short of the expiry of any reservation.
 _QUIET_TICKS = (0.25, 1.0, 2.0, 3.0, 4.0)
 _MAX_ROUNDS = 400
+_READY = Condition("Ready", "True")
 
 
 class Departure(NamedTuple):
@@ -33,14 +38,18 @@ class Departure(NamedTuple):
 
 class Simulation:
     def __init__(self, world: World, entries: Sequence[Entry], settings: Settings) -> None:
-        self._clock = SimulatedClock(world.now)
+        self.world = world
+        self.clock = SimulatedClock(world.now)
         classes = classes_shown_by(entry.pod for entry in entries) | world.classes
-        self.api = ApiServer(settings.namespace, classes, self._clock)
-        self._extender = Replica(world, self.api, settings, self._clock)
+        self.api = ApiServer(settings.namespace, classes, self.clock)
+        self._extender = Replica(world, self.api, settings, self.clock)
         self.cache = self._extender.scheduler.cache
         self.kube = KubeScheduler(self.api, self.cache.nodes.values())
         self.departures: list[Departure] = []
-        self._entries: dict[str, Entry] = {}
+        self.entries: dict[str, Entry] = {}  # by the UID of the pod that each has now
+        self.silent_nodes: set[str] = set()  # no kubelet confirms that a pod there has ended
+        self.forced: set[str] = set()  # the pods that are removed without that
+        self._reports = {name: report for name, report in world.reports.items() if not report.is_stale(world.now)}
         self._next = {entry.after: entry for entry in entries if entry.after}
         self._queue: deque[str] = deque()
         self.api.watchers.append(self._extender.scheduler.see_pod)
@@ -51,14 +60,21 @@ class Simulation:
         self.api.watchers.append(self._see_pod)
         self._extender.take_lease()
 
+    def copy(self) -> "Simulation":
+        """The cluster as it is now, with an extender that has read its state back from the pods."""
+        world = dataclasses.replace(self.world, now=self.clock.time(), reports=self.world.reports | self._reports)
+        pods = (pod if uid in self.entries else _renamed(pod) for uid, pod in self.api.pods.items())
+        return Simulation(world, [Entry(pod) for pod in pods], self.cache.settings)
+
     def run(self) -> None:
         quiet, executor = 0, self._extender.executor
         for _ in range(_MAX_ROUNDS):
             self._has_changed = False
             self.api.woken.clear()
+            self._replace_evicted()
             if quiet == 0:
                 self._schedule_all()
-            self._clock.elapsed += _QUIET_TICKS[quiet]
+            self.wait(_QUIET_TICKS[quiet])
             self._extender.decide()
             while executor.statuses.run_next() or executor.pods.run_next() or executor.evictions.run_next():
                 pass
@@ -66,6 +82,28 @@ class Simulation:
             quiet = 0 if self._has_changed or self.api.woken else quiet + 1
             if quiet == len(_QUIET_TICKS):
                 return
+
+    def wait(self, seconds: float) -> None:
+        """Moves the clock on. The agents report the same delays again, in time."""
+        self.clock.elapsed += max(0.0, seconds)
+        now = self.clock.time()
+        for name, report in self._reports.items():
+            if report.is_stale(now + 1):
+                self._reports[name] = report._replace(measured_at=now)
+                self._extender.scheduler.see_node_delay(name, self._reports[name])
+
+    def cut_off(self, name: str, taints: tuple[Taint, ...]) -> None:
+        """What the node lifecycle controller does when a kubelet falls silent."""
+        old = self.cache.nodes[name]
+        new = dataclasses.replace(old, taints=(*old.taints, *taints), down=True)
+        self.silent_nodes.add(name)
+        self.kube.cache.set_node(name, new)
+        self._extender.scheduler.see_node(old, new)
+        for pod in list(self.kube.usage.bound(name)):
+            self.api.patch_status(pod.uid, {"conditions": [{"type": "Ready", "status": "False"}]}, {})
+
+    def is_own(self, pod: PodInfo) -> bool:
+        return self.cache.is_ours(pod, keys.PLACEHOLDER) or self.cache.is_ours(pod, keys.GUARD)
 
     def _schedule_all(self) -> None:
         api, executor = self.api, self._extender.executor
@@ -93,7 +131,7 @@ class Simulation:
     def _see_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
         if not (old and new and (old.node, old.nominated) == (new.node, new.nominated)):
             self._has_changed = True
-        if new and (entry := self._entries.get(new.uid)):
+        if new and (entry := self.entries.get(new.uid)):
             entry.pod = self.api.pods[new.uid]
             if new.node and (following := self._next.pop(entry, None)) and following.obstacle is None:
                 following.after = None
@@ -107,24 +145,46 @@ class Simulation:
         if not pod.spec.node_name:
             if pod.metadata.labels.get(keys.MANAGED_BY) == keys.MANAGER:
                 return  # a guard, or a placeholder on its way: the extender makes its own
-            entry.pod = pod = replace(pod, status=PodStatus(pod.status.phase))
-        self._entries[pod.metadata.uid] = entry
+            pod = replace(pod, status=PodStatus(pod.status.phase))
+        if pod.condition("Ready") is None:  # so a new pod is ready as soon as it has a node
+            pod = replace(pod, status=replace(pod.status, conditions=(*pod.status.conditions, _READY)))
+        entry.pod = pod
+        self.entries[pod.metadata.uid] = entry
         self.api.put(pod)
 
     def _replace_evicted(self) -> None:
-        """An evicted pod goes at once, and its controller replaces it."""
-        for uid in list(self.api.terminating):
-            pod, is_replaced = self.api.pods[uid], self.api.infos[uid].is_replaceable
-            cause = self.api.events.get(uid, "")
-            self.api.remove(uid)
-            entry = self._entries.pop(uid, None) or Entry(pod)
-            self.departures.append(Departure(pod, cause, entry if is_replaced else None))
-            entry.is_listed &= entry.raw is not None
-            meta = replace(pod.metadata, uid=uid + "+", deletion_timestamp=None)
-            entry.pod = replace(pod, metadata=meta, spec=replace(pod.spec, node_name=""))
-            if is_replaced:
-                with suppress(Refusal):  # the new pod passes through the webhook, even if the old one never did
-                    entry.pod = routed(entry.pod, ())
-                self._create(entry)
-            else:
-                entry.obstacle = cause
+        """An evicted pod goes at once, unless its node is silent, and its controller replaces it."""
+        leaving = [self.api.infos[uid] for uid in self.api.terminating]
+        departed = []
+        for pod in leaving:
+            source, stays = self.api.pods[pod.uid], pod.node in self.silent_nodes and pod.uid not in self.forced
+            if not stays:
+                self.api.remove(pod.uid)
+            # A StatefulSet makes no replacement while the old pod exists.
+            if not (self.is_own(pod) or self.has_left(pod.uid) or (stays and pod.controller == STATEFUL_SET)):
+                departed.append((source, pod.is_replaceable))
+        for source, is_replaced in departed:
+            self._replace(source, is_replaced=is_replaced)
+
+    def has_left(self, uid: str) -> bool:
+        """Whether the pod's controller has given it up."""
+        return uid not in self.entries
+
+    def _replace(self, pod: Pod, *, is_replaced: bool) -> None:
+        uid = pod.metadata.uid
+        entry, cause = self.entries.pop(uid), self.api.events.get(uid, "")
+        self.departures.append(Departure(pod, cause, entry if is_replaced else None))
+        entry.is_listed &= entry.raw is not None
+        meta = replace(pod.metadata, uid=uid + "+", deletion_timestamp=None)
+        entry.pod = replace(pod, metadata=meta, spec=replace(pod.spec, node_name=""))
+        if is_replaced:
+            with suppress(Refusal):  # the new pod passes through the webhook, even if the old one never did
+                entry.pod = routed(entry.pod, ())
+            self._create(entry)
+        else:
+            entry.obstacle = cause
+
+
+def _renamed(placeholder: Pod) -> Pod:
+    """A new API server would give its UID out again."""
+    return replace(placeholder, metadata=replace(placeholder.metadata, uid=placeholder.metadata.name))
