@@ -4,7 +4,7 @@ import dataclasses
 import gc
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -132,7 +132,8 @@ def command(
         raise Refusal(f"--fail: {not_found('node', failing[0], None, world.nodes).message}")
     outcome = make_plan(world, webhook, settings, cluster_domain)
     if loses_nodes:
-        outcome.plan.failures = _lose_in_turn(outcome.failures(), failing[:1])
+        failures = outcome.failures()
+        outcome.plan.failures = [failures.of(failing[0])] if failing else _lose_each(failures)
         is_bad = any(pod.breaks_promise for failure in outcome.plan.failures for pod in failure.pods)
     else:
         is_bad = any(pod.node is None for pod in outcome.plan.pods)
@@ -141,11 +142,11 @@ def command(
         raise click.exceptions.Exit(1)
 
 
-def _lose_in_turn(failures: "Failures", named: Sequence[str]) -> list["Failure"]:
-    nodes = named or failures.nodes
-    is_hidden = len(nodes) < _MANY_NODES or not sys.stderr.isatty()
-    with click.progressbar(nodes, label="Losing each node", file=sys.stderr, hidden=is_hidden) as bar:
-        return [failures.of(node) for node in bar]
+def _lose_each(failures: "Failures") -> list["Failure"]:
+    length = len(failures.nodes)
+    is_hidden = length < _MANY_NODES or not sys.stderr.isatty()
+    with click.progressbar(failures.of_each(), length, "Losing each node", file=sys.stderr, hidden=is_hidden) as bar:
+        return list(bar)
 
 
 def _with_progress(documents: Iterator["Document"], name: str, length: int) -> Iterator["Document"]:

@@ -31,7 +31,7 @@ class ApiServer(Client):
         self._classes = classes
         self._clock = clock
         self._own: dict[str, str] = {}  # the UIDs of the pods in closeknit's namespace, by name
-        self._serials = count()
+        self.serials = count()
 
     # The Client's calls.
 
@@ -77,7 +77,7 @@ class ApiServer(Client):
         if not set_priority(defaults, self._classes):
             raise ApiError(403, f"no PriorityClass with name {defaults['priorityClassName']} was found")
         given = {field: value for field, value in manifest["spec"].items() if field != "priorityClassName"}
-        stamps = {"namespace": namespace, "uid": f"uid-{next(self._serials)}", "creationTimestamp": self._now()}
+        stamps = {"namespace": namespace, "uid": f"uid-{next(self.serials)}", "creationTimestamp": self._now()}
         self.put(typed({"metadata": manifest["metadata"] | stamps, "spec": defaults | given}, Pod))
 
     def put(self, pod: Pod) -> None:

@@ -1,7 +1,7 @@
 """What would become of the delay-bound pods and the jobs of a settled cluster, if one node were lost."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import Literal
 
 import msgspec
@@ -11,11 +11,15 @@ from webhook.model.records import Record, read_record
 from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo
 from webhook.simulator.applying import Entry
+from webhook.simulator.forks import CAN_FORK, each_in_a_fork
 from webhook.simulator.node_loss import ONCE_DELETED, lose, restarts_with_job
 from webhook.simulator.simulation import Simulation
+from webhook.simulator.surroundings import Surroundings
 from webhook.simulator.waiting import why_waiting
 from webhook.views.distances import Distance, Distances
 from webhook.views.words import ms, natural
+
+_WORTH_FORKING = 20  # nodes
 
 PodOutcome = Literal["RunsAgain", "Waits", "Gone", "BoundBroken", "BoundRestored"]
 JobOutcome = Literal["TaskReplaced", "Restarts", "GivesBack", "Waits", "Fails"]
@@ -89,7 +93,26 @@ class Failures:
         return sorted(holding & self._settled.cache.nodes.keys(), key=natural)
 
     def of(self, node: str) -> Failure:
-        simulation = self._settled.copy()
+        return self._failure(self._settled.copy(dormant=set()), node)
+
+    def of_each(self) -> Iterator[Failure]:
+        """For `nodes`. The extender works only on each one's surroundings."""
+        surroundings = Surroundings(self._settled)
+        is_forking = CAN_FORK and len(self.nodes) >= _WORTH_FORKING
+        shared = self._settled.copy(surroundings.all) if is_forking else None
+
+        def failure_of(node: str) -> Failure:
+            simulation = shared or self._settled.copy(surroundings.all)
+            dependants = (self._watched[uid] for uid in self._dependants.get(node, ()))
+            simulation.rouse(sorted(surroundings.of(node, dependants)))
+            failure = self._failure(simulation, node)
+            # A pod whose own backup room fails it may yet take some that is far away.
+            return self.of(node) if any(pod.breaks_promise for pod in failure.pods) else failure
+
+        return each_in_a_fork(failure_of, self.nodes) if is_forking else map(failure_of, self.nodes)
+
+    def _failure(self, simulation: Simulation, node: str) -> Failure:
+        simulation.run()
         loss = _Loss(simulation, node, self._watched, self._dependants)
         pods = [loss.pod_fate(pod, is_claimed=pod.uid in self._claimed) for pod in loss.touched_pods()]
         pods.sort(key=lambda fate: (fate.was_on != node, fate.namespace, natural(fate.name)))

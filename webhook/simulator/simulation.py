@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
+from itertools import count
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from webhook.model.objects import Taint
 from webhook.model.pods import Pod, PodStatus
 from webhook.model.refusal import Refusal
 from webhook.model.routing import routed
-from webhook.model.workloads import STATEFUL_SET
+from webhook.model.workloads import DEPLOYMENT, STATEFUL_SET
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.settings import Settings
 from webhook.simulator.api import ApiServer
@@ -37,8 +38,12 @@ class Departure(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, world: World, entries: Sequence[Entry], settings: Settings) -> None:
+    def __init__(
+        self, world: World, entries: Sequence[Entry], settings: Settings, dormant: Set[str] = frozenset()
+    ) -> None:
+        """The extender takes the `dormant` pods for ordinary ones, and so spends no time on their backup room."""
         self.world = world
+        self._dormant = set(dormant)
         self.clock = SimulatedClock(world.now)
         classes = classes_shown_by(entry.pod for entry in entries) | world.classes
         self.api = ApiServer(settings.namespace, classes, self.clock)
@@ -52,21 +57,29 @@ class Simulation:
         self._reports = {name: report for name, report in world.reports.items() if not report.is_stale(world.now)}
         self._next = {entry.after: entry for entry in entries if entry.after}
         self._queue: deque[str] = deque()
-        self.api.watchers.append(self._extender.scheduler.see_pod)
+        self.api.watchers.append(self._tell_extender)
         for entry in entries:
             if entry.obstacle is None and entry.after is None:
                 self._create(entry)
         self._has_changed = False
         self.api.watchers.append(self._see_pod)
-        self._extender.take_lease()
 
-    def copy(self) -> "Simulation":
-        """The cluster as it is now, with an extender that has read its state back from the pods."""
+    def copy(self, dormant: Set[str]) -> "Simulation":
+        """The cluster as it is now, with a new extender, which reads its state back from the pods."""
         world = dataclasses.replace(self.world, now=self.clock.time(), reports=self.world.reports | self._reports)
-        pods = (pod if uid in self.entries else _renamed(pod) for uid, pod in self.api.pods.items())
-        return Simulation(world, [Entry(pod) for pod in pods], self.cache.settings)
+        made = Simulation(world, [Entry(pod) for pod in self.api.pods.values()], self.cache.settings, dormant)
+        made.api.serials = count(next(self.api.serials))
+        return made
+
+    def rouse(self, uids: Iterable[str]) -> None:
+        """Makes dormant pods known for what they are. Only before the first run."""
+        for uid in uids:
+            self._dormant.remove(uid)
+            self._tell_extender(self.api.infos[uid], self.api.infos[uid])
 
     def run(self) -> None:
+        if not self._extender.has_lease:
+            self._extender.take_lease()
         quiet, executor = 0, self._extender.executor
         for _ in range(_MAX_ROUNDS):
             self._has_changed = False
@@ -113,8 +126,7 @@ class Simulation:
         while self._queue:
             if (pod := self.kube.pending.get(self._queue.popleft())) is None:
                 continue
-            like = (pod.job, pod.spec.signature) if pod.job and pod.scheduling else pod.uid
-            # One failure speaks for a job's other pods of that shape, which saves a pass over all nodes for each.
+            like = _likeness(pod)
             if like in failed and not pod.nominated:
                 self.kube.mark_unschedulable(pod.uid, "")
                 continue
@@ -127,6 +139,14 @@ class Simulation:
                 executor.collect_statuses()
                 while executor.statuses.run_next():
                     pass
+
+    def _tell_extender(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        self._extender.scheduler.see_pod(old and self._as_shown(old), new and self._as_shown(new))
+
+    def _as_shown(self, pod: PodInfo) -> PodInfo:
+        if pod.uid not in self._dormant:
+            return pod
+        return replace(pod, scheduling=None, labels={} if self.is_own(pod) else pod.labels)
 
     def _see_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
         if not (old and new and (old.node, old.nominated) == (new.node, new.nominated)):
@@ -185,6 +205,10 @@ class Simulation:
             entry.obstacle = cause
 
 
-def _renamed(placeholder: Pod) -> Pod:
-    """A new API server would give its UID out again."""
-    return replace(placeholder, metadata=replace(placeholder.metadata, uid=placeholder.metadata.name))
+def _likeness(pod: PodInfo) -> object:
+    """One failure speaks for the other pods of that shape, which saves a pass over all nodes for each."""
+    if pod.job and pod.scheduling:
+        return pod.job, pod.spec.signature
+    if pod.owner.kind == DEPLOYMENT and not pod.scheduling:
+        return pod.owner, pod.labels.get("pod-template-hash")
+    return pod.uid
