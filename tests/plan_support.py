@@ -38,3 +38,36 @@ class Planned:
     def reason(self, workload):
         (reason,) = set(self.of(workload, "reason"))
         return reason
+
+
+class Lost:
+    """`plan --fail` for one node. Pods and jobs are by name, and a Deployment's first pod is by its workload's."""
+
+    def __init__(self, node, *objects, flags=()):
+        plan = Planned(*objects, flags=["--fail", node, *flags])
+        (self.json,) = plan.json["failures"]
+        self.status, self.plan = plan.status, plan
+        self.pods = {pod["name"].removesuffix("-xxxx0"): pod for pod in self.json["pods"]}
+        self.jobs = {job["name"]: job for job in self.json["jobs"]}
+
+    def outcomes(self):
+        return {name: (pod["outcome"], pod["node"]) for name, pod in self.pods.items()}
+
+
+def mounting(claim):
+    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}
+
+
+def bound_volume(claim, *nodes, labels=None, mode="ReadWriteOnce"):
+    """A claim, and the volume that it is bound to, which those nodes can mount."""
+    name, size = f"for-{claim}", {"storage": "1Gi"}
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": list(nodes)}]}
+    shared = {"accessModes": [mode], "storageClassName": ""}
+    volume = shared | {"capacity": size, "csi": {"driver": "disks.test", "volumeHandle": name}}
+    if nodes:
+        volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+    request = shared | {"volumeName": name, "resources": {"requests": size}}
+    return [
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name, "labels": labels}, "spec": volume},
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim}, "spec": request},
+    ]

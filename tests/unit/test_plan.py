@@ -220,15 +220,15 @@ def test_a_users_own_variables_are_kept_with_a_warning():
 
 
 def test_it_names_the_rules_that_it_leaves_out():
-    spread = {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}
+    spread = {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}
     tainted = node("n", gpus=1, taints=[{"key": GPU, "effect": "NoSchedule"}])
 
     notes = Planned(tainted, indexed_job("w", 1, job="w", gpus=1, spec=spread), deployment("d")).stderr
 
-    assert "Job w: the plan leaves out its topology spread" in notes
+    assert "Job w: the plan leaves out its preferred topology spread" in notes
     assert f"Job w: some clusters add a toleration for the taint {GPU}" in notes
     assert "Deployment d: it is placed by default-scheduler" in notes
-    assert "plan does not model namespaces' labels, topology spread" in notes
+    assert "plan does not model namespaces' labels, preferred rules" in notes
     assert "not called in namespace kube-system" in Planned(pod("p", job="p"), flags=["-n", "kube-system"]).stderr
 
 

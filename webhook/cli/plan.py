@@ -86,7 +86,7 @@ def command(
 
     if failing and fail_each:
         raise click.UsageError("--fail names one node, and --fail-each takes all in turn: use one or the other")
-    if len(set(failing)) > 1:
+    if len(set(failing)) > 1 or (failing and more and not files):
         raise click.UsageError("--fail takes one node, since backup room is for one failure at a time: try --fail-each")
     loses_nodes = bool(failing or fail_each)
     if not files and (more or not loses_nodes):

@@ -19,14 +19,13 @@ def show_failures(failures: Sequence[Failure], *, is_summary: bool, wide: bool) 
     else:
         _details(failures[0])
     if any(fate.needs_node_deleted for failure in failures for fate in _fates(failure)):
-        output.line(
-            f"{_ONCE_DELETED}: only once the Node is deleted or tainted node.kubernetes.io/out-of-service, "
-            "as for any StatefulSet's pod."
-        )
+        output.line(f"{_ONCE_DELETED}: only once the Node is deleted or tainted node.kubernetes.io/out-of-service.")
     backed = [(failure.node, pod) for failure in failures for pod in failure.pods if pod.backed_up]
     if broken := [(node, pod) for node, pod in backed if pod.breaks_promise]:
         names = dict.fromkeys(f"{_title(pod)} (node {node})" for node, pod in broken)
         output.line(Styled(f"Backed up, but would not run again: {some(names)}.", output.BAD))
+    elif unsure := dict.fromkeys(_title(pod) for _, pod in backed if pod.outcome == "Unknown"):
+        output.line(Styled(f"Backed up, but plan could not check the volumes of {some(unsure)}.", output.WARN))
     elif backed:
         output.line(Styled("Every backed-up pod would run again.", output.GOOD))
 

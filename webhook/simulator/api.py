@@ -22,11 +22,12 @@ T = TypeVar("T")
 class ApiServer(Client):
     def __init__(self, namespace: str, classes: Mapping[str, PriorityClass], clock: Clock) -> None:
         self.namespace = namespace
-        self.pods: dict[str, Pod] = {}  # by UID, as are the next four
+        self.pods: dict[str, Pod] = {}  # by UID, as are the next five
         self.infos: dict[str, PodInfo] = {}
         self.terminating: dict[str, None] = {}  # they stay until the caller, as their kubelet, removes them
         self.woken: set[str] = set()  # the extender wants them tried again. The caller empties it
         self.events: dict[str, str] = {}  # the message of each pod's last Event
+        self.reasons: dict[str, str] = {}  # and its reason
         self.watchers: list[Callable[[PodInfo | None, PodInfo | None], None]] = []
         self._classes = classes
         self._clock = clock
@@ -42,6 +43,7 @@ class ApiServer(Client):
         resource, meta = path.rpartition("/")[2], body["metadata"]
         if resource == "events":
             self.events[body["involvedObject"]["uid"]] = body["message"]
+            self.reasons[body["involvedObject"]["uid"]] = body["reason"]
         elif resource == "pods":
             if meta["name"] in self._own:
                 raise ApiError(409, "the pod exists already")

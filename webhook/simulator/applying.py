@@ -15,7 +15,18 @@ from webhook.model.meta import Json, Meta, typed
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.model.resources import effective_request
-from webhook.model.workloads import CONTROLLERS, DEPLOYMENT, JOB, POD, Controller, JobKey, Ref, Workload, from_pod
+from webhook.model.workloads import (
+    CONTROLLERS,
+    DEPLOYMENT,
+    JOB,
+    POD,
+    STATEFUL_SET,
+    Controller,
+    JobKey,
+    Ref,
+    Workload,
+    from_pod,
+)
 from webhook.model.workloads import owner_of as workload_of
 from webhook.model.workloads.leader_worker_set import AGE_STEP, LeaderWorkerSet, group_number, holds_leaders, split_all
 from webhook.model.workloads.owners import LWS_NAME, LWS_WORKER_INDEX
@@ -206,6 +217,10 @@ class Applier:
         first = len(self._entries)
         for raw in self._pods_of(maker):
             entry = self._admit(maker.source, raw, max(created, start), obstacle)
+            if maker.kind == STATEFUL_SET:
+                for name, claim in controllers.claim_templates(maker.raw).items():
+                    key = workload.ref.namespace, f"{name}-{entry.pod.metadata.name}"
+                    self._world.storage.claims.setdefault(key, claim)
             if workload.suspended:
                 entry.obstacle = entry.obstacle or f"{workload.ref} is suspended, so it makes no pods."
             elif workload.ordered and len(self._entries) > first + 1 and not entry.pod.spec.node_name:

@@ -9,19 +9,18 @@ from webhook.model.workloads import owner_of
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.simulator.api import footprint
 from webhook.simulator.applying import Entry
+from webhook.simulator.volumes import Storage
 from webhook.views.topology import unused_levels
 from webhook.views.words import some
 
-NOT_MODELLED = (
-    "namespaces' labels, topology spread, preferred rules, volumes, device claims, RuntimeClasses and other webhooks"
-)
+NOT_MODELLED = "namespaces' labels, preferred rules, unbound volumes, device claims, RuntimeClasses and other webhooks"
 
 
-def caveats(cache: ClusterCache, entries: Sequence[Entry]) -> list[str]:
+def caveats(cache: ClusterCache, storage: Storage, entries: Sequence[Entry]) -> list[str]:
     concerned: defaultdict[str, dict[str, None]] = defaultdict(dict)
     tainted = {taint.key for node in cache.nodes.values() for taint in node.taints}
     for entry in entries:
-        for caveat in _caveats(entry, tainted) if entry.obstacle is None else ():
+        for caveat in _caveats(entry, storage, tainted) if entry.obstacle is None else ():
             concerned[caveat][str(owner_of(entry.pod.metadata))] = None
     of_pods = [f"{some(owners)}: {caveat}" for caveat, owners in concerned.items()]
     return [*unused_levels(cache), *_unmatched_names(cache), *of_pods]
@@ -32,17 +31,17 @@ def _unmatched_names(cache: ClusterCache) -> Iterator[str]:
         yield f"the table of delays names {some(unmatched)}, which no node or domain is called"
 
 
-def _caveats(entry: Entry, tainted: set[str]) -> Iterator[str]:
+def _caveats(entry: Entry, storage: Storage, tainted: set[str]) -> Iterator[str]:
     spec, given = entry.pod.spec, entry.raw["spec"] if entry.raw else {}
     terms = (*spec.affinity.pod_affinity.required, *spec.affinity.pod_anti_affinity.required)
     unmodelled = {
         "namespaceSelector": any(term.reads_namespace_labels for term in terms),
-        "topology spread": spec.topology_spread_constraints,
+        "preferred topology spread": len(spec.topology_spread_constraints) > len(spec.hard_spreads),
         "preferred affinity": any(
             isinstance(rules, dict) and rules.get("preferredDuringSchedulingIgnoredDuringExecution")
             for rules in given.get("affinity", {}).values()
         ),
-        "volumes": any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes),
+        "volumes": storage.unjudged(entry.pod),
         "device claims": spec.resource_claims,
         "RuntimeClass": given.get("runtimeClassName"),
     }

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from webhook.model.meta import Json, typed
 from webhook.model.pods import Pod
+from webhook.model.volumes import VolumeClaim
 from webhook.model.workloads import (
     COMPLETION_INDEX,
     DEPLOYMENT,
@@ -89,6 +90,12 @@ def daemon_pods(raw: Json, nodes: Iterable[NodeInfo], present: Sequence[Pod]) ->
             yield made
 
 
+def claim_templates(raw: Json) -> dict[str, VolumeClaim]:
+    """A StatefulSet's, by name."""
+    templates = typed(raw["spec"].get("volumeClaimTemplates", ()), tuple[VolumeClaim, ...])
+    return {template.metadata.name: template for template in templates}
+
+
 def _numbered_pod(kind: str, raw: Json, ordinal: int) -> Json:
     host = f"{raw['metadata']['name']}-{ordinal}"
     made = _pod(kind, raw, host if kind == STATEFUL_SET else f"{host}-{_RANDOM}")
@@ -97,8 +104,10 @@ def _numbered_pod(kind: str, raw: Json, ordinal: int) -> Json:
     if kind == STATEFUL_SET:
         made["spec"]["subdomain"] = raw["spec"].get("serviceName", "")
         meta["labels"] |= {"statefulset.kubernetes.io/pod-name": host, "apps.kubernetes.io/pod-index": str(ordinal)}
-        if raw["spec"].get("volumeClaimTemplates"):
-            made["spec"]["volumes"] = [{"persistentVolumeClaim": {"claimName": host}}]
+        if claims := claim_templates(raw):
+            kept = [volume for volume in made["spec"].get("volumes") or () if volume.get("name") not in claims]
+            own = [{"name": name, "persistentVolumeClaim": {"claimName": f"{name}-{host}"}} for name in claims]
+            made["spec"]["volumes"] = own + kept
         if key := leader_worker_sets.label(made):
             _make_exclusive(made, key, GROUP_KEY, {})
     else:

@@ -21,7 +21,7 @@ from webhook.views.words import ms, natural
 
 _WORTH_FORKING = 20  # nodes
 
-PodOutcome = Literal["RunsAgain", "Waits", "Gone", "BoundBroken", "BoundRestored"]
+PodOutcome = Literal["RunsAgain", "Waits", "Gone", "Unknown", "BoundBroken", "BoundRestored"]
 JobOutcome = Literal["TaskReplaced", "Restarts", "GivesBack", "Waits", "Fails"]
 
 
@@ -134,13 +134,6 @@ class _Loss:
         for departure in simulation.departures:
             others = dependants.get(departure.pod.spec.node_name, ())
             self._cut_off.update(uid for uid in others if not self._is_well(uid))
-        self._short_jobs = {
-            job for job, tasks in self.touched_jobs().items() if not all(self._node_of(task.uid) for task in tasks)
-        }
-        self._lost_tasks = set(self._stopped())
-        if self._short_jobs:
-            simulation.wait(simulation.cache.settings.give_back_after)
-            simulation.run()
 
     def touched_pods(self) -> list[PodInfo]:
         stopped = {uid for uid in self._stopped() if self._watched[uid].job is None}
@@ -173,6 +166,8 @@ class _Loss:
             return fate
         if entry.pod.metadata.uid == pod.uid:
             fate.outcome = "BoundRestored"
+        elif doubt := self._doubt(entry):
+            fate.outcome, fate.reason = "Unknown", doubt
         self._set_time(fate, [pod])
         return fate
 
@@ -192,11 +187,12 @@ class _Loss:
             fate.tasks = [TaskFate(pod.name, pod.node, None) for pod in stopped if pod.owner == failing.owner]
         elif any(map(restarts_with_job, stopped)):
             fate.outcome = "Restarts"
-        elif any(pod.uid not in self._lost_tasks for pod in stopped):
+        elif any(self._simulation.api.reasons.get(pod.uid) == "GaveBackRoom" for pod in stopped):
             fate.outcome = "GivesBack"
         elif waiting:
             fate.outcome = "Waits"
         if fate.runs_again:
+            fate.reason = next(filter(None, (self._doubt(self._entries[pod.uid]) for pod in stopped)), None)
             self._set_time(fate, stopped)
         return fate
 
@@ -243,6 +239,16 @@ class _Loss:
         if pod.controller:
             return f"A {pod.controller}'s pod runs on its own node only."
         return "It has no controller, so nothing replaces it."
+
+    def _doubt(self, entry: Entry) -> str | None:
+        if names := self._simulation.world.storage.unjudged(entry.pod):
+            return (
+                f"It runs again only if its volume {names[0]} can be mounted there. "
+                "No PersistentVolume that is bound to it was read."
+            )
+        if entry.pod.spec.resource_claims:
+            return "It runs again only if that node has a device for its resource claim."
+        return None
 
     def _fails_its_job(self, pod: PodInfo) -> bool:
         workload = self._simulation.world.workloads.get(pod.owner)

@@ -8,7 +8,7 @@ from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.resources import Resources, add, fits, less, total
 from webhook.placement.nodes import NodeInfo
-from webhook.placement.pods import NodeRules, PodInfo, node_rules
+from webhook.placement.pods import PodInfo, node_rules
 from webhook.placement.rules.affinity import apart_keys, attracts, beside, clear_of, labelled, taken_domains
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.cache.anti_affinity import AntiAffinityIndex
@@ -17,12 +17,15 @@ from webhook.scheduling.protocol.responses import Victims
 from webhook.scheduling.settings import Settings
 from webhook.simulator.api import ApiServer
 from webhook.simulator.replica import Replica
+from webhook.simulator.spread import within_skew
+from webhook.simulator.volumes import Storage
 from webhook.views.shortage import shortage
 
 
 class KubeScheduler:
-    def __init__(self, api: ApiServer, nodes: Iterable[NodeInfo]) -> None:
+    def __init__(self, api: ApiServer, nodes: Iterable[NodeInfo], storage: Storage | None = None) -> None:
         self._api = api
+        self.storage = storage or Storage()
         self.cache = ClusterCache(Settings())  # only for nodes and their usage
         self.usage = self.cache.usage
         self.pending: dict[str, PodInfo] = {}
@@ -109,9 +112,19 @@ class KubeScheduler:
         return fits(pod.request, self._free(pod, node)) and next(self.usage.clashing(pod, node), None) is None
 
     def candidates(self, pod: PodInfo, source: Pod, among: Set[str] | None = None) -> list[str]:
-        nodes = self.cache.admitting(node_rules(source))
-        suiting = self._by_affinity(pod, source, nodes if among is None else nodes & among)
+        suiting = self._by_affinity(pod, source, self._allowed(source, among))
         return sorted(node for node in suiting if self.has_capacity(pod, node))
+
+    def _allowed(self, source: Pod, among: Set[str] | None = None) -> Set[str]:
+        """By the rules for which no pod is preempted here."""
+        nodes: Set[str] = self.cache.admitting(node_rules(source))
+        if among is not None:
+            nodes &= among
+        if source.spec.volumes:
+            if self.storage.why_no_node(source, self._api.pods.values()):
+                return set()
+            nodes = {node for node in nodes if self.storage.can_mount(source, self.cache.nodes[node])}
+        return within_skew(source, self.cache, nodes)
 
     def _by_affinity(self, pod: PodInfo, source: Pod, nodes: Set[str], gone: Collection[str] = ()) -> Set[str]:
         cache, terms = self.cache, source.spec.affinity.pod_affinity.required
@@ -144,7 +157,7 @@ class KubeScheduler:
     def _victims(self, pod: PodInfo, source: Pod) -> dict[str, Victims]:
         """For each full node that would do, the pods of lower priority that cannot stay."""
         offers = {}
-        for node in sorted(self.cache.admitting(node_rules(source))):
+        for node in sorted(self._allowed(source)):
             lower = [other for other in self.usage.bound(node) if other.priority < pod.priority]
             if not lower or any(other.priority >= pod.priority for other in self.usage.clashing(pod, node)):
                 continue
@@ -161,11 +174,18 @@ class KubeScheduler:
                 offers[node] = Victims(tuple(victims), 0)
         return offers
 
-    def why_not(self, pod: PodInfo, rules: NodeRules) -> str:
+    def why_not(self, pod: PodInfo, source: Pod) -> str:
+        if cause := self.storage.why_no_node(source, self._api.pods.values()):
+            return cause
+        rules, spreading = node_rules(source), within_skew(source, self.cache, self.cache.nodes.keys())
         taken = taken_domains(pod, self._bound(), self.cache.nodes) if self._has_anti_affinity(pod) else {}
-        causes = Counter(
-            why_not_admitted(rules, node) or self._lack(pod, node, taken) for node in self.cache.nodes.values()
-        )
+
+        def cause_on(node: NodeInfo) -> str:
+            if not self.storage.can_mount(source, node):
+                return "cannot mount its volumes"
+            return self._lack(pod, node, taken) if node.name in spreading else "do not suit its topology spread"
+
+        causes = Counter(why_not_admitted(rules, node) or cause_on(node) for node in self.cache.nodes.values())
         listed = "; ".join(f"{count} {cause}" for cause, count in causes.most_common())
         return f"None of the {causes.total()} nodes can take the pod: {listed}."
 

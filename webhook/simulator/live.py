@@ -5,6 +5,7 @@ from webhook.inspection.reader import Reader
 from webhook.inspection.state import ClusterState
 from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.quotas import ResourceQuota
+from webhook.model.volumes import PersistentVolume, VolumeClaim
 from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, STATEFUL_SET, Controller
 from webhook.simulator.world import World, key_of
 
@@ -28,6 +29,7 @@ def fill(world: World, client: Client, snapshot: ClusterState) -> None:
         world.limit_ranges = {key_of(found.metadata): found for found in ranges} | world.limit_ranges
         quotas = reader.want("ResourceQuota", ResourceQuota, namespace, loss="they are not considered")
         world.quotas = {key_of(found.metadata): found for found in quotas} | world.quotas
+    _read_storage(world, reader, {client.namespace, *(namespace for _, namespace in applied)})
     # The snapshot has only the workloads of jobs.
     for applied_kind, namespace in applied:
         kind = STATEFUL_SET if applied_kind == LEADER_WORKER_SET else applied_kind
@@ -36,3 +38,21 @@ def fill(world: World, client: Client, snapshot: ClusterState) -> None:
             world.workloads |= {workload.ref: workload for workload in workloads if not workload.job}
     world.workloads |= {workload.ref: workload for workload in snapshot.workloads}
     world.notes += [*snapshot.notes, *reader.notes]
+
+
+def _read_storage(world: World, reader: Reader, namespaces: set[str]) -> None:
+    """`namespaces` are read if not all may be. What stays unknown is noted for the pods that it concerns."""
+    storage, claims = world.storage, reader.peek("PersistentVolumeClaim", VolumeClaim)
+    if claims is not None:
+        storage.listed = namespaces | {namespace for namespace, _ in world.pods}
+    else:
+        claims = []
+        for namespace in sorted(namespaces):
+            if (own := reader.peek("PersistentVolumeClaim", VolumeClaim, namespace)) is not None:
+                storage.listed.add(namespace)
+                claims += own
+    filed: list[VolumeClaim | PersistentVolume] = [*storage.claims.values(), *storage.volumes.values()]
+    volumes = reader.peek("PersistentVolume", PersistentVolume) if claims or filed else None
+    for found in (claims, volumes or (), filed):
+        for made in found:
+            storage.add(made)

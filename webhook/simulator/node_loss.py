@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from webhook.model.objects import Taint
 from webhook.model.pods import Pod
-from webhook.model.workloads import LEADER_WORKER_SET
+from webhook.model.workloads import LEADER_WORKER_SET, job_of
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
@@ -23,29 +23,48 @@ def lose(simulation: Simulation, node: str) -> Iterator[float]:
     evicted_at = {pod.uid: _tolerance(api.pods[pod.uid]) for pod in held}
     failovers = (pod.spec.intent.failover_after for pod in held if pod.scheduling)
     times = {*evicted_at.values(), *(seconds for seconds in failovers if seconds is not None)}
+    replaceable = [simulation.entries[pod.uid] for pod in held if pod.is_replaceable]
+
+    def is_over() -> bool:
+        return all(entry.pod.spec.node_name not in ("", node) for entry in replaceable)
+
     start = simulation.clock.elapsed
     simulation.cut_off(node, (Taint(UNREACHABLE, "", "NoSchedule"), _EVICTING))
     simulation.run()
     for seconds in sorted(times - {ONCE_DELETED}):
-        if all(simulation.has_left(pod.uid) for pod in held if pod.is_replaceable) and seconds != min(times):
-            break
         simulation.wait(start + seconds - simulation.clock.elapsed)
         for pod in held:
             if evicted_at[pod.uid] == seconds:
                 _stop(simulation, pod)
         simulation.run()
         yield seconds
-    if not all(simulation.has_left(pod.uid) for pod in held if pod.is_replaceable):
-        for pod in held:
-            _stop(simulation, pod)
-        simulation.silent_nodes.discard(node)
-        simulation.run()
-        yield ONCE_DELETED
+        if is_over():
+            return
+    if _give_back(simulation):
+        yield max(times - {ONCE_DELETED}, default=0) + simulation.cache.settings.give_back_after
+    # What is left may wait for an old pod to go: for its name, its volume claim, or its anti-affinity.
+    for pod in held:
+        _stop(simulation, pod)
+    simulation.silent_nodes.discard(node)
+    simulation.run()
+    _give_back(simulation)
+    yield ONCE_DELETED
 
 
 def restarts_with_job(pod: PodInfo) -> bool:
     """A LeaderWorkerSet is taken to have its default restart policy."""
     return pod.job is not None and (pod.spec.intent.has_attempt or pod.job.kind == LEADER_WORKER_SET)
+
+
+def _give_back(simulation: Simulation) -> bool:
+    """If a job has some of its tasks on nodes while a replacement waits, lets its time run out."""
+    tasks = [pod for pod in simulation.api.infos.values() if pod.job and not (pod.terminating or pod.finished)]
+    replaced = {job_of(departure.pod.metadata) for departure in simulation.departures}
+    if not replaced & {pod.job for pod in tasks if pod.node} & {pod.job for pod in tasks if not pod.node}:
+        return False
+    simulation.wait(simulation.cache.settings.give_back_after)
+    simulation.run()
+    return True
 
 
 def _stop(simulation: Simulation, pod: PodInfo) -> None:

@@ -93,7 +93,7 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
         Plan(pods, evictions),
         [job_of(entry.pod.metadata) for entry in listed],
         {pod.node: _domains(cache.topology.place(pod.node)) for pod in pods if pod.node},
-        list(dict.fromkeys([*world.notes, *(caveats(cache, listed) if cache.nodes else ())])),
+        list(dict.fromkeys([*world.notes, *(caveats(cache, world.storage, listed) if cache.nodes else ())])),
         list(dict.fromkeys(world.warnings)),
         partial(Failures, simulation, claimed),
     )

@@ -39,6 +39,10 @@ class Replica:
             scheduler.see_service(namespace, name, service)
         for (namespace, name), budget in world.budgets.items():
             scheduler.see_budget(namespace, name, budget)
+        for (namespace, name), claim in world.storage.claims.items():
+            scheduler.see_claim(namespace, name, claim)
+        for name, volume in world.storage.volumes.items():
+            scheduler.see_volume(name, volume)
         for name, report in world.reports.items():
             scheduler.see_node_delay(name, report)
         for pod in api.infos.values():

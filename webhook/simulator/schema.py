@@ -14,13 +14,14 @@ from webhook.model import names
 from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.manifests import CronJob, JobSet
 from webhook.model.measurements import NodeDelay
-from webhook.model.meta import Json, Object, typed
+from webhook.model.meta import Json, Object, Wire, typed
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
 from webhook.model.quantity import Quantity, nanos
 from webhook.model.quotas import ResourceQuota
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.workloads import LEADER_WORKER_SET, Controller
+from webhook.model.volumes import PersistentVolume, VolumeClaim
+from webhook.model.workloads import LEADER_WORKER_SET, STATEFUL_SET, Controller
 from webhook.model.workloads.leader_worker_set import LeaderWorkerSet
 
 # Each kind that matters to a plan, with its API group.
@@ -34,6 +35,8 @@ _KINDS: dict[str, tuple[str, type[Object]]] = {
     "LimitRange": ("", LimitRange),
     "Node": ("", Node),
     "NodeDelay": ("closeknit.io", NodeDelay),
+    "PersistentVolume": ("", PersistentVolume),
+    "PersistentVolumeClaim": ("", VolumeClaim),
     "Pod": ("", Pod),
     "PodDisruptionBudget": ("policy", DisruptionBudget),
     "PriorityClass": ("scheduling.k8s.io", PriorityClass),
@@ -42,7 +45,7 @@ _KINDS: dict[str, tuple[str, type[Object]]] = {
     "Service": ("", Service),
     "StatefulSet": ("apps", Controller),
 }
-_CLUSTER_WIDE = ("Node", "NodeDelay", "PriorityClass")
+_CLUSTER_WIDE = ("Node", "NodeDelay", "PersistentVolume", "PriorityClass")
 _KNOWN_GROUPS = ("", "apps", "batch", "extensions", "policy", "jobset.x-k8s.io", "leaderworkerset.x-k8s.io")
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "selector")
 _AMOUNT_MAPS = (
@@ -50,7 +53,7 @@ _AMOUNT_MAPS = (
     *("default", "defaultRequest", "max", "min"),  # of a LimitRange
     *("hard", "used"),  # of a ResourceQuota
 )
-_UNREAD = ("managedFields", "images", "podFailurePolicy", "volumes", "volumeClaimTemplates")
+_UNREAD = ("managedFields", "images", "podFailurePolicy", "volumes")
 _CHOICES = {
     "completionMode": ("Indexed", "NonIndexed"),
     "podManagementPolicy": ("OrderedReady", "Parallel"),
@@ -66,6 +69,14 @@ _WORDS = {
     "array": "a list",
     "datetime": "a time",
 }
+
+
+class _ClaimTemplates(Wire, frozen=True):
+    volume_claim_templates: tuple[VolumeClaim, ...] = ()
+
+
+class _WithClaims(Wire, frozen=True):
+    spec: _ClaimTemplates = _ClaimTemplates()
 
 
 class Checked(NamedTuple):
@@ -107,6 +118,7 @@ def checked(document: Document, namespace: str, warnings: list[str]) -> Checked:
         raise document.refusal(f"{quoted(error.object)} has half of a Unicode character") from None
     try:
         value = typed(raw, _KINDS[document.kind][1])
+        typed(raw, _WithClaims if document.kind == STATEFUL_SET else Wire)
     except Refusal as refusal:
         raise _located(document, str(refusal)) from None
     meta = value.metadata

@@ -1,6 +1,7 @@
 """Runs the simulated cluster for `plan`, with no faults and no lag, until nothing changes. It plays the controllers."""
 
 import dataclasses
+import math
 from collections import deque
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from webhook.model import keys
+from webhook.model.measurements import STALE_SECONDS
 from webhook.model.meta import Condition
 from webhook.model.objects import Taint
 from webhook.model.pods import Pod, PodStatus
@@ -49,12 +51,13 @@ class Simulation:
         self.api = ApiServer(settings.namespace, classes, self.clock)
         self._extender = Replica(world, self.api, settings, self.clock)
         self.cache = self._extender.scheduler.cache
-        self.kube = KubeScheduler(self.api, self.cache.nodes.values())
+        self.kube = KubeScheduler(self.api, self.cache.nodes.values(), world.storage)
         self.departures: list[Departure] = []
         self.entries: dict[str, Entry] = {}  # by the UID of the pod that each has now
         self.silent_nodes: set[str] = set()  # no kubelet confirms that a pod there has ended
         self.forced: set[str] = set()  # the pods that are removed without that
         self._reports = {name: report for name, report in world.reports.items() if not report.is_stale(world.now)}
+        self._stale_at = min((each.measured_at for each in self._reports.values()), default=math.inf) + STALE_SECONDS
         self._next = {entry.after: entry for entry in entries if entry.after}
         self._queue: deque[str] = deque()
         self.api.watchers.append(self._tell_extender)
@@ -66,7 +69,9 @@ class Simulation:
 
     def copy(self, dormant: Set[str]) -> "Simulation":
         """The cluster as it is now, with a new extender, which reads its state back from the pods."""
-        world = dataclasses.replace(self.world, now=self.clock.time(), reports=self.world.reports | self._reports)
+        now = self.clock.time()
+        renewed = {name: report._replace(measured_at=now) for name, report in self._reports.items()}
+        world = dataclasses.replace(self.world, now=now, reports=self.world.reports | renewed)
         made = Simulation(world, [Entry(pod) for pod in self.api.pods.values()], self.cache.settings, dormant)
         made.api.serials = count(next(self.api.serials))
         return made
@@ -100,10 +105,12 @@ class Simulation:
         """Moves the clock on. The agents report the same delays again, in time."""
         self.clock.elapsed += max(0.0, seconds)
         now = self.clock.time()
+        if now + 1 < self._stale_at:
+            return
+        self._stale_at = now + STALE_SECONDS
         for name, report in self._reports.items():
-            if report.is_stale(now + 1):
-                self._reports[name] = report._replace(measured_at=now)
-                self._extender.scheduler.see_node_delay(name, self._reports[name])
+            self._reports[name] = report._replace(measured_at=now)
+            self._extender.scheduler.see_node_delay(name, self._reports[name])
 
     def cut_off(self, name: str, taints: tuple[Taint, ...]) -> None:
         """What the node lifecycle controller does when a kubelet falls silent."""

@@ -2,7 +2,6 @@
 
 from webhook.model import keys
 from webhook.model.pods import Pod
-from webhook.placement.pods import node_rules
 from webhook.scheduling.waits import Reason
 from webhook.simulator.simulation import Simulation
 
@@ -21,4 +20,4 @@ def why_waiting(simulation: Simulation, pod: Pod) -> str:
         is_ruled_out = planned.reason == Reason.Unconfirmed.name and not kube.candidates(info, pod)
         if not is_ruled_out:
             return planned.message
-    return kube.why_not(info, node_rules(pod))
+    return kube.why_not(info, pod)

@@ -16,6 +16,7 @@ from webhook.model.quotas import ResourceQuota
 from webhook.model.workloads import CONTROLLERS, POD, Ref, Workload
 from webhook.placement.pods import HOSTNAME
 from webhook.simulator.schema import Checked, checked, is_relevant
+from webhook.simulator.volumes import Storage
 
 Key = tuple[str, str]  # namespace and name
 
@@ -37,6 +38,7 @@ class World:
     classes: dict[str, PriorityClass] = field(default_factory=dict)
     limit_ranges: dict[Key, LimitRange] = field(default_factory=dict)
     quotas: dict[Key, ResourceQuota] = field(default_factory=dict)
+    storage: Storage = field(default_factory=Storage)
     knows_all_classes: bool = False
     unread: frozenset[str] = frozenset()  # the kinds that the user may not list in full
     filed: set[Key] = field(default_factory=set)  # the existing pods that came from a file
@@ -66,6 +68,8 @@ class World:
                 self.services[key_of(meta)] = value
             case "PodDisruptionBudget":
                 self.budgets[key_of(meta)] = value
+            case "PersistentVolumeClaim" | "PersistentVolume":
+                self.storage.add(value)
             case "LimitRange":
                 self.limit_ranges[key_of(meta)] = value
             case "ResourceQuota":

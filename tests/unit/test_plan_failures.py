@@ -1,0 +1,244 @@
+"""`closeknit plan --fail` and `--fail-each` with no cluster."""
+
+import random
+
+import pytest
+
+from sandbox.nodes import node
+from sandbox.paths import REPOSITORY
+from tests.builders import deployment, indexed_job, node_delay, pod, racks, sites, stateful_set
+from tests.plan_support import Lost, Planned, bound_volume, listed, mounting, run, running
+from tests.slow import seeds
+from webhook.simulator import failures
+
+SITE = sites({("a", "b"): 2, ("a", "c"): 3, ("b", "c"): 1, ("a", "far"): 50})
+NEAR = "node/a=5ms"
+HERE = "node/a=1ms"
+
+
+def timing(fate):
+    return fate["afterSeconds"], fate["needsNodeDeleted"]
+
+
+def test_a_backed_up_pod_runs_again_in_its_backup_room_ahead_of_queued_pods():
+    lost = Lost("a", *SITE, deployment("p", cpu=2, max_delay="node/a=2ms"), deployment("crowd", 6, cpu=1))
+
+    delay = {"anchor": "node/a", "limitMs": 2.0, "delayMs": 2.0, "source": "label"}
+    fate = {"namespace": "default", "name": "p-xxxx0", "outcome": "RunsAgain", "wasOn": "a", "backedUp": True}
+    fate |= {"node": "b", "delays": [delay], "reason": None, "afterSeconds": 20, "needsNodeDeleted": False}
+    assert (lost.status, lost.json) == (0, {"node": "a", "pods": [fate], "jobs": []})
+    assert None in lost.plan.of("crowd")
+
+
+def test_a_chain_on_one_node_comes_back_whole():
+    chain = deployment("db", cpu="500m", max_delay=NEAR), deployment("api", cpu="500m", max_delay="deployment/db=1ms")
+
+    lost = Lost("a", *SITE, *chain)
+
+    assert {name: fate["outcome"] for name, fate in lost.pods.items()} == {"db": "RunsAgain", "api": "RunsAgain"}
+    assert lost.pods["api"]["delays"][0]["delayMs"] <= 1
+
+
+def test_a_pod_with_no_backup_takes_free_room_or_says_why_it_waits():
+    lost = Lost("a", *SITE, deployment("free", max_delay=NEAR, backup="false"), deployment("tied", max_delay=HERE))
+
+    assert (lost.status, lost.outcomes()) == (0, {"free": ("RunsAgain", "b"), "tied": ("Waits", None)})
+    assert (timing(lost.pods["free"]), lost.pods["free"]["backedUp"]) == ((300, False), False)
+    assert "1 ms of node/a" in lost.pods["tied"]["reason"]
+
+
+def test_a_bare_pod_is_gone():
+    lost = Lost("a", *SITE, pod("p", max_delay=NEAR))
+
+    assert (lost.status, lost.outcomes()) == (0, {"p": ("Gone", None)})
+    assert "no controller" in lost.pods["p"]["reason"]
+
+
+FOREVER = {"tolerations": [{"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute"}]}
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        pytest.param([stateful_set("p", 1, max_delay=NEAR)], id="a StatefulSet"),
+        pytest.param([deployment("p", max_delay=NEAR, backup="false", spec=FOREVER)], id="a lasting toleration"),
+        pytest.param(
+            [*bound_volume("c", mode="ReadWriteOncePod"), deployment("p", max_delay=NEAR, spec=mounting("c"))],
+            id="a claim that the old pod keeps",
+        ),
+    ],
+)
+def test_some_pods_come_back_only_once_the_node_is_deleted(objects):
+    lost = Lost("a", *SITE, *objects)
+
+    (fate,) = lost.pods.values()
+    assert (lost.status, fate["outcome"], fate["node"], timing(fate)) == (0, "RunsAgain", "b", (None, True))
+
+
+@pytest.mark.parametrize(
+    ("storage", "outcome"),
+    [
+        (bound_volume("c", "a", "c"), ("RunsAgain", "c")),
+        (bound_volume("c", "a"), ("Waits", None)),
+        ([], ("Unknown", "b")),
+    ],
+    ids=["it can follow", "it is local", "it was not read"],
+)
+def test_a_replacement_needs_its_volume(storage, outcome):
+    lost = Lost("a", *SITE, *storage, deployment("p", max_delay=NEAR, spec=mounting("c")))
+
+    assert (lost.status, lost.outcomes()) == (0, {"p": outcome})
+
+
+@pytest.mark.parametrize(
+    ("anchor", "outcome"),
+    [
+        (deployment("db", max_delay=NEAR), "BoundRestored"),
+        (deployment("db", max_delay=HERE), "BoundBroken"),
+        (deployment("db", spec={"nodeSelector": {"kubernetes.io/hostname": "a"}}), "BoundBroken"),
+    ],
+    ids=["it comes back near", "it waits", "it is an ordinary pod"],
+)
+def test_a_pod_elsewhere_loses_its_bound_with_its_anchor(anchor, outcome):
+    on_c = {"nodeSelector": {"kubernetes.io/hostname": "c"}}
+
+    lost = Lost("a", *SITE, anchor, deployment("api", max_delay="deployment/db=3ms", spec=on_c))
+
+    assert lost.outcomes()["api"] == (outcome, "c")
+
+
+def test_a_node_that_is_an_anchor_still_stands_for_its_place():
+    on_c = {"nodeSelector": {"kubernetes.io/hostname": "c"}}
+
+    assert Lost("a", *SITE, deployment("p", max_delay=NEAR, spec=on_c)).pods == {}
+
+
+def test_measured_delays_stay_fresh_through_a_long_wait():
+    nodes = [node("a"), node("b"), node_delay("a", b=900), node_delay("b", a=900)]
+    patient = {"tolerations": [FOREVER["tolerations"][0] | {"tolerationSeconds": 3600}]}
+    on_b = {"nodeSelector": {"kubernetes.io/hostname": "b"}}
+    anchor = [node("c"), node_delay("c", a=100, b=900), deployment("x", spec=on_b)]
+
+    lost = Lost(
+        "a", *nodes, *anchor, deployment("p", max_delay="node/a=1ms,deployment/x=1ms", backup="false", spec=patient)
+    )
+
+    assert (lost.pods["p"]["outcome"], timing(lost.pods["p"])) == ("RunsAgain", (3600, False))
+
+
+def falsely_backed_up():
+    """Its backup node has been filled."""
+    made = running(
+        "p-1-x", "a", owner=("ReplicaSet", "p-1"), spec={"schedulerName": "closeknit"}, cpu=2, max_delay=NEAR
+    )
+    made["metadata"]["annotations"]["closeknit.io/backup-node"] = "b"
+    said = {"type": "closeknit.io/BackedUp", "status": "True", "message": "Backup room is kept on node b."}
+    made["status"]["conditions"] = [said]
+    return [*SITE, made, *(running(f"on-{on}", on, cpu=2, spec={"priority": 9}) for on in "bc")]
+
+
+@pytest.mark.parametrize("flags", [["--fail", "a"], ["--fail-each"]], ids=" ".join)
+def test_the_status_is_1_if_a_backed_up_pod_would_not_run_again(flags):
+    result = run("-f", "-", *flags, stdin=listed(falsely_backed_up()))
+
+    assert result.exit_code == 1
+    assert result.stdout.endswith("Backed up, but would not run again: default/p-1-x (node a).\n")
+
+
+JOB = {"job": "j", "gpus": 1, "within": "rack"}
+JOBS = {
+    "a task is replaced": (racks(r1=3), indexed_job("j", 2, **JOB), ("TaskReplaced", ["r1-2"], (300, False))),
+    "a StatefulSet's task": (racks(r1=3), stateful_set("j", 2, **JOB), ("TaskReplaced", ["r1-2"], (None, True))),
+    "it restarts": (
+        racks(r1=2, r2=2),
+        stateful_set("j", 2, restart="job", **JOB),
+        ("Restarts", ["r2-0", "r2-1"], (20, False)),
+    ),
+    "it restarts, and waits": (
+        racks(r1=2),
+        indexed_job("j", 2, framework="pytorch", **JOB),
+        ("Restarts", [None, None], (None, False)),
+    ),
+    "it moves": (racks(r1=2, r2=2), indexed_job("j", 2, **JOB), ("GivesBack", ["r2-0", "r2-1"], (600, False))),
+    "it gives back, and waits": (racks(r1=2), indexed_job("j", 2, **JOB), ("GivesBack", [None, None], (None, False))),
+    "the others go on": (
+        racks(r1=2),
+        indexed_job("j", 2, all_or_nothing="false", **JOB),
+        ("Waits", [None], (None, False)),
+    ),
+    "its Job fails": (
+        racks(r1=3),
+        indexed_job("j", 2, extra={"backoffLimit": 0}, **JOB),
+        ("Fails", [None], (None, False)),
+    ),
+}
+
+
+@pytest.mark.parametrize(("nodes", "job", "expected"), JOBS.values(), ids=JOBS)
+def test_what_becomes_of_a_job(nodes, job, expected):
+    lost = Lost("r1-0", *nodes, job)
+
+    fate = lost.jobs["j"]
+    assert (lost.status, (fate["outcome"], [task["node"] for task in fate["tasks"]], timing(fate))) == (0, expected)
+    assert fate["runsAgain"] == all(expected[1]) == (fate["reason"] is None)
+
+
+def random_sites(rng, count):
+    for site in range(count):
+        names = [f"s{site}-{slot}" for slot in range(3)]
+        yield from sites({(one, other): rng.randint(1, 4) for one in names for other in names if one < other})
+        for number in range(3):
+            anchor = f"deployment/s{site}p0" if number and rng.random() < 0.5 else f"node/{rng.choice(names)}"
+            bound, backup = f"{anchor}={rng.randint(2, 4)}ms", rng.choice(["true", "true", "false"])
+            yield deployment(f"s{site}p{number}", cpu=rng.choice(["500m", 1]), max_delay=bound, backup=backup)
+
+
+@pytest.mark.parametrize("seed", seeds(4, quick=1))
+def test_fail_each_gives_the_answers_of_fail_in_forks_or_not(seed, monkeypatch):
+    objects = list(random_sites(random.Random(seed), 2))
+
+    each = Planned(*objects, flags=["--fail-each"]).json["failures"]
+    monkeypatch.setattr(failures, "_WORTH_FORKING", 1)
+
+    assert Planned(*objects, flags=["--fail-each"]).json["failures"] == each
+    assert len(each) > 1
+    assert each == [Lost(failure["node"], *objects).json for failure in each]
+
+
+def test_fail_each_skips_the_nodes_that_hold_nothing_of_interest():
+    plan = Planned(*SITE, deployment("p", max_delay=NEAR), running("plain", "far"), flags=["--fail-each"])
+
+    assert [failure["node"] for failure in plan.json["failures"]] == ["a"]
+    assert Planned(*SITE, flags=["--fail-each"]).json == {"pods": [], "failures": []}
+
+
+def test_a_long_summary_has_rows_only_for_the_nodes_whose_loss_does_harm():
+    objects = [*racks(r1=22), indexed_job("j", 21, job="j", gpus=1), pod("p", max_delay="node/r1-7=1ms")]
+
+    lines = run("-f", "-", "--fail-each", stdin=listed(objects)).stdout.split("placed.\n\n")[1].splitlines()
+
+    assert " ".join(lines[1].split()) == "r1-7 1 0 1 1/2 0 default/p (Gone)"
+    assert lines[2:] == [
+        "",
+        "21 nodes lost in turn, 1 with lasting harm. -o wide lists every node. --fail NODE gives the reasons.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["-f", "-", "--fail", "fra"], "--fail: there is no node 'fra': did you mean far?"),
+        (["-f", "-", "--fail", ""], "there is no node ''"),
+        (["-f", "-", "--fail", "a", "--fail-each"], "use one or the other"),
+        (["-f", "-", "--fail", "a", "--fail", "b"], "--fail takes one node"),
+        (["--live", "--fail", "a", "b"], "--fail takes one node"),
+        (["--fail-each"], "or read the cluster with --live"),
+        (["--live"], "name the manifests with -f FILE"),
+        (["-f", REPOSITORY / "examples/near-a-node.yaml", "--fail-each"], "there is no Node to lose"),
+    ],
+)
+def test_a_bad_flag_is_explained(flags, cause):
+    result = run(*flags, stdin=listed(SITE))
+
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert cause in result.stderr

@@ -1,0 +1,71 @@
+"""Stands in for kube-scheduler's filters on volumes. A claim that is not bound, or not known, rules out no node."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from webhook.model.pods import Pod
+from webhook.model.volumes import ZONE_LABELS, PersistentVolume, VolumeClaim
+from webhook.placement.nodes import NodeInfo
+
+_ZONE_SEPARATOR = "__"
+
+
+@dataclass
+class Storage:
+    claims: dict[tuple[str, str], VolumeClaim] = field(default_factory=dict)  # by namespace and name
+    volumes: dict[str, PersistentVolume] = field(default_factory=dict)
+    listed: set[str] = field(default_factory=set)  # the namespaces that have no other claims
+
+    def add(self, made: VolumeClaim | PersistentVolume) -> None:
+        meta = made.metadata
+        if isinstance(made, PersistentVolume):
+            self.volumes[meta.name] = made
+        elif made.spec.volume_name or (meta.namespace, meta.name) not in self.claims:  # applying it does not unbind it
+            self.claims[meta.namespace, meta.name] = made
+
+    def why_no_node(self, pod: Pod, others: Iterable[Pod]) -> str | None:
+        """What keeps the pod off every node."""
+        namespace = pod.metadata.namespace
+        exclusive = set()
+        for name in _claim_names(pod):
+            claim = self.claims.get((namespace, name))
+            if claim is None and namespace in self.listed:
+                return f"Its volume claim {name} does not exist."
+            if claim and claim.metadata.deletion_timestamp:
+                return f"Its volume claim {name} is being deleted."
+            if claim and "ReadWriteOncePod" in claim.spec.access_modes:
+                exclusive.add(name)
+        for other in others if exclusive else ():
+            is_user = other.spec.node_name and not other.finished and other.metadata.namespace == namespace
+            if is_user and (taken := exclusive.intersection(_claim_names(other))):
+                return f"Its volume claim {min(taken)} is ReadWriteOncePod, and pod {other.metadata.name} has it."
+        return None
+
+    def can_mount(self, pod: Pod, node: NodeInfo) -> bool:
+        volumes = (self._volume_of(pod, name) for name in _claim_names(pod))
+        return all(_reaches(volume, node) for volume in volumes if volume)
+
+    def unjudged(self, pod: Pod) -> list[str]:
+        """The names of the pod's volumes of which nothing that was read says where they can be mounted."""
+        names = [volume.name for volume in pod.spec.volumes if volume.ephemeral or volume.is_inline_disk]
+        return names + [name for name in _claim_names(pod) if self._volume_of(pod, name) is None]
+
+    def _volume_of(self, pod: Pod, name: str) -> PersistentVolume | None:
+        claim = self.claims.get((pod.metadata.namespace, name))
+        return self.volumes.get(claim.spec.volume_name) if claim else None
+
+
+def _claim_names(pod: Pod) -> list[str]:
+    return [each.persistent_volume_claim.claim_name for each in pod.spec.volumes if each.persistent_volume_claim]
+
+
+def _reaches(volume: PersistentVolume, node: NodeInfo) -> bool:
+    required = volume.spec.node_affinity.required
+    if required and not required.matches(node.name, node.labels):
+        return False
+    if node.labels.keys().isdisjoint(ZONE_LABELS):  # it is taken to be in a cluster of one zone
+        return True
+    return all(
+        node.labels.get(key, node.labels.get(ZONE_LABELS[key])) in zones.split(_ZONE_SEPARATOR)
+        for key, zones in volume.zone_labels.items()
+    )
