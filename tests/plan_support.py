@@ -27,7 +27,7 @@ def running(name, on, *, owner=None, phase="Running", spec=None, **options):
 
 class Planned:
     def __init__(self, *objects, flags=()):
-        result = run("-f", "-", "-o", "json", *flags, stdin=listed(objects))
+        result = run(*(["-f", "-"] if objects else []), "-o", "json", *flags, stdin=listed(objects))
         assert result.exit_code in (0, 1), result.stderr
         self.status, self.stderr, self.json = result.exit_code, result.stderr, json.loads(result.stdout)
         self.pods = {pod["name"]: pod for pod in self.json["pods"]}

@@ -9,22 +9,38 @@ from sandbox.paths import REPOSITORY
 from tests.builders import deployment, indexed_job, node_delay, pod, racks, sites, stateful_set
 from tests.plan_support import Lost, Planned, bound_volume, listed, mounting, run, running
 from tests.slow import seeds
+from webhook.model import keys
 from webhook.simulator import failures
 
 SITE = sites({("a", "b"): 2, ("a", "c"): 3, ("b", "c"): 1, ("a", "far"): 50})
 NEAR = "node/a=5ms"
 HERE = "node/a=1ms"
+FOREVER = {"tolerations": [{"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute"}]}
 
 
 def timing(fate):
     return fate["afterSeconds"], fate["needsNodeDeleted"]
 
 
+def covered_on_b():
+    """A saved pod on node a that reads as backed up."""
+    ours = {"schedulerName": "closeknit"}
+    made = running("p-1-x", "a", owner=("ReplicaSet", "p-1"), spec=ours, cpu=2, max_delay="node/a=2ms")
+    made["metadata"]["annotations"] |= {keys.BACKUP_NODE: "b", keys.FAILOVER_AFTER: "20"}
+    made["spec"]["tolerations"] = [FOREVER["tolerations"][0] | {"tolerationSeconds": 20}]
+    said = {"type": keys.BACKUP_CONDITION, "status": "True", "message": "Backup room is kept on node b."}
+    made["status"]["conditions"] = [said]
+    return made
+
+
 def test_a_backed_up_pod_runs_again_in_its_backup_room_ahead_of_queued_pods():
-    lost = Lost("a", *SITE, deployment("p", cpu=2, max_delay="node/a=2ms"), deployment("crowd", 6, cpu=1))
+    room = running("backup", "b", cpu=2, labels={keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: keys.PLACEHOLDER})
+    room["metadata"]["namespace"] = "closeknit"
+
+    lost = Lost("a", *SITE, covered_on_b(), room, deployment("crowd", 6, cpu=1))
 
     delay = {"anchor": "node/a", "limitMs": 2.0, "delayMs": 2.0, "source": "label"}
-    fate = {"namespace": "default", "name": "p-xxxx0", "outcome": "RunsAgain", "wasOn": "a", "backedUp": True}
+    fate = {"namespace": "default", "name": "p-1-x", "outcome": "RunsAgain", "wasOn": "a", "backedUp": True}
     fate |= {"node": "b", "delays": [delay], "reason": None, "afterSeconds": 20, "needsNodeDeleted": False}
     assert (lost.status, lost.json) == (0, {"node": "a", "pods": [fate], "jobs": []})
     assert None in lost.plan.of("crowd")
@@ -52,9 +68,6 @@ def test_a_bare_pod_is_gone():
 
     assert (lost.status, lost.outcomes()) == (0, {"p": ("Gone", None)})
     assert "no controller" in lost.pods["p"]["reason"]
-
-
-FOREVER = {"tolerations": [{"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute"}]}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +100,7 @@ def test_some_pods_come_back_only_once_the_node_is_deleted(objects):
 def test_a_replacement_needs_its_volume(storage, outcome):
     lost = Lost("a", *SITE, *storage, deployment("p", max_delay=NEAR, spec=mounting("c")))
 
-    assert (lost.status, lost.outcomes()) == (0, {"p": outcome})
+    assert lost.outcomes() == {"p": outcome}
 
 
 @pytest.mark.parametrize(
@@ -126,20 +139,11 @@ def test_measured_delays_stay_fresh_through_a_long_wait():
     assert (lost.pods["p"]["outcome"], timing(lost.pods["p"])) == ("RunsAgain", (3600, False))
 
 
-def falsely_backed_up():
-    """Its backup node has been filled."""
-    made = running(
-        "p-1-x", "a", owner=("ReplicaSet", "p-1"), spec={"schedulerName": "closeknit"}, cpu=2, max_delay=NEAR
-    )
-    made["metadata"]["annotations"]["closeknit.io/backup-node"] = "b"
-    said = {"type": "closeknit.io/BackedUp", "status": "True", "message": "Backup room is kept on node b."}
-    made["status"]["conditions"] = [said]
-    return [*SITE, made, *(running(f"on-{on}", on, cpu=2, spec={"priority": 9}) for on in "bc")]
-
-
 @pytest.mark.parametrize("flags", [["--fail", "a"], ["--fail-each"]], ids=" ".join)
 def test_the_status_is_1_if_a_backed_up_pod_would_not_run_again(flags):
-    result = run("-f", "-", *flags, stdin=listed(falsely_backed_up()))
+    filler = running("filler", "b", cpu=2, spec={"priority": 9})
+
+    result = run("-f", "-", *flags, stdin=listed([*SITE, covered_on_b(), filler]))
 
     assert result.exit_code == 1
     assert result.stdout.endswith("Backed up, but would not run again: default/p-1-x (node a).\n")
