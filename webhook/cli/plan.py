@@ -109,7 +109,8 @@ def command(
         from webhook.simulator.live import fill
 
         with connected(kubeconfig, context, namespace) as client:
-            read_files(client.namespace)
+            if files:
+                read_files(client.namespace)
             snapshot = read_state(client, needs=["Node"])
             fill(world, client, snapshot)
         settings = dataclasses.replace(snapshot.settings, **given)
