@@ -51,9 +51,9 @@ class FaultyApi(ApiServer):
         self._admit("status", path.split("/")[-2])
         super().patch(path, body, content_type)
 
-    def delete(self, path):
+    def delete(self, path, options=None):
         self._admit("delete", path.rpartition("/")[2])
-        super().delete(path)
+        super().delete(path, options)
 
     def _admit(self, verb, name, dry_run=False):
         self.writes.append((f"dry {verb}" if dry_run else verb, name))
@@ -83,6 +83,7 @@ class World:
         self.lingering, self.backing_off = set(), set()  # apps whose pods stay Terminating, or are not replaced yet
         self.on_bind = lambda pod: None
         self.is_scheduling = self.is_evicting = self.is_watching = True
+        self.is_tolerating = False  # if so, pods stay on a node that is down, and cannot finish terminating there
         self.pace = None  # the most attempts, and the most status writes, in one tick
         self.extender = None  # the replica that kube-scheduler calls
         self._unseen = {}  # for each replica, the changes that its watch on pods has yet to show
@@ -121,7 +122,8 @@ class World:
     def create(self, *manifests):
         for made in manifests:
             name, kind = made["metadata"]["name"], made["kind"]
-            made = made | {"metadata": {"name": name, "namespace": "ns", "uid": f"{name}-{next(self._serials)}"}}
+            namespace = made["metadata"].get("namespace", "ns")
+            made = made | {"metadata": {"name": name, "namespace": namespace, "uid": f"{name}-{next(self._serials)}"}}
             if kind == "Service":
                 self._stored.services["ns", name] = service = typed(made, Service)
                 self._tell("see_service", "ns", name, service)
@@ -163,8 +165,23 @@ class World:
         self.api.add(made | {"spec": made["spec"] | {"nodeName": node}}, "ns")
 
     def set_down(self, name, down=True):
+        self._change_node(name, taints=_UNREACHABLE if down else ())
+
+    def cordon(self, name, cordoned=True):
+        self._change_node(name, unschedulable=cordoned)
+
+    def restart_pods(self, app):
+        """As a rollout or `kubectl delete` does."""
+        self._delete_pods(self.of(app))
+
+    def drain(self, name):
+        self.cordon(name)
+        self.run(0.3)
+        self._delete_pods(list(self._kube.usage.bound(name)))
+
+    def _change_node(self, name, **spec):
         old, node = self.nodes[name], self._stored.nodes[name]
-        self._stored.nodes[name] = node = replace(node, spec=replace(node.spec, taints=_UNREACHABLE if down else ()))
+        self._stored.nodes[name] = node = replace(node, spec=replace(node.spec, **spec))
         self._kube.cache.set_node(name, node_info(node))
         self._tell("see_node", old, self.nodes[name])
         self._retry_at.clear()
@@ -253,7 +270,7 @@ class World:
             for pod in names[: self.rng.randint(1, 4)]:
                 meta = template["metadata"] | {"name": pod, "labels": labels, "ownerReferences": [owner]}
                 spec = template["spec"] | {"schedulerName": "closeknit" if ours else "default-scheduler"}
-                self.api.add({"metadata": meta, "spec": spec}, "ns")
+                self.api.add({"metadata": meta, "spec": spec}, workload.ref.namespace)
 
     def _delete_pods(self, pods):
         self._is_deleting = True
@@ -262,9 +279,13 @@ class World:
         self._is_deleting = False
 
     def _reap(self):
-        self._delete_pods([pod for node in sorted(self._kube.cache.down) for pod in self._kube.usage.bound(node)])
+        down = self._kube.cache.down
+        if not self.is_tolerating:
+            self._delete_pods([pod for node in sorted(down) for pod in self._kube.usage.bound(node)])
         for uid in list(self.api.terminating):
-            if self.pods[uid].labels.get("app") not in self.lingering and self.rng.random() < 0.3:
+            pod = self.pods[uid]
+            stays = pod.labels.get("app") in self.lingering or (self.is_tolerating and pod.node in down)
+            if not stays and self.rng.random() < 0.3:
                 self.api.remove(uid)
 
     def _schedule(self):
@@ -278,7 +299,7 @@ class World:
         ours = [pod for pod in queued if pod.scheduler == "closeknit"]
         rivals = [pod for pod in queued if pod.scheduler != "closeknit"]
         if rivals and not self._candidates(rivals[0]):  # no time is spent on a long queue
-            rivals = []
+            rivals = [pod for pod in rivals if pod.priority > 0]
         for pod in sorted(ours + rivals, key=lambda pod: (-pod.priority, self.rng.random()))[: self.pace]:
             with suppress(ApiError):  # kube-scheduler tries again after an extender's error
                 self._attempt(pending[pod.uid])

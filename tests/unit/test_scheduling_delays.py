@@ -19,8 +19,8 @@ from webhook.model.pods import Pod
 from webhook.placement.delays import Delays
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import pod_info
-from webhook.scheduling import scheduler as scheduler_module
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.failover import backups
 from webhook.scheduling.failover.needs import Needs
 from webhook.scheduling.failover.violations import violations
 from webhook.scheduling.queue.queue import SchedulingQueue
@@ -28,7 +28,11 @@ from webhook.scheduling.scheduler import Scheduler
 from webhook.scheduling.settings import Settings
 
 BLOCK, RACK = "topology.gke.io/cluster", "topology.gke.io/rack"
-FIELDS = {keys.BACKUP_CONDITION: "backed_up", keys.REPLACEMENT_CONDITION: "replacement"}
+FIELDS = {
+    keys.BACKUP_CONDITION: "backed_up",
+    keys.REPLACEMENT_CONDITION: "replacement",
+    keys.BOUNDS_CONDITION: "within_bounds",
+}
 
 
 class Scene:
@@ -96,7 +100,8 @@ class Scene:
                     self.put(replace(pod, scheduling=replace(pod.spec, **{FIELDS[update.topic]: update.record})))
 
     def backup(self, pod):
-        return self.pods[pod.uid].spec.backed_up.node
+        record = self.pods[pod.uid].spec.backed_up
+        return record.node if record.status == "True" else ""
 
 
 def in_blocks(nodes):
@@ -119,7 +124,7 @@ def work(monkeypatch):
 
     counted(Delays, "between", "lookups")
     counted(SchedulingQueue, "add", "requeues")
-    counted(scheduler_module, "assign", "solves")
+    counted(backups, "assign", "solves")
     return counts
 
 
@@ -180,6 +185,11 @@ def least(cache, node, anchors):
     return min((delay for anchor in anchors if (delay := cache.delays.between(node, anchor)) is not None), default=None)
 
 
+def plain(need):
+    """Which of several equally near anchors it prefers is open."""
+    return dataclasses.replace(need, preferred=(), companions=[each.uids for each in need.companions])
+
+
 @pytest.mark.parametrize("seed", seeds(8, quick=2))
 def test_kept_answers_equal_those_of_a_new_cache_and_of_brute_force(seed, monkeypatch):
     monkeypatch.setattr("webhook.placement.cover.solver._STEPS", 100)
@@ -212,14 +222,16 @@ def test_kept_answers_equal_those_of_a_new_cache_and_of_brute_force(seed, monkey
 
         broken, _ = violations(fresh, running)
         assert violations(kept, running)[0] == broken
-        assert failover.broken == {uid: key for uid, (key, _) in broken.items()}
-        target, entitled = failover.backups.target, [pod for pod in running if not failover.replacements.of(pod.uid)]
+        assert {uid: each[:2] for uid, (each, _) in failover.broken.items()} == {u: b[:2] for u, b in broken.items()}
+        target = failover.backups.answer.now
+        entitled = [pod for pod in running if not failover.replacements.of(pod.uid)]
         needs = Needs(fresh, entitled, target, lambda uid: False).all
-        assert Needs(kept, entitled, target, lambda uid: False).all == needs
+        assert list(map(plain, Needs(kept, entitled, target, lambda uid: False).all)) == list(map(plain, needs))
         # Capacity is ample, so the controller has missed a change unless every pod that has an option has a target.
-        assert {need.uid for need in needs if need.options - {need.home}} <= target.keys()
-        trusting = Needs(fresh, entitled, target, lambda uid: True).all
-        assert all(target[need.uid] in need.options for need in trusting if need.uid in target)
+        waiting = failover.backups._kept_until  # for the node that it had to suit it again
+        alone = (need for need in needs if not need.companions and need.uid not in waiting)
+        assert {need.uid for need in alone if need.options - {need.home}} <= target.keys()
+        assert all(target[need.uid] in need.options for need in needs if need.uid in target)
 
 
 def test_an_anchors_pod_that_goes_costs_no_look_up_for_each_client_and_anchor(work):
@@ -290,11 +302,11 @@ def test_backup_room_follows_the_measurements():
 
 
 def test_a_measurement_that_arrives_while_the_solver_runs_is_not_missed(monkeypatch):
-    scene, assign = Scene(), scheduler_module.assign
+    scene, assign = Scene(), backups.assign
     scene.node("home")
     scene.node("near")
     pod = scene.pod("web", "home", max_delay="node/home=2ms")
-    monkeypatch.setattr(scheduler_module, "assign", lambda *args: scene.report("near", home=1000) or assign(*args))
+    monkeypatch.setattr(backups, "assign", lambda *args: scene.report("near", home=1000) or assign(*args))
     scene.now += 10  # past the deadline that follows a start
 
     scene.run()
@@ -302,17 +314,17 @@ def test_a_measurement_that_arrives_while_the_solver_runs_is_not_missed(monkeypa
     assert scene.backup(pod) == "near"
 
 
-def test_a_backup_node_at_an_unknown_delay_counts_until_a_deadline_with_no_work_meanwhile(work):
+def test_room_at_an_unknown_delay_is_kept_until_a_deadline_with_no_work_meanwhile(work):
     scene, pod = measured()
     scene.report("near", home=None)
     scene.run()
     work.clear()
 
-    scene.run(400)
-    assert (scene.backup(pod), work) == ("near", {})
+    scene.run(1150)
+    assert (scene.backup(pod), list(scene.cache.placeholders), work) == ("", ["near"], {})
 
     scene.run(100)
-    assert scene.backup(pod) == ""
+    assert (scene.backup(pod), list(scene.cache.placeholders)) == ("", [])
 
 
 def test_a_measurement_requeues_only_the_pods_whose_wait_it_changes(work):

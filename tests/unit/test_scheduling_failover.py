@@ -45,7 +45,7 @@ def churn(world, rng, steps, **options):
 
 def covered(world):
     running = (pod for pod in world.pods.values() if pod.scheduling and pod.node and not pod.terminating)
-    return [(pod, backup) for pod in running if pod.spec.backed_up and (backup := pod.spec.backed_up.node)]
+    return [(pod, said.node) for pod in running if (said := pod.spec.backed_up) and said.status == "True"]
 
 
 def placeholders(world, on=None):
@@ -233,7 +233,15 @@ def test_a_pod_that_turns_its_backup_off_no_longer_reads_as_backed_up():
 def test_a_placeholder_that_lingers_is_deleted_once():
     world, deletions = covered_pod(), []
     (placeholder,) = world.scheduler.cache.placeholders["b"].values()
-    world.api.delete = lambda path: deletions.append(path) or world.api.terminate(placeholder.uid)
+    delete = world.api.delete
+
+    def mark_only(path):
+        if not path.endswith(placeholder.name):
+            return delete(path)
+        deletions.append(path)
+        return world.api.terminate(placeholder.uid)
+
+    world.api.delete = mark_only
     world.lingering.add(None)
 
     world.delete("near")

@@ -182,7 +182,8 @@ def test_a_placeholder_stays_until_its_guard_is_in_place(seed):
     assert not written(world, "delete")
 
     mend(world)
-    assert (world.nodes_of("p"), world.nodes_of("crowd"), world.guards) == (["b"], [], {})
+    assert (world.nodes_of("p"), world.nodes_of("crowd")) == (["b"], [])
+    assert [guard.nominated for guard in world.guards.values()] == ["a"]  # its next backup, once that node is back
 
 
 @pytest.mark.parametrize("seed", SEEDS)

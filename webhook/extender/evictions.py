@@ -1,4 +1,4 @@
-"""Makes the evictions that one pod group needs.
+"""Makes the evictions that a pod group, a failover or backup room needs.
 
 The scheduler is asked again before each eviction, and the API server is asked whether the pod that it is for could
 still be bound. Dry runs before the first one find the refusals that would make the others useless.
@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 
 from webhook.cluster.client import ApiError, Client
 from webhook.cluster.events import Events
-from webhook.cluster.pod_writes import bind, evict, patch_pod, set_tracked
+from webhook.cluster.pod_writes import bind, delete_pod, evict, patch_pod, set_tracked
 from webhook.model import keys
-from webhook.model.workloads import JobKey
+from webhook.model.workloads import JobKey, Ref
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Eviction, GroupKey
+from webhook.scheduling.actions import Eviction, GroupKey, Placeholder
 from webhook.scheduling.clock import Clock
 from webhook.scheduling.scheduler import Scheduler
 
@@ -60,6 +60,19 @@ class Evictor:
         if failure:
             raise failure
 
+    def run_for_failover(self, uid: str, may_create: Callable[[Placeholder], bool]) -> None:
+        """Makes an eviction that is for no pending pod. Raises ApiError."""
+        eviction = self._scheduler.failover_eviction(uid)
+        if eviction is None or (eviction.makes_way_for and not may_create(eviction.makes_way_for)):
+            return
+        pod = eviction.pod
+        if pod.job:
+            evict(self._client, pod.ref, pod.uid, dry_run=True)
+            self._mark_peers([pod])
+        if self._may_act():
+            self._evict(pod, delete_pod if eviction.ignores_budgets else evict)
+            self._events.say(pod.ref, pod.uid, eviction.reason, eviction.message, warning=False)
+
     def prepare(self, victims: Sequence[PodInfo]) -> None:
         """For victims that kube-scheduler is about to delete."""
         self._mark_peers(victims)
@@ -82,11 +95,11 @@ class Evictor:
             return False
         return True
 
-    def _evict(self, pod: PodInfo) -> None:
+    def _evict(self, pod: PodInfo, stop: Callable[[Client, Ref, str], None] = evict) -> None:
         if pod.is_counted_by_job:
             self._set_tracked(pod, is_tracked=False)
         try:
-            evict(self._client, pod.ref, pod.uid)
+            stop(self._client, pod.ref, pod.uid)
         except ApiError:
             if pod.is_counted_by_job:
                 self.track_again(pod)

@@ -38,7 +38,7 @@ Key = tuple[str, Hashable]  # a verb and its object
 
 
 class _Action(NamedTuple):
-    run: Callable[[], None]
+    run: Callable[[], object]
     guards: Sequence[Guard] = ()  # it frees capacity on their node, so they come first
 
 
@@ -106,6 +106,9 @@ class Executor:
             missing[guard.node].append(guard)
         for group in actions.evictions:
             due[_EVICT, group] = _Action(partial(self._evictor.run, group))
+        for uid in actions.failover_evictions:
+            may_create = partial(own.create_placeholder, dry_run=True)
+            due["stop", uid] = _Action(partial(self._evictor.run_for_failover, uid, may_create))
         for pod in actions.removals:
             due["delete", pod.name] = _Action(partial(own.delete, pod.name), missing[pod.node])
         for placeholder in actions.additions:

@@ -32,14 +32,18 @@ class OwnPods:
                 self._scheduler.guard_refused(guard, str(error).replace(guard.name, "guard"))
             raise
 
-    def create_placeholder(self, placeholder: Placeholder) -> None:
+    def create_placeholder(self, placeholder: Placeholder, *, dry_run: bool = False) -> bool:
+        """False if it is refused."""
         try:
             with ignoring(409):
-                self._client.create(self._path(), placeholder_pod(placeholder, self._image, self._owners()))
+                pod = placeholder_pod(placeholder, self._image, self._owners())
+                self._client.create(self._path(), pod, dry_run=dry_run)
         except ApiError as error:
             if not error.is_final:
                 raise
-            self._scheduler.placeholder_refused(placeholder.name, str(error))
+            self._scheduler.placeholder_refused(placeholder, str(error))
+            return False
+        return True
 
     def delete(self, name: str) -> None:
         self._client.delete(self._path(name))
@@ -73,11 +77,12 @@ def placeholder_pod(placeholder: Placeholder, image: str, owners: list[Json]) ->
     pod["metadata"]["annotations"] = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
     pod["spec"] |= {
         "schedulerName": keys.SCHEDULER,
-        "priorityClassName": keys.PLACEHOLDER_CLASS,
         "affinity": {
             "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_node]}}
         },
     }
+    if placeholder.priority_class:
+        pod["spec"]["priorityClassName"] = placeholder.priority_class
     return pod
 
 

@@ -12,6 +12,7 @@ from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo
 
 GroupKey = JobKey | str  # the string is the UID of a pod that has no job
+GuardedRoom = dict[tuple[str, str], dict[str, int]]  # amounts, by node and PriorityClass
 StatusKey = tuple[str, str]  # a pod's UID, and the topic of an update
 
 
@@ -40,12 +41,15 @@ class Placeholder(NamedTuple):
     name: str
     node: str
     request: Resources
+    priority_class: str
 
 
 class Eviction(NamedTuple):
     pod: PodInfo
     reason: str
     message: str
+    ignores_budgets: bool = False  # as Kubernetes does for a pod on a failed node
+    makes_way_for: Placeholder | None = None
 
 
 class Evictions(NamedTuple):
@@ -84,6 +88,7 @@ class Actions:
     missing_guards: set[Guard] = field(default_factory=set)  # the guards that the watch does not show nominated
     surplus_guards: dict[str, str] = field(default_factory=dict)  # each one's name, and its node
     evictions: dict[GroupKey, Evictions] = field(default_factory=dict)
+    failover_evictions: dict[str, Eviction] = field(default_factory=dict)  # by UID; they are for no pending pod
     removals: list[PodInfo] = field(default_factory=list)  # of placeholders
     additions: list[Placeholder] = field(default_factory=list)
     bindings: list[tuple[PodInfo, str]] = field(default_factory=list)

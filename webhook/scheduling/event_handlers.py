@@ -12,7 +12,7 @@ from webhook.scheduling.cache.anchors import Anchor
 from webhook.scheduling.cache.anti_affinity import anti_affinity_selectors
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.delays import DelayChange
-from webhook.scheduling.cache.reservations import PlannedPod, StarvedJob
+from webhook.scheduling.cache.reservations import NominatedPod, PlannedPod, StarvedJob
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.failover.controller import FailoverController
@@ -24,6 +24,8 @@ from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.probing import Probing
 from webhook.scheduling.queue.queue import SchedulingQueue
 from webhook.scheduling.waits import LACK_OF_CAPACITY
+
+_NOMINATION_SECONDS = 120.0  # by then its victims are stuck
 
 
 class EventHandlers:
@@ -157,18 +159,31 @@ class EventHandlers:
             if (old and old.workload) or (pod and pod.workload):
                 self.workload(old.workload if old else None, pod.workload if pod else None)
             self._member(was if was and was.scheduling else None, live if live and live.scheduling else None)
+            self._nominated_pod(was, live)
             self._failover.see_pod(uid, live)
             self._probing.see_pod(uid, live)
         if before or after:
             self._bound_pod(before, after)
         self.anchors(anchors)
 
+    def _nominated_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        """Our scheduler cannot see another's nominations, and would book the room that its victims leave again."""
+        table, before, after = self._cache.reservations, _nomination(old), _nomination(new)
+        if before == after:
+            return
+        if old and (row := table.of(NominatedPod, before).get(old.uid)):
+            table.remove(row)
+            self._failover.see_capacity(before)
+        if new and after:
+            table.put(NominatedPod(after, new.uid, after, new.request, expires=self._cache.now + _NOMINATION_SECONDS))
+            self._failover.see_capacity(after)
+
     def _member(self, old: PodInfo | None, new: PodInfo | None) -> None:
         if old and (new is None or group_key(new) != group_key(old)):
             group = self._groups.get_or_create(group_key(old))
             self._statuses.forget_pod(group, old.uid)
             group.remove_pod(old.uid)
-            self._failover.replacements.unassign(old.uid, is_bound=False)
+            self._failover.see_placed(old.uid, "")
             self._groups.remove_pod(group, old)
             old = None
         if new is None:
@@ -181,7 +196,7 @@ class EventHandlers:
         if new.uid in group.unbound:
             self._unbound_member(group, old, new)
         elif was_unbound:
-            self._failover.replacements.unassign(new.uid, is_bound=bool(new.node))
+            self._failover.see_placed(new.uid, new.node)
             self._groups.stop_waiting(group, new)
         else:
             self._groups.requeue(group, f"pod {new.name} has changed")
@@ -195,7 +210,9 @@ class EventHandlers:
         if group.preemption and old and old.nominated and not pod.nominated:
             self._statuses.note_nomination_cleared(group, pod.uid)
 
-        is_replacement = not group.is_job and self._failover.replacements.assign(pod) is not None
+        is_replacement = not group.is_job and bool(
+            self._failover.replacements.assign(pod) or self._failover.departures.assign(pod)
+        )
         is_attempted = pod.spec.tried or is_replacement
         is_first_attempt = is_attempted and (not group.state.is_attempted or group.state.is_speculative)
         if old and _same_standing(old, pod) and not is_first_attempt:
@@ -258,6 +275,10 @@ class EventHandlers:
 
     def _planned_groups(self) -> list[PodGroup]:
         return [self._groups.by_key[key] for key in self._cache.reservations.owners(PlannedPod)]
+
+
+def _nomination(pod: PodInfo | None) -> str:
+    return pod.nominated if pod and not pod.node and not pod.terminating and not pod.scheduling else ""
 
 
 def _allows_no_more(old: DisruptionBudget, new: DisruptionBudget) -> bool:

@@ -10,11 +10,19 @@ from webhook.model import keys, measurements
 from webhook.model.objects import DisruptionBudget, Service
 from webhook.model.volumes import PersistentVolume, VolumeClaim
 from webhook.model.workloads import Ref, Workload
-from webhook.placement.cover import assign
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling import invariants
-from webhook.scheduling.actions import Actions, Evictions, GroupKey, Guard, StatusKey, StatusUpdate
+from webhook.scheduling.actions import (
+    Actions,
+    Eviction,
+    Evictions,
+    GroupKey,
+    Guard,
+    Placeholder,
+    StatusKey,
+    StatusUpdate,
+)
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import DepartedTask, PlannedPod, Rank, StarvedJob
 from webhook.scheduling.cache.snapshot import Snapshot
@@ -179,9 +187,9 @@ class Scheduler:
                 self._lookahead.plan_ahead()
             problem = self._failover.problem(self._preempting_nodes())
         if problem:
-            target = assign(*problem, self.cache.settings.backup_cap)  # slow, so outside the lock
+            answer = problem.solve(self.cache.settings.backup_cap)  # slow, so outside the lock
             with self._locked():
-                self._failover.apply(problem, target, self._preempting_nodes())
+                self._failover.apply(problem, answer, self._preempting_nodes())
         return has_more
 
     def stand_by(self) -> None:
@@ -221,6 +229,11 @@ class Scheduler:
             self._groups.begin_eviction(group)
             return True
 
+    def failover_eviction(self, uid: str) -> Eviction | None:
+        """If it is still due at this moment."""
+        with self._locked():
+            return self._actions().failover_evictions.get(uid)
+
     def peers_of(self, victims: Iterable[PodInfo]) -> list[PodInfo]:
         """The running pods of the victims' jobs, the victims among them."""
         with self._locked():
@@ -235,7 +248,7 @@ class Scheduler:
     def take_stale_statuses(self) -> list[StatusKey]:
         """The updates that have become due since the last call. Each stays due until `status_written`."""
         with self._locked():
-            return self._statuses.take_stale(self.cache.now) + self._failover.take_stale_statuses()
+            return self._statuses.take_stale(self.cache.now) + self._failover.conditions.take_stale()
 
     def unwritten_nominations(self, per_group: int) -> list[StatusKey]:
         """Of those, the ones that spare kube-scheduler a pass over all nodes, as far as we know in its order."""
@@ -248,7 +261,7 @@ class Scheduler:
         with self._locked():
             uid, topic = key
             if topic != keys.PLACEMENT_CONDITION:
-                return self._failover.status_update(key)
+                return self._failover.conditions.update(key)
             pod = self._handlers.pods.get(uid)
             group = self._groups.by_key.get(group_key(pod)) if pod else None
             return self._statuses.update(group, pod) if pod and group and uid in group.pods else None
@@ -256,13 +269,13 @@ class Scheduler:
     def status_written(self, update: StatusUpdate) -> None:
         with self._locked(wakes=True):
             if update.topic != keys.PLACEMENT_CONDITION:
-                self._failover.status_written(update)
+                self._failover.conditions.note_written(update)
             elif group := self._groups.by_key.get(group_key(update.pod)):
                 self._statuses.note_written(group, update)
 
-    def placeholder_refused(self, name: str, cause: str) -> None:
+    def placeholder_refused(self, placeholder: Placeholder, cause: str) -> None:
         with self._locked(wakes=True):
-            self._failover.placeholder_refused(name, cause)
+            self._failover.placeholder_refused(placeholder, cause)
 
     def guard_refused(self, guard: Guard, cause: str) -> None:
         text = f"the guard that would keep the capacity was refused in namespace {self.cache.settings.namespace}"
@@ -289,7 +302,7 @@ class Scheduler:
             waiting = Counter(group.wait.reason.name for group in groups.waiting if group.wait)
             phases = Counter({phase: len(members) for phase, members in groups.in_phase.items()})
             phases[Phase.SCHEDULED] = len(groups.by_key) - len(groups.waiting)
-            broken, uncovered = map(failover.count_by_workload, (failover.broken, failover.backups.uncovered))
+            broken, uncovered = map(failover.count_by_workload, (failover.out_of_bounds, failover.backups.uncovered))
             return Metrics(waiting, phases, groups.counts.copy(), broken, uncovered)
 
     def check_invariants(self) -> None:
@@ -343,11 +356,13 @@ class Scheduler:
         return self._actions().evictions.get(key, Evictions())
 
     def _actions(self) -> Actions:
-        cache, backups = self.cache, self._failover.backups
-        victims = {victim.uid for _, preemption in self._preemptions.all() for victim in preemption.victims}
-        actions = desired_actions(cache, self._groups.acting, backups.exposed(victims), cache.guards.nominated)
-        actions.removals += backups.removals
-        actions.additions = backups.additions
+        cache, failover = self.cache, self._failover
+        victims = (victim for _, preemption in self._preemptions.all() for victim in preemption.victims)
+        actions = desired_actions(cache, self._groups.acting, failover.guarded(victims), cache.guards.nominated)
+        actions.failover_evictions = failover.evictions({guard.node for guard in actions.missing_guards})
+        actions.removals += failover.placeholders.removals
+        actions.additions = failover.placeholders.additions
+        actions.bindings += failover.placeholders.bindings
         actions.untracked = cache.untracked.overdue(cache.now)
         removable = cache.guards.removable(cache.now, are_pods_waiting=bool(self._groups.waiting))
         wanted = {guard.name for guard in actions.guards}

@@ -1,9 +1,18 @@
 """What the solver is asked, and what its answer amounts to."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 
 from webhook.model.resources import Resources, add, fits, largest, total
+
+
+@dataclass(frozen=True, slots=True)
+class Companion:
+    """Pods that fail together with a pod, of which its replacement needs one nearby."""
+
+    uids: frozenset[str]
+    near: Callable[[str], Set[str]]  # The nodes that suit the replacement, if one of them comes back on that node.
+    name: str  # For the cause, such as "its anchor deployment/db".
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +25,9 @@ class Need:
     request: Resources  # Includes "pods": 1.
     options: Set[str]  # The nodes within its bounds where it could run. Pods share the set, so it may have the home.
     current: str | None = None  # The node that covers it now.
+    priority: int = 0
+    preferred: tuple[Set[str], ...] = ()  # `narrowed` turns these two into options.
+    companions: tuple[Companion, ...] = ()
 
 
 def backup_room(needs: Iterable[Need], assignment: Mapping[str, str]) -> dict[str, dict[str, int]]:

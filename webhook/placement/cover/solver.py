@@ -31,14 +31,37 @@ def assign(
     """
     layout = Layout(needs, capacity, cap)
     incumbents = [pod for pod in layout.pods if pod.need.current is not None]
-    for pod in reversed(incumbents):  # Where capacity has shrunk, keeping the smallest pods covers the most.
+    for pod in _kept_first(incumbents):
         if pod.need.current in pod.options and layout.allows(pod, pod.need.current):
             layout.put(pod, pod.need.current)
     layout = _joined(layout, incumbents)
     if layout.uncovered(incumbents):  # Pods that had cover get every chance before a new pod takes any capacity.
         layout = _settled(layout, incumbents)
     layout = _settled(_joined(layout, layout.pods), layout.pods)
+    while (ranked := _outranked(layout)) is not layout:
+        layout = _settled(ranked, layout.pods)
     return {pod.need.uid: node for pod, node in zip(layout.pods, layout.where, strict=True) if node is not None}
+
+
+def _kept_first(pods: Sequence[Pod]) -> list[Pod]:
+    """Where capacity has shrunk, keeping the smallest pods of a priority covers the most."""
+    return sorted(pods, key=lambda pod: (-pod.need.priority, -pod.index))
+
+
+def _outranked(layout: Layout) -> Layout:
+    """Covers one more pod, in the place of neighbours of lower priority. Otherwise returns the layout itself."""
+    for pod in _kept_first(layout.uncovered(layout.pods)):
+        lower = [other for other in layout.by_home[pod.home] if other.need.priority < pod.need.priority]
+        for node in sorted(pod.options.intersection(layout.where[other.index] for other in lower)):
+            trial, lifted = layout.copy(), [other for other in lower if layout.where[other.index] == node]
+            trial.lift(lifted)
+            if trial.allows(pod, node):
+                trial.put(pod, node)
+                for other in _kept_first(lifted):
+                    if trial.allows(other, node):
+                        trial.put(other, node)
+                return trial
+    return layout
 
 
 def _joined(layout: Layout, pods: Sequence[Pod]) -> Layout:

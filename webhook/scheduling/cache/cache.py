@@ -61,7 +61,8 @@ class ClusterCache:
         self.placeholders: dict[str, dict[str, PodInfo]] = {}  # bound ones, by node
         self.terminating: dict[str, PodInfo] = {}
         self.stuck: set[str] = set()  # the terminating pods that are overdue
-        self.down: set[str] = set()  # an index of the nodes
+        self.down: set[str] = set()  # an index of the nodes, as is the next
+        self.cordoned: set[str] = set()
         self._stuck_at: Deadlines[str] = Deadlines()
         self.anti_affinity = AntiAffinityIndex()
         # A deleted anchor still stands for its place, so its labels are kept.
@@ -84,6 +85,9 @@ class ClusterCache:
             self._departed[name] = old
         self.usage.resize(name, old.allocatable if old else {}, node.allocatable if node else {})
         self.down.discard(name)
+        self.cordoned.discard(name)
+        if node and node.cordoned:
+            self.cordoned.add(name)
         if node and node.down:
             self.down.add(name)
         elif node:
@@ -174,6 +178,9 @@ class ClusterCache:
 
     def is_up(self, node: str) -> bool:
         return node in self.nodes and not self.nodes[node].down
+
+    def is_available(self, node: str) -> bool:
+        return self.is_up(node) and node not in self.cordoned
 
     def is_cloud(self, node: str) -> bool:
         return node in self.nodes and self.nodes[node].is_cloud

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from webhook.model.resources import Resources, add, lacking, largest
+from webhook.model.resources import Resources, add, lacking
+from webhook.placement.placeholders import Room, at_least, room_of, widest
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.freed import FreedCapacity
 from webhook.scheduling.cache.usage import NodeUsage
@@ -62,13 +63,32 @@ class Replacement(Reservation):
 
 
 @dataclass(frozen=True)
-class PendingPlaceholder(Reservation):
-    """A placeholder that is not bound yet. Its node owns it."""
+class VacatedRoom(Reservation):
+    """What a delay-bound pod leaves on a working node, for its successor. The pod's UID owns it."""
+
+    pod: PodInfo
+    backup: str | None  # the node that has the pod's backup room
+    assignee: str | None = None  # the UID of the successor
 
 
 @dataclass(frozen=True)
-class PlaceholderResize(Reservation):
-    """A node's backup room, while one placeholder makes way for another. The node owns it."""
+class PendingPlaceholder(Reservation):
+    """A placeholder that is not bound yet. Its node owns it."""
+
+    priority: int
+    priority_class: str
+
+
+@dataclass(frozen=True)
+class KeptRoom(Reservation):
+    """A node's backup room at one priority, while its placeholders hold less than all of it. The node owns it."""
+
+    priority: int
+
+
+@dataclass(frozen=True)
+class NominatedPod(Reservation):
+    """Another scheduler's pod, for which it is preempting. Its node owns it."""
 
 
 R = TypeVar("R", bound=Reservation)
@@ -172,30 +192,37 @@ class ReservationTable:
         departed: dict[str, list[PodInfo]] = {}
         for row in tasks:
             departed.setdefault(row.node, []).append(row.pod)
-        failover = self.withheld_for_failover(owner)
-        pods = by_node([*tasks, *self.all(PendingPlaceholder)])
+        failover = self.withheld_for_failover(owner, -rank[0])
+        vacated = (row for row in self.all(VacatedRoom) if row.assignee != owner and row.pod.priority >= -rank[0])
+        unplanned = (row for row in vacated if not self.is_planned(row))
+        pods = by_node([*tasks, *unplanned, *self.all(PendingPlaceholder), *self.all(NominatedPod)])
         return Withheld(by_node(older), pods, failover.backup_room, departed)
 
-    def withheld_for_failover(self, asking: Hashable = "") -> Withheld:
+    def withheld_for_failover(self, asking: Hashable = "", priority: float = -math.inf) -> Withheld:
         pending = by_node(self.all(PendingPlaceholder))
-        kept = self.backup_room(asking)
+        kept = {node: at_least(room, priority) for node, room in self.backup_room(asking).items()}
         return Withheld({}, pending, {node: lacking(kept[node], pending.get(node, {})) for node in kept})
 
-    def backup_room(self, asking: Hashable = "") -> ByNode:
-        """What must stay reserved on each node, whether or not placeholders hold it."""
-        room = self.for_replacements(asking)
-        for row in self.all(PlaceholderResize):
-            room[row.node] = largest([room.get(row.node, {}), row.request])
-        return room
+    def backup_room(self, asking: Hashable = "") -> dict[str, Room]:
+        """What must stay reserved on each node, whether or not placeholders hold it. A replacement uses its node's."""
+        rooms = self.for_replacements(asking)
+        own = {row.node for row in self.all(Replacement) if row.assignee == asking}
+        for node in set(self.owners(KeptRoom)) - own:
+            kept = {row.priority: row.request for row in self.of(KeptRoom, node).values()}
+            rooms[node] = widest([rooms[node], kept]) if node in rooms else kept
+        return rooms
 
-    def for_replacements(self, asking: Hashable = "") -> ByNode:
+    def for_replacements(self, asking: Hashable = "") -> dict[str, Room]:
         """Leaves out what is `asking`'s own, and what a replacement's plan already counts."""
-        rows = []
+        pods: dict[str, list[PodInfo]] = {}
         for row in self.all(Replacement):
-            is_planned = any(pod.uid == row.assignee for pod in self._usage.planned(row.node))
-            if row.assignee != asking and not is_planned:
-                rows.append(row)
-        return by_node(rows)
+            if row.assignee != asking and not self.is_planned(row):
+                pods.setdefault(row.node, []).append(row.pod)
+        return {node: room_of(each) for node, each in pods.items()}
+
+    def is_planned(self, row: Replacement | VacatedRoom) -> bool:
+        """Whether the pod that it is for is planned on its node."""
+        return any(pod.uid == row.assignee for pod in self._usage.planned(row.node))
 
     def _report_freed(self, row: Reservation) -> None:
         if isinstance(row, PlannedPod | DepartedTask):

@@ -1,6 +1,7 @@
 """The capacity that one pod group may use, perhaps supposing that some pods were gone."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
 
 from webhook.model.resources import Resources, add, fits, lacking, total
 from webhook.placement.packing import slots
@@ -32,6 +33,12 @@ class Snapshot:
 
     def without(self, pods: Iterable[PodInfo], planned: Iterable[tuple[PodInfo, str]] = ()) -> "Snapshot":
         return Snapshot(self.cache, self.withheld, (*self._gone.values(), *((pod, pod.node) for pod in pods), *planned))
+
+    def sparing(self, backup_room: Mapping[str, Resources]) -> "Snapshot":
+        """With so much more backup room kept on each node, even if its placeholders were gone."""
+        room = dict(self.withheld.backup_room)
+        room |= {node: total([room.get(node, {}), amount]) for node, amount in backup_room.items()}
+        return Snapshot(self.cache, replace(self.withheld, backup_room=room), self._gone.values())
 
     def free(self, node: str) -> Resources:
         return self._adjusted.get(node) or self.cache.usage.free(node)

@@ -144,6 +144,7 @@ class SchedulingCycle:
     def _circumstances(self, group: PodGroup, pod: PodInfo, is_in_turn: bool) -> Circumstances:
         now, moves = self._cache.now, self._failover.moves
         replacement = None if group.is_job else self._failover.replacements.assign(pod)
+        vacated = None if group.is_job or replacement else self._failover.departures.assign(pod)
         lately_moved = moves.lately_moved()
         may_evict = group.state.refusal is None and is_in_turn
         may_move = may_evict and self._cache.settings.moves and now >= moves.next_move_at(pod)
@@ -153,6 +154,8 @@ class SchedulingCycle:
             filter_results=group.state.filter_results,
             begun=group.preemption if self._groups.has_begun(group) else None,
             reserved_node=replacement.node if replacement else None,
+            vacated_node=vacated.node if vacated else None,
+            backup_room_of_others=lambda: self._failover.backups.kept_from(pod),
             may_preempt=may_evict and now >= group.history.preempt_from,
             may_move=may_move and pod.spec.family not in lately_moved,  # a moved pod moves no other: no cascade
             being_moved=self._failover.replacements.being_moved(),

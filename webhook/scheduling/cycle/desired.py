@@ -1,10 +1,10 @@
 """What the plans need done in the cluster, worked out afresh from their state: guards first, then evictions."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 
 from webhook.model import keys
-from webhook.model.resources import Resources, add
-from webhook.scheduling.actions import Actions, Eviction, Evictions, Guard
+from webhook.model.resources import add
+from webhook.scheduling.actions import Actions, Eviction, Evictions, Guard, GuardedRoom
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
 from webhook.scheduling.podgroup.group import Phase, PodGroup
@@ -16,11 +16,10 @@ HANDOVER_SECONDS = 1.0
 
 
 def desired_actions(
-    cache: ClusterCache, groups: Iterable[PodGroup], exposed: Mapping[str, Resources], nominated_guards: Set[str]
+    cache: ClusterCache, groups: Iterable[PodGroup], guarded: GuardedRoom, nominated_guards: Set[str]
 ) -> Actions:
-    """`exposed` is backup room that no placeholder holds."""
+    """`guarded` starts with the backup room that no placeholder holds."""
     actions, acting = Actions(), sorted(groups, key=lambda group: group.arrival)
-    guarded = {(node, keys.GUARD_CLASS): dict(amount) for node, amount in exposed.items()}
     for group in acting:
         if own := _own_evictions(group):
             actions.evictions[group.key] = Evictions(own)

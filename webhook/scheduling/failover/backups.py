@@ -1,29 +1,34 @@
-"""Backup room: which node covers each delay-bound pod, and the placeholders that should exist for that."""
+"""Which node covers each delay-bound pod, and what its condition should say."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
-from itertools import count
+from dataclasses import replace
+from functools import cache as memoized
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from webhook.model import keys
-from webhook.model.records import Record
-from webhook.model.resources import Resources, add, fits, lacking, largest, less, total
-from webhook.placement.cover import Need, backup_room, over_cap
-from webhook.placement.placeholders import Add, Remove, next_step
+from webhook.model.records import BACKUP_UNAVAILABLE, Record
+from webhook.model.resources import Resources, fits, less, total
+from webhook.model.workloads import STATEFUL_SET
+from webhook.placement.cover import Need, assign, backup_room, narrowed, over_cap, restartable
+from webhook.placement.placeholders import Room, shortfall, summed, widest
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Placeholder
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.reservations import PendingPlaceholder, PlaceholderResize
+from webhook.scheduling.cache.reservations import Replacement, VacatedRoom
 from webhook.scheduling.failover.needs import Needs
-from webhook.scheduling.failover.replacements import Replacements
+from webhook.scheduling.failover.placeholders import Placeholders
 
-_BINDING_SECONDS = 20.0  # a placeholder that takes longer is given up, and its node avoided for a while
-_AVOID_SECONDS = 60.0
-# A failing anchor stops answering probes well before its node is marked down. Backup room has to outlast that.
-_UNSURE_SECONDS = 120.0
-_RESTART_SECONDS = 5.0  # after a restart, replacements get this long to arrive before any placeholder is removed
+# Room outlasts a link's excursion, an anchor's restart, or the silence of an anchor whose node is not yet marked down.
+_KEEP_SECONDS = 300.0
+
+Arrival = tuple[str, str, Room]  # a backup node, the node whose failure would use it, and the room that would take
+
+
+class Answer(NamedTuple):
+    """Nodes by UID."""
+
+    now: dict[str, str]
+    later: dict[str, str]  # for the other pods, where they will have a backup once a node recovers or a pod has gone
 
 
 class BackupProblem(NamedTuple):
@@ -31,188 +36,237 @@ class BackupProblem(NamedTuple):
 
     needs: list[Need]
     capacity: dict[str, Resources]
+    settled: dict[str, str]  # the nodes that are reserved for replacements
+    later: dict[str, frozenset[str]]  # by UID: further options for a pod that gets none of its own
+    terminating: dict[str, Resources]  # what such pods will free, by node
+
+    def solve(self, cap: Resources) -> Answer:
+        now = restartable(self.needs, assign(self.needs, self.capacity, cap), self.settled)
+        if not any(self.later.get(need.uid) for need in self.needs if need.uid not in now):
+            return Answer(now, {})
+        needs = [
+            replace(need, options={now[need.uid]}, current=now[need.uid])
+            if need.uid in now
+            else replace(need, options=self.later.get(need.uid, frozenset()))
+            for need in self.needs
+        ]
+        capacity = {node: total([free, self.terminating.get(node, {})]) for node, free in self.capacity.items()}
+        return Answer(now, {uid: node for uid, node in assign(needs, capacity, cap).items() if uid not in now})
 
 
 class Backups:
-    def __init__(self, cache: ClusterCache, replacements: Replacements) -> None:
+    def __init__(self, cache: ClusterCache, pods: Mapping[str, PodInfo], placeholders: Placeholders) -> None:
+        """`pods` is a live view of the delay-bound pods."""
         self._cache = cache
         self._table = cache.reservations
-        self._replacements = replacements
+        self._pods = pods
+        self._placeholders = placeholders
         self.cover: dict[str, str] = {}  # by UID: the node on which placeholders are bound for the pod
+        self.answer = Answer({}, {})  # where they are meant to be
         self.uncovered: set[str] = set()
-        self.target: dict[str, str] = {}  # by UID: the node on which they are meant to be
         self.needs = Needs(cache, (), {}, bool)  # as of the last problem
-        self.due_at = math.inf  # when time alone will change something
-        self._unbound: dict[str, PodInfo] = {}
-        self._requested: dict[str, Resources] = {}  # by name; a LimitRange or a sidecar may have added to it
-        self._removing: set[str] = set()
-        self._avoided: dict[str, tuple[float, str]] = {}  # nodes that get no new placeholder: until when, and why
-        self._unsure: dict[str, float] = {}  # by UID: until when a backup node at an unknown delay counts
-        self._shrink_from = 0.0
-        self._inherited: dict[str, Resources] = {}  # until then: all the backup room on nodes that pods fail over to
-        self._serials = count()
+        self.candidates: set[str] = set()  # the nodes whose capacity mattered to it
+        self._last: dict[str, str] = {}  # by UID: the node that the solver should try first
+        self._kept_until: dict[str, float] = {}  # by UID, if that node has stopped suiting the pod
 
-    def resume(self, pods: Iterable[PodInfo]) -> None:
-        records = ((pod, pod.spec.backed_up) for pod in pods if pod.node)
-        self.cover = {pod.uid: record.node for pod, record in records if record and record.node}
-        self.target = dict(self.cover)
-        self._table.remove(*self._table.all(PendingPlaceholder), *self._table.all(PlaceholderResize))
-        self._removing.clear()
-        self._avoided.clear()  # a placeholder that ran out while we could not create it says nothing about its node
-        self._shrink_from = self._cache.now + _RESTART_SECONDS
+    def resume(self) -> None:
+        records = [(pod.uid, record) for pod in self._pods.values() if pod.node and (record := pod.spec.backed_up)]
+        self._last = {uid: record.node for uid, record in records if record.node}
+        self.cover = {uid: record.node for uid, record in records if record.node and record.status == "True"}
+        self.answer = Answer(dict(self.cover), {uid: n for uid, n in self._last.items() if uid not in self.cover})
 
-    def see_placeholder(self, old: PodInfo | None, new: PodInfo | None) -> None:
-        if old:
-            self._unbound.pop(old.name, None)
-        if old and new is None:
-            self._removing.discard(old.uid)
-            self._requested.pop(old.name, None)
-        if new is None:
-            return
-        if pending := self._pending().get(new.name):
-            self._requested[new.name] = pending.request
-            if new.node:
-                self._table.consume(pending)
-        if new.finished:
-            self.avoid(new.node, "its kubelet refused it")
-        if new.finished or not new.node:
-            self._unbound[new.name] = new
+    def node_of(self, uid: str) -> str | None:
+        """Where room is held for the pod, whether or not it could use that now."""
+        return self.cover.get(uid) or self.answer.later.get(uid)
 
-    def avoid(self, node: str, cause: str) -> None:
-        self._avoided[node] = (self._cache.now + _AVOID_SECONDS, cause)
+    def suggest(self, uid: str, node: str) -> None:
+        self._last[uid] = node
 
-    def refused(self, name: str, cause: str) -> None:
-        """The API server will not create that placeholder."""
-        if pending := self._pending().get(name):
-            self.avoid(pending.node, cause.replace(name, "backup"))
-
-    def fail_over(self, pod: PodInfo) -> None:
-        if (node := self.cover.get(pod.uid)) and self._cache.is_up(node):
-            self._replacements.reserve(pod, node)
-            if self._shrink_from:  # a neighbour that was deleted before the restart has left no record of its share
-                self._inherited.setdefault(node, total(held.request for held in self._present(node)))
-            self._end_resize(node)  # it counted this pod, and would keep the replacement out
-
-    def exposed(self, victims: Set[str]) -> dict[str, Resources]:
-        """Reserved backup room that no placeholder holds, or soon will not."""
-        exposed: dict[str, Resources] = {}
-        reserved = self._table.backup_room()
-        for node in reserved.keys() | self._inherited.keys():
-            amount = largest([reserved.get(node, {}), self._inherited.get(node, {})])
-            staying = (pod for pod in self._present(node) if pod.uid not in victims)
-            if missing := lacking(amount, total(pod.request for pod in staying)):
-                exposed[node] = missing
-        return exposed
+    def kept_from(self, pod: PodInfo) -> dict[str, Resources]:
+        """The backup room that the pod may not take: a higher priority's, and that of other namespaces' equals."""
+        held = [(self._pods[uid], node) for uid, node in (self.answer.later | self.cover).items() if uid in self._pods]
+        held += ((row.pod, row.backup) for row in self._table.all(VacatedRoom) if row.backup)
+        nodes = {other.uid: node for other, node in held if _outranks(other, pod)}
+        others = {other.uid: other for other, _ in held}.values()
+        return dict(backup_room((Need(o.uid, o.namespace, o.node, o.request, set()) for o in others), nodes))
 
     @property
-    def additions(self) -> list[Placeholder]:
-        missing = (row for row in self._table.all(PendingPlaceholder) if row.name not in self._unbound)
-        return [Placeholder(row.name, row.node, row.request) for row in missing]
+    def due_at(self) -> float:
+        return min((time for time in self._kept_until.values() if time > self._cache.now), default=math.inf)
 
-    @property
-    def removals(self) -> list[PodInfo]:
-        bound, pending = self._cache.bound_in(self._cache.settings.namespace), self._pending()
-        given_up = [pod for name, pod in self._unbound.items() if name not in pending]
-        removing = [bound[uid] for uid in sorted(self._removing) if uid in bound]
-        return [pod for pod in removing + given_up if not pod.terminating]
+    def problem(self, pods: Sequence[PodInfo], victims: Sequence[PodInfo]) -> BackupProblem:
+        """`victims` are about to be evicted for backup room."""
+        cache, before, self._kept_until = self._cache, self._kept_until, {}
 
-    def problem(self, pods: Sequence[PodInfo]) -> BackupProblem:
-        self._expire()
-        cache, now = self._cache, self._cache.now
-        unsure, self._unsure = self._unsure, {}
+        def is_recent(uid: str) -> bool:
+            self._kept_until[uid] = before.get(uid, cache.now + _KEEP_SECONDS)
+            return cache.now < self._kept_until[uid]
 
-        def is_trusted(uid: str) -> bool:
-            self._unsure[uid] = unsure.get(uid, now + _UNSURE_SECONDS)
-            return now < self._unsure[uid]
+        self._last = {uid: node for uid, node in self._last.items() if uid in self._pods}
+        self.needs = Needs(cache, pods, self._last, is_recent)
+        owed = {node: total(room.values()) for node, room in self._table.for_replacements().items()}
+        vacated, terminating = self._leaving(victims)
 
-        self.needs = Needs(cache, pods, self.target, is_trusted)
-        times = (self._shrink_from, *self._unsure.values(), *(until for until, _ in self._avoided.values()))
-        self.due_at = min((time for time in times if time > now), default=math.inf)
-        owed, nodes = self._table.for_replacements(), self.needs.candidates.union(self.target.values())
-        capacity: dict[str, Resources] = {node: dict(self._free(node)) for node in nodes}
-        for node in nodes & {*cache.placeholders, *owed}:
-            held = (pod.request for pod in cache.placeholders.get(node, {}).values())
-            capacity[node] = less(total([capacity[node], *held]), owed.get(node, {}))
-        return BackupProblem(self.needs.all, capacity)
+        @memoized
+        def capacity(node: str) -> Resources:
+            free = total([self._placeholders.free(node), self._placeholders.size(node)])
+            return less(free, total([owed.get(node, {}), vacated.get(node, {})]))
 
-    def apply(self, problem: BackupProblem, target: dict[str, str], busy: Set[str]) -> dict[str, Record]:
+        settled = {row.name: row.node for row in self._table.all(Replacement)}
+        needs = narrowed(self.needs.all, settled, capacity, self._placeholders.size)
+        freeing = {pod.node for pod in (*cache.terminating.values(), *victims) if pod.uid not in cache.stuck}
+        later = {need.uid: self.needs.later[need.uid] | _among(need, freeing, terminating.keys()) for need in needs}
+        shared = {id(need.options): need.options for need in needs}.values()
+        self.candidates = set(self._last.values()).union(*shared, *later.values())
+        return BackupProblem(needs, {node: capacity(node) for node in self.candidates}, settled, later, terminating)
+
+    def _leaving(self, victims: Sequence[PodInfo]) -> tuple[dict[str, Resources], dict[str, Resources]]:
+        """By node: the free capacity that is kept for successors, and what other terminating pods will free."""
+        cache, rows = self._cache, self._table.all(VacatedRoom)
+        gone = (row.pod for row in rows if not cache.is_bound(row.pod) and not self._table.is_planned(row))
+        succeeded = {row.name for row in rows}
+        others = (pod for pod in (*cache.terminating.values(), *victims) if pod.uid not in succeeded)
+        return _by_node(gone), _by_node(pod for pod in others if not cache.is_ours(pod, keys.PLACEHOLDER))
+
+    def apply(self, problem: BackupProblem, answer: Answer, busy: Set[str]) -> dict[str, Record]:
         """Returns what each pod's condition should say. `busy` nodes are in the middle of a handover."""
-        needs, owed = problem.needs, self._table.for_replacements()
-        self.target = target
-        wanted = backup_room(needs, target)
-        kept = {need.uid: self.cover[need.uid] for need in needs if self.cover.get(need.uid) in need.options}
-        self.cover = self._where_held(needs, kept, owed) | self._where_held(needs, target, owed)
-        in_use = backup_room(needs, self.cover)
-        for node in {*wanted, *owed, *self._cache.placeholders, *self._table.owners(PlaceholderResize)} - busy:
-            needed = total([largest([wanted.get(node, {}), in_use.get(node, {})]), owed.get(node, {})])
-            self._step(node, needed, may_expose=node not in owed)
+        needs, owed = self.needs.all, self._table.for_replacements()
+        before = {need.uid: self.cover[need.uid] for need in needs if self.cover.get(need.uid) in need.options}
+        self.answer = answer
+        held = self._where_held(needs, before, owed) | self._where_held(needs, answer.now, owed)
+        self.cover = restartable(needs, held, problem.settled)
         self.uncovered = {need.uid for need in needs} - self.cover.keys()
-        return {need.uid: self._record(need, problem) for need in needs}
-
-    def _where_held(self, needs: list[Need], nodes: dict[str, str], owed: Mapping[str, Resources]) -> dict[str, str]:
-        """The pods whose backup node holds enough for them, and for all of their neighbours that it covers."""
-        arriving: dict[tuple[str, str], dict[str, int]] = {}
         for need in needs:
-            if node := nodes.get(need.uid):
-                add(arriving.setdefault((node, need.home), dict(owed.get(node, {}))), need.request)
-        held = {node: total(pod.request for pod in self._present(node)) for node in set(nodes.values())}
-        for resize in self._table.all(PlaceholderResize):
-            held[resize.node] = largest([held.get(resize.node, {}), resize.request])
-        enough = {key for key, amount in arriving.items() if fits(amount, held[key[0]])}
-        return {need.uid: nodes[need.uid] for need in needs if (nodes.get(need.uid), need.home) in enough}
+            self._last.pop(need.uid, None)
+        self._last |= answer.later | answer.now
 
-    def _step(self, node: str, wanted: Resources, *, may_expose: bool) -> None:
-        """Takes the node's placeholders one step towards `wanted`, once the last step has shown its effect."""
-        cache, expires = self._cache, self._cache.now + _BINDING_SECONDS
-        if self._table.of(PendingPlaceholder, node) or self._removing.intersection(cache.placeholders.get(node, ())):
-            return
-        growing = bool(lacking(wanted, total(pod.request for pod in self._present(node))))
-        if not growing:
-            self._end_resize(node)
-        match next_step(wanted, self._present(node), self._free(node)) if growing or not self._shrink_from else None:
-            case Add(requests):
-                for request in requests:
-                    name = f"backup-{int(cache.wall_time * 1000):x}-{next(self._serials)}"
-                    self._table.put(PendingPlaceholder(node, name, node, request, expires=expires))
-            case Remove(pod, exposes) if not exposes or (may_expose and node not in self._avoided):
-                self._removing.add(pod.uid)
-                if exposes:
-                    self._table.put(PlaceholderResize(node, node, node, wanted, expires=expires))
+        vacated = [row for row in self._table.all(VacatedRoom) if row.backup in self._cache.nodes]
+        departed = [(row.backup or "", row.node, {row.pod.priority: row.request}) for row in vacated]
+        wanted, in_use = (
+            _shared([*_arrivals(needs, nodes), *departed]) for nodes in (answer.later | answer.now, self.cover)
+        )
+        needed = {
+            node: summed([widest([wanted.get(node, {}), in_use.get(node, {})]), owed.get(node, {})])
+            for node in {*wanted, *in_use, *owed}
+        }
+        self._placeholders.reconcile(needed, set(answer.later.values()), busy, owed.keys())
+        waiting = self._waiting_for_stateful_sets(needs)
+        return {need.uid: self._record(need, problem, is_held_up=need.uid in waiting) for need in problem.needs}
 
-    def _end_resize(self, node: str) -> None:
-        self._table.remove(*self._table.of(PlaceholderResize, node).values())
+    def _where_held(self, needs: list[Need], nodes: Mapping[str, str], owed: Mapping[str, Room]) -> dict[str, str]:
+        """The pods whose backup node holds enough for them, and for all of their neighbours that it covers.
 
-    def _pending(self) -> dict[str, PendingPlaceholder]:
-        return {row.name: row for row in self._table.all(PendingPlaceholder)}
+        Room that only a guard holds keeps a pod covered, but does not make it so.
+        """
+        held, kept = memoized(self._placeholders.held), self._placeholders.kept
+        arriving = _by_failure(_arrivals(needs, nodes))
+        enough, guarded = set(), set()
+        for (node, home), room in arriving.items():
+            wanted = summed([room, owed[node]]) if node in owed else room
+            if not shortfall(wanted, held(node)):
+                enough.add((node, home))
+            elif not shortfall(wanted, widest([held(node), kept(node)])):
+                guarded.add((node, home))
+        found = {}
+        for need in needs:
+            node = nodes.get(need.uid, "")
+            stays = node == self.cover.get(need.uid) == self.answer.now.get(need.uid)
+            if (node, need.home) in enough or (stays and (node, need.home) in guarded):
+                found[need.uid] = node
+        return found
 
-    def _free(self, node: str) -> Resources:
-        return {} if node in self._avoided else self._cache.usage.free(node)
+    def _waiting_for_stateful_sets(self, needs: Sequence[Need]) -> set[str]:
+        """The pods that cannot come back while a StatefulSet's pod remains on their failed node."""
+        pods = (self._pods.get(need.uid) for need in needs)
+        waiting = {pod.uid for pod in pods if pod and pod.owner.kind == STATEFUL_SET}
+        chained = [need for need in needs if need.companions]
+        while more := {n.uid for n in chained if any(each.uids <= waiting for each in n.companions)} - waiting:
+            waiting |= more
+        return waiting
 
-    def _present(self, node: str) -> list[PodInfo]:
-        placeholders = self._cache.placeholders.get(node, {}).values()
-        staying = (pod for pod in placeholders if not pod.terminating and pod.uid not in self._removing)
-        return [replace(pod, request=self._requested.get(pod.name, pod.request)) for pod in staying]
-
-    def _expire(self) -> None:
-        now = self._cache.now
-        for row in self._table.all(PendingPlaceholder):
-            if not (self._cache.is_up(row.node) and fits(row.request, self._free(row.node))):
-                self._table.remove(row)
-        self._avoided = {node: entry for node, entry in self._avoided.items() if now < entry[0]}
-        if now >= self._shrink_from:
-            self._shrink_from, self._inherited = 0.0, {}
-
-    def _record(self, need: Need, problem: BackupProblem) -> Record:
+    def _record(self, need: Need, problem: BackupProblem, *, is_held_up: bool) -> Record:
         if node := self.cover.get(need.uid):
-            return Record(keys.BACKUP_CONDITION, "True", "Covered", f"Backup room is kept on node {node}.", node)
-        if need.uid in self.target:
+            text = f"Backup room is kept on node {node}."
+            if is_held_up:
+                text = (
+                    f"A failed node must be deleted or tainted out-of-service first, for a StatefulSet's sake. {text}"
+                )
+            return Record(keys.BACKUP_CONDITION, "True", "Covered", text, node)
+        node = self.answer.later.get(need.uid)
+        if node and node not in need.options:
+            state = self._state_of(node, need)
+            text = f"The pod has no backup at present, because {state}. Its backup room is kept on node {node}."
+            return Record(keys.BACKUP_CONDITION, "False", BACKUP_UNAVAILABLE, text, node)
+        if node or need.uid in self.answer.now:
             return Record(keys.BACKUP_CONDITION, "False", "Arranging", "Backup room is being arranged.")
-        if need.options <= {need.home}:
-            cause = "no other node that it may use is within its bounds"
-        elif node := min(self._avoided.keys() & need.options - {need.home}, default=None):
-            cause = f"no placeholder could be put on node {node}: {self._avoided[node][1]}"
-        elif self._cache.settings.backup_cap and over_cap(need, problem.needs, self.target, problem.capacity):
-            cause = "its namespace has reached the cap on backup room"
-        else:
-            cause = "no other node within its bounds has capacity"
-        return Record(keys.BACKUP_CONDITION, "False", "NoBackup", f"The pod runs with no backup room: {cause}.")
+        text = f"The pod runs with no backup room: {self._cause(need, problem)}."
+        return Record(keys.BACKUP_CONDITION, "False", "NoBackup", text)
+
+    def _state_of(self, node: str, need: Need) -> str:
+        if not self._cache.is_up(node):
+            return "its backup node is down"
+        if not self._cache.is_available(node):
+            return "its backup node is cordoned"
+        if need.companions and need.uid not in self.needs.causes:
+            return f"{need.companions[0].name} has none"
+        return "its backup node is not known to be within its bounds"
+
+    def _cause(self, need: Need, problem: BackupProblem) -> str:
+        avoided, now = self._placeholders.avoided, self.answer.now
+        if cause := self.needs.causes.get(need.uid):
+            return cause
+        for companion in need.companions:
+            if not any(uid in now or uid in problem.settled for uid in companion.uids):
+                return f"{companion.name} runs on the same node, and has no backup"
+        if node := min(avoided.keys() & need.options - {need.home}, default=None):
+            return f"no placeholder could be put on node {node}: {avoided[node][1]}"
+        if self._cache.settings.backup_cap and over_cap(need, problem.needs, now, problem.capacity):
+            return "its namespace has reached the cap on backup room"
+        if need.companions:
+            return f"{need.companions[0].name} runs on the same node, and no node near its backup has capacity"
+        return "no other node within its bounds has capacity"
+
+    def overbooked(self) -> set[str]:
+        """The nodes on which a pod of higher priority has taken room that was reserved for a replacement."""
+        free, size = self._placeholders.free, self._placeholders.size
+        owed = self._table.for_replacements().items()
+        return {node for node, room in owed if not fits(total(room.values()), total([free(node), size(node)]))}
+
+
+def _outranks(owner: PodInfo, pod: PodInfo) -> bool:
+    if owner.priority != pod.priority:
+        return owner.priority > pod.priority
+    return owner.namespace != pod.namespace or not pod.spec.intent.bounds
+
+
+def _among(need: Need, freeing: Set[str], terminating: Set[str]) -> frozenset[str]:
+    """Its options on which pods are about to free capacity. Those of a node that has just recovered are overdue."""
+    return (
+        frozenset(need.options & freeing | need.options & terminating & {need.current}) if terminating else frozenset()
+    )
+
+
+def _by_node(pods: Iterable[PodInfo]) -> dict[str, Resources]:
+    amounts: dict[str, Resources] = {}
+    for pod in pods:
+        amounts[pod.node] = total([amounts.get(pod.node, {}), pod.request])
+    return amounts
+
+
+def _arrivals(needs: Iterable[Need], nodes: Mapping[str, str]) -> list[Arrival]:
+    return [(nodes[need.uid], need.home, {need.priority: need.request}) for need in needs if need.uid in nodes]
+
+
+def _by_failure(arrivals: Iterable[Arrival]) -> dict[tuple[str, str], Room]:
+    rooms: dict[tuple[str, str], list[Room]] = {}
+    for node, home, room in arrivals:
+        rooms.setdefault((node, home), []).append(room)
+    return {key: summed(each) for key, each in rooms.items()}
+
+
+def _shared(arrivals: Iterable[Arrival]) -> dict[str, Room]:
+    """One node fails at a time, so a node holds enough for the pods of any one other."""
+    rooms: dict[str, list[Room]] = {}
+    for (node, _), room in _by_failure(arrivals).items():
+        rooms.setdefault(node, []).append(room)
+    return {node: widest(each) for node, each in rooms.items()}

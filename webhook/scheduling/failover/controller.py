@@ -1,4 +1,4 @@
-"""Keeps each running delay-bound pod covered by backup room, and tells it when its bounds no longer hold.
+"""Keeps each running delay-bound pod covered by backup room, and tells it whether its bounds hold.
 
 It looks at the pods only after a change that could alter what they have, or give one what it lacks. More choice for a
 pod that is covered already is no such change: the next look makes use of it.
@@ -6,21 +6,28 @@ pod that is covered already is no such change: the next look makes use of it.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 
 from webhook.model import keys
 from webhook.model.records import Record
-from webhook.model.workloads import Ref
+from webhook.model.resources import add
+from webhook.model.workloads import JOB, Ref
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Event, StatusKey, StatusUpdate
+from webhook.scheduling.actions import Eviction, GuardedRoom, Placeholder
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.delays import DelayChange
-from webhook.scheduling.cache.reservations import PendingPlaceholder, Replacement, Reservation
-from webhook.scheduling.failover.backups import BackupProblem, Backups
+from webhook.scheduling.cache.reservations import PendingPlaceholder, Replacement, Reservation, VacatedRoom
+from webhook.scheduling.failover.backups import Answer, BackupProblem, Backups
+from webhook.scheduling.failover.conditions import Conditions
+from webhook.scheduling.failover.departures import Departures
+from webhook.scheduling.failover.failovers import Failovers
+from webhook.scheduling.failover.healing import Healing
 from webhook.scheduling.failover.moves import Moves
 from webhook.scheduling.failover.needs import Limit, is_entitled
+from webhook.scheduling.failover.placeholders import Placeholders
+from webhook.scheduling.failover.preemption import BackupPreemptions
 from webhook.scheduling.failover.replacements import Replacements
-from webhook.scheduling.failover.violations import violations
+from webhook.scheduling.failover.violations import HOLDS, Violation, violations
 
 _INTERVAL = 0.2
 _NOT_WANTED = Record(keys.BACKUP_CONDITION, "False", "NotWanted", "No backup room is kept for the pod any longer.")
@@ -29,55 +36,72 @@ _NOT_WANTED = Record(keys.BACKUP_CONDITION, "False", "NotWanted", "No backup roo
 class FailoverController:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
-        self.replacements = Replacements(cache)
-        self.moves = Moves(cache, self.replacements)
-        self.backups = Backups(cache, self.replacements)
-        self.broken: dict[str, str] = {}
         self._pods: dict[str, PodInfo] = {}  # every delay-bound pod, placed or not
+        self.replacements = Replacements(cache)
+        self.departures = Departures(cache)
+        self.moves = Moves(cache, self.replacements)
+        self.placeholders = Placeholders(cache)
+        self.backups = Backups(cache, self._pods, self.placeholders)
+        self.conditions = Conditions()
+        self._failovers = Failovers(cache, self.replacements)
+        self._healing = Healing(cache, self.replacements, self.moves, self.backups)
+        self._preemptions = BackupPreemptions(cache, self.replacements)
+        self.broken: dict[str, tuple[Violation, float]] = {}  # by UID, each with since when any bound has been broken
         self._is_stale = True
         self._limits: set[Limit] = set()  # all that the last look rested on
         self._unmet: set[Limit] = set()  # of those, the limits of pods that lack something
         self._nodes: set[str] = set()  # where the pods and their backup room were then
         self._in_progress: object = None  # the replacements, their nodes' capacity and the busy nodes then
-        self._last = -math.inf
-        self._told: dict[StatusKey, Record] = {}  # it counts before the pod's own, as the watch may lag
-        self._updates: dict[StatusKey, StatusUpdate] = {}
-        self._untaken: dict[StatusKey, None] = {}
+        self._last = self._due_at = -math.inf
+
+    # What has changed.
 
     def see_pod(self, uid: str, pod: PodInfo | None) -> None:
         new = pod if pod and pod.scheduling and pod.spec.intent.bounds else None
         old = self._pods.get(uid)
         if new:
             self._pods[uid] = new
+            self.placeholders.classes[new.priority] = new.priority_class
         elif self._pods.pop(uid, None) is None:
             return
         if not (old and new and _standing(old) == _standing(new)):
             self._is_stale |= any(each and each.node for each in (old, new))
         elif new.spec.replacement not in (old.spec.replacement, self.replacements.record(new)):
             self._is_stale = True
-        elif new.spec.backed_up != old.spec.backed_up and (uid, keys.BACKUP_CONDITION) not in self._told:
-            self._is_stale = True  # another extender has written it
+        elif (new.spec.backed_up, new.spec.within_bounds) != (old.spec.backed_up, old.spec.within_bounds):
+            # Another extender may have written it.
+            self._is_stale |= not self.conditions.was_told(uid, keys.BACKUP_CONDITION)
 
     def see_placeholder(self, old: PodInfo | None, new: PodInfo | None) -> None:
-        self.backups.see_placeholder(old, new)
+        self.placeholders.see(old, new)
         self._is_stale = True
 
     def see_usage(self, pod: PodInfo, *, has_departed: bool, is_gone: bool) -> None:
         """Any pod has been bound, resized, relabelled or deleted, or has begun to terminate."""
-        node = self._cache.nodes.get(pod.node)
-        if has_departed and node and node.cordoned:
-            self.backups.fail_over(pod)  # a drain is a failure with notice
+        if has_departed and pod.scheduling and is_entitled(pod):
+            self._see_departure(pod)
         if is_gone:
             self.replacements.forget(pod.uid)
-        is_wanted = bool(self.backups.uncovered) and pod.node in self.backups.needs.candidates
-        is_held = pod.node in self._cache.placeholders or self._cache.reservations.is_withholding(pod.node)
-        self._is_stale |= is_wanted or is_held
+        self.see_capacity(pod.node)
+        self._is_stale |= self.backups.needs.rules.is_concerned_by(pod)
+
+    def see_capacity(self, node: str) -> None:
+        is_wanted = bool(self.backups.uncovered) and node in self.backups.candidates
+        self._is_stale |= is_wanted or node in self._cache.placeholders or self._cache.reservations.is_withholding(node)
+
+    def see_placed(self, uid: str, node: str) -> None:
+        """A pending pod has been bound to the node or, with none, deleted."""
+        self.replacements.unassign(uid, is_bound=bool(node))
+        if row := self.departures.unassign(uid, node):
+            self.backups.suggest(uid, row.backup if row.backup and row.backup != node else row.node)
+            if node != row.node:
+                self._keep_for_backups(row)
 
     def see_node(self, name: str) -> None:
         if not self._cache.is_up(name):
             for pod in self._cache.usage.bound(name):
-                self.backups.fail_over(pod)
-        self._is_stale |= name in self._nodes or bool(self._unmet)
+                self._fail_over(pod)
+        self._is_stale |= name in self._nodes or bool(self._unmet) or self.backups.needs.rules.reads_all_nodes
 
     def see_delays(self, change: DelayChange) -> None:
         if not self._is_stale:
@@ -99,99 +123,150 @@ class FailoverController:
         if isinstance(reservation, Replacement):
             self.replacements.note_ended(reservation)
         elif isinstance(reservation, PendingPlaceholder):
-            self.backups.avoid(reservation.node, "it was not scheduled in time")
+            self.placeholders.avoid(reservation.node, "it was not scheduled in time")
+        elif isinstance(reservation, VacatedRoom) and self.backups.uncovered:
+            self._keep_for_backups(reservation)
         self._is_stale = True
 
-    def placeholder_refused(self, name: str, cause: str) -> None:
-        self.backups.refused(name, cause)
+    def placeholder_refused(self, placeholder: Placeholder, cause: str) -> None:
+        self.placeholders.avoid(placeholder.node, cause.replace(placeholder.name, "backup"))
         self._is_stale = True
 
     def resume(self) -> None:
-        cache, pods = self._cache, self._pods.values()
-        self.backups.resume(pods)
+        pods = self._pods.values()
+        for part in (self.placeholders, self.backups, self.departures):
+            part.resume()
         self.replacements.resume(pods)
         for pod in pods:
-            if pod.node and (not cache.is_up(pod.node) or (pod.terminating and cache.nodes[pod.node].cordoned)):
-                self.backups.fail_over(pod)
+            if pod.node and not self._cache.is_up(pod.node):
+                self._fail_over(pod)
+            elif pod.node and pod.terminating and is_entitled(pod):
+                self._see_departure(pod)
         self.replacements.resume_assigned(pods)
-        for told in (self._told, self._updates, self._untaken, self.broken):
-            told.clear()
+        self.conditions = Conditions()
+        for state in (self.broken, self._healing.moving, self._preemptions.by_node):
+            state.clear()
         self._is_stale = True
 
     def expire(self, being_moved: Set[str]) -> None:
-        self.replacements.reconcile(being_moved)
+        self.replacements.reconcile(being_moved | self._healing.moving.keys())
+        self.departures.reconcile()
+        self._failovers.reconcile()
+
+    # The look: a problem for the solver, and what follows from its answer.
 
     def problem(self, preempting: Set[str]) -> BackupProblem | None:
         """None while there is nothing to look at. `preempting` nodes are in the middle of a preemption."""
         cache, busy = self._cache, self.replacements.busy_nodes() | preempting
         owed = cache.reservations.for_replacements()
         # A plan that is withdrawn frees capacity, though no pod leaves.
-        planned = self.backups.needs.candidates.intersection(
-            cache.usage.planned_nodes if self.backups.uncovered else ()
-        )
-        free = {node: dict(cache.usage.free(node)) for node in planned.union(owed)}
+        planned = self.backups.candidates.intersection(cache.usage.planned_nodes if self.backups.uncovered else ())
+        free = {node: dict(cache.usage.free(node)) for node in planned.union(owed, busy)}
         in_progress = self.replacements.all(), busy & self._nodes, free
-        self._is_stale |= in_progress != self._in_progress or cache.now >= self.backups.due_at
+        self._is_stale |= in_progress != self._in_progress or cache.now >= self._due_at
         if not self._is_stale or cache.now < self._last + _INTERVAL:
             return None
-        self._is_stale, self._last, self._in_progress = False, cache.now, in_progress
-        running = [pod for pod in self._pods.values() if pod.node and not pod.terminating and cache.is_up(pod.node)]
-        self._told = {key: record for key, record in self._told.items() if key[0] in self._pods}
-        found, self._limits = violations(cache, running)
-        for uid, (bound, message) in found.items():
-            if self.broken.get(uid) != bound:
-                self._add(StatusUpdate(self._pods[uid], "DelayBoundBroken", event=Event("DelayBoundBroken", message)))
-        self.broken = {uid: bound for uid, (bound, _) in found.items()}
+        self._is_stale, self._last, self._in_progress, self._due_at = False, cache.now, in_progress, math.inf
+        self.conditions.keep_only(self._pods)
+        self.placeholders.expire()
+        self.replacements.give_up(self.backups.overbooked() - busy)
+        staying = [pod for pod in self._pods.values() if pod.node and not pod.terminating]
+        self._check_bounds([pod for pod in staying if cache.is_up(pod.node)])
         for pod in self._pods.values():
             if record := self.replacements.record(pod):
-                self._tell(pod, record, pod.spec.replacement)
+                self.conditions.tell(pod, record, pod.spec.replacement)
             if pod.spec.backed_up and not is_entitled(pod):
-                self._tell(pod, _NOT_WANTED, pod.spec.backed_up)
-        problem = self.backups.problem([pod for pod in running if self.replacements.of(pod.uid) is None])
+                self.conditions.tell(pod, _NOT_WANTED, pod.spec.backed_up)
+        # A pod on a node that is down keeps its room too, because a site that is cut off comes back.
+        unreplaced = [pod for pod in staying if self.replacements.of(pod.uid) is None]
+        problem = self.backups.problem(unreplaced, self._preemptions.victims())
         self._limits.update(*self.backups.needs.limits.values())
-        self._nodes = {pod.node for pod in self._pods.values()}.union(owed, cache.placeholders)
-        self._nodes.update(self.backups.target.values())
+        self._nodes = {pod.node for pod in self._pods.values()}.union(owed, self.placeholders.nodes)
         return problem
 
-    def apply(self, problem: BackupProblem, target: dict[str, str], preempting: Set[str]) -> None:
-        """`target` is the solver's backup node for each pod."""
+    def apply(self, problem: BackupProblem, answer: Answer, preempting: Set[str]) -> None:
         backups, busy = self.backups, self.replacements.busy_nodes() | preempting
-        has_new_target = target != backups.target
-        records = backups.apply(problem, target, busy)
-        lacking = (records.keys() - backups.cover.keys()) | backups.needs.cut_off
-        unmet = {limit for uid in lacking for limit in backups.needs.limits[uid]}
-        # New targets and newly unmet limits were not watched while the solver ran, so look once more.
-        self._is_stale |= has_new_target or not unmet <= self._unmet
+        is_new = answer != backups.answer
+        records = backups.apply(problem, answer, busy)
+        wishing = {need.uid for need in problem.needs if any(answer.now.get(need.uid) not in p for p in need.preferred)}
+        unmet = {limit for uid in backups.uncovered | wishing for limit in backups.needs.limits[uid]}
+        before = self._preemptions.victims()
+        begun = self._preemptions.reconcile(problem, answer, self._pods, busy | self.placeholders.avoided.keys())
+        for uid, node in begun.items():
+            backups.suggest(uid, node)
+        # New nodes and newly unmet limits were not watched while the solver ran, so look once more.
+        self._is_stale |= is_new or before != self._preemptions.victims() or not unmet <= self._unmet
         self._unmet = unmet
+        self._due_at = min(part.due_at for part in (backups, self.placeholders, self._healing, self._preemptions))
         for uid, record in records.items():
-            pod = self._pods.get(uid)
+            if (pod := self._pods.get(uid)) is None:
+                continue
             # Most pods are covered a moment after they start, so the first word is the outcome.
-            if pod and (record.reason != "Arranging" or (uid, record.type) in self._told or pod.spec.backed_up):
-                self._tell(pod, record, pod.spec.backed_up)
+            if record.reason != "Arranging" or self.conditions.was_told(uid, record.type) or pod.spec.backed_up:
+                self.conditions.tell(pod, record, pod.spec.backed_up)
+            if not self._cache.is_up(pod.node):
+                self._fail_over(pod)
+
+    def _check_bounds(self, running: Sequence[PodInfo]) -> None:
+        found, self._limits = violations(self._cache, running)
+        before, self.broken = self.broken, {}
+        for uid, violation in found.items():
+            old, since = before.get(uid, (None, self._cache.now))
+            if old is None or (old.bound, old.reason) != (violation.bound, violation.reason):
+                self.conditions.warn(self._pods[uid], "DelayBoundBroken", violation.message)
+                old = violation
+            self.broken[uid] = old, since
+        obstacles = self._healing.reconcile({uid: since for uid, (_, since) in self.broken.items()}, self._pods)
+        for pod in running:
+            record = self.broken[pod.uid][0].record(obstacles.get(pod.uid, "")) if pod.uid in found else HOLDS
+            self.conditions.tell(pod, record, pod.spec.within_bounds)
+
+    # What is to be done.
+
+    def guarded(self, victims: Iterable[PodInfo]) -> GuardedRoom:
+        """The room that only guards can keep from other schedulers' pods."""
+        guarded: GuardedRoom = {}
+        for node, room in self.placeholders.exposed(victims).items():
+            for priority, amount in room.items():
+                # Only placeholders from before a restart can have a priority that no pod has.
+                priority_class = self.placeholders.classes.get(priority, keys.GUARD_CLASS)
+                add(guarded.setdefault((node, priority_class), {}), amount)
+        for row in self.departures.guarded():
+            add(guarded.setdefault((row.node, row.pod.priority_class), {}), row.request)
+        return {key: amount for key, amount in guarded.items() if key[0] in self._cache.nodes}
+
+    def evictions(self, unguarded: Set[str]) -> dict[str, Eviction]:
+        """By UID. `unguarded` nodes lack some of their guards."""
+        due = (*self._failovers.evictions(), *self._healing.evictions(), *self._preemptions.evictions(unguarded))
+        return {eviction.pod.uid: eviction for eviction in due}
+
+    @property
+    def out_of_bounds(self) -> list[str]:
+        """The UIDs of the pods that are known to be. A delay that is not measured has a metric of its own."""
+        return [uid for uid, (violation, _) in self.broken.items() if violation.record().status == "False"]
 
     def count_by_workload(self, uids: Iterable[str]) -> Counter[Ref]:
         return Counter(self._pods[uid].spec.family for uid in uids if uid in self._pods)
 
-    def take_stale_statuses(self) -> list[StatusKey]:
-        untaken, self._untaken = list(self._untaken), {}
-        return untaken
+    def _see_departure(self, pod: PodInfo) -> None:
+        if not self._cache.is_available(pod.node):
+            self._fail_over(pod)  # a drain is a failure with notice
+        # A Job's pod that was not deleted has most likely finished its work.
+        elif self.replacements.of(pod.uid) is None and (pod.terminating or pod.owner.kind != JOB):
+            self.departures.reserve(pod, self.backups.node_of(pod.uid))
 
-    def status_update(self, key: StatusKey) -> StatusUpdate | None:
-        return self._updates.get(key)
+    def _fail_over(self, pod: PodInfo) -> None:
+        """A failing anchor is silent well before its node is marked down, and only then are its delays known again."""
+        node = self.backups.node_of(pod.uid)
+        if not node or not self._cache.is_available(node):
+            return
+        if pod.uid in self.backups.cover or node in (self._cache.reach(pod) or ()):
+            self.replacements.reserve(pod, node)
+            self.placeholders.inherit(node)
 
-    def status_written(self, update: StatusUpdate) -> None:
-        if self._updates.get(update.key) is update:
-            del self._updates[update.key]
-
-    def _tell(self, pod: PodInfo, record: Record, seen: Record | None) -> None:
-        if record != self._told.get((pod.uid, record.type), seen):
-            self._told[pod.uid, record.type] = record
-            event = Event(record.reason, record.message) if record.reason == "NoBackup" else None
-            self._add(StatusUpdate(pod, record.type, record, seen, event=event))
-
-    def _add(self, update: StatusUpdate) -> None:
-        self._updates[update.key] = update
-        self._untaken[update.key] = None
+    def _keep_for_backups(self, row: VacatedRoom) -> None:
+        """Room that a successor has not taken may be its backup."""
+        self.placeholders.keep_more(row.node, {row.pod.priority: row.request})
 
 
 def _standing(pod: PodInfo) -> object:

@@ -1,4 +1,4 @@
-"""Which pods are being moved to make way for a delay-bound pod, and how soon more may be."""
+"""Which pods are being moved, and how soon more may be."""
 
 import math
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from webhook.scheduling.failover.replacements import Replacements
 from webhook.scheduling.planner.inputs import Preemption
 
 _INTERVAL_SECONDS = 10.0  # between moves in one namespace
-_REST_SECONDS = 600.0  # before a workload that was moved takes part in another move
+REST_SECONDS = 600.0  # before a workload that was moved takes part in another move
 
 
 class Moves:
@@ -21,8 +21,11 @@ class Moves:
 
     def begin(self, preemption: Preemption) -> None:
         for pod, node in preemption.moves:
-            self._replacements.reserve(pod, node, is_move=True)
-            self._moved_at[pod.spec.family] = self._cache.now
+            self.reserve(pod, node)
+
+    def reserve(self, pod: PodInfo, node: str) -> None:
+        self._replacements.reserve(pod, node, is_move=True)
+        self._moved_at[pod.spec.family] = self._cache.now
 
     def cancel(self, preemption: Preemption) -> None:
         for pod, _ in preemption.moves:
@@ -30,7 +33,7 @@ class Moves:
             self._moved_at.pop(pod.spec.family, None)
 
     def lately_moved(self) -> Collection[Ref]:
-        self._moved_at = {ref: at for ref, at in self._moved_at.items() if self._cache.now < at + _REST_SECONDS}
+        self._moved_at = {ref: at for ref, at in self._moved_at.items() if self._cache.now < at + REST_SECONDS}
         return self._moved_at.keys()
 
     def next_move_at(self, pod: PodInfo) -> float:

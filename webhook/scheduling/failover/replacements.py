@@ -20,11 +20,16 @@ _ARRIVAL_SECONDS = 3.0  # how long it usually takes
 _MOVING, _REPLACED = "Moving", "Replaced"
 
 
+def is_successor(pod: PodInfo, old: PodInfo) -> bool:
+    return pod.spec.family == old.spec.family and (pod.owner.kind != STATEFUL_SET or pod.name == old.name)
+
+
 class Replacements:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self._table = cache.reservations
         self._replaced: set[str] = set()  # a pod on a dead node lingers long after it has been replaced
+        self._arrived: dict[str, tuple[bool, float]] = {}  # by a replacement's UID: whether by a move, and when
 
     def all(self) -> list[Replacement]:
         return self._table.all(Replacement)
@@ -76,7 +81,7 @@ class Replacements:
             return False
         placeholders = self._cache.placeholders.get(row.node, {}).values()
         held = total(each.request for each in placeholders if not each.terminating)
-        return fits(self._table.for_replacements().get(row.node, {}), held)
+        return fits(total(self._table.for_replacements().get(row.node, {}).values()), held)
 
     def assign(self, pod: PodInfo) -> Replacement | None:
         """Gives the pod the reservation of one that is leaving. A second replica or a rollout replaces nobody."""
@@ -84,9 +89,7 @@ class Replacements:
         if own := next((row for row in rows if row.assignee == pod.uid), None):
             return own
         for row in rows:
-            same_name = pod.owner.kind != STATEFUL_SET or row.pod.name == pod.name
-            is_sibling = row.pod.spec.family == pod.spec.family and same_name
-            if is_sibling and row.assignee is None and not self._cache.is_staying(row.pod):
+            if is_successor(pod, row.pod) and row.assignee is None and not self._cache.is_staying(row.pod):
                 assigned = replace(row, assignee=pod.uid)
                 self._table.put(assigned)
                 return assigned
@@ -101,6 +104,7 @@ class Replacements:
             if row.assignee == uid and is_bound:
                 self._table.consume(row)
                 self.note_ended(row)
+                self._arrived[uid] = row.is_move, self._cache.now
             elif row.assignee == uid:
                 self._table.put(replace(row, assignee=None))
 
@@ -114,6 +118,16 @@ class Replacements:
 
     def forget(self, uid: str) -> None:
         self._replaced.discard(uid)
+        self._arrived.pop(uid, None)
+
+    def arrived_at(self, uid: str, *, is_move: bool) -> float:
+        """When the pod took the place of one that was moved, or else of one whose node was lost."""
+        was_move, at = self._arrived.get(uid, (is_move, -math.inf))
+        return at if was_move == is_move else -math.inf
+
+    def give_up(self, nodes: Set[str]) -> None:
+        """The room on these nodes is lost, so the pods that are still there need other backups."""
+        self._table.remove(*(row for row in self.all() if row.node in nodes and self._cache.is_staying(row.pod)))
 
     def reconcile(self, being_moved: Set[str]) -> None:
         """Ends the reservations that are no longer needed, and starts the clock of those whose pod has left."""
@@ -121,11 +135,13 @@ class Replacements:
             pod = self._cache.bound_in(row.pod.namespace).get(row.name)
             if pod and not pod.terminating:
                 stays = row.name not in being_moved if row.is_move else self._cache.is_up(pod.node)
-                if stays or not self._cache.is_up(row.node):
+                if stays or not self._cache.is_available(row.node):
                     self._table.remove(row)
             elif not self._cache.is_up(row.node):
                 self._table.remove(row)
                 self.note_ended(row)
+            elif pod and row.assignee and not self._cache.is_up(pod.node) and self._lacks_anchor(row):
+                self._table.put(replace(row, expires=math.inf))
             # A StatefulSet makes no replacement while the old pod exists.
             elif row.expires == math.inf and (pod is None or pod.owner.kind != STATEFUL_SET):
                 self._table.put(replace(row, expires=self._cache.now + _KEEP_SECONDS))
@@ -133,4 +149,9 @@ class Replacements:
     def busy_nodes(self) -> set[str]:
         """The nodes to which a replacement is on its way."""
         soon = self._cache.now + _KEEP_SECONDS - _ARRIVAL_SECONDS
-        return {row.node for row in self.all() if row.assignee or soon < row.expires < math.inf}
+        rows = (row for row in self.all() if row.assignee or soon < row.expires < math.inf)
+        return {row.node for row in rows if not self._lacks_anchor(row)}
+
+    def _lacks_anchor(self, row: Replacement) -> bool:
+        """One that has failed too may take long to come back, as a StatefulSet's pod does."""
+        return row.node not in (self._cache.reach(row.pod) or ())

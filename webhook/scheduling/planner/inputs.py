@@ -75,6 +75,8 @@ class Circumstances:
     overtakers: Callable[[], Iterable[tuple[PodInfo, str]]]  # later groups' pods that were placed while it waited
     others_victims: Callable[[], Sequence[PodInfo]]
     is_broken: Callable[[JobKey], bool]  # whether another job has lost a task, or is about to
+    vacated_node: str | None = None  # for a pod that succeeds one which was restarted there
+    backup_room_of_others: Callable[[], Mapping[str, Resources]] = dict  # by node, what these pods may not take
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,9 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
         return decision
     # 2. Free capacity. The pods to come count, or the first would settle the job in the smallest domain that holds it.
     if nodes := problem.place([*everyone, *batch.expected], snapshot):
-        return Decision({pod.uid: nodes[pod.uid] for pod in everyone})
+        is_hidden = given.vacated_node in nodes.values() and not cache.settings.dedicated  # by its own guard
+        handover = Preemption(PreemptionKind.HANDOVER, ()) if is_hidden else None
+        return Decision({pod.uid: nodes[pod.uid] for pod in everyone}, handover)
     if batch.regrouped and (nodes := _beside_old_pods(problem, everyone, batch.regrouped, snapshot)):
         return Decision(nodes)
     extra = [*batch.optional, *batch.expected]
@@ -44,6 +46,9 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
     is_beyond_preemption = outranks and problem.shortfall(needed, preempting) > 0
     if soon:
         taken = _after_terminating(problem, needed, terminating, given)
+        # A restarted pod does not wait out its predecessor's grace period, whose room then becomes backup room.
+        if taken is None and given.vacated_node:
+            taken = _in_backup_room(problem, needed, given)
     else:
         taken = _with_victims(problem, needed, given, may_preempt=outranks and not is_beyond_preemption)
     if taken:
@@ -125,21 +130,29 @@ def _with_victims(
     problem: FitProblem, pods: Sequence[PodInfo], given: Circumstances, *, may_preempt: bool
 ) -> Decision | None:
     """Placeholders go first, then pods of lower priority, then pods that can be moved."""
-    snapshot = given.snapshot
     is_delay_bound = any(pod.spec.intent.bounds for pod in pods)
-    if is_delay_bound:
-        placeholders = [pod for on_node in problem.cache.placeholders.values() for pod in on_node.values()]
-        if found := displace(problem, pods, snapshot, placeholders):
-            return Decision(found.nodes, Preemption(PreemptionKind.HANDOVER, found.victims))
+    # Other pods preempt a placeholder as they do any pod, in the order of priority.
+    if (is_delay_bound or problem.cache.settings.no_preemption) and (taken := _in_backup_room(problem, pods, given)):
+        return taken
     if may_preempt and given.may_preempt and (found := preempt(problem, pods, given)):
         return Decision(found.nodes, Preemption(PreemptionKind.PRIORITY, found.victims))
     if not given.may_move or not is_delay_bound or pods[0].job:
         return None
-    migration = plan_migration(problem, pods[0], snapshot, given.lately_moved)
+    migration = plan_migration(
+        problem, pods[0], given.snapshot.sparing(given.backup_room_of_others()), given.lately_moved
+    )
     if migration is None:
         return None
     victims = (*(victim for victim, _ in migration.moves), *migration.placeholders)
     return Decision({pods[0].uid: migration.node}, Preemption(PreemptionKind.HANDOVER, victims, migration.moves))
+
+
+def _in_backup_room(problem: FitProblem, pods: Sequence[PodInfo], given: Circumstances) -> Decision | None:
+    placeholders = [pod for on_node in problem.cache.placeholders.values() for pod in on_node.values()]
+    if not placeholders:
+        return None
+    found = displace(problem, pods, given.snapshot.sparing(given.backup_room_of_others()), placeholders)
+    return Decision(found.nodes, Preemption(PreemptionKind.HANDOVER, found.victims)) if found else None
 
 
 def _as_many_as_fit(

@@ -12,6 +12,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  # A pod on a failed node is deleted as Kubernetes deletes it, since its disruption budget would refuse an eviction.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [closeknit-backup], verbs: [get]}
@@ -25,7 +27,7 @@ kind: Role
 metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-extender") | nindent 2 }}
 rules:
   # Placeholders and guards.
-  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

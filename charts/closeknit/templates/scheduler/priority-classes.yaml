@@ -4,7 +4,7 @@ kind: PriorityClass
 metadata:
   name: closeknit-backup
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
-description: Placeholders that hold closeknit's backup room. They preempt nobody, and only system pods preempt them.
+description: Owns closeknit's placeholders and guards, so that they go with the chart. Each has the class of the pods that it is for.
 value: 1000000000
 preemptionPolicy: Never
 ---

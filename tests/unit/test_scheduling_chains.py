@@ -1,0 +1,174 @@
+"""A pod that reads as backed up runs again, with its anchors, and no pod is stopped unless it does."""
+
+import random
+from itertools import combinations
+
+import pytest
+
+from tests.builders import deployment, service, stateful_set
+from tests.edge_support import NEAR, SOON, Sites
+from tests.slow import seeds
+
+
+def chain(world, cpu=2):
+    ingest = deployment("ingest", cpu=cpu, max_delay=NEAR, **SOON)
+    world.start(ingest, deployment("detect", cpu=cpu, max_delay="deployment/ingest=5ms", **SOON))
+    assert world.nodes_of("ingest") == world.nodes_of("detect") == ["a1"]
+
+
+def star(size):
+    """Each node is 3 ms from a1, and 6 ms from the others."""
+    world = Sites(a=size)
+    for one, other in combinations(world.nodes, 2):
+        world.link(one, other, 3 if one == "a1" else 6)
+    return world
+
+
+def test_a_chain_is_backed_up_where_all_of_it_fits():
+    world = star(4)
+    for name in ("a2", "a3"):
+        world.pin(f"on-{name}", name, 2)
+    chain(world)
+    assert world.backups("ingest") == world.backups("detect") == ["a4"]
+    world.queue()
+
+    world.set_down("a1")
+    world.run(9)
+
+    assert world.nodes_of("ingest") == world.nodes_of("detect") == ["a4"]
+
+
+def test_a_pod_that_could_not_follow_its_anchor_has_no_backup_and_no_room():
+    world = star(3)
+    for name in ("a2", "a3"):
+        world.pin(f"on-{name}", name, 2)
+    chain(world)
+
+    assert (world.backups("detect"), len(world.holders())) == (["NoBackup"], 1)
+    assert "its anchor deployment/ingest runs on the same node, and no node near its backup" in world.why("detect")
+
+
+@pytest.mark.parametrize("keys", [{}, {"max_delay": NEAR, "backup": "false"}])
+def test_a_pod_whose_anchor_would_fail_with_it_and_has_no_backup_has_none(keys):
+    world = Sites(a=3)
+    world.pin("db", "a1", 1, **keys)
+    world.start(deployment("web", cpu=1, max_delay="deployment/db=5ms"))
+
+    assert (world.backups("web"), world.holders()) == (["NoBackup"], [])
+    assert "nothing is kept for it to come back" in world.why("web")
+
+
+def test_a_pod_behind_a_stateful_set_keeps_its_room_until_the_node_is_fenced():
+    world = Sites(a=2)
+    world.start(stateful_set("db", 1, cpu=2, max_delay=NEAR, **SOON))
+    world.start(deployment("web", cpu=2, max_delay="statefulset/db=5ms", **SOON))
+    assert "deleted or tainted out-of-service" in world.why("web")
+    world.queue()
+
+    world.set_down("a1")
+    world.run(10)
+    assert world.evictions == []
+    world.restart_pods("db")
+    world.restart_pods("web")
+    world.run(1)
+    world.now += 200
+    world.run(2)
+    world.is_tolerating = False
+    world.run(5)
+
+    assert world.nodes_of("db") == world.nodes_of("web") == ["a2"]
+
+
+def replica_at_each_site(seed=0):
+    world = Sites(seed, a=3, b=4)
+    for site in "ab":
+        world.pin(f"cam-{site}", f"{site}1", 4, labels={"role": "cam"})
+    world.create(service("cams", selector={"role": "cam"}))
+    for site in "ba":
+        for name in sorted(world.nodes):
+            world.cordon(name, name[0] != site)
+        world.start(deployment("detect", 1 if site == "b" else 2, cpu=3, max_delay="service/cams=5ms", **SOON))
+    for name in sorted(world.nodes):
+        world.cordon(name, False)
+    world.run(3)
+    assert [node[0] for node in world.nodes_of("detect")] == ["a", "b"]
+    return world
+
+
+def test_a_replica_is_backed_up_at_its_own_site_even_while_its_anchor_restarts():
+    world = replica_at_each_site()
+    before = world.backups("detect")
+    assert [node[0] for node in before] == ["a", "b"]
+
+    world.backing_off.add("cam-a")
+    world.restart_pods("cam-a")
+    world.run(10)
+    assert world.backups("detect") == ["BackupUnavailable", before[1]]
+    world.backing_off.clear()
+    world.run(3)
+
+    assert world.backups("detect") == before
+
+
+@pytest.mark.parametrize("seed", seeds(6, quick=2))
+def test_a_site_that_is_cut_off_comes_back_untouched_and_backed_up(seed):
+    world, rng = replica_at_each_site(seed), random.Random(seed)
+    world.queue()
+    before = world.nodes_of("detect"), world.backups("detect")
+
+    for is_down in (True, False):
+        for name in rng.sample(["a1", "a2", "a3"], 3):
+            world.set_down(name, is_down)
+            world.run(2)
+        if is_down and seed % 3 == 2:
+            world.restart()
+        world.run(12)
+
+    assert (world.evictions, world.nodes_of("detect"), world.backups("detect")) == ([], *before)
+
+
+@pytest.mark.parametrize(
+    ("workload", "is_evicted"),
+    [
+        (deployment("p", cpu=1, max_delay=NEAR, **SOON), True),
+        (deployment("p", cpu=1, max_delay=NEAR), False),
+        (deployment("p", cpu=1, max_delay="node/a1=0ms", **SOON), False),
+        (stateful_set("p", 1, cpu=1, max_delay=NEAR, **SOON), False),
+    ],
+    ids=["backed up", "own toleration", "no backup", "StatefulSet"],
+)
+def test_a_pod_leaves_a_failed_node_early_only_if_it_then_runs(workload, is_evicted):
+    world = Sites(a=2)
+    world.start(workload)
+
+    world.set_down("a1")
+    world.run(4.5)
+    assert world.evictions == []
+    world.run(4)
+
+    assert world.nodes_of("p") == ["a2" if is_evicted else "a1"]
+
+
+@pytest.mark.parametrize("seed", seeds(24, quick=3))
+def test_every_backed_up_pod_of_random_chains_runs_again_and_no_other_is_stopped(seed):
+    rng, world = random.Random(seed), Sites(seed, a=5)
+    for one, other in combinations(world.nodes, 2):
+        world.link(one, other, rng.randint(1, 8))
+    for number in range(7):
+        anchors = [f"node/a{rng.randint(1, 2)}", *(f"deployment/{name}" for name in list(world.workloads) * 2)]
+        bounds = ",".join(f"{anchor}={rng.randint(3, 6)}ms" for anchor in {rng.choice(anchors) for _ in range(2)})
+        world.create(deployment(f"d{number}", cpu=rng.choice(["500m", "1"]), max_delay=bounds, **SOON))
+        world.run(1)
+    world.run(3)
+    world.queue()
+    home = world.nodes_of("d0")[0]
+    there = [name for name in world.workloads if name != "batch" and world.nodes_of(name) == [home]]
+    promised = {name: world.backups(name) for name in there if world.backups(name)[0] in world.nodes}
+
+    world.set_down(home)
+    if seed % 3 == 2:
+        world.restart()
+    world.run(20)
+
+    assert {name: world.nodes_of(name) for name in promised} == promised
+    assert all(world.nodes_of(pod.labels["app"]) for pod in world.evictions)

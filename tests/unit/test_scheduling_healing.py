@@ -1,0 +1,92 @@
+"""A pod is told whether its bounds hold, and with `move-after` it is moved once they have not for that long."""
+
+import pytest
+
+from tests.builders import deployment, stateful_set
+from tests.edge_support import NEAR, Sites
+from tests.slow import seeds
+
+
+def beside_the_anchor(workload, seed=0):
+    world = Sites(seed, a=3)
+    world.pin("camera", "a1", 4)
+    world.start(workload)
+    (home,) = set(world.nodes_of("p"))
+    return world, home, "a3" if home == "a2" else "a2"
+
+
+def movable(kind=deployment, **keys):
+    return kind("p", 1, cpu=3, max_delay=NEAR, move_after="10s", **keys)
+
+
+def said(world):
+    return world.of("p")[0].spec.within_bounds
+
+
+def test_the_condition_follows_the_delay_and_no_pod_is_moved_by_default():
+    world, home, _ = beside_the_anchor(deployment("p", cpu=3, max_delay=NEAR))
+    assert said(world)[1:3] == ("True", "Holds")
+
+    world.link("a1", home, 40)
+    world.run(30)
+    assert said(world)[1:4] == ("False", "TooFar", "The pod is no longer within 5 ms of node/a1: the delay is 40 ms.")
+    world.now += 400
+    world.run(1)
+    assert said(world)[1:3] == ("Unknown", "NotMeasured")
+    world.link("a1", home, 1)
+    world.run(1)
+
+    assert (said(world).status, world.evictions) == ("True", [])
+
+
+@pytest.mark.parametrize("seed", seeds(4, quick=2))
+@pytest.mark.parametrize("workload", [movable(), movable(stateful_set), movable(backup="false")])
+def test_a_pod_is_moved_into_held_room_once_its_bound_has_been_broken_for_long_enough(workload, seed):
+    world, home, other = beside_the_anchor(workload, seed)
+    if world.holders():
+        world.queue()
+
+    for milliseconds in (40, 1, 40):
+        world.link("a1", home, milliseconds)
+        world.run(8)
+    assert world.evictions == []
+    world.lingering.add("p")
+    world.run(5)
+    world.queue()
+    world.lingering.clear()
+    world.run(5)
+
+    assert (world.nodes_of("p"), len(world.evictions), said(world).status) == ([other], 1, "True")
+
+
+def test_a_pod_does_not_follow_two_links_that_fail_in_turn():
+    world, home, other = beside_the_anchor(movable())
+
+    for far, near in ((home, other), (other, home)):
+        world.link("a1", far, 40)
+        world.link("a1", near, 1)
+        world.run(25)
+
+    assert len(world.evictions) == 1
+    assert "moved here less than 10 minutes ago" in said(world).message
+
+
+@pytest.mark.parametrize("obstacle", ["disruption budget", "has capacity", "bounds of other pods", "may use"])
+def test_a_move_that_is_due_says_what_is_in_its_way(obstacle):
+    world, home, other = beside_the_anchor(movable(backup="false"))
+    match obstacle:
+        case "disruption budget":
+            spec = {"selector": {"matchLabels": {"app": "p"}}}
+            world.create({"kind": "PodDisruptionBudget", "metadata": {"name": "b"}, "spec": spec})
+        case "has capacity":
+            world.queue()
+        case "bounds of other pods":
+            world.start(deployment("client", cpu=1, max_delay="deployment/p=0ms"))
+        case "may use":
+            world.cordon(other)
+            world.cordon("a1")
+
+    world.link("a1", home, 40)
+    world.run(15)
+
+    assert (world.evictions, obstacle in said(world).message) == ([], True)

@@ -1,0 +1,76 @@
+"""Keeps both rooms of a pod that is restarted on a working node: the one that it leaves, and its backup room.
+
+Nothing says whether a pod will be replaced, so after a scale-down they are kept for a few seconds too.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import VacatedRoom
+from webhook.scheduling.failover.replacements import is_successor
+
+_ARRIVAL_SECONDS = 5.0  # for a controller to create the next pod, once the old ones are gone
+_BINDING_SECONDS = 60.0  # for that pod to be bound
+
+
+class Departures:
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self._table = cache.reservations
+        self._gone_at: dict[str, float] = {}  # by UID: when the last old pod of its workload had gone
+
+    def all(self) -> list[VacatedRoom]:
+        return self._table.all(VacatedRoom)
+
+    def resume(self) -> None:
+        self._table.remove(*self.all())
+
+    def reserve(self, pod: PodInfo, backup: str | None) -> None:
+        if not self._table.of(VacatedRoom, pod.uid):
+            self._table.put(VacatedRoom(pod.uid, pod.uid, pod.node, pod.request, pod, backup))
+
+    def assign(self, pod: PodInfo) -> VacatedRoom | None:
+        """Gives a pending pod the room of one that it succeeds, and first that of one which is gone."""
+        rows = self.all()
+        if own := next((row for row in rows if row.assignee == pod.uid), None):
+            return own
+        free = (row for row in rows if row.assignee is None and is_successor(pod, row.pod))
+        if row := min(free, key=lambda row: self._cache.is_bound(row.pod), default=None):
+            row = replace(row, assignee=pod.uid)
+            self._table.put(row)
+        return row
+
+    def unassign(self, uid: str, node: str) -> VacatedRoom | None:
+        """A pending pod has been bound to the node, or deleted. Returns the reservation that its binding has ended."""
+        rows = self.all()
+        own = next((row for row in rows if row.assignee == uid), None)
+        if own and node:
+            self._table.consume(own)
+            return own
+        if own:
+            self._table.put(replace(own, assignee=None))
+        return None
+
+    def reconcile(self) -> None:
+        """Recreate makes no pod until all of the old ones are gone, so the clock starts then."""
+        cache, rows = self._cache, self.all()
+        stopping = {row.pod.spec.family for row in rows if self._is_stopping(row)}
+        self._gone_at = {
+            row.name: self._gone_at.get(row.name, cache.now) for row in rows if row.pod.spec.family not in stopping
+        }
+        for row in rows:
+            patience = _BINDING_SECONDS if row.assignee else _ARRIVAL_SECONDS
+            expires = self._gone_at.get(row.name, math.inf) + patience
+            if expires != row.expires:
+                self._table.put(replace(row, expires=expires))
+
+    def guarded(self) -> Iterable[VacatedRoom]:
+        """In a shared scheduler a guard would stop the successor too, so its handover's guard takes over."""
+        is_dedicated = self._cache.settings.dedicated
+        return (row for row in self.all() if is_dedicated or not self._table.is_planned(row))
+
+    def _is_stopping(self, row: VacatedRoom) -> bool:
+        return self._cache.is_bound(row.pod) and row.name not in self._cache.stuck
