@@ -108,7 +108,7 @@ def _idle(nodes: int, rounds: int) -> None:
         for _ in range(_PROBE_SET_TICKS):
             rig.settle(_TICK_SECONDS)
         with rig.scheduler.probing() as probing:
-            probing.anchor_addresses()
+            probing.survey()
             probing.obsolete_node_delays()
 
     run_idle()

@@ -13,6 +13,7 @@ from webhook.model.measurements import (
     MAX_ANCHORS,
     MAX_REMEMBERED,
     STALE_SECONDS,
+    UNASSIGNED,
     NodeDelay,
     ProbeSet,
     Reading,
@@ -93,7 +94,7 @@ def test_the_extender_reads_what_an_agent_writes():
 
     body = reports.report("a", "192.0.2.1:9723", NOW, list(peers.values()))
 
-    assert Report.of(typed(body, NodeDelay)) == ("a", "192.0.2.1:9723", NOW, peers)
+    assert Report.of(typed(body, NodeDelay)) == ("a", "192.0.2.1:9723", NOW, peers, UNASSIGNED)
     assert body["status"]["summary"] == {"live": 2, "silent": 1, "nearest": "b 0.25ms", "farthest": "c 9.00ms"}
     assert Report.of(typed(reports.announcement("a", "192.0.2.1:9723", NOW), NodeDelay)).is_stale(NOW)
 

@@ -12,6 +12,7 @@ from tests.builders import racks, stateful_set
 from tests.world import World
 from webhook.extender import process
 from webhook.extender.measuring import Measuring
+from webhook.scheduling.probing.needs import Needs, Survey
 from webhook.scheduling.settings import Settings
 from webhook.server.extender import SchedulerMetrics
 
@@ -57,7 +58,9 @@ def test_failing_decisions_stop_no_action_and_end_the_thread_only_if_they_last(e
 
 @pytest.mark.parametrize("has_lease", [True, False])
 def test_an_obsolete_node_delay_is_deleted_only_with_the_lease(has_lease):
-    probing = SimpleNamespace(anchor_addresses=dict, obsolete_node_delays=lambda: ["gone"])
+    probing = SimpleNamespace(
+        survey=lambda: Survey(Needs({}, {}, {}), {}, set()), obsolete_node_delays=lambda: ["gone"]
+    )
     client, scheduler = Mock(), SimpleNamespace(probing=lambda: nullcontext(probing))
 
     Measuring(client, scheduler, lambda: has_lease).reconcile("probes")

@@ -1,10 +1,11 @@
 """Turns each peer's probes into one steady reading. No I/O and no clock."""
 
+import math
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from statistics import median_high
 
-from webhook.model.measurements import MAX_REMEMBERED, Reading
+from webhook.model.measurements import MAX_PEERS, MAX_REMEMBERED, Reading
 
 WINDOW = 9  # its median ignores up to four spikes, and follows a real change after five probes
 LIVE_AFTER = 3
@@ -35,10 +36,15 @@ class History:
         """`earlier` is what a previous run published. None of it is live until it is measured again."""
         self._probed: dict[str, _Peer] = {}
         self._remembered = {reading.node: reading.microseconds for reading in earlier}
+        self._radii: Mapping[str, int] = {}
 
-    def follow(self, nodes: Collection[str]) -> None:
-        """Sets which nodes are probed. The last values of the nodes that were dropped most recently are remembered."""
-        left = {node: peer.reading.microseconds for node, peer in self._probed.items() if node not in nodes}
+    def follow(self, nodes: Collection[str], radii: Mapping[str, int] | None = None) -> None:
+        """Sets which nodes are probed. The last values of the nodes that were dropped most recently are remembered.
+
+        A node that has a radius is neither reported nor remembered, unless it is that near.
+        """
+        left = {reading.node: reading.microseconds for reading in self._near() if reading.node not in nodes}
+        self._radii = radii or {}
         known = left | self._remembered
         self._probed = {node: self._probed.get(node) or _Peer(node, known.pop(node, None)) for node in sorted(nodes)}
         self._remembered = dict([(node, value) for node, value in known.items() if value is not None][:MAX_REMEMBERED])
@@ -50,10 +56,18 @@ class History:
 
     @property
     def is_settled(self) -> bool:
-        """Whether each probed peer has been found live or silent."""
-        return all(peer.reading.state != "remembered" for peer in self._probed.values())
+        """Whether each probed peer has been found live or silent. Those with a radius keep coming, so do not count."""
+        return all(peer.reading.state != "remembered" or node in self._radii for node, peer in self._probed.items())
 
     def readings(self) -> tuple[Reading, ...]:
-        readings = [peer.reading for peer in self._probed.values()]
+        readings = self._near()
         readings += (Reading(node, "remembered", value) for node, value in self._remembered.items())
-        return tuple(each for each in readings if each.state != "remembered" or each.microseconds is not None)
+        known = [each for each in readings if each.state != "remembered" or each.microseconds is not None]
+        return tuple(known[:MAX_PEERS])
+
+    def _near(self) -> list[Reading]:
+        return [
+            peer.reading
+            for node, peer in self._probed.items()
+            if node not in self._radii or (peer.reading.microseconds or math.inf) <= self._radii[node]
+        ]

@@ -7,19 +7,17 @@ import time
 from prometheus_client import Counter
 
 from webhook.agent import pacing, reports
-from webhook.agent.discovery import Addresses, Discovery
+from webhook.agent.discovery import Discovery
 from webhook.agent.history import History
+from webhook.agent.peers import Addresses
 from webhook.agent.prober import Prober
 from webhook.cluster import kinds, threads
 from webhook.cluster.client import MERGE, ApiError, Client
-from webhook.model.measurements import REFRESH_SECONDS, NodeDelay, Reading
+from webhook.model.measurements import NodeDelay
 from webhook.model.meta import Json
 
 _PROBES = Counter("closeknit_agent_probes", "Probes sent to peers.", ["outcome"])
 _WRITES = Counter("closeknit_agent_writes", "Attempts to write the node's NodeDelay.")
-
-_ROUNDS_BETWEEN_WRITES = 5
-_ROUNDS_BETWEEN_WRITES_WHEN_CROWDED = 15
 
 
 class Surveyor:
@@ -37,12 +35,11 @@ class Surveyor:
         self._history = History()
         self._peers: Addresses = {}
         self._announced = False
-        self._published: tuple[Reading, ...] | None = None
-        self._quiet_until = 0.0
-        self._refresh_at = 0.0
+        self._writes = pacing.Writes(interval, time.monotonic())
 
     def start(self) -> None:
-        self.discovery.informer.start()
+        for informer in self.discovery.informers:
+            informer.start()
         threads.start("probe", self._probe)
         threads.start("publish", lambda: pacing.repeat("publish", self._step, self._interval))
 
@@ -62,18 +59,15 @@ class Surveyor:
         if not self._announced:
             self._announce()
         peers = self.discovery.peers()
-        if self.discovery.informer.age is None:
-            return  # until the ProbeSet is read, the history could drop the anchors' remembered values
+        if peers is None:
+            return  # until they are known, the history could drop the anchors' remembered values
         with self._lock:
-            self._history.follow(peers)
+            self._history.follow(peers.addresses, peers.radii)
             readings, settled = self._history.readings(), self._history.is_settled
-        self._peers = peers
-        if self._is_due(readings, settled):
+        self._peers = peers.addresses
+        if self._writes.is_due(readings, time.monotonic(), is_settled=settled):
             self._write(reports.report(self._node, self._address, time.time(), readings))
-            rounds = _ROUNDS_BETWEEN_WRITES_WHEN_CROWDED if self.discovery.is_crowded else _ROUNDS_BETWEEN_WRITES
-            self._published = readings
-            self._quiet_until = time.monotonic() + rounds * self._interval
-            self._refresh_at = time.monotonic() + pacing.jittered(REFRESH_SECONDS)
+            self._writes.note(readings, time.monotonic(), is_crowded=self.discovery.is_crowded)
 
     def _announce(self) -> None:
         """Publishes this agent's address before it lists the others, so two that start together find each other."""
@@ -81,16 +75,8 @@ class Surveyor:
         self._write(reports.announcement(self._node, self._address, time.time()))
         with self._lock:
             self._history = History(earlier.status.peers if earlier else ())
-        self._refresh_at = time.monotonic() + REFRESH_SECONDS
+        self._writes = pacing.Writes(self._interval, time.monotonic())
         self._announced = True
-
-    def _is_due(self, readings: tuple[Reading, ...], settled: bool) -> bool:
-        now = time.monotonic()
-        if now >= self._refresh_at:
-            return True
-        if self._published is None:
-            return settled  # until every peer is live or silent, the previous run's report is better
-        return now >= self._quiet_until and reports.is_news(self._published, readings)
 
     def _write(self, body: Json) -> None:
         _WRITES.inc()

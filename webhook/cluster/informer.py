@@ -71,6 +71,7 @@ class Informer(Generic[Source, Item]):
         *,
         namespace: str = "",
         label: str = "",
+        name: str = "",
         optional: bool = False,
         may_be_forbidden: bool = False,
         page_size: int = PAGE_SIZE,
@@ -80,6 +81,8 @@ class Informer(Generic[Source, Item]):
         self._client = client
         self._path = kinds.path(kind, namespace)
         self._query = {"labelSelector": label} if label else {}
+        if name:
+            self._query["fieldSelector"] = f"metadata.name={name}"
         self._source = source
         self._compact = compact
         self._on_change = on_change

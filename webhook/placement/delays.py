@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from webhook.model.delay_table import DelayTable
@@ -96,6 +97,22 @@ class Delays:
         near = {other for name, other in rows if (_either_way(self._declared, name, other) or 0) <= limit}
         return found.union(*(self._named.get(name, ()) for name in near))
 
+    def declared_within(self, node: str, limit: float, most: int) -> set[str]:
+        """The nodes that labels put within the limit, and those of the table's names that have at most `most`."""
+        labelled = ((other, _either_way(self._labelled, node, other)) for other in self._labelled_partners(node))
+        found = {other for other, delay in labelled if delay is not None and delay <= limit}
+        for name, other in self._rows_of(node):
+            named = self._named.get(other, ())
+            if len(named) <= most and (_either_way(self._declared, name, other) or 0) <= limit:
+                found.update(named)
+        return found
+
+    def knows_any(self, node: str) -> bool:
+        """Whether its delay to any other node is known."""
+        in_table = (each for _, name in self._rows_of(node) for each in self._named.get(name, ()))
+        others = chain(self.partners.get(node, ()), in_table)
+        return any(other != node and self.between(node, other) is not None for other in others)
+
     def unmatched_names(self) -> set[str]:
         """The names in the declared table that stand for no node."""
         return self._rows.keys() - self._named.keys()
@@ -115,6 +132,13 @@ class Delays:
             self._kinds[names] = len(self._names)
             self._names.append(names)
         return self._kinds[names]
+
+    def _labelled_partners(self, node: str) -> Iterable[str]:
+        return self.partners.get(node, ()) if self._labelled else ()
+
+    def _rows_of(self, node: str) -> Iterator[tuple[str, str]]:
+        """The table's cells for the node: a name of its own, and another."""
+        return ((name, other) for _, name, _ in self._names[self.kind(node)] for other in self._rows[name])
 
     def _lookup(self, one: str, other: str) -> tuple[int | None, str]:
         if one == other:

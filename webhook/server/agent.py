@@ -51,7 +51,7 @@ def serve(
         threads.start("respond", Responder(answering, node).run)
         surveyor = Surveyor(client, node, str(address), asking, probe_interval)
         surveyor.start()
-        checks = [surveyor.why_unready, cache_check([surveyor.discovery.informer])]
+        checks = [surveyor.why_unready, cache_check(surveyor.discovery.informers)]
         if source:
             labeller = Labeller(client, node, source)
             labeller.start(label_interval)

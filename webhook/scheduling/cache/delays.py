@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from typing import NamedTuple
 
 from webhook.model.delay_table import DelayTable
-from webhook.model.measurements import STALE_SECONDS, Report
+from webhook.model.measurements import STALE_SECONDS, Pair, Report, pair_of
 from webhook.placement.delays import Delays, discard, labelled_pairs
 from webhook.placement.distances import Distances
 from webhook.placement.nodes import NodeInfo
@@ -37,7 +37,9 @@ class DelayIndex(Delays):
         self.reports: dict[str, Report] = {}
         self.measured: dict[str, dict[str, int | None]] = {}  # the readings that count
         super().__init__(topology, self.measured, {}, declared)
+        self.is_in_use: Callable[[Pair], bool] = lambda _: False  # whether a pod or its backup room rests on the pair
         self._is_up = is_up
+        self._held: dict[str, dict[str, float]] = {}  # by node and peer: when a reading that was dropped was last live
         self._stale_at: Deadlines[str] = Deadlines()  # it has exactly the fresh reports
         self._labels: dict[str, DelayTable] = {}  # by the labelled node
         self._sets: dict[tuple[frozenset[str], bool], Distances] = {}  # the most recently used is last
@@ -69,13 +71,23 @@ class DelayIndex(Delays):
         return DelayChange(name, None)
 
     def set_report(self, node: str, report: Report | None, now: float, wall_time: float) -> DelayChange | None:
-        old = self.reports.pop(node, None)
+        old, was_fresh, held = self.reports.pop(node, None), node in self._stale_at, self._held.pop(node, {})
         self._stale_at.discard(node)
         if report:
+            if old and was_fresh and not report.is_stale(wall_time):
+                report = self._holding(old, report, held)
             self.reports[node] = report
             if not report.is_stale(wall_time):
                 self._stale_at.set(node, now + report.measured_at + STALE_SECONDS - wall_time)
-        return self._recount(node, {*(old.peers if old else ()), *(report.peers if report else ())})
+        before, after = old.peers if old else {}, report.peers if report else {}
+        peers = before.keys() | after.keys()
+        if was_fresh and node in self._stale_at:
+            peers = {peer for peer in peers if before.get(peer) != after.get(peer)}
+        return self._recount(node, peers)
+
+    def is_held(self, node: str, peer: str) -> bool:
+        """Whether the reading counts only because the pair is in use: the node's agent has stopped probing it."""
+        return peer in self._held.get(node, ())
 
     def came_or_went(self, node: str) -> DelayChange | None:
         """The node has come up or gone down, which changes which readings count."""
@@ -84,6 +96,18 @@ class DelayIndex(Delays):
     def expire(self, now: float, wall_time: float) -> list[DelayChange]:
         changes = (self.set_report(node, self.reports[node], now, wall_time) for node in self._stale_at.pop_due(now))
         return [change for change in changes if change]
+
+    def _holding(self, old: Report, new: Report, held: Mapping[str, float]) -> Report:
+        """An anchor's turn may end before its pairs are assigned. A pair in use keeps its reading until it is stale."""
+        kept = {}
+        for peer, reading in old.peers.items():
+            if not reading.live or (peer in new.peers and new.peers[peer].state != "remembered"):
+                continue
+            last_live = held.get(peer, old.measured_at)
+            if new.measured_at - last_live < STALE_SECONDS and self.is_in_use(pair_of(new.node, peer)):
+                self._held.setdefault(new.node, {})[peer] = last_live
+                kept[peer] = reading
+        return new._replace(peers={**new.peers, **kept}) if kept else new
 
     def _recount(self, node: str, others: Iterable[str]) -> DelayChange | None:
         pairs = {}

@@ -7,7 +7,7 @@ metadata:
   name: closeknit-agent
   labels: {{- include "closeknit.labels" (list . "agent") | nindent 4 }}
 rules:
-  - {apiGroups: [closeknit.io], resources: [nodedelays], verbs: [get, list, create, patch]}
+  - {apiGroups: [closeknit.io], resources: [nodedelays], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [closeknit.io], resources: [probesets], verbs: [list, watch]}
   {{- if .Values.agent.provider }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}

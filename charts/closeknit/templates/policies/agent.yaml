@@ -10,6 +10,16 @@
 {{ include "closeknit.policy" (merge (dict "name" "delays" "group" "closeknit.io" "resources" "nodedelays" "operations" "CREATE, UPDATE") $for) }}
   validations:
     {{- include "closeknit.ownNodeOnly" . | nindent 4 }}
+{{- if .Values.scheduler.enabled }}
+---
+{{ include "closeknit.policy" (dict "root" . "component" "scheduler" "name" "assignments" "group" "closeknit.io" "resources" "nodedelays" "operations" "UPDATE") }}
+  validations:
+    - expression: dyn(object).?status == dyn(oldObject).?status
+      message: the extender may not change what an agent has measured
+      reason: Forbidden
+    {{- include "closeknit.mayChange" (list "metadata" "key in ['annotations', 'managedFields']" "the extender may not change a NodeDelay's labels, owners or finalizers") | nindent 4 }}
+    {{- include "closeknit.mayChange" (list "metadata.annotations" "key == 'closeknit.io/assignment'" "the extender may change only an agent's assignment") | nindent 4 }}
+{{- end }}
 {{- if .Values.agent.provider }}
 ---
 {{ include "closeknit.policy" (merge (dict "name" "labels" "resources" "nodes" "operations" "UPDATE") $for) }}

@@ -1,0 +1,190 @@
+"""What the delay-bound pods need measured. All of it runs under the scheduler's lock."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import NamedTuple
+
+from webhook.model.bounds import Bound
+from webhook.model.measurements import MAX_ANCHORS, MAX_ASSIGNED, NEAREST, Pair, Report, pair_of
+from webhook.model.names import is_dns_name
+from webhook.model.workloads import Ref
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.probing.unmeasured import unmeasured_bounds
+
+_REVIEW_SECONDS = 30.0  # the needs also follow the delays, which change too often to look each time
+_ANCHOR_NODES_IN_USE = 2  # of an anchor with many: the nearest, and the one that would take its place
+
+
+@dataclass(slots=True)
+class AnchorNode:
+    radius: int = 0  # the widest bound that refers to it, in microseconds
+    namespaces: set[str] = field(default_factory=set)  # those bounds'
+    lacking: set[str] = field(default_factory=set)  # of those, where a pod lacks a node, a backup or a measurement
+
+
+class Needs(NamedTuple):
+    anchors: Mapping[str, AnchorNode]
+    in_use: Mapping[str, Set[Pair]]  # by namespace: the pairs that pods and their backup room rest on
+    hints: Mapping[str, Set[str]]  # by anchor: the nodes that labels or the table suggest are near
+
+
+class Survey(NamedTuple):
+    """A copy, to be read without the lock."""
+
+    needs: Needs
+    reports: Mapping[str, Report]
+    working: Set[str]  # the nodes that are up, and whose agents report
+
+
+class Probing:
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self._pods: dict[str, PodInfo] = {}  # every delay-bound pod, placed or not
+        self._needs = Needs({}, {}, {})
+        self._review_at = -math.inf
+        self._in_use: set[Pair] = set()  # empty while the ProbeSet holds every anchor
+        self._arrivals: set[str] = set()  # the pods whose pairs are not in it yet
+        self._are_turns_taken = False
+        cache.delays.is_in_use = self._is_in_use
+
+    def see_pod(self, uid: str, pod: PodInfo | None) -> None:
+        old, new = self._pods.pop(uid, None), pod if pod and pod.scheduling and pod.spec.intent.bounds else None
+        self._arrivals.discard(uid)
+        if new:
+            self._pods[uid] = new
+            self._arrivals.add(uid)
+        if (old and _standing(old)) != (new and _standing(new)):
+            self._review_at = -math.inf
+
+    def see_anchors(self) -> None:
+        self._review_at = -math.inf
+
+    def see_node(self, name: str) -> None:
+        """The node has come, gone or changed."""
+        self._review_at = -math.inf
+
+    def survey(self) -> Survey:
+        cache, reports = self._cache, self._cache.delays.reports
+        if reports and cache.now >= self._review_at:
+            self._review()
+        # An agent that has only just started has an address, and no report yet.
+        started = (node for node, each in reports.items() if not each.measured_at or not each.is_stale(cache.wall_time))
+        working = {node for node in started if cache.is_up(node) and reports[node].address}
+        return Survey(self._needs if reports else Needs({}, {}, {}), dict(reports), working)
+
+    def obsolete_node_delays(self) -> list[str]:
+        """The nodes that are gone, whose agents have stopped, and that no bound refers to."""
+        cache, reports = self._cache, self._cache.delays.reports
+        gone = {node for node in reports.keys() - cache.nodes.keys() if reports[node].is_stale(cache.wall_time)}
+        return sorted(gone - self.survey().needs.anchors.keys()) if gone else []
+
+    def unmeasured(self) -> Counter[Ref]:
+        """The pods that have a bound which is not measured, by workload."""
+        return Counter(self._pods[uid].spec.family for uid in unmeasured_bounds(self._cache, self._pods.values()))
+
+    def _review(self) -> None:
+        anchors, in_use = self._anchors_and_pairs()
+        self._are_turns_taken = len(anchors.keys() & self._cache.delays.reports.keys()) > MAX_ANCHORS
+        self._needs = Needs(anchors, in_use, self._hints(anchors) if self._are_turns_taken else {})
+        self._in_use = set().union(*in_use.values()) if self._are_turns_taken else set()
+        self._arrivals.clear()
+        self._review_at = self._cache.now + _REVIEW_SECONDS
+
+    def _anchors_and_pairs(self) -> tuple[dict[str, AnchorNode], dict[str, set[Pair]]]:
+        cache = self._cache
+        in_use: dict[str, set[Pair]] = {}
+        shared: dict[frozenset[str], AnchorNode] = {}  # pods share an anchor's nodes, which may be thousands
+        jobs: dict[object, list[PodInfo]] = {}
+        pod_anchors: dict[tuple[str, Bound], None] = {}
+
+        def note(nodes: frozenset[str], namespace: str, limit: int, is_lacking: bool) -> None:
+            names = {namespace}
+            _widen(shared.setdefault(nodes, AnchorNode()), AnchorNode(limit, names, names if is_lacking else set()))
+
+        for pod in self._pods.values():
+            if pod.node and pod.spec.intent.peers is not None:
+                jobs.setdefault(pod.job, []).append(pod)
+            for bound in pod.spec.intent.anchored:
+                pairs = set(self._pairs(pod, bound))
+                in_use.setdefault(pod.namespace, set()).update(pairs)
+                is_lacking = _lacks_a_node(pod) or not all(map(self._is_measured, pairs))
+                note(cache.anchors.all_nodes(bound, pod)[0], pod.namespace, bound.limit, is_lacking)
+                if not cache.anchors.names_node(bound, pod.namespace):
+                    pod_anchors[pod.namespace, bound] = None
+        for namespace, bound in pod_anchors:  # after a failure, an anchor is where its backup room is now
+            known = (self._pods.get(pod.uid) for pod in cache.anchors.of(bound, namespace).pods)
+            note(frozenset(node for pod in known if pod for node in _backup_nodes(pod)), namespace, bound.limit, False)
+        for pods in jobs.values():
+            nodes, namespace = frozenset(pod.node for pod in pods), pods[0].namespace
+            note(nodes, namespace, min(pod.spec.intent.peers or 0 for pod in pods), False)
+            if len(nodes) <= MAX_ASSIGNED + 1:
+                in_use.setdefault(namespace, set()).update(combinations(sorted(nodes), 2))
+        anchors: dict[str, AnchorNode] = {}
+        for nodes, need in shared.items():
+            for node in nodes:
+                _widen(anchors.setdefault(node, AnchorNode()), need)
+        return {node: need for node, need in anchors.items() if is_dns_name(node)}, in_use
+
+    def _pairs(self, pod: PodInfo, bound: Bound) -> Iterator[Pair]:
+        """From the pod's node, and from its backup room, to the anchor."""
+        if not pod.node:
+            return
+        nodes, own = self._cache.anchors.all_nodes(bound, pod)
+        for start in (pod.node, *_backup_nodes(pod)):
+            ends: Iterable[str] = nodes
+            if len(nodes) > _ANCHOR_NODES_IN_USE:
+                ranking = self._cache.delays.nearest(nodes).ranking(start)
+                ends = [node for delay, node in ranking if node != own and delay < math.inf][:_ANCHOR_NODES_IN_USE]
+            yield from (pair_of(start, end) for end in ends if end not in (start, own))
+
+    def _is_measured(self, pair: Pair) -> bool:
+        delays = self._cache.delays
+        ways = (pair, pair[::-1])
+        return any(peer in delays.measured.get(node, ()) and not delays.is_held(node, peer) for node, peer in ways)
+
+    def _is_in_use(self, pair: Pair) -> bool:
+        """A pod that was placed since the last review counts too."""
+        if self._are_turns_taken:
+            for pod in (self._pods[uid] for uid in self._arrivals):
+                self._in_use.update(*(self._pairs(pod, bound) for bound in pod.spec.intent.anchored))
+            self._arrivals.clear()
+        return pair in self._in_use
+
+    def _hints(self, anchors: Mapping[str, AnchorNode]) -> dict[str, set[str]]:
+        """A hint that names many nodes says too little, so the anchor's turn decides."""
+        cache = self._cache
+        domains: dict[object, set[str]] = {}
+        for node in cache.nodes:
+            if place := cache.topology.place(node):
+                domains.setdefault(place, set()).add(node)
+        hints = {}
+        for node, anchor in anchors.items():
+            declared = cache.delays.declared_within(node, anchor.radius, NEAREST + 1)
+            alike = domains.get(cache.topology.place(node), set())
+            if near := (declared | alike if len(alike) <= NEAREST + 1 else declared) - {node}:
+                hints[node] = near
+        return hints
+
+
+def _widen(anchor: AnchorNode, by: AnchorNode) -> None:
+    anchor.radius = max(anchor.radius, by.radius)
+    anchor.namespaces |= by.namespaces
+    anchor.lacking |= by.lacking
+
+
+def _backup_nodes(pod: PodInfo) -> list[str]:
+    return [record.node for record in (pod.spec.backed_up, pod.spec.replacement) if record and record.node]
+
+
+def _lacks_a_node(pod: PodInfo) -> bool:
+    """To run on, or for its backup room."""
+    said = pod.spec.backed_up
+    return not pod.node or (said is not None and said.status != "True" and said.reason != "NotWanted")
+
+
+def _standing(pod: PodInfo) -> object:
+    return pod.node, pod.spec.intent, pod.spec.backed_up, pod.spec.replacement
