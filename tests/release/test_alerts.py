@@ -8,6 +8,7 @@ from tests.chart_support import NAMESPACE, alerts, render
 from tests.packaging_support import run
 
 MINUTES = 90
+WORKLOAD = 'workload_namespace="shop",workload="deployment/till"'
 HEALTHY = {
     'up{component="webhook",pod="a"}': "1+0",
     'up{component="webhook",pod="b"}': "0+0",
@@ -18,7 +19,9 @@ HEALTHY = {
     'closeknit_waiting{instance="standby",reason="NoRoom"}': "1+0",
     'closeknit_waiting{reason="NoRoom"}': "0+0",
     "closeknit_broken_bounds{}": "0+0",
+    "closeknit_unmeasured_bounds{}": "0+0",
     "closeknit_uncovered_pods{}": "0+0",
+    f'closeknit_unmeasured_bounds{{instance="standby",{WORKLOAD}}}': "1+0",
     'closeknit_agent_failing{task="label"}': "0+0",
     'closeknit_cache_age_seconds{kind="Pod"}': "60+0",
     'closeknit_cache_age_seconds{component="agent",kind="ProbeSet"}': "300+0",
@@ -34,8 +37,9 @@ FAULTS = {
     "CloseknitExtenderDown": {"closeknit_active{}": "0+0"},
     "CloseknitCertificateExpiring": {'closeknit_certificate_expiry_timestamp_seconds{component="webhook"}': "86400+0"},
     "CloseknitWaiting": {'closeknit_waiting{reason="NoRoom"}': "1+0"},
-    "CloseknitBoundBroken": {"closeknit_broken_bounds{}": "1+0"},
-    "CloseknitPodsUncovered": {"closeknit_uncovered_pods{}": "1+0"},
+    "CloseknitBoundBroken": {f"closeknit_broken_bounds{{{WORKLOAD}}}": "1+0"},
+    "CloseknitBoundNotMeasured": {f"closeknit_unmeasured_bounds{{{WORKLOAD}}}": "1+0"},
+    "CloseknitPodsUncovered": {f"closeknit_uncovered_pods{{{WORKLOAD}}}": "1+0"},
     "CloseknitAgentFailing": {'closeknit_agent_failing{task="label"}': "1+0"},
     "CloseknitCacheStale": {'closeknit_cache_age_seconds{kind="Pod"}': "100+0"},
     "CloseknitWritesFailing": {'closeknit_work_failures_total{queue="report"}': "0+4"},
@@ -55,18 +59,53 @@ def test_every_alert_has_a_case(rules):
 
 @pytest.mark.parametrize("alert", [None, *FAULTS])
 def test_a_fault_fires_its_own_alert_and_no_other(rules, alert, tmp_path):
-    target = f'{{job="closeknit-metrics",namespace="{NAMESPACE}",'
-    series = [
-        {"series": name.replace("{", target), "values": f"{values}x{MINUTES}"}
-        for name, values in (HEALTHY | FAULTS.get(alert, {})).items()
-    ]
     firing = {
         "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
         "eval_time": f"{MINUTES}m",
         "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
     }
-    case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
-    (tmp_path / "rules.json").write_text(json.dumps({"groups": [{"name": "closeknit", "rules": rules}]}))
-    (tmp_path / "test.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": [case]}))
 
-    assert "SUCCESS" in run("promtool", "test", "rules", "test.json", cwd=tmp_path)
+    assert "SUCCESS" in evaluate(rules, FAULTS.get(alert, {}), {"promql_expr_test": [firing]}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("alert", "metric", "summary"),
+    [
+        ("BoundBroken", "broken_bounds", "A running pod of {} is no longer within its delay bound."),
+        (
+            "BoundNotMeasured",
+            "unmeasured_bounds",
+            "A pod of {} has a delay bound that is not measured. See closeknit doctor.",
+        ),
+        (
+            "PodsUncovered",
+            "uncovered_pods",
+            "A pod of {} has no backup room, so one node's failure could leave it Pending.",
+        ),
+    ],
+)
+def test_an_alert_names_its_workload_and_also_fires_for_those_past_the_limit(rules, alert, metric, summary, tmp_path):
+    faults = {f"closeknit_{metric}{{{WORKLOAD}}}": "1+0", f"closeknit_{metric}{{}}": "3+0"}
+    named = {"workload_namespace": "shop", "workload": "deployment/till"}
+    expected = [
+        {
+            "exp_labels": {"namespace": NAMESPACE, "severity": "warning"} | labels,
+            "exp_annotations": {"summary": summary.format(text)},
+        }
+        for labels, text in ((named, "deployment/till in shop"), ({}, "a further workload"))
+    ]
+    firing = {"alertname": f"Closeknit{alert}", "eval_time": f"{MINUTES}m", "exp_alerts": expected}
+
+    assert "SUCCESS" in evaluate(rules, faults, {"alert_rule_test": [firing]}, tmp_path)
+
+
+def evaluate(rules, faults, checks, directory):
+    target = f'{{job="closeknit-metrics",namespace="{NAMESPACE}",'
+    series = [
+        {"series": name.replace("{", target), "values": f"{values}x{MINUTES}"}
+        for name, values in (HEALTHY | faults).items()
+    ]
+    case = {"interval": "1m", "input_series": series} | checks
+    (directory / "rules.json").write_text(json.dumps({"groups": [{"name": "closeknit", "rules": rules}]}))
+    (directory / "test.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": [case]}))
+    return run("promtool", "test", "rules", "test.json", cwd=directory)

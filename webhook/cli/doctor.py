@@ -31,7 +31,7 @@ def command(form: str | None, **cluster: str | None) -> None:
     from webhook.views.doctor.findings import FAULT
 
     with connected(**cluster) as client:
-        snapshot = read_state(client, skips=(*CONTROLLERS, "Service", "PodDisruptionBudget"))
+        snapshot = read_state(client, skips=(*CONTROLLERS, "PodDisruptionBudget"))
         findings = examine(snapshot, read_checkup(client, snapshot.installation))
     output.notes(snapshot.notes)
     if not output.document(form, findings):

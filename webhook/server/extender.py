@@ -1,6 +1,7 @@
 """The extender process: /filter, /prioritize and /preempt."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from flask import Flask, abort, request
@@ -12,6 +13,7 @@ from webhook.cluster.client import ApiError
 from webhook.extender import verbs
 from webhook.extender.process import Extender
 from webhook.model.refusal import Refusal
+from webhook.model.workloads import Ref
 from webhook.scheduling.podgroup.group import Phase
 from webhook.scheduling.waits import Reason
 from webhook.server.app import Outcome, body, cache_check, new_app, post
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # 5,000 whole Node objects, which a scheduler sends unless it is told that we are nodeCacheCapable.
 MAX_BODY = 64 * 2**20
+MAX_WORKLOADS = 200  # that one metric names
 
 
 def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
@@ -60,7 +63,7 @@ def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
 
 
 class SchedulerMetrics(Collector):
-    """Takes the scheduler's lock once for each scrape."""
+    """Takes the scheduler's lock twice for each scrape."""
 
     def __init__(self, extender: Extender) -> None:
         self._extender = extender
@@ -80,7 +83,29 @@ class SchedulerMetrics(Collector):
             transitions.add_metric([name, phase.name.title()], count)
         yield from (waiting, phases, transitions)
         yield GaugeMetricFamily("closeknit_active", "1 on the extender that holds the Lease.", int(is_active))
-        yield GaugeMetricFamily(
-            "closeknit_broken_bounds", "Running pods outside their delay bound.", now.broken_bounds.total()
-        )
-        yield GaugeMetricFamily("closeknit_uncovered_pods", "Pods that lack their backup room.", now.uncovered.total())
+        with self._extender.scheduler.probing() as probing:
+            unmeasured = probing.unmeasured()
+        yield by_workload("closeknit_broken_bounds", "Running pods outside their delay bound.", now.broken_bounds)
+        yield by_workload("closeknit_unmeasured_bounds", "Pods with a bound whose delay is unknown.", unmeasured)
+        yield by_workload("closeknit_uncovered_pods", "Pods that lack their backup room.", now.uncovered)
+
+
+def by_workload(name: str, meaning: str, pods: Counter[Ref]) -> Metric:
+    """The series with no labels is always there, and counts the workloads that are not named. The sum is the total.
+
+    Prometheus gives `namespace` to the scraped pod's own, so the workload's has another label.
+    """
+    gauge = GaugeMetricFamily(name, meaning, labels=["workload_namespace", "workload"])
+    seen: Counter[str] = Counter()
+    ranked = []
+    for workload in sorted(pods):  # the namespaces take turns, so that one cannot hide the others
+        seen[workload.namespace] += 1
+        ranked.append((seen[workload.namespace], workload))
+    named: Counter[tuple[str, str]] = Counter()
+    for _, workload in sorted(ranked)[:MAX_WORKLOADS]:
+        # An owner reference can be edited to hold any text.
+        named[workload.namespace, f"{workload.kind.lower()[:63]}/{workload.name[:253]}"] += pods[workload]
+    gauge.add_metric([], pods.total() - named.total())
+    for labels, count in named.items():
+        gauge.add_metric(labels, count)
+    return gauge

@@ -2,7 +2,7 @@
 
 from webhook.inspection.checkup import Checkup
 from webhook.inspection.state import ClusterState
-from webhook.views.doctor import admission, network, scheduler
+from webhook.views.doctor import admission, bounds, network, scheduler
 from webhook.views.doctor.findings import Finding
 
 
@@ -14,6 +14,8 @@ def examine(snapshot: ClusterState, checkup: Checkup) -> list[Finding]:
         "levels": network.levels(snapshot),
         "delays": network.delays(snapshot),
         "agents": network.agents(snapshot),
+        "bounds": bounds.bounds(snapshot),
+        "backups": bounds.backups(snapshot),
         "pods": admission.pods(snapshot),
     }
     return [Finding(check, *verdict) for check, verdicts in checks.items() for verdict in verdicts]

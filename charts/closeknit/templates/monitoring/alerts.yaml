@@ -1,6 +1,7 @@
 {{- if and .Values.monitoring.enabled .Values.monitoring.alerts }}
 {{- $ours := printf `job="closeknit-metrics", namespace="%s"` .Release.Namespace }}
 {{- $active := printf "and on (instance) closeknit_active{%s} == 1" $ours }}
+{{- $workload := "{{ if $labels.workload }}{{ $labels.workload }} in {{ $labels.workload_namespace }}{{ else }}a further workload{{ end }}" }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "closeknit.monitoringMetadata" . | nindent 2 }}
@@ -32,15 +33,20 @@ spec:
           labels: {severity: info}
           annotations: {summary: "Jobs or pods have waited for an hour with reason {{`{{ $labels.reason }}`}}. See closeknit jobs."}
         - alert: CloseknitBoundBroken
-          expr: max by (namespace) (closeknit_broken_bounds{ {{- $ours -}} } {{ $active }}) > 0
+          expr: max by (namespace, workload_namespace, workload) (closeknit_broken_bounds{ {{- $ours -}} } {{ $active }}) > 0
           for: 10m
           labels: {severity: warning}
-          annotations: {summary: "A running pod is no longer within its delay bound."}
-        - alert: CloseknitPodsUncovered
-          expr: max by (namespace) (closeknit_uncovered_pods{ {{- $ours -}} } {{ $active }}) > 0
+          annotations: {summary: "A running pod of {{ $workload }} is no longer within its delay bound."}
+        - alert: CloseknitBoundNotMeasured
+          expr: max by (namespace, workload_namespace, workload) (closeknit_unmeasured_bounds{ {{- $ours -}} } {{ $active }}) > 0
           for: 15m
           labels: {severity: warning}
-          annotations: {summary: "A delay-bound pod has no backup room, so one node's failure could leave it Pending."}
+          annotations: {summary: "A pod of {{ $workload }} has a delay bound that is not measured. See closeknit doctor."}
+        - alert: CloseknitPodsUncovered
+          expr: max by (namespace, workload_namespace, workload) (closeknit_uncovered_pods{ {{- $ours -}} } {{ $active }}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: "A pod of {{ $workload }} has no backup room, so one node's failure could leave it Pending."}
         {{- end }}
         {{- if .Values.agent.enabled }}
         - alert: CloseknitAgentFailing

@@ -1,0 +1,86 @@
+"""Checks of the delay-bound pods: that their bounds hold and are measured, and that they have backup room."""
+
+from collections.abc import Iterable
+
+from webhook.inspection.state import ClusterState
+from webhook.model import keys
+from webhook.model.bounds import PEERS, Bound, milliseconds
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.failover.needs import is_entitled
+from webhook.scheduling.probing.unmeasured import unmeasured_bounds
+from webhook.views.doctor.findings import FAULT, OK, SKIPPED, WARNING, Verdict
+from webhook.views.words import bound_text, natural, some
+
+_MOST_NAMED = 10
+_EXPLAIN = "`closeknit explain -n NAMESPACE pod/NAME`"
+
+
+def bounds(snapshot: ClusterState) -> list[Verdict]:
+    if hidden := sorted(snapshot.unread & {"Node", "NodeDelay", "Pod", "Service"}):
+        return [Verdict(SKIPPED, f"You may not list all {hidden[0]}s.")]
+    if not snapshot.has_settings:
+        return [Verdict(SKIPPED, "You may not read closeknit's settings.")]
+    pods = _delay_bound(snapshot)
+    running = [pod for pod in pods if snapshot.cache.is_up(pod.node)]
+    unknown, broken = unmeasured_bounds(snapshot.cache, pods), _broken(snapshot, running)
+    verdicts = []
+    if broken:
+        fix = f"Mend the link or the anchor, or delete the pod to place it again. {keys.MOVE_AFTER} does that for you."
+        verdicts.append(Verdict(FAULT, f"Outside their bounds: {some(broken, _MOST_NAMED)}.", fix))
+    if unknown:
+        named = (f"{_name(pod)} ({bound_text(unknown[pod.uid])})" for pod in pods if pod.uid in unknown)
+        fix = (
+            "A new anchor takes about a minute. Otherwise check the agents on both nodes, or declare the delay. "
+            "`closeknit delays` shows what is known."
+        )
+        verdicts.append(Verdict(WARNING, f"These bounds are not measured: {some(named, _MOST_NAMED)}.", fix))
+    if not running:
+        return verdicts or [Verdict(OK, "No running pod has one.")]
+    return verdicts or [Verdict(OK, f"They hold for all running pods that have one: {len(running)}.")]
+
+
+def backups(snapshot: ClusterState) -> list[Verdict]:
+    if "Pod" in snapshot.unread:
+        return [Verdict(SKIPPED, "You may not list all Pods.")]
+    wanting = [pod for pod in _delay_bound(snapshot) if pod.node and is_entitled(pod)]
+    lacking = []
+    for pod in wanting:
+        said = pod.spec.backed_up
+        if said is None or said.status != "True":
+            lacking.append(f"{_name(pod)} ({said.reason if said else 'Arranging'})")
+    if lacking:
+        text = f"{len(lacking)} of {len(wanting)} that want backup room have none: {some(lacking, _MOST_NAMED)}."
+        fix = f'{_EXPLAIN} gives the cause. A pod that needs none can say {keys.BACKUP}: "false".'
+        return [Verdict(WARNING, text, fix)]
+    return [Verdict(OK, f"All pods that want backup room have it: {len(wanting)}." if wanting else "No pod wants any.")]
+
+
+def _delay_bound(snapshot: ClusterState) -> list[PodInfo]:
+    pods = (pod for pod in snapshot.pod_infos if pod.scheduling and not (pod.finished or pod.terminating))
+    return sorted((pod for pod in pods if pod.spec.intent.bounds), key=lambda pod: (pod.namespace, natural(pod.name)))
+
+
+def _broken(snapshot: ClusterState, running: Iterable[PodInfo]) -> list[str]:
+    """By the delays themselves, since a pod's condition is out of date while the extender is down."""
+    cache, found = snapshot.cache, []
+    jobs: dict[object, list[PodInfo]] = {}
+    for pod in running:
+        if pod.spec.intent.peers is not None:
+            jobs.setdefault(pod.job, []).append(pod)
+        for bound in pod.spec.intent.anchored:
+            nodes, own = cache.anchors.all_nodes(bound, pod)
+            delay = cache.delays.nearest(nodes).get(pod.node, without=own)
+            if len(nodes) <= bool(own):
+                found.append(f"{_name(pod)} ({bound_text(bound)}, which has no pod on a working node)")
+            elif delay is not None and delay > bound.limit:
+                found.append(f"{_name(pod)} ({bound_text(bound)}, now {milliseconds(delay)})")
+    for tasks in jobs.values():
+        bound = Bound(PEERS, "", min(pod.spec.intent.peers or 0 for pod in tasks))
+        delay = cache.delays.farthest(frozenset(pod.node for pod in tasks)).diameter()
+        if delay is not None and delay > bound.limit:
+            found += [f"{_name(pod)} ({bound_text(bound)}, now {milliseconds(delay)})" for pod in tasks]
+    return found
+
+
+def _name(pod: PodInfo) -> str:
+    return f"{pod.namespace}/{pod.name}"
