@@ -42,9 +42,7 @@ def flood(fleet):
         fleet.bound_pod(f"p{site}", f"node/s{site}-1=5ms,node/s{site}-2=5ms", namespace="other")
 
 
-@pytest.mark.parametrize(
-    ("sites", "seconds"), [(FEW, 60), pytest.param(200, STALE_SECONDS, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("sites", "seconds"), [(FEW, 60), pytest.param(200, STALE_SECONDS, marks=pytest.mark.slow)])
 def test_every_site_is_found_with_no_labels_and_stays_measured_at_a_bounded_cost(sites, seconds):
     fleet = anchored(sites)
     assert len(unmeasured(fleet)) == sites
