@@ -57,6 +57,7 @@ def test_pods_wait_for_every_kind_of_anchor_and_start_when_it_is_placed(line):
     assert {name: line.bound(name, 1, timeout=15) for name in near} == {name: ["d"] for name in near}
 
 
+@pytest.mark.slow
 def test_a_daemon_set_with_a_bound_runs_within_it_and_says_why_not_elsewhere(line):
     warning = line.apply(daemon_set("ds", max_delay="node/a=5ms")).stderr
     assert "those outside its delay bound stay Pending" in warning

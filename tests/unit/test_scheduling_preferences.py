@@ -151,3 +151,17 @@ def test_a_site_whose_anchor_pod_is_restarting_still_counts_for_its_replicas_rep
 
     rank = Preferences(scene.cache, [new]).rank
     assert rank("b1") == rank("a1") < rank("c1")
+
+
+def test_a_readiness_flap_changes_no_anchor(scene):
+    anchor, client = scene.pod("db", "a1"), scene.pod("client", "a2", **NEAR_DB)
+    assert scene.cache.reach(client).keys() == A
+
+    assert scene.cache.move_pod(anchor, replace(anchor, is_ready=True)) == set()
+
+
+def test_a_bound_that_is_edited_on_a_running_pod_counts_as_it_now_reads(scene):
+    client, other = scene.pod("client", "b1", **NEAR_DB), scene.pod("other", **NEARER_A)
+    scene.put(replace(client, scheduling=other.scheduling))
+
+    assert best(scene, scene.pod("db", **NEARER_A)) == {"a1"}
