@@ -23,7 +23,8 @@ schedulerAliases: []
 cloudOnly: false
 
 backup:
-  # Seconds from a node's being marked down to the replacement of its backed-up pods. Kubernetes' own default is 300.
+  # Seconds from a node's being marked down to the replacement of its pods that have a live backup, and of its tasks
+  # with restart: job. Kubernetes' own default is 300. A pod's own toleration of a failed node comes first.
   failoverAfter: 20
   # The most backup room that one namespace's pods may take, e.g. {cpu: "8", memory: 32Gi}. Empty: no cap.
   capPerNamespace: {}

@@ -59,7 +59,7 @@ def manifests(draw):
 def assert_only_grew(before, after, path=()):
     if isinstance(before, dict):
         for key, value in before.items():
-            if value and key not in ("schedulerName", "tolerationSeconds"):
+            if value and key != "schedulerName":
                 assert_only_grew(value, after[key], (*path, key))
     elif isinstance(before, list):
         assert len(after) == len(before) or path[-1] in ("env", "schedulingGates")
@@ -167,22 +167,6 @@ def test_without_the_scheduler_a_job_gets_its_variables_only_and_no_hard_rule():
 )
 def test_anything_but_a_new_opted_in_pod_is_untouched(made, request_):
     assert Namespace().admit(made, **request_) == made
-
-
-@pytest.mark.parametrize(
-    ("manifest", "seconds"),
-    [
-        (deployment("d", spec={"tolerations": [NOT_READY]}, **NEAR), 20),
-        (deployment("d", spec={"tolerations": [NOT_READY | {"tolerationSeconds": 60}]}, **NEAR), 60),
-        (deployment("d", spec={"tolerations": [NOT_READY]}, backup="false", **NEAR), 300),
-        (deployment("d", spec={"tolerations": [NOT_READY]}, gpus=1, **NEAR), 300),
-        (deployment("d", spec={"tolerations": [NOT_READY]}, gpus=1, backup="true", **NEAR), 20),
-        (pod("p", spec={"tolerations": [NOT_READY]}, backup="false", **NEAR), 300),
-        (indexed_job("w", 2, job="j", spec={"tolerations": [NOT_READY]}, **NEAR), 300),
-    ],
-)
-def test_only_a_backed_up_pod_leaves_a_failed_node_sooner(manifest, seconds):
-    assert first_pod(manifest)["spec"]["tolerations"][0]["tolerationSeconds"] == seconds
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ A copy has its original's spec and no owner. It has the labels and the annotatio
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from webhook.admission.patching import Patch
+from webhook.admission.review import writers
 from webhook.model import keys
 from webhook.model.frameworks import FRAMEWORKS
-from webhook.model.meta import Json, Wire, typed
+from webhook.model.meta import Json
 from webhook.model.objects import Service
 from webhook.model.pods import Container, Pod
 from webhook.model.selectors import has_labels
@@ -25,14 +26,6 @@ _IN_EVERY_TASK = ("POD_TASK", "POD_INDEX", "POD_COUNT", "POD_NAME")
 _WARNING = "this copy of a task runs outside its job, with no peers, no host name and no label that a Service selects"
 
 
-class _Writer(Wire, frozen=True):
-    """An entry of managedFields, which the API server fills in before it calls any webhook."""
-
-    manager: str = ""
-    operation: str = ""
-    fields_v1: Json = {}
-
-
 def is_copy(pod: Pod, raw: Json) -> bool:
     """Only the field manager tells a debug copy from a restored pod, or from a second call about the same pod."""
     meta = pod.metadata
@@ -40,7 +33,7 @@ def is_copy(pod: Pod, raw: Json) -> bool:
         return False
     if keys.JOB not in meta.labels and _has_task_marks(pod):
         return True
-    for writer in typed((raw.get("metadata") or {}).get("managedFields") or (), tuple[_Writer, ...]):
+    for writer in writers(raw):
         if writer.operation == "Update" and _DEBUG_MANAGER.fullmatch(writer.manager):
             sent = json.dumps(writer.fields_v1)
             return any(trace in sent for trace in _TRACES)
@@ -51,15 +44,15 @@ def set_free(patch: Patch, pod: Pod, services_in: ServicesIn) -> list[str]:
     """Returns warnings."""
     meta = pod.metadata
     # With the controller's labels, the original's controller would adopt the copy, and then delete one of the two.
-    _drop(patch, "labels", filter(is_controllers_label, meta.labels))
+    patch.drop_keys("labels", filter(is_controllers_label, meta.labels))
     was_task = keys.JOB in meta.labels or _has_task_marks(pod) or any(map(_has_variables, pod.spec.containers))
     if was_task or pod.spec.node_name:
-        _drop(patch, "labels", (key for key in meta.labels if key.startswith((keys.PREFIX, keys.EDGE_DELAY_PREFIX))))
+        patch.drop_keys("labels", (key for key in meta.labels if key.startswith((keys.PREFIX, keys.EDGE_DELAY_PREFIX))))
         # The variables that stay may be read from annotations.
         ours = (key for key in meta.annotations if key.startswith(keys.PREFIX))
-        _drop(patch, "annotations", (key for key in ours if not key.startswith((keys.POD_COUNT, keys.VALUE_PREFIX))))
+        patch.drop_keys("annotations", (key for key in ours if not key.startswith((keys.POD_COUNT, keys.VALUE_PREFIX))))
     else:  # the copy keeps its delay bound, but no controller will replace it
-        _drop(patch, "annotations", (keys.BACKUP, keys.MOVABLE, keys.MOVE_AFTER))
+        patch.drop_keys("annotations", (keys.BACKUP, keys.MOVABLE, keys.MOVE_AFTER))
     if not was_task:
         return []
     _leave_services(patch, pod, services_in)
@@ -81,7 +74,7 @@ def _leave_services(patch: Patch, pod: Pod, services_in: ServicesIn) -> None:
             patch.set(("spec", field), "")
     if labels := patch.get(("metadata", "labels")):
         selectors = (service.spec.selector for service in services_in(pod.metadata.namespace))
-        _drop(patch, "labels", (key for selector in selectors if has_labels(labels, selector) for key in selector))
+        patch.drop_keys("labels", (key for selector in selectors if has_labels(labels, selector) for key in selector))
 
 
 def _stop_being_a_task(patch: Patch, pod: Pod) -> None:
@@ -101,9 +94,3 @@ def _joining(container: Container) -> Iterator[str]:
         names = framework.variables_for([container])
         if all(map(container.variable, names)):
             yield from names
-
-
-def _drop(patch: Patch, field: str, unwanted: Iterable[str]) -> None:
-    present: Mapping[str, str] = patch.get(("metadata", field)) or {}
-    if dropped := present.keys() & unwanted:
-        patch.set(("metadata", field), {key: value for key, value in present.items() if key not in dropped})

@@ -17,6 +17,7 @@ from webhook.admission.failures import excuse_failure
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
 from webhook.admission.spelling import check_keys, check_template
+from webhook.admission.tolerations import TemplateOf, default_positions, has_own_toleration
 from webhook.model import keys, names
 from webhook.model.framework import Framework
 from webhook.model.frameworks import FRAMEWORKS
@@ -52,8 +53,6 @@ from webhook.training.reachability import is_controllers_label
 from webhook.training.runs import current_run, has_to_share
 from webhook.training.variables import check_containers, variables
 
-_NODE_FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_DEFAULT_TOLERANCE = 300
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # the API server's
 _RANDOM_LETTERS = 5
 
@@ -84,7 +83,11 @@ class _Place(NamedTuple):
 
 
 def mutate(
-    request: Request, jobs: JobSource, settings: AdmissionSettings, services_in: ServicesIn = lambda _: ()
+    request: Request,
+    jobs: JobSource,
+    settings: AdmissionSettings,
+    services_in: ServicesIn = lambda _: (),
+    template_of: TemplateOf = lambda _: None,
 ) -> Answer:
     if request.object_kind == "Event":
         return soften_event(request)
@@ -115,8 +118,11 @@ def mutate(
         check_irreplaceable(pod)
 
     _route(patch, pod)
-    if replaceable and intent.anchored and intent.wants_backup(effective_request(pod)):
-        _hasten_failover(patch, pod, settings.failover_after)
+    wants_backup = replaceable and intent.wants_backup(effective_request(pod))
+    if wants_backup and not has_own_toleration(pod, request.object, template_of):
+        patch.set(("metadata", "annotations", keys.FAILOVER_AFTER), str(settings.failover_after))
+    else:
+        patch.drop_keys("annotations", [keys.FAILOVER_AFTER])  # its template may hold a copy
     pod = _named(patch, pod)
     if key := job_of(pod.metadata):
         warnings += _admit_task(patch, pod, key, request, jobs, settings)
@@ -161,7 +167,7 @@ def _admit_task(
     label, value = key.selector
     patch.set(("metadata", "labels", label), value)
     if place.member.has_attempts:
-        _prepare_for_restarts(patch, pod, place.member, settings)
+        _prepare_for_restarts(patch, pod, place, settings)
     if owner.kind != POD:  # a warning would go to the pod's controller, not to the user
         return []
     if pod.metadata.name and not request.dry_run:
@@ -196,20 +202,15 @@ def _route(patch: Patch, pod: Pod) -> None:
         patch.set(("spec", "containers", 0, "resources", "limits", keys.MARKER_RESOURCE), "0")
 
 
-def _hasten_failover(patch: Patch, pod: Pod, seconds: int) -> None:
-    """Shortens Kubernetes' default tolerance of a failed node. One that the user chose is kept."""
-    for position, toleration in enumerate(pod.spec.tolerations):
-        if toleration.key in _NODE_FAILURES and toleration.toleration_seconds == _DEFAULT_TOLERANCE:
-            patch.set(("spec", "tolerations", position, "tolerationSeconds"), seconds)
-
-
-def _prepare_for_restarts(patch: Patch, pod: Pod, member: Member, settings: AdmissionSettings) -> None:
-    _hasten_failover(patch, pod, settings.failover_after)
+def _prepare_for_restarts(patch: Patch, pod: Pod, place: _Place, settings: AdmissionSettings) -> None:
+    # The whole job waits for a task on a failed node.
+    for position in default_positions(pod, place.workload.template):
+        patch.set(("spec", "tolerations", position, "tolerationSeconds"), settings.failover_after)
     # A task that restarted in place would run beside its old peers, count against its Job, and take its log with it.
     if pod.spec.restart_policy == "OnFailure":
         patch.set(("spec", "restartPolicy"), "Never")
     for position, container in enumerate(pod.spec.containers):
-        if container.name in member.containers:
+        if container.name in place.member.containers:
             patch.set(("spec", "containers", position, "terminationMessagePolicy"), "FallbackToLogsOnError")
 
 

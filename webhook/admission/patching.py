@@ -1,5 +1,6 @@
 """Builds a JSON Patch against the raw object. A patch that does not apply fails the create, despite failurePolicy."""
 
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -55,6 +56,12 @@ class Patch:
         kept = [item for item in items if item.get("name") not in names]
         if len(kept) < len(items):
             self.set(path, kept)
+
+    def drop_keys(self, field: str, unwanted: Iterable[str]) -> None:
+        """Writes the labels or the annotations anew without those keys."""
+        present: Mapping[str, str] = self.get(("metadata", field)) or {}
+        if dropped := present.keys() & unwanted:
+            self.set(("metadata", field), {key: value for key, value in present.items() if key not in dropped})
 
     def _record(self, path: Path, value: object) -> None:
         self.operations.append({"op": "add", "path": _pointer(path), "value": value})

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from webhook.cluster.client import ApiError
-from webhook.model.meta import Json, Wire
+from webhook.model.meta import Json, Wire, typed
 from webhook.model.refusal import Refusal
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,18 @@ class Request(Wire, frozen=True):
         if not self.namespace or not isinstance(meta, dict):
             return raw
         return raw | {"metadata": meta | {"namespace": self.namespace}}
+
+
+class Writer(Wire, frozen=True):
+    """An entry of managedFields, which the API server fills in before it calls any webhook."""
+
+    manager: str = ""
+    operation: str = ""
+    fields_v1: Json = {}
+
+
+def writers(raw: Json) -> tuple[Writer, ...]:
+    return typed((raw.get("metadata") or {}).get("managedFields") or (), tuple[Writer, ...])
 
 
 class Review(Wire, frozen=True):

@@ -29,7 +29,7 @@ _LIFETIME = click.IntRange(12, 3650 * _DAY)
     type=click.IntRange(min=0),
     default=20,
     metavar="SECONDS",
-    help="How long a backed-up pod stays on a node that is marked down.",
+    help="How long a pod with a live backup, or a task with restart: job, stays on a node that is marked down.",
 )
 @options.option("--no-scheduler", is_flag=True, help="Route only the pods that name closeknit's scheduler.")
 @options.option("--service", default="closeknit-webhook", help="The Service that its own certificate names.")

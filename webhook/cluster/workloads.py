@@ -8,6 +8,7 @@ from typing import Any
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
+from webhook.model.pods import Pod
 from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, Controller, Ref, Workload
 from webhook.model.workloads.leader_worker_set import (
     LeaderWorkerSet,
@@ -48,6 +49,11 @@ def read_controller(client: Client, ref: Ref) -> list[Workload]:
         return [workload]
     owner = client.find(kinds.path(LEADER_WORKER_SET, ref.namespace, ref.name), LeaderWorkerSet)
     return split(workload, workers_of(owner) if owner else None)
+
+
+def read_template(client: Client, ref: Ref) -> Pod | None:
+    source = client.find(kinds.path(*ref), Controller) if ref.kind in CONTROLLERS else None
+    return source.spec.template if source else None
 
 
 def _if_in_job(kind: str, source: Controller) -> Workload | None:

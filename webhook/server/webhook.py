@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 from flask import Flask
@@ -16,6 +16,7 @@ from webhook.admission.validate import validate
 from webhook.cluster import kinds, listing
 from webhook.cluster.cert_store import SecretStore
 from webhook.cluster.client import ApiError, Client
+from webhook.cluster.workloads import read_template
 from webhook.controllers.jobs import JobController
 from webhook.model.objects import Service
 from webhook.model.refusal import Refusal
@@ -72,7 +73,7 @@ def build(client: Client, settings: AdmissionSettings) -> Flask:
         return listing.objects(client, kinds.path("Service", namespace), {}, Service)
 
     def admit(request: Request) -> Answer:
-        answer = mutate(request, controller.jobs, settings, services_in)
+        answer = mutate(request, controller.jobs, settings, services_in, partial(read_template, client))
         check_turn(request, controller.quotas)
         return answer
 

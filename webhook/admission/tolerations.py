@@ -1,0 +1,44 @@
+"""Tells a user's tolerations of a failed node from those that the API server adds before it calls any webhook.
+
+DefaultTolerationSeconds appends one for not-ready and then one for unreachable, each unless the pod has its own.
+"""
+
+from collections.abc import Callable, Iterable
+
+from webhook.admission.review import writers
+from webhook.model.meta import Json
+from webhook.model.pods import Pod, Toleration
+from webhook.model.workloads import Ref, owner_of
+
+TemplateOf = Callable[[Ref], Pod | None]  # None if the workload is gone, or of a kind that closeknit does not read
+
+_FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_DEFAULTS = [Toleration(key, "Exists", "", "NoExecute", 300) for key in _FAILURES]
+
+
+def has_own_toleration(pod: Pod, raw: Json, template_of: TemplateOf) -> bool:
+    """Whether someone chose how long the pod stays on a failed node. Only a doubtful case reads the workload."""
+    found = _of_failures(pod.spec.tolerations)
+    if found != _DEFAULTS:
+        return bool(found)
+    # managedFields shows whether the pod's creator sent any tolerations, but not which.
+    if sent := [writer.fields_v1.get("f:spec", {}) for writer in writers(raw)]:
+        if not any("f:tolerations" in spec for spec in sent):
+            return False
+        if pod.spec.tolerations[0] in _DEFAULTS:
+            return True
+    template = template_of(owner_of(pod.metadata))
+    return template is not None and bool(_of_failures(template.spec.tolerations))
+
+
+def default_positions(pod: Pod, template: Pod) -> list[int]:
+    """Where the pod has the API server's tolerations."""
+    return [
+        position
+        for position, toleration in enumerate(pod.spec.tolerations)
+        if toleration in _DEFAULTS and toleration not in template.spec.tolerations
+    ]
+
+
+def _of_failures(tolerations: Iterable[Toleration]) -> list[Toleration]:
+    return [each for each in tolerations if each.key in ("", *_FAILURES) and each.effect in ("", "NoExecute")]
