@@ -27,7 +27,6 @@ def covered_on_b():
     ours = {"schedulerName": "closeknit"}
     made = running("p-1-x", "a", owner=("ReplicaSet", "p-1"), spec=ours, cpu=2, max_delay="node/a=2ms")
     made["metadata"]["annotations"] |= {keys.BACKUP_NODE: "b", keys.FAILOVER_AFTER: "20"}
-    made["spec"]["tolerations"] = [FOREVER["tolerations"][0] | {"tolerationSeconds": 20}]
     said = {"type": keys.BACKUP_CONDITION, "status": "True", "message": "Backup room is kept on node b."}
     made["status"]["conditions"] = [said]
     return made
@@ -100,7 +99,7 @@ def test_some_pods_come_back_only_once_the_node_is_deleted(objects):
 def test_a_replacement_needs_its_volume(storage, outcome):
     lost = Lost("a", *SITE, *storage, deployment("p", max_delay=NEAR, spec=mounting("c")))
 
-    assert lost.outcomes() == {"p": outcome}
+    assert (lost.status, lost.outcomes()) == (0, {"p": outcome})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`closeknit plan` keeps kube-scheduler's rules on volumes and topology spread."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -88,6 +89,9 @@ def test_a_claim_that_was_not_given_is_noted():
         (stateful_set("w", 1, extra={"volumeClaimTemplates": {"a": 1}}), "spec.volumeClaimTemplates: expected a list"),
         (bound_volume("c")[1] | {"spec": {"accessModes": "ReadWriteOnce"}}, "spec.accessModes: expected a list"),
         (bound_volume("c")[0] | {"kind": "PersistantVolume"}, "did you mean PersistentVolume?"),
+        (json.loads(json.dumps(bound_volume("c", "a1")[0]).replace('"In"', '"IN"')), "operator: 'IN' is not In or"),
+        (bound_volume("c", mode="RWO")[1], "accessModes: 'RWO' is not ReadWriteOnce or"),
+        (pod("w", spec=spread(nodeTaintsPolicy="Honour")), "nodeTaintsPolicy: 'Honour' is not Honor or Ignore"),
     ],
 )
 def test_a_fault_in_a_volume_or_a_claim_is_named(made, cause):

@@ -55,9 +55,15 @@ _AMOUNT_MAPS = (
 )
 _UNREAD = ("managedFields", "images", "podFailurePolicy", "volumes")
 _CHOICES = {
-    "completionMode": ("Indexed", "NonIndexed"),
-    "podManagementPolicy": ("OrderedReady", "Parallel"),
-    "startupPolicy": ("LeaderCreated", "LeaderReady"),
+    ("spec", "completionMode"): ("Indexed", "NonIndexed"),
+    ("spec", "podManagementPolicy"): ("OrderedReady", "Parallel"),
+    ("spec", "startupPolicy"): ("LeaderCreated", "LeaderReady"),
+    ("spec", "accessModes"): ("ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"),
+    ("matchExpressions", "operator"): ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"),
+    ("matchFields", "operator"): ("In", "NotIn"),
+    ("topologySpreadConstraints", "whenUnsatisfiable"): ("DoNotSchedule", "ScheduleAnyway"),
+    ("topologySpreadConstraints", "nodeAffinityPolicy"): ("Honor", "Ignore"),
+    ("topologySpreadConstraints", "nodeTaintsPolicy"): ("Honor", "Ignore"),
 }
 _GROUP = ("spec", "leaderWorkerTemplate")
 _WORDS = {
@@ -200,9 +206,17 @@ def _cleaned(document: Document, value: Any, path: FieldPath, warnings: list[str
         _check_amount(document, value, path)
     elif parent == "spec" and key in ("replicas", "completions", "parallelism") and type(value) is int and value < 0:
         raise document.refusal(f"{key} cannot be negative", *path)
-    elif parent == "spec" and key in _CHOICES and value not in _CHOICES[key]:
-        raise document.refusal(f"{key}: {quoted(str(value))} is not {' or '.join(_CHOICES[key])}", *path)
+    else:
+        _check_choice(document, value, path)
     return value
+
+
+def _check_choice(document: Document, value: object, path: FieldPath) -> None:
+    """A misspelt choice would otherwise match nothing, or turn its rule off."""
+    parent, key = ("", "", *(step for step in path if isinstance(step, str)))[-2:]
+    choices = _CHOICES.get((parent, key))
+    if choices and value not in choices:
+        raise document.refusal(f"{key}: {quoted(str(value))} is not {' or '.join(choices)}", *path)
 
 
 def _as_text(document: Document, value: object, path: FieldPath, warnings: list[str]) -> Any:
