@@ -51,10 +51,10 @@ def runs_on(tenant, app, nodes):
 def test_a_chain_a_stateful_set_and_pods_with_no_backup_fare_as_predicted(tenant):
     tenant.cluster.add_nodes(sites(SITE, cpu="3"))
     small = {"cpu": "500m", "spec": QUICK}
-    tenant.create(deployment("head", max_delay=NEAR, **small))
+    tenant.create(deployment("head", max_delay=NEAR, cpu="500m"))
     covered(tenant, "head", 1)
     tenant.create(
-        deployment("tail", max_delay="deployment/head=1ms", **small),
+        deployment("tail", max_delay="deployment/head=1ms", cpu="500m"),
         stateful_set("db", 1, max_delay=NEAR, **small),
         deployment("tied", max_delay="node/a=1ms", **small),
         pod("bare", max_delay=NEAR, labels={"app": "bare"}, **small),

@@ -3,12 +3,14 @@
 import random
 
 import pytest
+from click.shell_completion import ShellComplete
 
 from sandbox.nodes import node
 from sandbox.paths import REPOSITORY
 from tests.builders import deployment, indexed_job, node_delay, pod, racks, sites, stateful_set
 from tests.plan_support import Lost, Planned, bound_volume, listed, mounting, run, running
 from tests.slow import seeds
+from webhook.cli.main import main
 from webhook.model import keys
 from webhook.simulator import failures
 
@@ -22,6 +24,11 @@ def timing(fate):
     return fate["afterSeconds"], fate["needsNodeDeleted"]
 
 
+def off(name):
+    term = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [name]}]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+
+
 def covered_on_b():
     """A saved pod on node a that reads as backed up."""
     ours = {"schedulerName": "closeknit"}
@@ -32,11 +39,14 @@ def covered_on_b():
     return made
 
 
-def test_a_backed_up_pod_runs_again_in_its_backup_room_ahead_of_queued_pods():
-    room = running("backup", "b", cpu=2, labels={keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: keys.PLACEHOLDER})
-    room["metadata"]["namespace"] = "closeknit"
+def room_on_b():
+    made = running("backup", "b", cpu=2, labels={keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: keys.PLACEHOLDER})
+    made["metadata"]["namespace"] = "closeknit"
+    return made
 
-    lost = Lost("a", *SITE, covered_on_b(), room, deployment("crowd", 6, cpu=1))
+
+def test_a_backed_up_pod_runs_again_in_its_backup_room_ahead_of_queued_pods():
+    lost = Lost("a", *SITE, covered_on_b(), room_on_b(), deployment("crowd", 6, cpu=1))
 
     delay = {"anchor": "node/a", "limitMs": 2.0, "delayMs": 2.0, "source": "label"}
     fate = {"namespace": "default", "name": "p-1-x", "outcome": "RunsAgain", "wasOn": "a", "backedUp": True}
@@ -117,6 +127,45 @@ def test_a_pod_elsewhere_loses_its_bound_with_its_anchor(anchor, outcome):
     lost = Lost("a", *SITE, anchor, deployment("api", max_delay="deployment/db=3ms", spec=on_c))
 
     assert lost.outcomes()["api"] == (outcome, "c")
+
+
+def test_a_pod_with_move_after_follows_its_anchor():
+    nodes = sites({("a", "b"): 4, ("a", "c"): 1, ("b", "c"): 4})
+    db = deployment("db", max_delay=NEAR, spec={"affinity": off("c")})
+    api = deployment(
+        "api", max_delay="deployment/db=1ms", move_after="90s", backup="false", spec={"affinity": off("a")}
+    )
+
+    lost = Lost("a", *nodes, db, api)
+
+    fate = lost.pods["api"]
+    assert (fate["wasOn"], fate["outcome"], fate["node"], timing(fate)) == ("c", "RunsAgain", "b", (90, False))
+
+
+def test_a_saved_pod_keeps_its_backup_room_though_its_volume_was_not_read():
+    made = covered_on_b()
+    made["spec"] |= mounting("c")
+
+    lost = Lost("a", *SITE, made, room_on_b(), deployment("crowd", 6, cpu=1))
+
+    assert (lost.status, lost.outcomes(), lost.pods["p-1-x"]["backedUp"]) == (0, {"p-1-x": ("Unknown", "b")}, True)
+    assert "b" not in lost.plan.of("crowd")
+
+
+def test_the_pods_of_a_node_that_is_down_already_are_not_laid_to_another():
+    down = SITE[0] | {"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]}}
+
+    lost = Lost("c", down, *SITE[1:], covered_on_b(), room_on_b(), deployment("q", max_delay="node/c=0.5ms"))
+
+    assert lost.outcomes() == {"q": ("Waits", None)}
+
+
+def test_the_shell_completes_the_nodes_of_the_files():
+    words = ["plan", "-f", str(REPOSITORY / "examples/nodes.yaml"), "--fail"]
+
+    items = ShellComplete(main, {}, "closeknit", "").get_completions(words, "edge")
+
+    assert [item.value for item in items] == ["edge-1", "edge-2", "edge-3", "edge-4"]
 
 
 def test_a_node_that_is_an_anchor_still_stands_for_its_place():

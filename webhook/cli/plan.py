@@ -4,8 +4,8 @@ import dataclasses
 import gc
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,6 +16,7 @@ from webhook.cli.output import not_found, printable
 from webhook.inputs.files import read_documents
 from webhook.model import keys
 from webhook.model.keys import NAME
+from webhook.model.meta import Object, typed
 from webhook.model.refusal import Refusal
 from webhook.scheduling.settings import Settings
 
@@ -27,6 +28,19 @@ if TYPE_CHECKING:
 _MANIFESTS = click.Path(allow_dash=True, readable=False)
 _LARGE_FILE = 1_000_000  # characters; a smaller file is read too quickly for a progress bar
 _MANY_NODES = 20
+
+
+def _node_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    """Completes from where the plan would get its nodes."""
+    given = context.params
+    paths = [path for path in (*(given.get("files") or ()), *(given.get("more") or ())) if path != "-"]
+    is_recursive = bool(given.get("recursive"))
+    names = completion.node_names(context, parameter, start) if given.get("live") or not paths else []
+    with suppress(Refusal):  # an error would land in the middle of the user's line
+        for document in read_documents(paths, [], recursive=is_recursive, progress=lambda found, *_: found):
+            if document.kind == "Node":
+                names.append(typed(document.raw, Object).metadata.name)
+    return sorted({name for name in names if name and name.startswith(start)})
 
 
 @click.command("plan", short_help="Show the variables and the node that each pod would get.")
@@ -41,7 +55,7 @@ _MANY_NODES = 20
     "failing",
     multiple=True,
     metavar="NODE",
-    shell_complete=completion.node_names,
+    shell_complete=_node_names,
     help="Show what would become of delay-bound pods and jobs if this node were lost.",
 )
 @click.option("--fail-each", is_flag=True, help="The same for each node in turn, as a summary.")
@@ -84,15 +98,8 @@ def command(
     from webhook.simulator.outcome import make_plan
     from webhook.simulator.world import World, read_objects
 
-    if failing and fail_each:
-        raise click.UsageError("--fail names one node, and --fail-each takes all in turn: use one or the other")
-    if len(set(failing)) > 1 or (failing and more and not files):
-        raise click.UsageError("--fail takes one node, since backup room is for one failure at a time: try --fail-each")
     loses_nodes = bool(failing or fail_each)
-    if not files and (more or not loses_nodes):
-        raise click.UsageError("name the manifests with -f FILE")
-    if not (files or live):
-        raise click.UsageError("name the nodes and the manifests with -f FILE, or read the cluster with --live")
+    _check_flags(files, more, failing, fail_each=fail_each, live=live)
     if (kubeconfig or context) and not live:
         raise click.UsageError("--kubeconfig and --context have no effect without --live")
     gc.set_threshold(100_000)  # a dump's objects hold no cycles, and each full collection walks them all
@@ -141,6 +148,19 @@ def command(
     show(outcome, form, is_summary=fail_each)
     if is_bad:
         raise click.exceptions.Exit(1)
+
+
+def _check_flags(
+    files: Sequence[str], more: Sequence[str], failing: Sequence[str], *, fail_each: bool, live: bool
+) -> None:
+    if failing and fail_each:
+        raise click.UsageError("--fail names one node, and --fail-each takes all in turn: use one or the other")
+    if len(set(failing)) > 1 or (failing and more and not files):
+        raise click.UsageError("--fail takes one node, since backup room is for one failure at a time: try --fail-each")
+    if not files and (more or not (failing or fail_each)):
+        raise click.UsageError("name the manifests with -f FILE")
+    if not (files or live):
+        raise click.UsageError("name the nodes and the manifests with -f FILE, or read the cluster with --live")
 
 
 def _lose_each(failures: "Failures") -> list["Failure"]:

@@ -6,8 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from webhook.model import keys
-from webhook.model.records import Record, read_record
+from webhook.model.records import Record
 from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo
 from webhook.simulator.applying import Entry
@@ -80,7 +79,7 @@ class Failures:
         self._dependants: defaultdict[str, set[str]] = defaultdict(set)
         for pod in self._watched.values():
             bounds = [each for each in pod.spec.intent.anchored if not cache.anchors.names_node(each, pod.namespace)]
-            if bounds and all(distance.holds for distance in distances.of(pod)):
+            if bounds and cache.is_up(pod.node) and all(distance.holds for distance in distances.of(pod)):
                 for bound in bounds:
                     near = (n for delay, n in cache.nearest(bound, pod).ranking(pod.node) if delay <= bound.limit)
                     for node in near:
@@ -125,10 +124,12 @@ class _Loss:
     ) -> None:
         self._simulation, self._node = simulation, node
         self._watched = watched
-        self._entries = {uid: entry for uid, entry in simulation.entries.items() if uid in watched}
+        # What becomes of the pods of a node that is down already is not this loss's doing.
+        uids = (uid for uid, pod in watched.items() if pod.node == node or simulation.cache.is_up(pod.node))
+        self._entries = {uid: simulation.entries[uid] for uid in uids}
         self._well_at: dict[str, float] = {}  # by UID: when the pod ran again, or its bounds held again
         self._cut_off = {uid for uid in dependants.get(node, ()) if self._relies_on_node(watched[uid])}
-        for seconds in lose(simulation, node):
+        for seconds in lose(simulation, node, [watched[uid] for uid in self._cut_off]):
             self._note_recoveries(seconds)
         # A replacement may have preempted somebody's anchor.
         for departure in simulation.departures:
@@ -257,12 +258,6 @@ class _Loss:
 
 def is_backed_up(record: Record | None) -> bool:
     return record is not None and record.status == "True"
-
-
-def claimed_by(entries: Iterable[Entry]) -> set[str]:
-    """The UIDs of the pods that read as backed up."""
-    pods = (entry.pod for entry in entries)
-    return {pod.metadata.uid for pod in pods if is_backed_up(read_record(pod, keys.BACKUP_CONDITION))}
 
 
 def _why_broken(distance: Distance) -> str:

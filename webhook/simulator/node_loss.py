@@ -1,7 +1,7 @@
 """Loses one node of a simulated cluster, and plays what Kubernetes and the webhook then do to its pods."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from webhook.model.objects import Taint
 from webhook.model.pods import Pod
@@ -16,18 +16,18 @@ _EVICTING = Taint(UNREACHABLE, "", "NoExecute")
 ONCE_DELETED = math.inf  # as a time: when somebody deletes the Node, or taints it out-of-service
 
 
-def lose(simulation: Simulation, node: str) -> Iterator[float]:
-    """Yields each time that the cluster is at rest again, in seconds since the node was marked unreachable."""
+def lose(simulation: Simulation, node: str, dependants: Iterable[PodInfo]) -> Iterator[float]:
+    """Yields each time that the cluster is at rest again, in seconds since the node was marked unreachable.
+
+    `dependants` lose a bound with the node, and may ask to be moved.
+    """
     api = simulation.api
     held = [pod for pod in simulation.kube.usage.bound(node) if not simulation.is_own(pod)]
     evicted_at = {pod.uid: _tolerance(api.pods[pod.uid]) for pod in held}
     failovers = (pod.spec.intent.failover_after for pod in held if pod.scheduling)
-    times = {*evicted_at.values(), *(seconds for seconds in failovers if seconds is not None)}
+    moves = [pod.spec.intent.move_after for pod in dependants if pod.spec.intent.move_after is not None]
+    times = {*evicted_at.values(), *moves, *(seconds for seconds in failovers if seconds is not None)}
     replaceable = [simulation.entries[pod.uid] for pod in held if pod.is_replaceable]
-
-    def is_over() -> bool:
-        return all(entry.pod.spec.node_name not in ("", node) for entry in replaceable)
-
     start = simulation.clock.elapsed
     simulation.cut_off(node, (Taint(UNREACHABLE, "", "NoSchedule"), _EVICTING))
     simulation.run()
@@ -38,7 +38,8 @@ def lose(simulation: Simulation, node: str) -> Iterator[float]:
                 _stop(simulation, pod)
         simulation.run()
         yield seconds
-        if is_over():
+        is_replaced = all(entry.pod.spec.node_name not in ("", node) for entry in replaceable)
+        if is_replaced and seconds >= max(moves, default=0):
             return
     if _give_back(simulation):
         yield max(times - {ONCE_DELETED}, default=0) + simulation.cache.settings.give_back_after

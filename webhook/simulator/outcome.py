@@ -15,7 +15,7 @@ from webhook.scheduling.settings import Settings
 from webhook.simulator.applying import Applier, Entry, Webhook
 from webhook.simulator.caveats import caveats
 from webhook.simulator.environment import environment
-from webhook.simulator.failures import Failure, Failures, claimed_by, is_backed_up
+from webhook.simulator.failures import Failure, Failures, is_backed_up
 from webhook.simulator.quotas import apply_quotas
 from webhook.simulator.simulation import Simulation
 from webhook.simulator.starting import start_jobs
@@ -69,8 +69,11 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
     apply_quotas(world, applier.jobs, entries)
     gated = start_jobs(world, applier.jobs, entries, cluster_domain)
     asking = [e for e in entries if e.is_listed and (e.raw or not (e.pod.spec.node_name or e.pod.finished))]
+    covered = [entry.pod for entry in entries if is_backed_up(read_record(entry.pod, keys.BACKUP_CONDITION))]
+    for pod in covered:
+        world.storage.assume_mountable(pod)
     # New pods may take backup room. With none, a pod's own word counts, so that a false one is found out.
-    claimed = set() if any(entry.raw for entry in entries) else claimed_by(entries)
+    claimed = set() if any(entry.raw for entry in entries) else {pod.metadata.uid for pod in covered}
     simulation = Simulation(world, entries, settings)
     simulation.run()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from webhook.model.pods import Pod
-from webhook.model.volumes import ZONE_LABELS, PersistentVolume, VolumeClaim
+from webhook.model.volumes import ZONE_LABELS, ClaimSpec, PersistentVolume, VolumeClaim
 from webhook.placement.nodes import NodeInfo
 
 _ZONE_SEPARATOR = "__"
@@ -15,6 +15,7 @@ class Storage:
     claims: dict[tuple[str, str], VolumeClaim] = field(default_factory=dict)  # by namespace and name
     volumes: dict[str, PersistentVolume] = field(default_factory=dict)
     listed: set[str] = field(default_factory=set)  # the namespaces that have no other claims
+    assumed: set[str] = field(default_factory=set)  # the volumes that were not read, and that the extender is given
 
     def add(self, made: VolumeClaim | PersistentVolume) -> None:
         meta = made.metadata
@@ -22,6 +23,17 @@ class Storage:
             self.volumes[meta.name] = made
         elif made.spec.volume_name or (meta.namespace, meta.name) not in self.claims:  # applying it does not unbind it
             self.claims[meta.namespace, meta.name] = made
+
+    def assume_mountable(self, pod: Pod) -> None:
+        """For a pod that reads as backed up. The real extender has seen its volumes, and keeps its backup room."""
+        namespace = pod.metadata.namespace
+        for name in _claim_names(pod):
+            if namespace not in self.listed:
+                self.claims.setdefault((namespace, name), VolumeClaim(spec=ClaimSpec(f"{namespace}/{name}")))
+            claim = self.claims.get((namespace, name))
+            if claim and claim.is_bound and claim.spec.volume_name not in self.volumes:
+                self.volumes[claim.spec.volume_name] = PersistentVolume()
+                self.assumed.add(claim.spec.volume_name)
 
     def why_no_node(self, pod: Pod, others: Iterable[Pod]) -> str | None:
         """What keeps the pod off every node."""
@@ -52,7 +64,9 @@ class Storage:
 
     def _volume_of(self, pod: Pod, name: str) -> PersistentVolume | None:
         claim = self.claims.get((pod.metadata.namespace, name))
-        return self.volumes.get(claim.spec.volume_name) if claim else None
+        if claim is None or claim.spec.volume_name in self.assumed:
+            return None
+        return self.volumes.get(claim.spec.volume_name)
 
 
 def _claim_names(pod: Pod) -> list[str]:
