@@ -71,6 +71,7 @@ def test_the_serving_example_shows_through_the_kubectl_plugin(tenant, here):
     tenant.create(deployment("next", 0, labels=LABELS | {"servingName": "classifier", "servingVersion": "v2"}))
     wait_for(lambda: shown("serving", "-T", "TF", *here)[0]["status"] == "RUNNING", "the model to run", 60)
     wait_for(lambda: shown("serving", "-T", "TF", *here)[0]["backedUp"] == 1, "its backup room", 60)
+    wait_for(lambda: shown("serving", "-T", "TF", *here)[0]["withinBounds"] == 1, "word of its bounds", 60)
 
     listed = tenant.cluster.kubectl("closeknit", "-n", tenant.namespace, "serving", "classifier")
     address = tenant.api.get("Service", "classifier-v1", tenant.namespace)["spec"]["clusterIP"]

@@ -32,7 +32,7 @@ def test_a_database_on_a_dead_node_is_what_its_clients_are_told_about(tenant, he
 
 
 @pytest.mark.slow
-def test_an_ordinary_pod_is_told_of_backup_room(tenant, here):
+def test_an_ordinary_pod_is_told_of_backup_room_and_the_advice_works(tenant, here, priority_class):
     tenant.cluster.add_nodes(sites({("a", "b"): 4}))
     tenant.create(deployment("near", cpu=2, max_delay=NEAR))
     covered(tenant, "near", 1)
@@ -42,10 +42,10 @@ def test_an_ordinary_pod_is_told_of_backup_room(tenant, here):
 
     told = wait_for(lambda: (said := shown("explain", "deploy/batch", *here))["reason"] and said, "its condition")
 
-    (placeholder,) = tenant.own_pods("placeholder")
-    priority = placeholder["spec"]["priority"]
-    assert told["nearestMiss"].endswith(f"of priority {priority} that is kept for Deployment {tenant.namespace}/near.")
-    assert told["changes"][0].startswith(f"Give it a PriorityClass above {priority}")
+    assert told["nearestMiss"].endswith(f"of priority 0 that is kept for Deployment {tenant.namespace}/near.")
+    assert told["changes"][0].startswith("Give it a PriorityClass above 0")
+    tenant.patch("Deployment", "batch", {"spec": {"template": {"spec": {"priorityClassName": priority_class(1)}}}})
+    assert tenant.bound("batch", 1) == ["b"]
 
 
 @pytest.mark.slow

@@ -252,7 +252,7 @@ def test_uninstall_strands_no_pod_and_leaves_running_ones_alone(cluster, tenant)
     )
     early = cluster.spawn("early-cleanup", ["closeknit", "cleanup"])
     assert (early.wait(), early.log.read_text()) == (0, "No pod is stranded.\n")
-    assert "BackedUp" in claims_of(tenant.pods("near")[0])
+    assert {"BackedUp", "WithinBounds"} <= set(claims_of(tenant.pods("near")[0]))
 
     helm(cluster, "uninstall")
     wait_for(lambda: not api.list("Pod", NAMESPACE), "closeknit's pods, placeholders and guards to go", 120)

@@ -126,11 +126,11 @@ def test_anchor_pods_are_listed_with_their_readiness():
     rows = explained(*NODES, *pods, services=DB).anchors
     (listed,) = bound_pods(snapshot(*NODES, pods[0], pods[3], services=DB))
 
-    assert {(row.pod, row.state, row.delay_ms) for row in rows} == {
+    assert [(row.pod, row.state, row.delay_ms) for row in rows] == [
+        ("db-2", "NotReady", 4),
         ("db-0", "Ready", 18),
         ("db-1", "Pending", None),
-        ("db-2", "NotReady", 4),
-    }
+    ]
     assert (listed.bounds[0].anchor_pod, listed.trouble) == ("db-2", "No anchor pod within service/db=50ms is Ready.")
     assert explained(*NODES, *pods, services=DB).warnings == []
     assert "is Ready, so its traffic" in explained(*NODES, pods[0], pods[3], services=DB).warnings[0]
@@ -176,6 +176,14 @@ def test_a_broken_bound_says_what_comes_of_its_move(conditions, options, ending)
     assert any(keys.MOVE_AFTER in change for change in told.changes) == (not options)
 
 
+def test_a_move_that_a_budget_holds_up_points_to_the_budget():
+    blocked = too_far(90, "It is not moved, because its disruption budget does not allow that.")
+
+    told = explained(*NODES, member("x", "c", blocked, move_after="60s", **NEAR_A))
+
+    assert told.changes[0].endswith("kubectl get pdb -n ml")
+
+
 def test_its_own_backup_room_is_somewhere_for_a_pod_to_go():
     told = explained(*NODES, member("x", "c", COVERED, **NEAR_A), FULL_A, own_pod(keys.PLACEHOLDER, "b", 0, cpu=3))
 
@@ -191,7 +199,7 @@ def test_room_that_is_unavailable_is_no_backup(backup, advice):
 
     told, (listed,) = explained(*manifests), bound_pods(snapshot(*manifests))
 
-    assert (told.backed_up, told.backup.startswith("Not backed up")) == (False, True)
+    assert (told.backed_up, told.backup) == (False, UNAVAILABLE["message"])
     assert advice in told.changes[0]
     assert (listed.backup, listed.backed_up, listed.backup_node) == ("BackupUnavailable", False, None)
     assert "<td>BackupUnavailable</td>" in page(snapshot(*manifests))

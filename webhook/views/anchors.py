@@ -61,7 +61,7 @@ def members(snapshot: ClusterState, bound: Bound, namespace: str) -> list[Member
 
 
 def anchor_rows(snapshot: ClusterState, pod: PodInfo) -> list[AnchorPod]:
-    """For each anchor, the nearest come first."""
+    """For each anchor, those that keep a bound come first, by their delay."""
     cache, rows = snapshot.cache, []
     for bound in {bound.anchor: bound for bound in pod.spec.intent.anchored}.values():
         if bound.kind == NODE or (bound.kind == BY_NAME and bound.name in cache.nodes):
@@ -72,7 +72,7 @@ def anchor_rows(snapshot: ClusterState, pod: PodInfo) -> list[AnchorPod]:
             if other.uid != pod.uid:
                 ms = None if delay is None else delay / 1000
                 found.append(AnchorPod(bound.anchor, other.name, other.node or None, state, ms))
-        rows += sorted(found, key=lambda row: math.inf if row.delay_ms is None else row.delay_ms)
+        rows += sorted(found, key=_nearest_working_first)
     return rows
 
 
@@ -96,6 +96,10 @@ def nearest_pod(cache: ClusterCache, pod: PodInfo, bound: Bound) -> PodInfo | No
     uids, bound_pods = cache.anchors.of(bound, pod.namespace).by_node[ranking[0][1]], cache.bound_in(pod.namespace)
     there = (bound_pods[uid] for uid in uids if uid != pod.uid)
     return min(there, key=lambda other: (not other.is_ready, other.name), default=None)
+
+
+def _nearest_working_first(row: AnchorPod) -> tuple[bool, float]:
+    return row.state not in (READY, NOT_READY), math.inf if row.delay_ms is None else row.delay_ms
 
 
 def _state(snapshot: ClusterState, pod: PodInfo) -> str:

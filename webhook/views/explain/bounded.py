@@ -1,5 +1,7 @@
 """For a placed pod with delay bounds: whether they hold, whether it is backed up, and what to do if not."""
 
+import math
+
 from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.bounds import PEERS, Bound, milliseconds
@@ -62,14 +64,15 @@ def explain_backup(said: Explanation, snapshot: ClusterState, info: PodInfo) -> 
         return
     said.backup = record.message
     if record.reason == BACKUP_UNAVAILABLE:
-        said.backup = f"Not backed up at present. {record.message}"
         said.changes.append(_regaining(cache, record.node))
     elif record.reason == "NoBackup":
         said.changes += _for_backup_room(snapshot, info, record.message)
 
 
 def _mending(snapshot: ClusterState, pod: PodInfo, broken: list[tuple[Bound, Distance]]) -> list[str]:
-    changes = []
+    changes, record = [], pod.spec.within_bounds
+    if record and "disruption budget" in record.message:
+        changes.append(f"Let its disruption budget allow the move. To see it: kubectl get pdb -n {pod.namespace}")
     if pod.job is None and not pod.terminating and (node := _refuge(snapshot.cache, pod)):
         again = "Delete the pod" if pod.is_replaceable else "Delete the pod and create it again"
         if pod.is_replaceable or not pod.controller:
@@ -101,7 +104,7 @@ def _move(snapshot: ClusterState, pod: Pod, info: PodInfo) -> str:
         return f"It is due to be moved once that has lasted {age(after)}."
     left = condition.last_transition_time.timestamp() + after - snapshot.now
     if left > 0:
-        return f"It is due to be moved in {age(left)}, if it has somewhere to go."
+        return f"It is due to be moved in {age(math.ceil(left))}, if it has somewhere to go."
     return f"Its move has been due for {age(-left)}. {condition.message}"
 
 
