@@ -186,8 +186,16 @@ def least(cache, node, anchors):
 
 
 def plain(need):
-    """Which of several equally near anchors it prefers is open."""
-    return dataclasses.replace(need, preferred=(), companions=[each.uids for each in need.companions])
+    return dataclasses.replace(need, companions=[each.uids for each in need.companions])
+
+
+def breaks_ties_alike(pod, one, other):
+    """A backup serves the nearest few of an anchor's pods, and of several that are equally near any will do."""
+    places = [frozenset(each.node for each in one.anchors.of(b, "ns").pods) for b in pod.spec.intent.anchored]
+    rankings = [[cache.delays.nearest(nodes).ranking(pod.node) for nodes in places] for cache in (one, other)]
+    delays = [[[delay for delay, _ in ranking] for ranking in each] for each in rankings]
+    assert delays[0] == delays[1]
+    return rankings[0] == rankings[1]
 
 
 @pytest.mark.parametrize("seed", seeds(8, quick=2))
@@ -225,8 +233,9 @@ def test_kept_answers_equal_those_of_a_new_cache_and_of_brute_force(seed, monkey
         assert {uid: each[:2] for uid, (each, _) in failover.broken.items()} == {u: b[:2] for u, b in broken.items()}
         target = failover.backups.answer.now
         entitled = [pod for pod in running if not failover.replacements.of(pod.uid)]
-        needs = Needs(fresh, entitled, target, lambda uid: False).all
-        assert list(map(plain, Needs(kept, entitled, target, lambda uid: False).all)) == list(map(plain, needs))
+        needs, fresh_needs = (Needs(cache, entitled, target, lambda uid: False).all for cache in (kept, fresh))
+        for need, fresh_need in zip(needs, fresh_needs, strict=True):
+            assert plain(need) == plain(fresh_need) or not breaks_ties_alike(scene.pods[need.uid], kept, fresh)
         # Capacity is ample, so the controller has missed a change unless every pod that has an option has a target.
         waiting = failover.backups._kept_until  # for the node that it had to suit it again
         alone = (need for need in needs if not need.companions and need.uid not in waiting)
