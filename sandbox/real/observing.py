@@ -57,13 +57,14 @@ def backed_up(api: Api, namespace: str, labels: str) -> Object:
     return wait_for(find, f"a pod with {labels} to run and be backed up", 120)
 
 
+def is_evicting(api: Api, node: str) -> bool:
+    taints = (api.get("Node", node) or {})["spec"].get("taints", ())
+    return any(taint["effect"] == "NoExecute" for taint in taints)
+
+
 def failover(api: Api, pod: Object, fault: Callable[[], None]) -> Failover:
     """Brings about a fault of the pod's node, and waits for another pod of its workload to be ready."""
     node, namespace = pod["spec"]["nodeName"], pod["metadata"]["namespace"]
-
-    def tainted() -> bool:
-        taints = (api.get("Node", node) or {})["spec"].get("taints", ())
-        return any(taint["effect"] == "NoExecute" for taint in taints)
 
     def replacement() -> Object | None:
         siblings = api.list("Pod", namespace, pod["metadata"]["labels"])
@@ -71,7 +72,7 @@ def failover(api: Api, pod: Object, fault: Callable[[], None]) -> Failover:
 
     fault()
     started = time.monotonic()
-    wait_for(tainted, f"node {node} to be tainted", 120)
+    wait_for(lambda: is_evicting(api, node), f"node {node} to be tainted", 120)
     noticed = time.monotonic()
     running = wait_for(replacement, f"pod {pod['metadata']['name']} to be replaced", 120)
     return Failover(noticed - started, time.monotonic() - started, running)

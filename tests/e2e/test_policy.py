@@ -393,6 +393,9 @@ def test_an_extender_with_no_scheduler_beside_it_may_write_less(cluster):
     install(cluster, scheduler={"mode": "default"})
 
     refusals = [scheduler.patch("Pod", "users", p, "/status") for p in (NOMINATION, with_condition("PodScheduled"))]
+    cluster.api.create(pod("failing", annotations={keys.FAILOVER_AFTER: "20"}))
+    deletions = [scheduler.delete("Pod", name) for name in ("failing", "users")]
     install(cluster)
 
     assert refusals == [None, "closeknit may change only its own conditions"]
+    assert deletions == [None, "closeknit may delete only a pod that fails over"]

@@ -1,4 +1,4 @@
-"""Power cuts under a backed-up pod. Only the agents know the delays, and Kubernetes keeps its own timeouts."""
+"""Power cuts and a cut link under backed-up pods. Only the agents know the delays, and Kubernetes keeps its own timeouts."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,11 +6,14 @@ from sandbox.chart import NAMESPACE
 from sandbox.real import observing
 from sandbox.waiting import wait_for
 from tests import builders
-from tests.nodes.support import servers
+from tests.e2e.tenant import throughout
+from tests.nodes.support import containers_of, ready, servers
 from webhook.model import keys
 
 # The only other node within 10 ms.
 NEIGHBOUR = {"edge-1": "edge-2", "cloud-1": "cloud-2", "cloud-2": "cloud-1"}
+EDGE = ("edge-1", "edge-2")
+CHAIN = {"ingest": "node/edge-1", "detect": "deployment/ingest", "track": "deployment/detect"}
 
 
 def active_scheduler_node(cluster):
@@ -32,13 +35,16 @@ def call_every_webhook(cluster, tenant):
         list(pool.map(lambda _: cluster.api.request("POST", path, trial), range(32)))
 
 
-def fail_over(cluster, tenant, name):
-    node, backup = cluster.nodes[name], NEIGHBOUR[name]
+def start_one(cluster, tenant, name):
     # The backup node has room for it once, so the kubelet would reject it if the placeholder were still there.
     tenant.create(builders.deployment("near", cpu="1200m", max_delay=f"node/{name}=10ms"))
     pod = observing.backed_up(cluster.api, tenant.namespace, "app=near")
-    assert (pod["spec"]["nodeName"], pod["metadata"]["annotations"][keys.BACKUP_NODE]) == (name, backup)
+    assert (pod["spec"]["nodeName"], pod["metadata"]["annotations"][keys.BACKUP_NODE]) == (name, NEIGHBOUR[name])
+    return pod
 
+
+def fail_over(cluster, tenant, pod, name):
+    node, backup = cluster.nodes[name], NEIGHBOUR[name]
     call_every_webhook(cluster, tenant)
     try:
         tainted, running, replacement = observing.failover(cluster.api, pod, node.cut_power)
@@ -53,28 +59,63 @@ def fail_over(cluster, tenant, name):
     # A kubelet says OutOfcpu, or the like, of a pod that it rejects.
     events = cluster.api.list("Event", tenant.namespace) + cluster.api.list("Event", NAMESPACE)
     assert [event["message"] for event in events if event["reason"].startswith(("OutOf", "UnexpectedAdm"))] == []
-    assert [pod["status"]["phase"] for pod in tenant.pods()] == ["Running"]
-    again = observing.backed_up(cluster.api, tenant.namespace, "app=near")
+    assert {each["status"]["phase"] for each in tenant.pods()} == {"Running"}
+    again = observing.backed_up(cluster.api, tenant.namespace, f"app={pod['metadata']['labels']['app']}")
     assert again["metadata"]["annotations"][keys.BACKUP_NODE] == name
 
 
-def test_a_pod_runs_again_within_its_bound_and_is_backed_up_when_the_node_returns(cluster, tenant):
-    assert "edge-1" not in nodes_of(cluster, "webhook,scheduler")
+def start_chain(cluster, tenant):
+    """Each pod is anchored to the one before. They fill most of edge-1, and their backups most of edge-2."""
+    for app, anchor in CHAIN.items():
+        tenant.create(builders.deployment(app, cpu="400m", max_delay=f"{anchor}=10ms"))
+        ready(tenant, app, 1)
+    pods = [observing.backed_up(cluster.api, tenant.namespace, f"app={app}") for app in CHAIN]
+    assert {(pod["spec"]["nodeName"], pod["metadata"]["annotations"][keys.BACKUP_NODE]) for pod in pods} == {EDGE}
+    return pods
 
-    fail_over(cluster, tenant, "edge-1")
+
+def test_a_chain_runs_again_within_its_bounds_and_is_backed_up_when_the_node_returns(cluster, tenant):
+    assert "edge-1" not in nodes_of(cluster, "webhook,scheduler")
+    *_, last = start_chain(cluster, tenant)
+
+    fail_over(cluster, tenant, last, "edge-1")
+
+    assert tenant.nodes_of() == ["edge-2"] * len(CHAIN)
 
 
 def test_also_when_the_node_ran_a_webhook(cluster, tenant):
     name = NEIGHBOUR[active_scheduler_node(cluster)]
     assert name in nodes_of(cluster, "webhook")
 
-    fail_over(cluster, tenant, name)
+    fail_over(cluster, tenant, start_one(cluster, tenant, name), name)
 
 
 def test_also_when_the_node_ran_the_active_scheduler_and_a_webhook(cluster, tenant):
     name = active_scheduler_node(cluster)
     assert name in nodes_of(cluster, "webhook")
 
-    fail_over(cluster, tenant, name)
+    fail_over(cluster, tenant, start_one(cluster, tenant, name), name)
 
     assert active_scheduler_node(cluster) == NEIGHBOUR[name]
+
+
+def test_a_site_that_is_cut_off_goes_on_untouched(cluster, tenant):
+    before, site = start_chain(cluster, tenant), [cluster.nodes[name] for name in EDGE]
+
+    def untouched():
+        return [pod["metadata"]["uid"] for app in CHAIN for pod in tenant.pods(app)] == uids
+
+    uids = [pod["metadata"]["uid"] for pod in before]
+    try:
+        for node in site:
+            node.cut_link()
+        wait_for(lambda: observing.is_evicting(cluster.api, "edge-1"), "edge-1 to be tainted", 120)
+        throughout(untouched, 25)  # failoverAfter is 20
+    finally:
+        for node in site:
+            node.restore_link()
+        wait_for(lambda: all(observing.is_true(p, "Ready") for p in servers(cluster)), "the servers to be back", 120)
+
+    after = [observing.backed_up(cluster.api, tenant.namespace, f"app={app}") for app in CHAIN]
+    assert untouched()
+    assert containers_of(after) == containers_of(before)

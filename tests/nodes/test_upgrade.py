@@ -64,7 +64,14 @@ def test_running_pods_and_backup_room_stay_and_waiting_jobs_go_on(old_checkout):
         # The old version did not write this annotation, so the new one has now looked at the pod.
         backup = wait_for(lambda: tenant.pods("near")[0]["metadata"]["annotations"].get(keys.BACKUP_NODE), "the record")
         assert backup == placeholder["spec"]["nodeName"] == "b"
-        assert [pod["metadata"]["uid"] for pod in tenant.own_pods("placeholder")] == [placeholder["metadata"]["uid"]]
+
+        def is_ranked_as_its_pod():
+            assert condition(tenant.pods("near")[0], "BackedUp")["status"] == "True"
+            return [(p["spec"].get("nodeName"), p["spec"]["priority"]) for p in tenant.own_pods("placeholder")] == [
+                ("b", 0)
+            ]
+
+        wait_for(is_ranked_as_its_pod, "the placeholder to take its pod's priority")
         now = tenant.pods("set") + tenant.pods("job") + tenant.pods("near")
         assert containers_of(now) == containers_of(running)
         assert not any(condition(pod, "TFConfigCurrent") for pod in now)

@@ -1,6 +1,7 @@
 """Backup room outlasts routine work with ordinary pods queued for it, and ranks as the pods that it covers."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.builders import deployment, stateful_set
 from tests.edge_support import NEAR, SOON, Sites, elsewhere, priority
@@ -248,3 +249,18 @@ def test_a_pod_that_has_failed_over_into_shared_room_is_not_evicted_for_that_roo
     world.run(25)
 
     assert (world.nodes_of("low"), len(world.evictions)) == (["a3"], 1)
+
+
+@BOTH_MODES
+def test_a_placeholder_of_format_1_gives_way_to_one_of_its_pods_priority_with_no_gap(seed):
+    world = full_pair(seed)
+    (placeholder,) = world.scheduler.cache.placeholders["a2"].values()
+    stored = world.api.pods[placeholder.uid]
+    world.api.put(replace(stored, spec=replace(stored.spec, priority=10**9, priority_class_name="closeknit-backup")))
+    world.restart()
+
+    for _ in range(100):
+        world.run(0.1)
+        assert is_whole(world)
+
+    assert (world.holders(), world.guards) == ([("a2", 0, 3)], {})

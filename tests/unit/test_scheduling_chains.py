@@ -119,7 +119,7 @@ def test_a_site_that_is_cut_off_comes_back_untouched_and_backed_up(seed):
     for is_down in (True, False):
         for name in rng.sample(["a1", "a2", "a3"], 3):
             world.set_down(name, is_down)
-            world.run(2)
+            world.run(2 if is_down else 7)
         if is_down and seed % 3 == 2:
             world.restart()
         world.run(12)

@@ -56,7 +56,7 @@ class EventHandlers:
         for change in delays:
             self.delays(change)
         self.anchors(anchors)
-        self._failover.see_node(name)
+        self._failover.see_node(name, old)
         self._probing.see_node(name)
         for group in list(self._groups.waiting):
             for signature, result in list(group.state.filter_results.items()):

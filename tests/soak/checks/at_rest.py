@@ -65,7 +65,7 @@ def _reservations(state):
 def _backups(state):
     needed = defaultdict(Counter)  # on a backup node, if one other node fails
     for pod in state.running():
-        if not pod.is_delay_bound or pod.condition("BackedUp", "reason") == "NoBackup":
+        if not pod.is_delay_bound or pod.condition("BackedUp", "reason") in ("NoBackup", "BackupUnavailable"):
             continue
         named = [word for word in re.findall(r"[\w-]+", pod.condition("BackedUp", "message")) if word in NODES]
         if pod.condition("BackedUp", "status") != "True" or not named:

@@ -17,6 +17,7 @@ from webhook.placement.cover.shrinking import shrink
 _WORTHWHILE = 50
 # Steps of search: about 20 ms for each round, and 400 ms at most for newcomers.
 _STEPS = 30_000
+_STEPS_PER_POD = 300  # A few pods have few layouts to try.
 _STEPS_PER_NEWCOMER = 4_000
 _MOST_NEWCOMER_STEPS = 600_000
 
@@ -78,7 +79,7 @@ def _settled(layout: Layout, pods: Sequence[Pod]) -> Layout:
     while True:
         while (fuller := squeeze(fill(layout, pods), pods)) is not layout:
             layout = fuller
-        smaller = shrink(layout, _STEPS)
+        smaller = shrink(layout, min(_STEPS, _STEPS_PER_POD * len(layout.pods)))
         if (layout.cost - smaller.cost) * _WORTHWHILE <= layout.cost:
             return layout
         layout = smaller

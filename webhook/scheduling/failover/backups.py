@@ -140,7 +140,7 @@ class Backups:
             self._last.pop(need.uid, None)
         self._last |= answer.later | answer.now
 
-        vacated = [row for row in self._table.all(VacatedRoom) if row.backup in self._cache.nodes]
+        vacated = [row for row in self._table.all(VacatedRoom) if row.backup]
         departed = [(row.backup or "", row.node, {row.pod.priority: row.request}) for row in vacated]
         wanted, in_use = (
             _shared([*_arrivals(needs, nodes), *departed]) for nodes in (answer.later | answer.now, self.cover)

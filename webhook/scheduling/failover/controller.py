@@ -12,6 +12,7 @@ from webhook.model import keys
 from webhook.model.records import Record
 from webhook.model.resources import add
 from webhook.model.workloads import JOB, Ref
+from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.actions import Eviction, GuardedRoom, Placeholder
 from webhook.scheduling.cache.cache import ClusterCache
@@ -97,7 +98,12 @@ class FailoverController:
             if node != row.node:
                 self._keep_for_backups(row)
 
-    def see_node(self, name: str) -> None:
+    def see_node(self, name: str, old: NodeInfo | None) -> None:
+        if name not in self._cache.nodes:
+            self.departures.forget_node(name)
+            self.placeholders.forget_node(name)
+        elif old and old.down and self._cache.is_up(name):
+            self._failovers.note_recovered(name)
         if not self._cache.is_up(name):
             for pod in self._cache.usage.bound(name):
                 self._fail_over(pod)
@@ -233,7 +239,7 @@ class FailoverController:
                 add(guarded.setdefault((node, priority_class), {}), amount)
         for row in self.departures.guarded():
             add(guarded.setdefault((row.node, row.pod.priority_class), {}), row.request)
-        return {key: amount for key, amount in guarded.items() if key[0] in self._cache.nodes}
+        return guarded
 
     def evictions(self, unguarded: Set[str]) -> dict[str, Eviction]:
         """By UID. `unguarded` nodes lack some of their guards."""

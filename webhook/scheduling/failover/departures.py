@@ -28,6 +28,13 @@ class Departures:
     def resume(self) -> None:
         self._table.remove(*self.all())
 
+    def forget_node(self, name: str) -> None:
+        for row in self.all():
+            if row.node == name:
+                self._table.remove(row)
+            elif row.backup == name:
+                self._table.put(replace(row, backup=None))
+
     def reserve(self, pod: PodInfo, backup: str | None) -> None:
         if not self._table.of(VacatedRoom, pod.uid):
             self._table.put(VacatedRoom(pod.uid, pod.uid, pod.node, pod.request, pod, backup))

@@ -7,18 +7,29 @@ from webhook.scheduling.cache.reservations import Replacement
 from webhook.scheduling.failover.replacements import Replacements
 from webhook.scheduling.failover.rules import ReplacementRules
 
+# A site that was cut off comes back node by node. Kubernetes takes this long to call a silent node failed.
+_RECOVERY_SECONDS = 50.0
+
 
 class Failovers:
     def __init__(self, cache: ClusterCache, replacements: Replacements) -> None:
         self._cache = cache
         self._replacements = replacements
-        # By UID and backup node: since when the one has been lost and the other there. A site's nodes recover one by
-        # one, so the time for which both were down does not count.
-        self._since: dict[tuple[str, str], float] = {}
+        self._since: dict[tuple[str, str], float] = {}  # by UID and backup node: the one lost, and the other there
+        self._recovering: dict[str, tuple[float, set[str]]] = {}  # by node: until when which others may follow it
+
+    def note_recovered(self, node: str) -> None:
+        for _, others in self._recovering.values():
+            others.discard(node)
+        self._recovering[node] = self._cache.now + _RECOVERY_SECONDS, set(self._cache.down)
 
     def reconcile(self) -> None:
-        lost = ((row.name, row.node) for row in self._replacements.all() if self._is_lost(row))
-        self._since = {key: self._since.get(key, self._cache.now) for key in lost}
+        now = self._cache.now
+        self._recovering = {node: entry for node, entry in self._recovering.items() if now < entry[0]}
+        before, self._since = self._since, {}
+        for row in filter(self._is_lost, self._replacements.all()):
+            until, others = self._recovering.get(row.node, (now, ()))
+            self._since[row.name, row.node] = before.get((row.name, row.node), until if row.pod.node in others else now)
 
     def evictions(self) -> list[Eviction]:
         cache, rules, evictions = self._cache, ReplacementRules(self._cache), []

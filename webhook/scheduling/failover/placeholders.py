@@ -71,6 +71,11 @@ class Placeholders:
     def avoid(self, node: str, cause: str) -> None:
         self.avoided[node] = (self._cache.now + _AVOID_SECONDS, cause)
 
+    def forget_node(self, name: str) -> None:
+        self.keep(name, {})
+        for by_node in (self._wanted, self._inherited, self.avoided):
+            by_node.pop(name, None)
+
     def inherit(self, node: str) -> None:
         """A pod fails over there. A neighbour that was deleted before a restart has left no record of its share."""
         if self._shrink_from:

@@ -33,6 +33,17 @@
       message: closeknit may not label or annotate a pod by binding it
       reason: Forbidden
 ---
+{{- if ne .Values.scheduler.mode "second" }}
+{{- /* The second kube-scheduler shares the ServiceAccount, and may preempt any pod. */}}
+{{- $own := printf "request.namespace == '%s'" .Release.Namespace }}
+{{ include "closeknit.policy" (merge (dict "name" "deletions" "resources" "pods" "operations" "DELETE" "unless" $own) $for) }}
+  validations:
+    - expression: |-
+        'closeknit.io/failover-after' in oldObject.metadata.?annotations.orValue({})
+      message: closeknit may delete only a pod that fails over
+      reason: Forbidden
+---
+{{- end }}
 {{ include "closeknit.policy" (merge (dict "name" "own-pods" "resources" "pods" "operations" "CREATE") $for) }}
   validations:
     - expression: |-
