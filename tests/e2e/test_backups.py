@@ -63,7 +63,7 @@ def test_replacements_land_in_their_backup_room_ahead_of_queued_pods(tenant, fai
 
 def test_a_new_backup_is_arranged_after_a_failure_even_across_a_restart(tenant):
     tenant.cluster.add_nodes(sites(RADIUS))
-    tenant.create(stateful_set("p", 1, cpu=2, max_delay=NEAR))
+    tenant.create(deployment("p", cpu=2, max_delay=NEAR))
     ((home, backup),) = covered(tenant, "p", 1)
     (placeholder,) = tenant.own_pods("placeholder")
     (extender,) = tenant.cluster.containers("extender")

@@ -1,4 +1,4 @@
-"""Power cuts and a cut link under backed-up pods. Only the agents know the delays, and Kubernetes keeps its own timeouts."""
+"""Power cuts and cut links. Only the agents know the delays, and Kubernetes keeps its own timeouts."""
 
 from concurrent.futures import ThreadPoolExecutor
 
