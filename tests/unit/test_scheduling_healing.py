@@ -90,3 +90,16 @@ def test_a_move_that_is_due_says_what_is_in_its_way(obstacle):
     world.run(15)
 
     assert (world.evictions, obstacle in said(world).message) == ([], True)
+
+
+@pytest.mark.parametrize("own_agent", ["works", "is dead"])
+def test_silence_moves_a_pod_only_if_the_agent_on_its_own_node_reports_it(own_agent):
+    world, home, other = beside_the_anchor(movable())
+    live = {"node": other, "state": "live", "microseconds": 1000}
+
+    for name, peer in ((home, "a1"), ("a1", home))[own_agent == "is dead" :]:
+        peers = [live, {"node": peer, "state": "silent", "microseconds": 1000}]
+        world.create({"kind": "NodeDelay", "metadata": {"name": name}, "status": {"peers": peers}})
+    world.run(16)
+
+    assert world.nodes_of("p") == [other if own_agent == "works" else home]

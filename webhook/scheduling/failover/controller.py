@@ -216,13 +216,16 @@ class FailoverController:
     def _check_bounds(self, running: Sequence[PodInfo]) -> None:
         found, self._limits = violations(self._cache, running)
         before, self.broken = self.broken, {}
-        for uid, violation in found.items():
+        for uid in found:
+            violation = found[uid]
             old, since = before.get(uid, (None, self._cache.now))
-            if old is None or (old.bound, old.reason) != (violation.bound, violation.reason):
+            if old and (old.bound, old.reason) == (violation.bound, violation.reason):
+                violation = violation._replace(message=old.message)
+            else:
                 self.conditions.warn(self._pods[uid], "DelayBoundBroken", violation.message)
-                old = violation
-            self.broken[uid] = old, since
-        obstacles = self._healing.reconcile({uid: since for uid, (_, since) in self.broken.items()}, self._pods)
+            self.broken[uid] = violation, since if old and old.is_certain else self._cache.now
+        certain = {uid: since for uid, (violation, since) in self.broken.items() if violation.is_certain}
+        obstacles = self._healing.reconcile(certain, self._pods)
         for pod in running:
             record = self.broken[pod.uid][0].record(obstacles.get(pod.uid, "")) if pod.uid in found else HOLDS
             self.conditions.tell(pod, record, pod.spec.within_bounds)

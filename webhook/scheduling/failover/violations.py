@@ -1,10 +1,10 @@
 """Finds running pods whose bounds do not hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from webhook.model import keys
-from webhook.model.bounds import milliseconds
+from webhook.model.bounds import Bound, milliseconds
 from webhook.model.records import Record
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
@@ -17,6 +17,7 @@ class Violation(NamedTuple):
     bound: str
     reason: str
     message: str  # it has the delay, which changes far more often than the rest
+    is_certain: bool = True  # otherwise only the measurement may be missing
 
     def record(self, remark: str = "") -> Record:
         status = "Unknown" if self.reason == "NotMeasured" else "False"
@@ -36,24 +37,30 @@ def violations(cache: ClusterCache, running: Iterable[PodInfo]) -> tuple[dict[st
             limits.add(Limit(nodes, bound.limit))
             delay = cache.delays.nearest(nodes).get(pod.node, without=own)
             if delay is None or delay > bound.limit:
-                has_anchor = len(nodes) > bool(own)
-                reason, now = (
-                    _described(delay) if has_anchor else ("NoAnchor", "the anchor has no pod on a working node")
-                )
-                found[pod.uid] = Violation(str(bound), reason, f"The pod is no longer within {bound}: {now}.")
+                found[pod.uid] = _violation(cache, pod, bound, nodes - {own}, delay)
     for pods in jobs.values():
         limit = min(pod.spec.intent.peers or 0 for pod in pods)
         nodes = frozenset(pod.node for pod in pods)
         limits.add(Limit(nodes, limit))
         worst = cache.delays.farthest(nodes).diameter()
-        if worst is None or worst > limit:
-            reason, now = _described(worst)
-            text = f"The job's pods are no longer within {milliseconds(limit)} of each other: {now}."
-            found |= {pod.uid: Violation("peers", reason, text) for pod in pods}
+        within = f"within {milliseconds(limit)} of each other"
+        if worst is None:
+            text = f"The job's pods are not known to be {within}: a delay is unknown."
+            found |= {pod.uid: Violation("peers", "NotMeasured", text, is_certain=False) for pod in pods}
+        elif worst > limit:
+            text = f"The job's pods are no longer {within}: the delay is {milliseconds(worst)}."
+            found |= {pod.uid: Violation("peers", "TooFar", text) for pod in pods}
     return found, limits
 
 
-def _described(delay: int | None) -> tuple[str, str]:
-    return (
-        ("NotMeasured", "the delay is unknown") if delay is None else ("TooFar", f"the delay is {milliseconds(delay)}")
-    )
+def _violation(cache: ClusterCache, pod: PodInfo, bound: Bound, anchors: Set[str], delay: int | None) -> Violation:
+    broken = f"The pod is no longer within {bound}"
+    if not anchors:
+        return Violation(str(bound), "NoAnchor", f"{broken}: the anchor has no pod on a working node.")
+    if delay is not None:
+        return Violation(str(bound), "TooFar", f"{broken}: the delay is {milliseconds(delay)}.")
+    # Only the agent on the pod's own node can tell a dead link from its own death.
+    readings = cache.delays.measured.get(pod.node, {})
+    is_cut_off = any(delay is None and node in anchors for node, delay in readings.items())
+    text = f"The pod is not known to be within {bound}: the delay is unknown."
+    return Violation(str(bound), "NotMeasured", text, is_certain=is_cut_off)
