@@ -1,6 +1,7 @@
 """Measuring at scale: how soon sites are found, what that costs each node, and what it costs the extender."""
 
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -16,7 +17,8 @@ from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from webhook.agent import reports
 from webhook.model import keys
-from webhook.model.measurements import ASSIGNMENT, REFRESH_SECONDS, Reading
+from webhook.model.measurements import ASSIGNMENT, MAX_PEERS, REFRESH_SECONDS, NodeDelay, Reading, Report
+from webhook.model.meta import typed
 from webhook.scheduling.probing.planner import MAX_WRITES, PLAN_SECONDS
 
 _LIMIT_SECONDS = 3600
@@ -33,6 +35,7 @@ def main(sites: int, seconds: int, part: str | None) -> None:
         columns = [_simulated(count) for count in sorted({min(200, sites), sites})]
         for label in columns[0]:
             row(label, *(column[label] for column in columns))
+        row("Memory for a full NodeDelay, kB", f"{_bytes_per_full_report() / 1000:.0f}")
     if part != "simulated":
         _real(sites, seconds)
 
@@ -68,6 +71,20 @@ def _simulated(sites: int) -> dict[str, object]:
         "One plan, ms of CPU": f"{1000 * cost.total:.0f}",
         "  under the scheduler's lock": f"{1000 * cost.longest_lock:.0f}",
     }
+
+
+def _bytes_per_full_report() -> float:
+    """The worst case, in which bounds are so wide that every node reports all the peers that it may."""
+    fleet, rng = Fleet(200), Random(1)
+    names = list(fleet.nodes)
+    tracemalloc.start()
+    for name in names:
+        readings = [Reading(peer, "live", rng.randrange(1000, 90_000)) for peer in rng.sample(names, MAX_PEERS)]
+        body = reports.report(name, "192.0.2.1:9723", fleet.time(), readings)
+        fleet.scheduler.see_node_delay(name, Report.of(typed(body, NodeDelay)))
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return size / len(names)
 
 
 def _real(sites: int, seconds: int) -> None:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from random import Random
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace as changed
@@ -50,10 +51,12 @@ class Agent:
 
 
 class Fleet(Rig):
-    def __init__(self, sites: int, seed: int = 1, labels: Callable[[int], Object] = lambda _: {}) -> None:
+    def __init__(
+        self, sites: int, seed: int = 1, labels: Callable[[int], Object] = lambda _: {}, **settings: Any
+    ) -> None:
         self.now = 0.0
         names = {name: site for site in range(sites) for name in site_nodes(site)}
-        super().__init__(node(name, labels(site)) for name, site in names.items())
+        super().__init__((node(name, labels(site)) for name, site in names.items()), **settings)
         self._rng = Random(seed)
         self._places = [(self._rng.uniform(0, 60_000), self._rng.uniform(0, 60_000)) for _ in range(sites)]
         self._site_of: dict[str, int] = {}

@@ -28,12 +28,17 @@ def verdicts(check, *pods, **fields):
     ("limit", "on", "reports", "expected"),
     [
         ("node/a=5ms", "b", NEAR, "ok: They hold for all running pods that have one: 1."),
-        ("node/a=5ms", "b", FAR, "fault: Outside their bounds: ml/p (node/a=5ms, now 40 ms)."),
-        ("pod/x=5ms", "b", NEAR, "fault: Outside their bounds: ml/p (pod/x=5ms, which has no pod on a working node)."),
-        ("node/a=5ms", "c", NEAR, "warning: These bounds are not measured: ml/p (node/a=5ms)."),
-        ("node/a=5ms", "b", [report("a", 900, b=1)], "warning: These bounds are not measured: ml/p (node/a=5ms)."),
-        ("node/a=5ms", "b", [report("a", 9, b=None)], "warning: These bounds are not measured: ml/p (node/a=5ms)."),
-        ("node/c=5ms", "", NEAR, "warning: These bounds are not measured: ml/p (node/c=5ms)."),
+        ("node/a=5ms", "b", FAR, "fault: Outside their bounds: ml/p (5 ms of node/a: the delay is 40 ms)."),
+        (
+            "pod/x=5ms",
+            "b",
+            NEAR,
+            "fault: Outside their bounds: ml/p (5 ms of pod/x: the anchor has no pod on a working node).",
+        ),
+        ("node/a=5ms", "c", NEAR, "warning: These bounds are not measured: ml/p (5 ms of node/a)."),
+        ("node/a=5ms", "b", [report("a", 900, b=1)], "warning: These bounds are not measured: ml/p (5 ms of node/a)."),
+        ("node/a=5ms", "b", [report("a", 9, b=None)], "warning: These bounds are not measured: ml/p (5 ms of node/a)."),
+        ("node/c=5ms", "", NEAR, "warning: These bounds are not measured: ml/p (5 ms of node/c)."),
         ("node/b=5ms", "", FAR, "ok: No running pod has one."),
         ("node/typo=5ms", "", NEAR, "ok: No running pod has one."),
         ("pod/x=5ms", "", NEAR, "ok: No running pod has one."),
@@ -52,7 +57,7 @@ def test_a_declared_delay_stands_in_for_a_measurement():
 
 @pytest.mark.parametrize(
     ("reports", "expected"),
-    [(NEAR, "ok"), (FAR, "ml/a (peers=5ms, now 40 ms), ml/b"), ([], "not measured: ml/a (peers=5ms), ml/b")],
+    [(NEAR, "ok"), (FAR, "ml/a (peers: the delay is 40 ms), ml/b"), ([], "not measured: ml/a (5 ms of peers), ml/b")],
 )
 def test_doctor_judges_a_jobs_peers_together(reports, expected):
     (verdict,) = verdicts(bounds.bounds, *(bound("peers=5ms", on, name=on, job="j") for on in "ab"), reports=reports)

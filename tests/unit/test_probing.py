@@ -4,11 +4,12 @@ from collections import Counter
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.bounded.fleet import Fleet
 from webhook.agent.history import History
 from webhook.agent.peers import choose_peers
-from webhook.model import measurements
+from webhook.model import keys, measurements
 from webhook.model.measurements import (
     ASSIGNMENT,
     MAX_ANCHORS,
@@ -26,10 +27,13 @@ from webhook.model.measurements import (
     probe_set,
 )
 from webhook.model.meta import typed
+from webhook.model.records import Record
 from webhook.scheduling.probing.assignments import assignments
 from webhook.scheduling.probing.needs import AnchorNode, Needs, Survey
 from webhook.scheduling.probing.planner import MAX_WRITES, ProbePlanner
 from webhook.scheduling.probing.turns import LACKING_SECONDS, ROUTINE_SECONDS, TURN_SECONDS, Turns
+
+ZONE = "topology.kubernetes.io/zone"
 
 
 def names(prefix, count):
@@ -228,3 +232,37 @@ def test_an_annotation_that_cannot_be_read_is_absent_and_leaves_the_readings(tex
 
     assert (report.assignment, list(report.peers)) == (UNASSIGNED, ["b"])
     assert typed({"metadata": metadata}, ProbeSet).radii == {}
+
+
+def test_the_needs_follow_an_anchors_pods_and_both_sides_backup_room():
+    fleet = Fleet(MAX_ANCHORS + 1)
+    for site in range(MAX_ANCHORS + 1):
+        fleet.deploy(site)
+
+    def run(name, bounds, on, backup):
+        covered = Record(keys.BACKUP_CONDITION, "True", "Covered", "", backup)
+        pod = fleet.bound_pod(name, bounds, on, "shop")
+        fleet.scheduler.see_pod(pod, replace(pod, scheduling=replace(pod.spec, backed_up=covered)))
+
+    run("db", "node/s0-0=5ms", "s0-1", backup="s0-2")
+    run("web", "pod/db=30ms", "s1-1", backup="s1-2")
+    with fleet.scheduler.probing() as probing:
+        needs = probing.survey().needs
+
+    assert needs.in_use["shop"] == {("s0-0", "s0-1"), ("s0-0", "s0-2"), ("s0-1", "s1-1"), ("s0-1", "s1-2")}
+    assert needs.anchors["s0-2"].radius == needs.anchors["s0-1"].radius == 30_000
+    assert needs.anchors["s0-0"].namespaces == {"default", "shop"}
+
+
+def test_labels_and_the_table_give_hints_unless_they_name_too_many_nodes():
+    labels = {0: {"rtt-3": "s1-1", "rtt-9": "s1-2"}, 2: {ZONE: "small"}} | {site: {ZONE: "big"} for site in range(3, 9)}
+    table = {("s9-0", "small"): 4000, ("s9-0", "big"): 4000, ("s9-0", "s1-1"): 9000}
+    fleet = Fleet(MAX_ANCHORS + 1, labels=lambda site: labels.get(site, {}), delays=table)
+    for site in range(MAX_ANCHORS + 1):
+        fleet.deploy(site)
+
+    with fleet.scheduler.probing() as probing:
+        hints = probing.survey().needs.hints
+
+    assert [hints["s0-0"], hints["s9-0"]] == [{"s1-1"}, {"s2-0", "s2-1", "s2-2"}]
+    assert [hints["s2-0"], hints["s3-0"]] == [{"s2-1", "s2-2", "s9-0"}, {"s9-0"}]

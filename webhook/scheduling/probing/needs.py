@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple
 
-from webhook.model.bounds import Bound
+from webhook.model.bounds import PEERS, Bound
 from webhook.model.measurements import MAX_ANCHORS, MAX_ASSIGNED, NEAREST, Pair, Report, pair_of
 from webhook.model.names import is_dns_name
 from webhook.model.workloads import Ref
@@ -16,6 +16,7 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.probing.unmeasured import unmeasured_bounds
 
 _REVIEW_SECONDS = 30.0  # the needs also follow the delays, which change too often to look each time
+_HANDOVER_SECONDS = 90.0  # for which pairs still matter once the anchors fit again: a review, and a turn
 _ANCHOR_NODES_IN_USE = 2  # of an anchor with many: the nearest, and the one that would take its place
 
 
@@ -40,6 +41,16 @@ class Survey(NamedTuple):
     working: Set[str]  # the nodes that are up, and whose agents report
 
 
+class _Demand(NamedTuple):
+    """Of the pods that share a bound."""
+
+    namespace: str
+    nodes: frozenset[str]  # the anchor's
+    limit: int
+    lacks_a_node: bool
+    pairs: Iterator[Pair]  # worked out only if they are read
+
+
 class Probing:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
@@ -49,6 +60,7 @@ class Probing:
         self._in_use: set[Pair] = set()  # empty while the ProbeSet holds every anchor
         self._arrivals: set[str] = set()  # the pods whose pairs are not in it yet
         self._are_turns_taken = False
+        self._turns_until = -math.inf
         cache.delays.is_in_use = self._is_in_use
 
     def see_pod(self, uid: str, pod: PodInfo | None) -> None:
@@ -87,47 +99,47 @@ class Probing:
         return Counter(self._pods[uid].spec.family for uid in unmeasured_bounds(self._cache, self._pods.values()))
 
     def _review(self) -> None:
-        anchors, in_use = self._anchors_and_pairs()
-        self._are_turns_taken = len(anchors.keys() & self._cache.delays.reports.keys()) > MAX_ANCHORS
-        self._needs = Needs(anchors, in_use, self._hints(anchors) if self._are_turns_taken else {})
-        self._in_use = set().union(*in_use.values()) if self._are_turns_taken else set()
-        self._arrivals.clear()
-        self._review_at = self._cache.now + _REVIEW_SECONDS
-
-    def _anchors_and_pairs(self) -> tuple[dict[str, AnchorNode], dict[str, set[Pair]]]:
         cache = self._cache
-        in_use: dict[str, set[Pair]] = {}
-        shared: dict[frozenset[str], AnchorNode] = {}  # pods share an anchor's nodes, which may be thousands
+        by_bound: dict[tuple[str, Bound], list[PodInfo]] = {}
         jobs: dict[object, list[PodInfo]] = {}
-        pod_anchors: dict[tuple[str, Bound], None] = {}
-
-        def note(nodes: frozenset[str], namespace: str, limit: int, is_lacking: bool) -> None:
-            names = {namespace}
-            _widen(shared.setdefault(nodes, AnchorNode()), AnchorNode(limit, names, names if is_lacking else set()))
-
         for pod in self._pods.values():
-            if pod.node and pod.spec.intent.peers is not None:
-                jobs.setdefault(pod.job, []).append(pod)
-            for bound in pod.spec.intent.anchored:
-                pairs = set(self._pairs(pod, bound))
-                in_use.setdefault(pod.namespace, set()).update(pairs)
-                is_lacking = _lacks_a_node(pod) or not all(map(self._is_measured, pairs))
-                note(cache.anchors.all_nodes(bound, pod)[0], pod.namespace, bound.limit, is_lacking)
-                if not cache.anchors.names_node(bound, pod.namespace):
-                    pod_anchors[pod.namespace, bound] = None
-        for namespace, bound in pod_anchors:  # after a failure, an anchor is where its backup room is now
-            known = (self._pods.get(pod.uid) for pod in cache.anchors.of(bound, namespace).pods)
-            note(frozenset(node for pod in known if pod for node in _backup_nodes(pod)), namespace, bound.limit, False)
-        for pods in jobs.values():
-            nodes, namespace = frozenset(pod.node for pod in pods), pods[0].namespace
-            note(nodes, namespace, min(pod.spec.intent.peers or 0 for pod in pods), False)
-            if len(nodes) <= MAX_ASSIGNED + 1:
-                in_use.setdefault(namespace, set()).update(combinations(sorted(nodes), 2))
-        anchors: dict[str, AnchorNode] = {}
-        for nodes, need in shared.items():
-            for node in nodes:
-                _widen(anchors.setdefault(node, AnchorNode()), need)
-        return {node: need for node, need in anchors.items() if is_dns_name(node)}, in_use
+            for bound in pod.spec.intent.bounds:
+                if bound.kind != PEERS:
+                    by_bound.setdefault((pod.namespace, bound), []).append(pod)
+                elif pod.node:
+                    jobs.setdefault(pod.job, []).append(pod)
+        demands = [self._demand(bound, pods) for (_, bound), pods in by_bound.items()]
+        demands += map(_among_peers, jobs.values())
+        nodes = set[str]().union(*(demand.nodes for demand in demands))
+        if len(nodes & cache.delays.reports.keys()) > MAX_ANCHORS:
+            self._turns_until = cache.now + _HANDOVER_SECONDS
+        # While the ProbeSet holds every anchor, the pairs do not matter, and finding them is most of the work.
+        self._are_turns_taken = cache.now < self._turns_until
+        anchors = {node: AnchorNode() for node in nodes if is_dns_name(node)}
+        in_use: dict[str, set[Pair]] = {}
+        for demand in demands:
+            pairs = set(demand.pairs) if self._are_turns_taken else set()
+            in_use.setdefault(demand.namespace, set()).update(pairs)
+            is_lacking = demand.lacks_a_node or not all(map(self._is_measured, pairs))
+            for node in demand.nodes:
+                if anchor := anchors.get(node):
+                    anchor.radius = max(anchor.radius, demand.limit)
+                    anchor.namespaces.add(demand.namespace)
+                    if is_lacking:
+                        anchor.lacking.add(demand.namespace)
+        self._needs = Needs(anchors, in_use, self._hints(anchors) if self._are_turns_taken else {})
+        self._in_use = set[Pair]().union(*in_use.values())
+        self._arrivals.clear()
+        self._review_at = cache.now + _REVIEW_SECONDS
+
+    def _demand(self, bound: Bound, pods: list[PodInfo]) -> _Demand:
+        index, namespace = self._cache.anchors, pods[0].namespace
+        nodes = index.all_nodes(bound, pods[0])[0]
+        if not index.names_node(bound, namespace):  # after a failure, an anchor is where its backup room is now
+            known = (self._pods.get(pod.uid) for pod in index.of(bound, namespace).pods)
+            nodes = nodes.union(*(_backup_nodes(pod) for pod in known if pod))
+        pairs = (pair for pod in pods for pair in self._pairs(pod, bound))
+        return _Demand(namespace, nodes, bound.limit, any(map(_lacks_a_node, pods)), pairs)
 
     def _pairs(self, pod: PodInfo, bound: Bound) -> Iterator[Pair]:
         """From the pod's node, and from its backup room, to the anchor."""
@@ -170,10 +182,10 @@ class Probing:
         return hints
 
 
-def _widen(anchor: AnchorNode, by: AnchorNode) -> None:
-    anchor.radius = max(anchor.radius, by.radius)
-    anchor.namespaces |= by.namespaces
-    anchor.lacking |= by.lacking
+def _among_peers(tasks: list[PodInfo]) -> _Demand:
+    nodes = frozenset(pod.node for pod in tasks)
+    pairs = combinations(sorted(nodes), 2) if len(nodes) <= MAX_ASSIGNED + 1 else iter(())
+    return _Demand(tasks[0].namespace, nodes, min(pod.spec.intent.peers or 0 for pod in tasks), False, pairs)
 
 
 def _backup_nodes(pod: PodInfo) -> list[str]:

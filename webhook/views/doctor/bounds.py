@@ -1,15 +1,13 @@
 """Checks of the delay-bound pods: that their bounds hold and are measured, and that they have backup room."""
 
-from collections.abc import Iterable
-
 from webhook.inspection.state import ClusterState
 from webhook.model import keys
-from webhook.model.bounds import PEERS, Bound, milliseconds
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.failover.needs import is_entitled
+from webhook.scheduling.failover.violations import violations
 from webhook.scheduling.probing.unmeasured import unmeasured_bounds
 from webhook.views.doctor.findings import FAULT, OK, SKIPPED, WARNING, Verdict
-from webhook.views.words import bound_text, natural, some
+from webhook.views.words import natural, some
 
 _MOST_NAMED = 10
 _EXPLAIN = "`closeknit explain -n NAMESPACE pod/NAME`"
@@ -28,7 +26,7 @@ def bounds(snapshot: ClusterState) -> list[Verdict]:
         fix = f"Mend the link or the anchor, or delete the pod to place it again. {keys.MOVE_AFTER} does that for you."
         verdicts.append(Verdict(FAULT, f"Outside their bounds: {some(broken, _MOST_NAMED)}.", fix))
     if unknown:
-        named = (f"{_name(pod)} ({bound_text(unknown[pod.uid])})" for pod in pods if pod.uid in unknown)
+        named = (f"{_name(pod)} ({unknown[pod.uid]})" for pod in pods if pod.uid in unknown)
         fix = (
             "A new anchor takes about a minute. Otherwise check the agents on both nodes, or declare the delay. "
             "`closeknit delays` shows what is known."
@@ -60,26 +58,14 @@ def _delay_bound(snapshot: ClusterState) -> list[PodInfo]:
     return sorted((pod for pod in pods if pod.spec.intent.bounds), key=lambda pod: (pod.namespace, natural(pod.name)))
 
 
-def _broken(snapshot: ClusterState, running: Iterable[PodInfo]) -> list[str]:
+def _broken(snapshot: ClusterState, running: list[PodInfo]) -> list[str]:
     """By the delays themselves, since a pod's condition is out of date while the extender is down."""
-    cache, found = snapshot.cache, []
-    jobs: dict[object, list[PodInfo]] = {}
-    for pod in running:
-        if pod.spec.intent.peers is not None:
-            jobs.setdefault(pod.job, []).append(pod)
-        for bound in pod.spec.intent.anchored:
-            nodes, own = cache.anchors.all_nodes(bound, pod)
-            delay = cache.delays.nearest(nodes).get(pod.node, without=own)
-            if len(nodes) <= bool(own):
-                found.append(f"{_name(pod)} ({bound_text(bound)}, which has no pod on a working node)")
-            elif delay is not None and delay > bound.limit:
-                found.append(f"{_name(pod)} ({bound_text(bound)}, now {milliseconds(delay)})")
-    for tasks in jobs.values():
-        bound = Bound(PEERS, "", min(pod.spec.intent.peers or 0 for pod in tasks))
-        delay = cache.delays.farthest(frozenset(pod.node for pod in tasks)).diameter()
-        if delay is not None and delay > bound.limit:
-            found += [f"{_name(pod)} ({bound_text(bound)}, now {milliseconds(delay)})" for pod in tasks]
-    return found
+    found, _ = violations(snapshot.cache, running)
+    return [
+        f"{_name(pod)} ({violation.bound}: {violation.message.rpartition(': ')[2].rstrip('.')})"
+        for pod in running
+        if (violation := found.get(pod.uid)) and violation.record().status == "False"
+    ]
 
 
 def _name(pod: PodInfo) -> str:
