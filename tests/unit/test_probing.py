@@ -93,19 +93,31 @@ def test_with_more_namespaces_than_places_each_gets_one_before_any_gets_two():
     assert len(served) == 100
 
 
-def test_a_turn_is_never_cut_short_and_routine_ones_leave_places_for_a_new_anchor():
-    turns, content = Turns(), anchors(names("n", 500), is_lacking=False)
-    first = turns.members(survey(content), 0)
+@pytest.mark.parametrize(("is_lacking", "namespace"), [(False, "ns"), (True, "other")])
+def test_neither_routine_turns_nor_another_namespace_make_a_new_anchor_wait(is_lacking, namespace):
+    turns, many = Turns(), anchors(names("n", 500), namespace, is_lacking=is_lacking)
+    first = turns.members(survey(many), 0)
 
-    assert set(turns.members(survey(content | anchors(["new"])), 1)) == {*first, "new"}
+    second = turns.members(survey(many | anchors(["z-new"])), 1)
+
+    assert set(second) - set(first) == {"z-new"}
+    assert second[: MAX_ANCHORS // 2] == first[: MAX_ANCHORS // 2]  # no turn is cut short
+
+
+def test_a_namespace_with_few_anchors_keeps_them_in_the_probe_set():
+    turns, few = Turns(), anchors(names("z", 8), is_lacking=False)
+    flooded = survey(few | anchors(names("n", 900), "other"))
+
+    assert all(few.keys() <= set(turns.members(flooded, now)) for now in range(0, 900, 20))
 
 
 @pytest.mark.parametrize(("is_lacking", "pause"), [(True, LACKING_SECONDS), (False, ROUTINE_SECONDS)])
 def test_an_anchor_has_another_turn_sooner_if_its_pods_lack_something(is_lacking, pause):
     turns, own = Turns(), anchors(["own"], is_lacking=is_lacking)
     turns.members(survey(own), 0)
-    turns.members(survey(own | anchors(names("n", MAX_ANCHORS), "other")), TURN_SECONDS)
-    later = survey(own)
+    later = survey(own | anchors(names("n", MAX_ANCHORS), is_lacking=False))
+    for now in (1, 1 + TURN_SECONDS):  # the others have their turns
+        turns.members(later, now)
 
     assert "own" not in turns.members(later, pause - 1)
     assert "own" in turns.members(later, pause)

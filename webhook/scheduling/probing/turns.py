@@ -13,6 +13,7 @@ TURN_SECONDS = 40.0  # an agent needs 10 s for a reading, and may then wait 30 s
 LACKING_SECONDS = 120.0  # between the turns of an anchor whose pods lack something
 ROUTINE_SECONDS = 600.0  # between those of any other anchor
 _MAX_ROUTINE = MAX_ANCHORS // 2  # the other places are kept for nodes that have had no turn
+_MAX_PER_NAMESPACE = MAX_ANCHORS - 8  # so that another namespace need not wait for a turn to end
 _NEW_NODE = AnchorNode(0, {""}, {""})  # new nodes share the places as one namespace would
 
 
@@ -46,7 +47,7 @@ class Turns:
         self._last = {node: _Turn(now - TURN_SECONDS, 0, "") for node in others}
 
     def members(self, survey: Survey, now: float) -> list[str]:
-        """An anchor stays after its turn, until its place is wanted."""
+        """Those whose turn it is, then other anchors until their places are wanted."""
         # A node that was away has missed the others' turns, so it is new again.
         self._last = last = {node: turn for node, turn in self._last.items() if node in survey.working}
         present = [node for node in self._members if node in last]
@@ -56,9 +57,19 @@ class Turns:
             turn = _Turn(now, radius, survey.reports[claim.node].address, namespace, not claim.is_routine)
             running[claim.node] = last[claim.node] = turn
             self._served[namespace] = now
-        resting = [node for node in present if node not in running and node in survey.needs.anchors]
-        self._members = [*running, *resting][:MAX_ANCHORS]
+        self._members = [*running, *self._others(survey, running)][:MAX_ANCHORS]
         return self._members
+
+    def _others(self, survey: Survey, running: dict[str, _Turn]) -> list[str]:
+        """A namespace with few anchors keeps them all in the ProbeSet, however many another has."""
+        anchors, present = survey.needs.anchors, set(self._members)
+        held, ranked = Counter(turn.namespace for turn in running.values()), []
+        others = (anchors.keys() & survey.working) - running.keys()
+        for is_absent, node in sorted((node not in present, node) for node in others):
+            namespace = min(sorted(anchors[node].namespaces), key=held.__getitem__)
+            held[namespace] += 1
+            ranked.append((held[namespace], is_absent, node))
+        return [node for *_, node in sorted(ranked)]
 
     def _in_fair_order(self, survey: Survey, running: dict[str, _Turn], now: float) -> Iterator[tuple[str, _Claim]]:
         """The caller adds each to `running`."""
@@ -70,7 +81,7 @@ class Turns:
         while heap and len(running) < MAX_ANCHORS:
             count, _, namespace = heapq.heappop(heap)
             claim = next((claim for claim in queues[namespace] if claim.node not in running), None)
-            if claim and not (claim.is_routine and routine >= _MAX_ROUTINE):
+            if claim and count < _MAX_PER_NAMESPACE and not (claim.is_routine and routine >= _MAX_ROUTINE):
                 routine += claim.is_routine
                 yield namespace, claim
                 heapq.heappush(heap, (count + 1, now, namespace))
