@@ -50,7 +50,7 @@ def kept_out(snapshot: ClusterState, pod: Pod, info: PodInfo, nodes: Iterable[st
     node = min(blocked, key=lambda node: (bool(blocked[node]), max((p.priority for p in blocked[node]), default=0)))
     if not blocked[node]:
         return KeptOut(
-            f"Node {node} has capacity for it, but closeknit guards that for a pod that is about to take it.",
+            f"Node {node} has capacity for it, but closeknit guards that for a pod that it expects there.",
             [_holder("a guard", guards[node], info, planned=True)],
             [f"Wait: a guard goes once that pod has its node, or the room is given up. {_how_to_list(snapshot)}"],
         )
