@@ -72,6 +72,27 @@ def test_a_pod_with_no_backup_takes_free_room_or_says_why_it_waits():
     assert "1 ms of node/a" in lost.pods["tied"]["reason"]
 
 
+def test_a_queued_replica_that_gets_the_backup_room_counts_as_the_replacement():
+    nodes = sites({("a", "b"): 2})
+    nodes[0]["metadata"]["labels"]["zone"] = nodes[1]["metadata"]["labels"]["zone"] = "x"
+    rule = {"topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "maxSkew": 1, "minDomains": 2}
+    one_only = {"topologySpreadConstraints": [rule | {"labelSelector": {"matchLabels": {"app": "p"}}}]}
+
+    lost = Lost("a", *nodes, deployment("p", 2, cpu=1, max_delay=NEAR, spec=one_only))
+
+    assert (lost.plan.of("p"), lost.status, lost.outcomes()) == (["a", None], 0, {"p": ("RunsAgain", "b")})
+
+
+def test_a_replacement_that_is_preempted_says_by_whom():
+    urgent = running("q-1-x", "a", owner=("ReplicaSet", "q-1"), cpu=2, spec={"priority": 9})
+    nodes = [node("a", {"rtt-2": "b"}, cpu="4"), node("b", cpu="2")]
+
+    lost = Lost("a", *nodes, covered_on_b(), room_on_b(), urgent)
+
+    assert (lost.status, lost.outcomes()) == (1, {"p-1-x": ("Waits", None)})
+    assert lost.pods["p-1-x"]["reason"].startswith("Preempted on node b by pod q-1-x. The pod needs cpu 2")
+
+
 def test_a_bare_pod_is_gone():
     lost = Lost("a", *SITE, pod("p", max_delay=NEAR))
 

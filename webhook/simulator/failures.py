@@ -1,13 +1,13 @@
 """What would become of the delay-bound pods and the jobs of a settled cluster, if one node were lost."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Literal
 
 import msgspec
 
 from webhook.model.records import Record
-from webhook.model.workloads import JobKey
+from webhook.model.workloads import STATEFUL_SET, JobKey
 from webhook.placement.pods import PodInfo
 from webhook.simulator.applying import Entry
 from webhook.simulator.forks import CAN_FORK, each_in_a_fork
@@ -73,8 +73,7 @@ class Failures:
         """`claimed` are the UIDs of pods that count as backed up, whatever the settled cluster says of them."""
         self._settled, self._claimed = settled, claimed
         cache, distances = settled.cache, Distances(settled.cache)
-        placed = [pod for pod in settled.api.infos.values() if pod.node and pod.scheduling and not pod.finished]
-        self._watched = {pod.uid: pod for pod in placed if pod.job or pod.spec.intent.bounds}
+        self._watched = _watched_in(settled)
         # By node: the pods whose bounds hold, and rest on an anchor's pod there. A node stands for a place, up or down.
         self._dependants: defaultdict[str, set[str]] = defaultdict(set)
         for pod in self._watched.values():
@@ -112,28 +111,35 @@ class Failures:
 
     def _failure(self, simulation: Simulation, node: str) -> Failure:
         simulation.run()
-        loss = _Loss(simulation, node, self._watched, self._dependants)
+        loss = _Loss(simulation, node, self._dependants)
         pods = [loss.pod_fate(pod, is_claimed=pod.uid in self._claimed) for pod in loss.touched_pods()]
         pods.sort(key=lambda fate: (fate.was_on != node, fate.namespace, natural(fate.name)))
         return Failure(node, pods, [loss.job_fate(job, tasks) for job, tasks in sorted(loss.touched_jobs().items())])
 
 
 class _Loss:
-    def __init__(
-        self, simulation: Simulation, node: str, watched: dict[str, PodInfo], dependants: dict[str, set[str]]
-    ) -> None:
+    def __init__(self, simulation: Simulation, node: str, dependants: Mapping[str, Set[str]]) -> None:
         self._simulation, self._node = simulation, node
-        self._watched = watched
         # What becomes of the pods of a node that is down already is not this loss's doing.
-        uids = (uid for uid, pod in watched.items() if pod.node == node or simulation.cache.is_up(pod.node))
-        self._entries = {uid: simulation.entries[uid] for uid in uids}
+        self._watched = watched = {
+            uid: pod
+            for uid, pod in _watched_in(simulation).items()
+            if pod.node == node or simulation.cache.is_up(pod.node)
+        }
+        self._entries = {uid: simulation.entries[uid] for uid in watched}
+        self._queued = [
+            (pod, simulation.entries[uid])
+            for uid, pod in simulation.kube.pending.items()
+            if pod.scheduling and not simulation.is_own(pod)
+        ]
         self._well_at: dict[str, float] = {}  # by UID: when the pod ran again, or its bounds held again
-        self._cut_off = {uid for uid in dependants.get(node, ()) if self._relies_on_node(watched[uid])}
+        self._cut_off = {uid for uid in watched.keys() & dependants.get(node, ()) if self._relies_on_node(watched[uid])}
         for seconds in lose(simulation, node, [watched[uid] for uid in self._cut_off]):
+            self._count_queued_replicas()
             self._note_recoveries(seconds)
         # A replacement may have preempted somebody's anchor.
         for departure in simulation.departures:
-            others = dependants.get(departure.pod.spec.node_name, ())
+            others = watched.keys() & dependants.get(departure.pod.spec.node_name, ())
             self._cut_off.update(uid for uid in others if not self._is_well(uid))
 
     def touched_pods(self) -> list[PodInfo]:
@@ -210,6 +216,18 @@ class _Loss:
                 return True
         return False
 
+    def _count_queued_replicas(self) -> None:
+        """A replica that was waiting already may get the backup room. It then stands for the replacement."""
+        for uid in self._stopped():
+            pod = self._watched[uid]
+            if pod.job or pod.owner.kind == STATEFUL_SET or self._node_of(uid):
+                continue
+            for queued, entry in self._queued:
+                if queued.spec.family == pod.spec.family and entry.pod.spec.node_name:
+                    self._entries[uid] = entry
+                    self._queued.remove((queued, entry))
+                    break
+
     def _note_recoveries(self, seconds: float) -> None:
         for uid in self._cut_off.union(self._stopped()):
             if self._is_well(uid):
@@ -236,7 +254,9 @@ class _Loss:
 
     def _why_not(self, pod: PodInfo, entry: Entry) -> str:
         if pod.is_replaceable:
-            return why_waiting(self._simulation, entry.pod)
+            own = (each for each in self._simulation.departures if each.replacement is entry)
+            evictions = [each.cause for each in own if each.pod.spec.node_name != self._node and not pod.job]
+            return " ".join([*evictions[-1:], why_waiting(self._simulation, entry.pod)]).lstrip()
         if pod.controller:
             return f"A {pod.controller}'s pod runs on its own node only."
         return "It has no controller, so nothing replaces it."
@@ -254,6 +274,12 @@ class _Loss:
     def _fails_its_job(self, pod: PodInfo) -> bool:
         workload = self._simulation.world.workloads.get(pod.owner)
         return workload is not None and workload.backoff_limit == 0 and not pod.spec.intent.has_attempt
+
+
+def _watched_in(simulation: Simulation) -> dict[str, PodInfo]:
+    """The delay-bound pods and the tasks that have a node, by UID."""
+    placed = (pod for pod in simulation.api.infos.values() if pod.node and pod.scheduling and not pod.finished)
+    return {pod.uid: pod for pod in placed if pod.job or pod.spec.intent.bounds}
 
 
 def is_backed_up(record: Record | None) -> bool:
