@@ -33,6 +33,14 @@ def test_a_deleted_pod_terminates_and_one_deleted_by_force_is_gone():
     assert not api.pods
 
 
+def test_a_dry_run_creates_no_pod():
+    api = server()
+
+    api.create("/api/v1/namespaces/closeknit/pods", pod("p"), dry_run=True)
+
+    assert not api.pods
+
+
 def test_a_pod_with_no_class_gets_the_default_one_or_priority_0():
     usual = PriorityClass(metadata=Meta(name="usual"), value=7, global_default=True)
 

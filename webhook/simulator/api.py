@@ -47,7 +47,9 @@ class ApiServer(Client):
         elif resource == "pods":
             if meta["name"] in self._own:
                 raise ApiError(409, "the pod exists already")
-            self.add(body, self.namespace)
+            pod = self._admitted(body, self.namespace)
+            if not dry_run:
+                self.put(pod)
         elif resource == "eviction":
             pod = self._get(body["deleteOptions"]["preconditions"]["uid"])
             if not dry_run:
@@ -75,12 +77,15 @@ class ApiServer(Client):
     # What those calls do, and what the rest of the cluster does.
 
     def add(self, manifest: Json, namespace: str) -> None:
+        self.put(self._admitted(manifest, namespace))
+
+    def _admitted(self, manifest: Json, namespace: str) -> Pod:
         defaults = dict(manifest["spec"])
         if not set_priority(defaults, self._classes):
             raise ApiError(403, f"no PriorityClass with name {defaults['priorityClassName']} was found")
         given = {field: value for field, value in manifest["spec"].items() if field != "priorityClassName"}
         stamps = {"namespace": namespace, "uid": f"uid-{next(self.serials)}", "creationTimestamp": self._now()}
-        self.put(typed({"metadata": manifest["metadata"] | stamps, "spec": defaults | given}, Pod))
+        return typed({"metadata": manifest["metadata"] | stamps, "spec": defaults | given}, Pod)
 
     def put(self, pod: Pod) -> None:
         meta = pod.metadata
