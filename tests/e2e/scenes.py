@@ -29,11 +29,11 @@ def covered(tenant, app, size):
     return wait_for(pairs, f"{size} {app} pods to be covered", 30)
 
 
-def crowd(tenant):
+def crowd(tenant, size=12):
     """Fills every node with the default scheduler's pods, and leaves more queued."""
-    tenant.create(deployment("crowd", 12, cpu=1))
+    tenant.create(deployment("crowd", size, cpu=1))
     tenant.event("FailedScheduling", "Insufficient cpu")
-    wait_for(lambda: sum("conditions" in p["status"] for p in tenant.pods("crowd")) == 12, "each pod to be tried")
+    wait_for(lambda: sum("conditions" in p["status"] for p in tenant.pods("crowd")) == size, "each pod to be tried")
 
 
 def fail(tenant, node):
