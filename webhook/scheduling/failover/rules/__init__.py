@@ -6,16 +6,15 @@ there, running or terminating, or be gone, or have been replaced first. What can
 
 from typing import NamedTuple
 
+from webhook.placement.cover import Companion
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.failover.rules.affinity import AffinityRule, Companion
+from webhook.scheduling.failover.rules.affinity import AffinityRule
 from webhook.scheduling.failover.rules.anti_affinity import AntiAffinityRule
 from webhook.scheduling.failover.rules.lookup import Lookup, has_other_node
 from webhook.scheduling.failover.rules.ports import PortRule
 from webhook.scheduling.failover.rules.spread import SpreadRule
 from webhook.scheduling.failover.rules.volumes import VolumeRule
-
-__all__ = ["Admitted", "Companion", "ReplacementRules"]
 
 
 class Admitted(NamedTuple):

@@ -1,22 +1,13 @@
 """Required pod affinity. The pods of the failed node may be gone, so only their replacements can be relied on."""
 
 from collections import Counter
-from collections.abc import Callable, Set
-from typing import NamedTuple
 
 import msgspec
 
+from webhook.placement.cover import Companion
 from webhook.placement.pods import PodInfo
 from webhook.placement.rules.affinity import attracts
 from webhook.scheduling.failover.rules.lookup import NOWHERE, Lookup, Nodes, has_other_node, is_gone_first
-
-
-class Companion(NamedTuple):
-    """Pods that fail together with a pod, of which its replacement needs one nearby."""
-
-    uids: frozenset[str]
-    near: Callable[[str], Set[str]]  # the nodes that suit the replacement, if one of them comes back on that node
-    name: str  # for the cause, such as "its anchor deployment/db"
 
 
 class _Attracting:
