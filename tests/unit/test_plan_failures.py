@@ -9,7 +9,6 @@ from sandbox.nodes import node
 from sandbox.paths import REPOSITORY
 from tests.builders import deployment, indexed_job, node_delay, pod, racks, sites, stateful_set
 from tests.plan_support import Lost, Planned, bound_volume, listed, mounting, run, running
-from tests.slow import seeds
 from webhook.cli.main import main
 from webhook.model import keys
 from webhook.simulator import failures
@@ -266,7 +265,8 @@ def random_sites(rng, count):
             yield deployment(f"s{site}p{number}", cpu=rng.choice(["500m", 1]), max_delay=bound, backup=backup)
 
 
-@pytest.mark.parametrize("seed", seeds(4, quick=1))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_fail_each_gives_the_answers_of_fail_in_forks_or_not(seed, monkeypatch):
     objects = list(random_sites(random.Random(seed), 2))
 
