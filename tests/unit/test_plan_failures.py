@@ -255,6 +255,12 @@ def test_what_becomes_of_a_job(nodes, job, expected):
     assert fate["runsAgain"] == all(expected[1]) == (fate["reason"] is None)
 
 
+def test_a_saved_job_needs_its_workloads():
+    task = running("j-0", "r1-0", owner=("StatefulSet", "j"), job="j", spec={"schedulerName": "closeknit"})
+
+    assert "StatefulSet j was not read" in Lost("r1-0", *racks(r1=2), task).jobs["j"]["reason"]
+
+
 def random_sites(rng, count):
     for site in range(count):
         names = [f"s{site}-{slot}" for slot in range(3)]

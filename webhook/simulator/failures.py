@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from webhook.model.records import Record
-from webhook.model.workloads import STATEFUL_SET, JobKey
+from webhook.model.workloads import POD, STATEFUL_SET, JobKey
 from webhook.placement.pods import PodInfo
 from webhook.simulator.applying import Entry
 from webhook.simulator.forks import CAN_FORK, each_in_a_fork
@@ -253,6 +253,11 @@ class _Loss:
             fate.after_seconds = int(max(filter(None, times), default=0))
 
     def _why_not(self, pod: PodInfo, entry: Entry) -> str:
+        if pod.job and pod.owner.kind != POD and pod.owner not in self._simulation.world.workloads:
+            return (
+                f"{pod.owner} was not read, so its task cannot be planned: "
+                "add the output of kubectl get statefulsets,deployments,jobs -A -o yaml."
+            )
         if pod.is_replaceable:
             own = (each for each in self._simulation.departures if each.replacement is entry)
             evictions = [each.cause for each in own if each.pod.spec.node_name != self._node and not pod.job]
