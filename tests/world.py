@@ -157,6 +157,14 @@ class World:
     def remove(self, pod):
         """At once, and the watch shows it at once."""
         self.api.remove(pod.uid)
+        self._catch_up()
+
+    def bind(self, pod, node):
+        """At once, and the watch shows it at once."""
+        self.api.bind(pod.uid, node)
+        self._catch_up()
+
+    def _catch_up(self):
         while any(self._unseen.values()):
             self._deliver()
 

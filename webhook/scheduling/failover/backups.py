@@ -11,7 +11,7 @@ from webhook.model.records import BACKUP_UNAVAILABLE, Record
 from webhook.model.resources import Resources, fits, less, total
 from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.cover import Need, assign, backup_room, narrowed, over_cap, restartable
-from webhook.placement.placeholders import Room, shortfall, summed, widest
+from webhook.placement.placeholders import Room, room_of, shortfall, summed, widest
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import Replacement, VacatedRoom
@@ -39,6 +39,9 @@ class BackupProblem(NamedTuple):
     settled: dict[str, str]  # the nodes that are reserved for replacements
     later: dict[str, frozenset[str]]  # by UID: further options for a pod that gets none of its own
     terminating: dict[str, Resources]  # what such pods will free, by node
+    # A pod's room passes between these two and `needs` at any time, so all three are read at one moment.
+    owed: dict[str, Room]  # to replacements, by node
+    departed: list[Arrival]  # the backup room of pods that are being restarted
 
     def solve(self, cap: Resources) -> Answer:
         now = restartable(self.needs, assign(self.needs, self.capacity, cap), self.settled)
@@ -74,10 +77,14 @@ class Backups:
         self._last = {uid: record.node for uid, record in records if record.node}
         self.cover = {uid: record.node for uid, record in records if record.node and record.status == "True"}
         self.answer = Answer(dict(self.cover), {uid: n for uid, n in self._last.items() if uid not in self.cover})
+        self._kept_until.clear()
 
     def node_of(self, uid: str) -> str | None:
-        """Where room is held for the pod, whether or not it could use that now."""
-        return self.cover.get(uid) or self.answer.later.get(uid)
+        """Where room is held or being arranged for the pod, whether or not it could use that now."""
+        return self.cover.get(uid) or self._last.get(uid)
+
+    def forget(self, uid: str) -> None:
+        self._last.pop(uid, None)
 
     def suggest(self, uid: str, node: str) -> None:
         self._last[uid] = node
@@ -104,13 +111,13 @@ class Backups:
 
         self._last = {uid: node for uid, node in self._last.items() if uid in self._pods}
         self.needs = Needs(cache, pods, self._last, is_recent)
-        owed = {node: total(room.values()) for node, room in self._table.for_replacements().items()}
+        owed = self._table.for_replacements()
         vacated, terminating = self._leaving(victims)
 
         @memoized
         def capacity(node: str) -> Resources:
             free = total([self._placeholders.free(node), self._placeholders.size(node)])
-            return less(free, total([owed.get(node, {}), vacated.get(node, {})]))
+            return less(free, total([*owed.get(node, {}).values(), vacated.get(node, {})]))
 
         settled = {row.name: row.node for row in self._table.all(Replacement)}
         needs = narrowed(self.needs.all, settled, capacity, self._placeholders.size)
@@ -118,7 +125,10 @@ class Backups:
         later = {need.uid: self.needs.later[need.uid] | _among(need, freeing, terminating.keys()) for need in needs}
         shared = {id(need.options): need.options for need in needs}.values()
         self.candidates = set(self._last.values()).union(*shared, *later.values())
-        return BackupProblem(needs, {node: capacity(node) for node in self.candidates}, settled, later, terminating)
+        capacities = {node: capacity(node) for node in self.candidates}
+        rows = self._table.all(VacatedRoom)
+        departed: list[Arrival] = [(row.backup, row.node, room_of([row.pod])) for row in rows if row.backup]
+        return BackupProblem(needs, capacities, settled, later, terminating, owed, departed)
 
     def _leaving(self, victims: Sequence[PodInfo]) -> tuple[dict[str, Resources], dict[str, Resources]]:
         """By node: the free capacity that is kept for successors, and what other terminating pods will free."""
@@ -130,26 +140,25 @@ class Backups:
 
     def apply(self, problem: BackupProblem, answer: Answer, busy: Set[str]) -> dict[str, Record]:
         """Returns what each pod's condition should say. `busy` nodes are in the middle of a handover."""
-        needs, owed = self.needs.all, self._table.for_replacements()
+        needs, owed = self.needs.all, problem.owed
         before = {need.uid: self.cover[need.uid] for need in needs if self.cover.get(need.uid) in need.options}
         self.answer = answer
         held = self._where_held(needs, before, owed) | self._where_held(needs, answer.now, owed)
         self.cover = restartable(needs, held, problem.settled)
         self.uncovered = {need.uid for need in needs} - self.cover.keys()
         for need in needs:
-            self._last.pop(need.uid, None)
+            self.forget(need.uid)
         self._last |= answer.later | answer.now
 
-        vacated = [row for row in self._table.all(VacatedRoom) if row.backup]
-        departed = [(row.backup or "", row.node, {row.pod.priority: row.request}) for row in vacated]
         wanted, in_use = (
-            _shared([*_arrivals(needs, nodes), *departed]) for nodes in (answer.later | answer.now, self.cover)
+            _shared([*_arrivals(needs, nodes), *problem.departed]) for nodes in (answer.later | answer.now, self.cover)
         )
         needed = {
             node: summed([widest([wanted.get(node, {}), in_use.get(node, {})]), owed.get(node, {})])
             for node in {*wanted, *in_use, *owed}
         }
-        self._placeholders.reconcile(needed, set(answer.later.values()), busy, owed.keys())
+        owing = owed.keys() | self._table.for_replacements().keys()
+        self._placeholders.reconcile(needed, set(answer.later.values()), busy, owing)
         waiting = self._waiting_for_stateful_sets(needs)
         return {need.uid: self._record(need, problem, is_held_up=need.uid in waiting) for need in problem.needs}
 

@@ -52,6 +52,7 @@ class FailoverController:
         self._limits: set[Limit] = set()  # all that the last look rested on
         self._unmet: set[Limit] = set()  # of those, the limits of pods that lack something
         self._nodes: set[str] = set()  # where the pods and their backup room were then
+        self._busy: Set[str] = frozenset()  # the nodes that were in a handover or a preemption then
         self._in_progress: object = None  # the replacements, their nodes' capacity and the busy nodes then
         self._last = self._due_at = -math.inf
 
@@ -80,9 +81,11 @@ class FailoverController:
     def see_usage(self, pod: PodInfo, *, has_departed: bool, is_gone: bool) -> None:
         """Any pod has been bound, resized, relabelled or deleted, or has begun to terminate."""
         if has_departed and pod.scheduling and is_entitled(pod):
-            self._see_departure(pod)
+            self._see_departure(pod, is_repeated=is_gone and pod.terminating)
         if is_gone:
             self.replacements.forget(pod.uid)
+            self.backups.forget(pod.uid)
+            self._preemptions.evicted.discard(pod.uid)
         self.see_capacity(pod.node)
         self._is_stale |= self.backups.needs.rules.is_concerned_by(pod)
 
@@ -92,11 +95,13 @@ class FailoverController:
 
     def see_placed(self, uid: str, node: str) -> None:
         """A pending pod has been bound to the node or, with none, deleted."""
-        self.replacements.unassign(uid, is_bound=bool(node))
+        replacement = self.replacements.unassign(uid, is_bound=bool(node))
+        if replacement and self.replacements.has_left_room(replacement) and node != replacement.pod.node:
+            self._keep_for_backups(replacement.pod)
         if row := self.departures.unassign(uid, node):
             self.backups.suggest(uid, row.backup if row.backup and row.backup != node else row.node)
             if node != row.node:
-                self._keep_for_backups(row)
+                self._keep_for_backups(row.pod)
 
     def see_node(self, name: str, old: NodeInfo | None) -> None:
         if name not in self._cache.nodes:
@@ -131,7 +136,7 @@ class FailoverController:
         elif isinstance(reservation, PendingPlaceholder):
             self.placeholders.avoid(reservation.node, "it was not scheduled in time")
         elif isinstance(reservation, VacatedRoom) and self.backups.uncovered:
-            self._keep_for_backups(reservation)
+            self._keep_for_backups(reservation.pod)
         self._is_stale = True
 
     def placeholder_refused(self, placeholder: Placeholder, cause: str) -> None:
@@ -144,10 +149,10 @@ class FailoverController:
             part.resume()
         self.replacements.resume(pods)
         for pod in pods:
-            if pod.node and not self._cache.is_up(pod.node):
+            if pod.node and pod.terminating and is_entitled(pod):
+                self._see_departure(pod, is_repeated=self.replacements.is_replaced(pod.uid))
+            elif pod.node and not self._cache.is_up(pod.node):
                 self._fail_over(pod)
-            elif pod.node and pod.terminating and is_entitled(pod):
-                self._see_departure(pod)
         self.replacements.resume_assigned(pods)
         self.conditions = Conditions()
         for state in (self.broken, self._healing.moving, self._preemptions.by_node):
@@ -173,6 +178,7 @@ class FailoverController:
         if not self._is_stale or cache.now < self._last + _INTERVAL:
             return None
         self._is_stale, self._last, self._in_progress, self._due_at = False, cache.now, in_progress, math.inf
+        self._busy = busy
         self.conditions.keep_only(self._pods)
         self.placeholders.expire()
         self.replacements.give_up(self.backups.overbooked() - busy)
@@ -191,7 +197,7 @@ class FailoverController:
         return problem
 
     def apply(self, problem: BackupProblem, answer: Answer, preempting: Set[str]) -> None:
-        backups, busy = self.backups, self.replacements.busy_nodes() | preempting
+        backups, busy = self.backups, self.replacements.busy_nodes() | preempting | self._busy
         is_new = answer != backups.answer
         records = backups.apply(problem, answer, busy)
         wishing = {need.uid for need in problem.needs if any(answer.now.get(need.uid) not in p for p in need.preferred)}
@@ -240,8 +246,9 @@ class FailoverController:
                 # Only placeholders from before a restart can have a priority that no pod has.
                 priority_class = self.placeholders.classes.get(priority, keys.GUARD_CLASS)
                 add(guarded.setdefault((node, priority_class), {}), amount)
-        for row in self.departures.guarded():
-            add(guarded.setdefault((row.node, row.pod.priority_class), {}), row.request)
+        returned = filter(self.replacements.has_left_room, self.replacements.all())
+        for pod in (row.pod for rows in (self.departures.guarded(), returned) for row in rows):
+            add(guarded.setdefault((pod.node, pod.priority_class), {}), pod.request)
         return guarded
 
     def evictions(self, unguarded: Set[str]) -> dict[str, Eviction]:
@@ -257,25 +264,30 @@ class FailoverController:
     def count_by_workload(self, uids: Iterable[str]) -> Counter[Ref]:
         return Counter(self._pods[uid].spec.family for uid in uids if uid in self._pods)
 
-    def _see_departure(self, pod: PodInfo) -> None:
-        if not self._cache.is_available(pod.node):
+    def _see_departure(self, pod: PodInfo, *, is_repeated: bool) -> None:
+        """A pod departs when it begins to terminate, and again when it is gone."""
+        self._preemptions.see_departure(pod)
+        may_return = pod.node in self._cache.nodes and pod.uid not in self._preemptions.evicted
+        is_available = self._cache.is_available(pod.node)
+        if not (may_return and is_available):
             self._fail_over(pod)  # a drain is a failure with notice
-        # A Job's pod that was not deleted has most likely finished its work.
-        elif self.replacements.of(pod.uid) is None and (pod.terminating or pod.owner.kind != JOB):
+        is_finished = pod.owner.kind == JOB and not pod.terminating  # most likely, as it was not deleted
+        if may_return and (is_available or not is_repeated) and not (is_finished or self.replacements.of(pod.uid)):
             self.departures.reserve(pod, self.backups.node_of(pod.uid))
+        self.backups.forget(pod.uid)
 
     def _fail_over(self, pod: PodInfo) -> None:
         """A failing anchor is silent well before its node is marked down, and only then are its delays known again."""
         node = self.backups.node_of(pod.uid)
-        if not node or not self._cache.is_available(node):
+        if not node or not self._cache.is_available(node) or not is_entitled(pod):
             return
         if pod.uid in self.backups.cover or node in (self._cache.reach(pod) or ()):
             self.replacements.reserve(pod, node)
             self.placeholders.inherit(node)
 
-    def _keep_for_backups(self, row: VacatedRoom) -> None:
+    def _keep_for_backups(self, old: PodInfo) -> None:
         """Room that a successor has not taken may be its backup."""
-        self.placeholders.keep_more(row.node, {row.pod.priority: row.request})
+        self.placeholders.keep_more(old.node, {old.priority: old.request})
 
 
 def _standing(pod: PodInfo) -> object:

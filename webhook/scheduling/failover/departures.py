@@ -1,4 +1,4 @@
-"""Keeps both rooms of a pod that is restarted on a working node: the one that it leaves, and its backup room.
+"""Keeps both rooms of a pod that is restarted, and does not fail over: the one that it leaves, and its backup room.
 
 Nothing says whether a pod will be replaced, so after a scale-down they are kept for a few seconds too.
 """
@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import VacatedRoom
@@ -14,13 +15,14 @@ from webhook.scheduling.failover.replacements import is_successor
 
 _ARRIVAL_SECONDS = 5.0  # for a controller to create the next pod, once the old ones are gone
 _BINDING_SECONDS = 60.0  # for that pod to be bound
+_OTHERS_SECONDS = 300.0  # for the other old pods to go. No quota counts the room, so one slow pod must not keep it all
 
 
 class Departures:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self._table = cache.reservations
-        self._gone_at: dict[str, float] = {}  # by UID: when the last old pod of its workload had gone
+        self._clocks: dict[str, tuple[float, float]] = {}  # by UID: when it had gone, and when its successor is due
 
     def all(self) -> list[VacatedRoom]:
         return self._table.all(VacatedRoom)
@@ -62,15 +64,20 @@ class Departures:
         return None
 
     def reconcile(self) -> None:
-        """Recreate makes no pod until all of the old ones are gone, so the clock starts then."""
+        """Recreate makes no pod until all of the old ones are gone, so the clock starts then.
+
+        It stands still while a successor waits for the node to come back.
+        """
         cache, rows = self._cache, self.all()
         stopping = {row.pod.spec.family for row in rows if self._is_stopping(row)}
-        self._gone_at = {
-            row.name: self._gone_at.get(row.name, cache.now) for row in rows if row.pod.spec.family not in stopping
-        }
+        before, self._clocks = self._clocks, {}
         for row in rows:
-            patience = _BINDING_SECONDS if row.assignee else _ARRIVAL_SECONDS
-            expires = self._gone_at.get(row.name, math.inf) + patience
+            expires = math.inf
+            if not self._is_stopping(row) and (row.assignee is None or cache.is_available(row.node)):
+                gone_at, due_at = before.get(row.name, (cache.now, math.inf))
+                due_at = gone_at + _OTHERS_SECONDS if row.pod.spec.family in stopping else min(due_at, cache.now)
+                self._clocks[row.name] = gone_at, due_at
+                expires = due_at + (_BINDING_SECONDS if row.assignee else _ARRIVAL_SECONDS)
             if expires != row.expires:
                 self._table.put(replace(row, expires=expires))
 
@@ -80,4 +87,6 @@ class Departures:
         return (row for row in self.all() if is_dedicated or not self._table.is_planned(row))
 
     def _is_stopping(self, row: VacatedRoom) -> bool:
-        return self._cache.is_bound(row.pod) and row.name not in self._cache.stuck
+        """A StatefulSet waits for its pod however long that takes."""
+        is_awaited = row.name not in self._cache.stuck or row.pod.owner.kind == STATEFUL_SET
+        return is_awaited and self._cache.is_bound(row.pod)

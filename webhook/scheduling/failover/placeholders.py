@@ -34,6 +34,7 @@ class Placeholders:
         self._shrink_from = 0.0
         self._inherited: dict[str, Room] = {}  # until then: all the backup room on nodes that pods fail over to
         self._serials = count()
+        self._newly_kept: set[str] = set()  # nodes with room that the look in progress knows nothing of
 
     def resume(self) -> None:
         self._table.remove(*self._table.all(PendingPlaceholder), *self._table.all(KeptRoom))
@@ -91,6 +92,7 @@ class Placeholders:
         """Until the next look has decided whether the room is of use."""
         before = widest([self.kept(node), self.held(node)])
         self.keep(node, summed([before, room]), self._cache.now + _BINDING_SECONDS)
+        self._newly_kept.add(node)
 
     def kept(self, node: str) -> Room:
         return {row.priority: row.request for row in self._table.of(KeptRoom, node).values()}
@@ -152,7 +154,9 @@ class Placeholders:
         return min((time for time in times if time > self._cache.now), default=math.inf)
 
     def expire(self) -> None:
+        """A look begins."""
         now = self._cache.now
+        self._newly_kept.clear()
         for row in self._table.all(PendingPlaceholder):
             if not (self._cache.is_available(row.node) and fits(row.request, self.free(row.node))):
                 self._table.remove(row)
@@ -164,7 +168,7 @@ class Placeholders:
     def reconcile(self, wanted: Mapping[str, Room], guarded: Set[str], busy: Set[str], owed: Set[str]) -> None:
         """`guarded` nodes can have no placeholder yet. `busy` ones are in a handover, and `owed` ones will be."""
         nodes, self._wanted = self.nodes | wanted.keys(), dict(wanted)
-        for node in nodes:
+        for node in nodes - self._newly_kept:
             room = wanted.get(node, {})
             if node not in busy and not (room and not self._cache.is_available(node)):
                 self._step(node, room, may_expose=node not in owed)

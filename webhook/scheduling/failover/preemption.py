@@ -8,6 +8,7 @@ from webhook.model import keys
 from webhook.model.resources import Resources, fits, less, total
 from webhook.placement.cover import Need, backup_room
 from webhook.placement.pods import PodInfo
+from webhook.placement.rules.affinity import attracts
 from webhook.scheduling.actions import Eviction, Placeholder
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.failover.backups import Answer, BackupProblem
@@ -37,10 +38,15 @@ class BackupPreemptions:
         self._replacements = replacements
         self.by_node: dict[str, Preemption] = {}
         self.due_at = math.inf
+        self.evicted: set[str] = set()  # the UIDs of the victims, until they are gone
         self._resume_at = -math.inf  # after a preemption was called off
 
     def victims(self) -> list[PodInfo]:
         return [pod for each in self.by_node.values() for pod in each.victims if self._cache.is_staying(pod)]
+
+    def see_departure(self, pod: PodInfo) -> None:
+        if pod.node in self.by_node and any(pod.uid == victim.uid for victim in self.by_node[pod.node].victims):
+            self.evicted.add(pod.uid)
 
     def reconcile(
         self, problem: BackupProblem, answer: Answer, pods: Mapping[str, PodInfo], barred: Set[str]
@@ -109,6 +115,11 @@ class BackupPreemptions:
     def _may_evict(self, other: PodInfo, pod: PodInfo, budgets: Budgets) -> bool:
         cache = self._cache
         if other.priority >= pod.priority or other.terminating or is_daemon(other):
+            return False
+        # The backup is of no use without the pods that it has to be near.
+        if other.namespace == pod.namespace and cache.anchors.dependents_of(other):
+            return False
+        if pod.spec.affinity and attracts(pod.spec.affinity, pod.namespace, other):
             return False
         # Room is shared across priorities, and a pod that has just needed it was promised it.
         if cache.now < self._replacements.arrived_at(other.uid, is_move=False) + REST_SECONDS:

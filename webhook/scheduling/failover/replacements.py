@@ -73,6 +73,9 @@ class Replacements:
         if self.of(pod.uid) is None and pod.uid not in self._replaced:
             self._table.put(Replacement(pod.uid, pod.uid, node, pod.request, pod, is_move))
 
+    def is_replaced(self, uid: str) -> bool:
+        return uid in self._replaced
+
     def is_secured(self, uid: str) -> bool:
         """Whether the reservation is recorded and held by placeholders, so that the pod can safely go."""
         row = self.of(uid)
@@ -98,15 +101,21 @@ class Replacements:
     def is_awaited(self, pod: PodInfo) -> bool:
         return any(row.assignee is None and row.pod.spec.family == pod.spec.family for row in self.all())
 
-    def unassign(self, uid: str, *, is_bound: bool) -> None:
-        """A pending pod has been bound, or deleted."""
+    def unassign(self, uid: str, *, is_bound: bool) -> Replacement | None:
+        """A pending pod has been bound, or deleted. Returns the reservation that its binding has ended."""
         for row in self.all():
             if row.assignee == uid and is_bound:
                 self._table.consume(row)
                 self.note_ended(row)
                 self._arrived[uid] = row.is_move, self._cache.now
-            elif row.assignee == uid:
+                return row
+            if row.assignee == uid:
                 self._table.put(replace(row, assignee=None))
+        return None
+
+    def has_left_room(self, row: Replacement) -> bool:
+        """Whether its pod is leaving a node that has come back, where the replacement may need a backup."""
+        return not row.is_move and not self._cache.is_staying(row.pod) and self._cache.is_available(row.pod.node)
 
     def cancel(self, uid: str) -> None:
         if row := self.of(uid):

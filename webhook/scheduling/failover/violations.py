@@ -25,9 +25,9 @@ class Violation(NamedTuple):
 
 
 def violations(cache: ClusterCache, running: Iterable[PodInfo]) -> tuple[dict[str, Violation], set[Limit]]:
-    """By UID. Also returns the limits that were checked."""
+    """The most certain of each pod's, by UID. Also returns the limits that were checked."""
     limits = set()
-    found = {}
+    found: dict[str, list[Violation]] = {}
     jobs: dict[object, list[PodInfo]] = {}
     for pod in running:
         if pod.spec.intent.peers is not None:
@@ -37,7 +37,7 @@ def violations(cache: ClusterCache, running: Iterable[PodInfo]) -> tuple[dict[st
             limits.add(Limit(nodes, bound.limit))
             delay = cache.delays.nearest(nodes).get(pod.node, without=own)
             if delay is None or delay > bound.limit:
-                found[pod.uid] = _violation(cache, pod, bound, nodes - {own}, delay)
+                found.setdefault(pod.uid, []).append(_violation(cache, pod, bound, nodes - {own}, delay))
     for pods in jobs.values():
         limit = min(pod.spec.intent.peers or 0 for pod in pods)
         nodes = frozenset(pod.node for pod in pods)
@@ -46,11 +46,19 @@ def violations(cache: ClusterCache, running: Iterable[PodInfo]) -> tuple[dict[st
         within = f"within {milliseconds(limit)} of each other"
         if worst is None:
             text = f"The job's pods are not known to be {within}: a delay is unknown."
-            found |= {pod.uid: Violation("peers", "NotMeasured", text, is_certain=False) for pod in pods}
+            violation = Violation("peers", "NotMeasured", text, is_certain=False)
         elif worst > limit:
             text = f"The job's pods are no longer {within}: the delay is {milliseconds(worst)}."
-            found |= {pod.uid: Violation("peers", "TooFar", text) for pod in pods}
-    return found, limits
+            violation = Violation("peers", "TooFar", text)
+        else:
+            continue
+        for pod in pods:
+            found.setdefault(pod.uid, []).append(violation)
+    return {uid: max(each, key=_certainty) for uid, each in found.items()}, limits
+
+
+def _certainty(violation: Violation) -> tuple[bool, bool]:
+    return violation.reason != "NotMeasured", violation.is_certain
 
 
 def _violation(cache: ClusterCache, pod: PodInfo, bound: Bound, anchors: Set[str], delay: int | None) -> Violation:
