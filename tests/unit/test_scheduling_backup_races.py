@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import deployment, stateful_set
+from tests.builders import deployment, pod, stateful_set
 from tests.edge_support import NEAR, Sites, elsewhere, priority
 from tests.slow import seeds
 from tests.unit.test_scheduling_backup_room import full_pair, is_whole
@@ -131,7 +131,7 @@ def test_a_successor_that_is_bound_while_the_solver_runs_keeps_both_rooms(seed, 
     world.is_scheduling = False
     world.restart_pods("db")
     world.run(3)
-    solve, (holder,) = BackupProblem.solve, (pod for pod in world.pods.values() if pod.namespace == "closeknit")
+    solve, (holder,) = BackupProblem.solve, (own for own in world.pods.values() if own.namespace == "closeknit")
 
     def interrupted(problem, cap):
         monkeypatch.undo()
@@ -191,3 +191,89 @@ def test_a_bound_that_is_not_measured_does_not_hide_one_that_is_broken(bounds):
     world.run(2)
 
     assert world.of("db")[0].spec.within_bounds.reason == "TooFar"
+
+
+def sharing(seed):
+    """Two tenants' pods fill a1 and a3, and share their backup room on a2."""
+    world = Sites(seed, a=3)
+    world.cordon("a2")
+    world.create(elsewhere(deployment("rival", cpu=4, max_delay=NEAR)))
+    world.start(deployment("db", cpu=4, max_delay=NEAR))
+    world.cordon("a2", False)
+    world.run(3)
+    assert world.backups("db") == world.backups("rival") == ["a2"]
+    return world
+
+
+@BOTH_MODES
+@pytest.mark.parametrize("is_backup_late", [False, True])
+def test_shared_room_goes_to_one_pod_when_two_nodes_are_drained_at_once(seed, is_backup_late):
+    world = sharing(seed)
+    world.cordon("a2", is_backup_late)
+    world.cordon("a1")
+    world.cordon("a3")
+
+    world.restart_pods("db")
+    world.restart_pods("rival")
+    world.run(2)
+    world.cordon("a2", False)
+    world.run(8)
+
+    assert world.nodes_of("db") + world.nodes_of("rival") == ["a2"]
+
+
+@BOTH_MODES
+def test_successors_that_have_lost_part_of_their_room_do_not_wait_for_each_other(seed):
+    world = Sites(seed, a=1)
+    world.start(deployment("db", 2, cpu=2, max_delay=NEAR))
+    world.backing_off.add("db")
+    world.restart_pods("db")
+    world.run(3)
+
+    world.land(pod("intruder", cpu=2), "a1")
+    world.run(0.5)
+    world.backing_off.clear()
+    world.run(4)
+
+    assert world.nodes_of("db") == ["a1"]
+
+
+@BOTH_MODES
+def test_a_replacement_that_the_watch_has_not_shown_preempts_nobody(seed):
+    world = Sites(seed, a=3)
+    world.start(deployment("db", cpu=4, max_delay=NEAR, **priority(10)))
+    world.queue(cpu=4)
+    backup = world.backups("db")
+    world.set_down("a1")
+    world.run(1)
+
+    world.is_watching = False
+    world.restart_pods("db")
+    world.run(1)
+    assert world.evictions == []
+    world.is_watching = True
+    world.run(4)
+
+    assert world.nodes_of("db") == backup
+
+
+@BOTH_MODES
+def test_a_neighbour_s_backup_does_not_move_into_the_room_of_a_restarting_pod(seed):
+    world = Sites(seed, a=3)
+    world.pin("beside-2", "a2", 3)
+    world.pin("beside-3", "a3", 2)
+    world.start(stateful_set("db", 1, cpu=2, max_delay=NEAR), deployment("cache", cpu=1, max_delay=NEAR))
+    world.pin("beside-1", "a1", 1)
+    world.queue()
+    assert (world.backups("db"), world.backups("cache")) == (["a3"], ["a2"])
+    world.lingering.add("db")
+    world.restart_pods("db")
+    world.run(1)
+
+    world.cordon("a2")
+    world.run(2)
+    world.cordon("a2", False)
+    world.lingering.clear()
+    world.run(8)
+
+    assert (world.backups("db"), world.backups("cache")) == (["a3"], ["a2"])

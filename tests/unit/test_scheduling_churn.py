@@ -57,6 +57,13 @@ class Churn(Sites):
         getattr(self, call)(*arguments)
         self.run(dice.choice([0.2, 1, 3, 8]))
 
+    def restart_pods(self, app):
+        """A kubelet takes longer to stop a pod than the extender takes to guard its room."""
+        self.lingering.add(app)
+        super().restart_pods(app)
+        self.run(0.5)
+        self.lingering.clear()
+
     def swap(self):
         standby, self.standby = self.standby, self.extender
         self.hand_over(standby)

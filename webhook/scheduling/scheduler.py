@@ -136,8 +136,7 @@ class Scheduler:
             group, pod = self._pending(pod)
             if group is None:
                 return refuse_all(nodes, Reason.PlannedElsewhere), False
-            # Our watch is behind, and may be about to show that this pod replaces another.
-            if self._unwatched.has_pod(pod.uid) and self._failover.replacements.is_awaited(pod):
+            if self._may_be_replacement(pod):
                 return refuse_all(nodes, Reason.RoomKept), False
             response = self._verbs.filter(group, pod, nodes, is_full_pass=is_full_pass)
             if group.is_job and is_full_pass and len(self.cache.nodes) >= self.cache.settings.lookahead_nodes:
@@ -154,7 +153,7 @@ class Scheduler:
     def preempt(self, pod: PodInfo, offered: Mapping[str, Victims]) -> dict[str, Victims]:
         with self._locked(wakes=True):
             group, pod = (None, pod) if self.cache.is_ours(pod, keys.PLACEHOLDER) else self._pending(pod)
-            return self._verbs.preempt(group, pod, offered) if group else {}
+            return self._verbs.preempt(group, pod, offered) if group and not self._may_be_replacement(pod) else {}
 
     # What the background does.
 
@@ -368,6 +367,10 @@ class Scheduler:
         wanted = {guard.name for guard in actions.guards}
         actions.surplus_guards = {name: node for name, node in removable.items() if name not in wanted}
         return actions
+
+    def _may_be_replacement(self, pod: PodInfo) -> bool:
+        """Our watch is behind, and may be about to show that this pod replaces another."""
+        return self._unwatched.has_pod(pod.uid) and self._failover.replacements.is_awaited(pod)
 
     def _pending(self, pod: PodInfo) -> tuple[PodGroup | None, PodInfo]:
         """The pod as the cache has it. No group if it has been bound or deleted since kube-scheduler picked it up."""

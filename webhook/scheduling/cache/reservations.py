@@ -193,10 +193,16 @@ class ReservationTable:
         for row in tasks:
             departed.setdefault(row.node, []).append(row.pod)
         failover = self.withheld_for_failover(owner, -rank[0])
-        vacated = (row for row in self.all(VacatedRoom) if row.assignee != owner and row.pod.priority >= -rank[0])
-        unplanned = (row for row in vacated if not self.is_planned(row))
+        unplanned = (row for row in self._vacated_for_others(owner, -rank[0]) if not self.is_planned(row))
         pods = by_node([*tasks, *unplanned, *self.all(PendingPlaceholder), *self.all(NominatedPod)])
         return Withheld(by_node(older), pods, failover.backup_room, departed)
+
+    def _vacated_for_others(self, asking: Hashable, priority: float) -> list[VacatedRoom]:
+        """A workload's successors share what it has left on a node, or with too little for all, none would start."""
+        rows = self.all(VacatedRoom)
+        own = [(row.node, row.pod.spec.family) for row in rows if row.assignee == asking]
+        others = (row for row in rows if not (row.assignee and (row.node, row.pod.spec.family) in own))
+        return [row for row in others if row.pod.priority >= priority]
 
     def withheld_for_failover(self, asking: Hashable = "", priority: float = -math.inf) -> Withheld:
         pending = by_node(self.all(PendingPlaceholder))

@@ -11,7 +11,7 @@ from webhook.model.records import BACKUP_UNAVAILABLE, Record
 from webhook.model.resources import Resources, fits, less, total
 from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.cover import Need, assign, backup_room, narrowed, over_cap, restartable
-from webhook.placement.placeholders import Room, room_of, shortfall, summed, widest
+from webhook.placement.placeholders import Room, shortfall, summed, widest
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import Replacement, VacatedRoom
@@ -41,10 +41,10 @@ class BackupProblem(NamedTuple):
     terminating: dict[str, Resources]  # what such pods will free, by node
     # A pod's room passes between these two and `needs` at any time, so all three are read at one moment.
     owed: dict[str, Room]  # to replacements, by node
-    departed: list[Arrival]  # the backup room of pods that are being restarted
+    departed: list[Need]  # pods that are being restarted, each held to its backup node
 
     def solve(self, cap: Resources) -> Answer:
-        now = restartable(self.needs, assign(self.needs, self.capacity, cap), self.settled)
+        now = restartable(self.needs, assign(self.needs + self.departed, self.capacity, cap), self.settled)
         if not any(self.later.get(need.uid) for need in self.needs if need.uid not in now):
             return Answer(now, {})
         needs = [
@@ -54,7 +54,8 @@ class BackupProblem(NamedTuple):
             for need in self.needs
         ]
         capacity = {node: total([free, self.terminating.get(node, {})]) for node, free in self.capacity.items()}
-        return Answer(now, {uid: node for uid, node in assign(needs, capacity, cap).items() if uid not in now})
+        nodes = assign(needs + self.departed, capacity, cap)
+        return Answer(now, {need.uid: nodes[need.uid] for need in needs if need.uid in nodes and need.uid not in now})
 
 
 class Backups:
@@ -120,14 +121,14 @@ class Backups:
             return less(free, total([*owed.get(node, {}).values(), vacated.get(node, {})]))
 
         settled = {row.name: row.node for row in self._table.all(Replacement)}
-        needs = narrowed(self.needs.all, settled, capacity, self._placeholders.size)
+        departed = [_departed(row, row.backup) for row in self._table.all(VacatedRoom) if row.backup]
+        needs = narrowed(self.needs.all + departed, settled, capacity, self._placeholders.size)
+        needs = [need for need in needs if need.uid in self.needs.later]
         freeing = {pod.node for pod in (*cache.terminating.values(), *victims) if pod.uid not in cache.stuck}
         later = {need.uid: self.needs.later[need.uid] | _among(need, freeing, terminating.keys()) for need in needs}
-        shared = {id(need.options): need.options for need in needs}.values()
+        shared = {id(need.options): need.options for need in needs + departed}.values()
         self.candidates = set(self._last.values()).union(*shared, *later.values())
         capacities = {node: capacity(node) for node in self.candidates}
-        rows = self._table.all(VacatedRoom)
-        departed: list[Arrival] = [(row.backup, row.node, room_of([row.pod])) for row in rows if row.backup]
         return BackupProblem(needs, capacities, settled, later, terminating, owed, departed)
 
     def _leaving(self, victims: Sequence[PodInfo]) -> tuple[dict[str, Resources], dict[str, Resources]]:
@@ -150,8 +151,9 @@ class Backups:
             self.forget(need.uid)
         self._last |= answer.later | answer.now
 
+        departed = _arrivals(problem.departed, {need.uid: need.current or "" for need in problem.departed})
         wanted, in_use = (
-            _shared([*_arrivals(needs, nodes), *problem.departed]) for nodes in (answer.later | answer.now, self.cover)
+            _shared([*_arrivals(needs, nodes), *departed]) for nodes in (answer.later | answer.now, self.cover)
         )
         needed = {
             node: summed([widest([wanted.get(node, {}), in_use.get(node, {})]), owed.get(node, {})])
@@ -235,11 +237,23 @@ class Backups:
             return f"{need.companions[0].name} runs on the same node, and no node near its backup has capacity"
         return "no other node within its bounds has capacity"
 
+    def is_taken(self, node: str, pod: PodInfo) -> bool:
+        """Whether the room that the pod shares there has gone to the pods of a node that failed first."""
+        rows = [row for row in self._table.all(Replacement) if row.node == node and not self._table.is_planned(row)]
+        if all(row.pod.node == pod.node for row in rows):
+            return False
+        room = total([self._placeholders.free(node), self._placeholders.size(node)])
+        return not fits(total([pod.request, *(row.request for row in rows)]), room)
+
     def overbooked(self) -> set[str]:
         """The nodes on which a pod of higher priority has taken room that was reserved for a replacement."""
         free, size = self._placeholders.free, self._placeholders.size
         owed = self._table.for_replacements().items()
         return {node for node, room in owed if not fits(total(room.values()), total([free(node), size(node)]))}
+
+
+def _departed(row: VacatedRoom, backup: str) -> Need:
+    return Need(row.name, row.pod.namespace, row.node, row.request, {backup}, backup, row.pod.priority)
 
 
 def _outranks(owner: PodInfo, pod: PodInfo) -> bool:

@@ -161,6 +161,9 @@ class FailoverController:
 
     def expire(self, being_moved: Set[str]) -> None:
         self.replacements.reconcile(being_moved | self._healing.moving.keys())
+        for row in self.departures.all():
+            if not self._cache.is_available(row.node) and row.backup and self._reserve(row.pod, row.backup):
+                self.departures.give_up(row)
         self.departures.reconcile()
         self._failovers.reconcile()
 
@@ -277,13 +280,20 @@ class FailoverController:
         self.backups.forget(pod.uid)
 
     def _fail_over(self, pod: PodInfo) -> None:
+        if (node := self.backups.node_of(pod.uid)) and is_entitled(pod):
+            self._reserve(pod, node)
+
+    def _reserve(self, pod: PodInfo, node: str) -> bool:
         """A failing anchor is silent well before its node is marked down, and only then are its delays known again."""
-        node = self.backups.node_of(pod.uid)
-        if not node or not self._cache.is_available(node) or not is_entitled(pod):
-            return
-        if pod.uid in self.backups.cover or node in (self._cache.reach(pod) or ()):
-            self.replacements.reserve(pod, node)
-            self.placeholders.inherit(node)
+        if not self._cache.is_available(node):
+            return False
+        if pod.uid not in self.backups.cover and node not in (self._cache.reach(pod) or ()):
+            return False
+        if self.replacements.of(pod.uid) is None and self.backups.is_taken(node, pod):
+            return False
+        self.replacements.reserve(pod, node)
+        self.placeholders.inherit(node)
+        return True
 
     def _keep_for_backups(self, old: PodInfo) -> None:
         """Room that a successor has not taken may be its backup."""

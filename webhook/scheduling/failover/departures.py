@@ -41,6 +41,12 @@ class Departures:
         if not self._table.of(VacatedRoom, pod.uid):
             self._table.put(VacatedRoom(pod.uid, pod.uid, pod.node, pod.request, pod, backup))
 
+    def give_up(self, row: VacatedRoom) -> None:
+        """The pod fails over after all. Its successor may be waiting already."""
+        self._table.remove(row)
+        if row.backup:
+            self._cache.freed.add(row.backup)
+
     def assign(self, pod: PodInfo) -> VacatedRoom | None:
         """Gives a pending pod the room of one that it succeeds, and first that of one which is gone."""
         rows = self.all()
