@@ -129,8 +129,11 @@ def test_a_node_that_fails_while_the_solver_runs_is_not_counted_twice(monkeypatc
 def test_a_successor_that_is_bound_while_the_solver_runs_keeps_both_rooms(seed, monkeypatch):
     world = full_pair(seed, stateful_set("db", 1, cpu=3, max_delay=NEAR))
     world.is_scheduling = False
+    world.lingering.add("db")
     world.restart_pods("db")
-    world.run(3)
+    world.run(2)
+    world.lingering.clear()
+    world.run(2)
     solve, (holder,) = BackupProblem.solve, (own for own in world.pods.values() if own.namespace == "closeknit")
 
     def interrupted(problem, cap):
@@ -277,3 +280,28 @@ def test_a_neighbour_s_backup_does_not_move_into_the_room_of_a_restarting_pod(se
     world.run(8)
 
     assert (world.backups("db"), world.backups("cache")) == (["a3"], ["a2"])
+
+
+@pytest.mark.parametrize("is_guard_refused", [False, True])
+def test_a_successor_waits_until_no_other_scheduler_can_be_binding_a_pod_in_its_room(is_guard_refused):
+    world = Sites(a=1)
+    world.start(deployment("db", cpu=3, max_delay=NEAR))
+    world.api.fault = lambda verb, name: 403 if is_guard_refused and name.startswith("guard") else None
+
+    world.remove(world.of("db")[0])
+    world.run(0.9)
+    assert world.nodes_of("db") == []
+    world.run(3)
+
+    assert world.nodes_of("db") == ["a1"]
+
+
+def test_a_successor_preempts_nobody_while_it_waits_for_its_own_room():
+    world = Sites(a=2)
+    world.pin("camera", "a2", 4)
+    world.start(deployment("db", cpu=3, max_delay="deployment/camera=5ms", **priority(10)))
+
+    world.remove(world.of("db")[0])
+    world.run(4)
+
+    assert (world.nodes_of("db"), world.evictions) == (["a1"], [])

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.builders import deployment, stateful_set
 from tests.edge_support import SOON, Sites, elsewhere, priority
 from tests.slow import seeds
 from webhook.scheduling.cache.reservations import KeptRoom, PendingPlaceholder, Replacement, VacatedRoom
+from webhook.scheduling.failover.backups import BackupProblem
 
 
 class Churn(Sites):
@@ -98,6 +100,9 @@ def churned(seed):
 def assert_at_rest(world):
     writes = len(world.api.writes)
     world.wait(15, 70)
+    with patch.object(BackupProblem, "solve", autospec=True, side_effect=BackupProblem.solve) as solve:
+        world.run(3)
+    assert solve.call_count <= 2
     assert world.api.writes[writes:] == []
     assert not world.guards
     for kind in (KeptRoom, PendingPlaceholder, Replacement, VacatedRoom):

@@ -153,7 +153,9 @@ class Scheduler:
     def preempt(self, pod: PodInfo, offered: Mapping[str, Victims]) -> dict[str, Victims]:
         with self._locked(wakes=True):
             group, pod = (None, pod) if self.cache.is_ours(pod, keys.PLACEHOLDER) else self._pending(pod)
-            return self._verbs.preempt(group, pod, offered) if group and not self._may_be_replacement(pod) else {}
+            if group is None or self._may_be_replacement(pod) or self._failover.departures.is_settling(pod.uid):
+                return {}
+            return self._verbs.preempt(group, pod, offered)
 
     # What the background does.
 

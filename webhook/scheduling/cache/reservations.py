@@ -69,6 +69,7 @@ class VacatedRoom(Reservation):
     pod: PodInfo
     backup: str | None  # the node that has the pod's backup room
     assignee: str | None = None  # the UID of the successor
+    is_settled: bool = True  # otherwise another scheduler may be binding a pod there, so the successor must wait too
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,8 @@ class ReservationTable:
         """A workload's successors share what it has left on a node, or with too little for all, none would start."""
         rows = self.all(VacatedRoom)
         own = [(row.node, row.pod.spec.family) for row in rows if row.assignee == asking]
-        others = (row for row in rows if not (row.assignee and (row.node, row.pod.spec.family) in own))
+        usable = {row.name for row in rows if row.assignee and (row.node, row.pod.spec.family) in own}
+        others = (row for row in rows if not (row.is_settled and row.name in usable))
         return [row for row in others if row.pod.priority >= priority]
 
     def withheld_for_failover(self, asking: Hashable = "", priority: float = -math.inf) -> Withheld:

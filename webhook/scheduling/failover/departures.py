@@ -15,6 +15,8 @@ from webhook.scheduling.failover.replacements import is_successor
 
 _ARRIVAL_SECONDS = 5.0  # for a controller to create the next pod, once the old ones are gone
 _BINDING_SECONDS = 60.0  # for that pod to be bound
+_SETTLE_SECONDS = 1.0  # for a binding that another scheduler began before it saw the guard
+_GUARD_SECONDS = 3.0  # after which the successor goes ahead with no guard
 _OTHERS_SECONDS = 300.0  # for the other old pods to go. No quota counts the room, so one slow pod must not keep it all
 
 
@@ -22,6 +24,7 @@ class Departures:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self._table = cache.reservations
+        self._settled_at: dict[str, float] = {}  # by UID
         self._clocks: dict[str, tuple[float, float]] = {}  # by UID: when it had gone, and when its successor is due
 
     def all(self) -> list[VacatedRoom]:
@@ -39,7 +42,12 @@ class Departures:
 
     def reserve(self, pod: PodInfo, backup: str | None) -> None:
         if not self._table.of(VacatedRoom, pod.uid):
-            self._table.put(VacatedRoom(pod.uid, pod.uid, pod.node, pod.request, pod, backup))
+            is_settled = not self._cache.settings.dedicated  # a scheduler does not race with itself
+            self._table.put(VacatedRoom(pod.uid, pod.uid, pod.node, pod.request, pod, backup, is_settled=is_settled))
+
+    def is_settling(self, uid: str) -> bool:
+        """Whether the pending pod is about to get the room of the one that it succeeds."""
+        return any(row.assignee == uid and not row.is_settled for row in self.all())
 
     def give_up(self, row: VacatedRoom) -> None:
         """The pod fails over after all. Its successor may be waiting already."""
@@ -74,6 +82,7 @@ class Departures:
 
         It stands still while a successor waits for the node to come back.
         """
+        self._settle()
         cache, rows = self._cache, self.all()
         stopping = {row.pod.spec.family for row in rows if self._is_stopping(row)}
         before, self._clocks = self._clocks, {}
@@ -91,6 +100,18 @@ class Departures:
         """In a shared scheduler a guard would stop the successor too, so its handover's guard takes over."""
         is_dedicated = self._cache.settings.dedicated
         return (row for row in self.all() if is_dedicated or not self._table.is_planned(row))
+
+    def _settle(self) -> None:
+        """A pod that stops at once leaves its room open until the guard is there."""
+        cache, before, self._settled_at = self._cache, self._settled_at, {}
+        for row in self.all():
+            if row.is_settled:
+                continue
+            seconds = _SETTLE_SECONDS if cache.guards.schedulers_on(row.node) else _GUARD_SECONDS
+            self._settled_at[row.name] = min(before.get(row.name, math.inf), cache.now + seconds)
+            if cache.now >= self._settled_at[row.name]:
+                self._table.put(replace(row, is_settled=True))
+                cache.freed.add(row.node)
 
     def _is_stopping(self, row: VacatedRoom) -> bool:
         """A StatefulSet waits for its pod however long that takes."""

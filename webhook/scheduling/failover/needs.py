@@ -74,10 +74,7 @@ class Needs:
         direct = [each.limit for each in anchorings if each.limit]
         within = self._reachable(pod.spec.node_rules, *direct) if bounds else frozenset()
         admitted = self.rules.admitted(pod, within)
-        companions = (
-            *(each.companion for each in anchorings if each.companion),
-            *(Companion(each.uids, each.near, each.name) for each in admitted.companions),
-        )
+        companions = (*(each.companion for each in anchorings if each.companion), *admitted.companions)
         lasting = next((each.cause for each in anchorings if each.cause), "") or self._not_coming_back(pod, companions)
         nodes = frozenset() if lasting else admitted.nodes
         # A pod whose anchor is restarting must not have its backup moved to another site's.
