@@ -305,3 +305,36 @@ def test_a_successor_preempts_nobody_while_it_waits_for_its_own_room():
     world.run(4)
 
     assert (world.nodes_of("db"), world.evictions) == (["a1"], [])
+
+
+@BOTH_MODES
+def test_the_room_of_a_pod_that_has_a_successor_becomes_backup_room_as_soon_as_it_is_gone(seed):
+    world = full_pair(seed)
+    world.lingering.add("db")
+    (old,) = world.of("db")
+    world.restart_pods("db")
+    world.run(4)
+
+    world.remove(old)
+    world.run(3)
+
+    assert is_whole(world)
+
+
+def test_a_guard_that_is_wanted_again_is_not_taken_for_granted_while_the_watch_is_behind():
+    world = Sites(a=2)
+    world.start(deployment("db", cpu=1, max_delay=NEAR))
+    world.drain("a2")
+    world.run(2)
+    world.is_watching = False
+
+    world.link("a1", "a2", 40)
+    world.run(1)
+    world.now += 310
+    world.link("a1", "a2", 40)
+    world.run(1)
+    assert not world.guards
+    world.link("a1", "a2", 1)
+    world.run(2)
+
+    assert [guard.nominated for guard in world.guards.values()] == ["a2"]

@@ -102,7 +102,7 @@ class Executor:
         due: dict[Key, _Action] = {}
         missing: defaultdict[str, list[Guard]] = defaultdict(list)
         for guard in sorted(actions.missing_guards):
-            due[_GUARD, guard.name] = _Action(partial(own.place_guard, guard))
+            due[_GUARD, guard.name] = _Action(partial(self._place, guard))
             missing[guard.node].append(guard)
         for group in actions.evictions:
             due[_EVICT, group] = _Action(partial(self._evictor.run, group))
@@ -120,7 +120,7 @@ class Executor:
         awaiting_binding = {node for _, node in actions.bindings}
         for name, node in actions.surplus_guards.items():
             if node not in awaiting_binding:
-                due["delete", name] = _Action(partial(own.delete, name), missing[node])
+                due["delete", name] = _Action(partial(self._delete_guard, name), missing[node])
         now = self._clock.monotonic()
         self._actions, self._fresh_until = due, now + _REUSE * (now - started)
         return due
@@ -146,7 +146,16 @@ class Executor:
     def _place_now(self, guard: Guard) -> None:
         with self.pods.holding((_GUARD, guard.name)):
             if self._may_act():
-                self._own_pods.place_guard(guard)
+                self._place(guard)
+
+    def _place(self, guard: Guard) -> None:
+        self._own_pods.place_guard(guard)
+        self._scheduler.set_guard_deleted(guard.name, is_deleted=False)
+
+    def _delete_guard(self, name: str) -> None:
+        with self.pods.holding((_GUARD, name)):
+            self._scheduler.set_guard_deleted(name, is_deleted=True)
+            self._own_pods.delete(name)
 
     def _bind(self, pod: PodInfo, node: str) -> None:
         with ignoring(404, 409):

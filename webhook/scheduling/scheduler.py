@@ -278,6 +278,10 @@ class Scheduler:
         with self._locked(wakes=True):
             self._failover.placeholder_refused(placeholder, cause)
 
+    def set_guard_deleted(self, name: str, *, is_deleted: bool) -> None:
+        with self._locked():
+            self.cache.guards.set_deleted(name, is_deleted)
+
     def guard_refused(self, guard: Guard, cause: str) -> None:
         text = f"the guard that would keep the capacity was refused in namespace {self.cache.settings.namespace}"
         with self._locked(wakes=True):

@@ -11,11 +11,21 @@ class GuardPods:
         self._pods: dict[str, PodInfo] = {}
         self._inherited: set[str] = set()
         self._inherited_at = 0.0
+        # A guard is named for its room, so one that we have deleted may be wanted again before the watch shows it gone.
+        self._deleted: set[str] = set()
 
     def see(self, uid: str, pod: PodInfo | None) -> None:
-        self._pods.pop(uid, None)
+        old = self._pods.pop(uid, None)
         if pod:
             self._pods[uid] = pod
+        elif old:
+            self._deleted.discard(old.name)
+
+    def set_deleted(self, name: str, is_deleted: bool) -> None:
+        if is_deleted and any(pod.name == name for pod in self._pods.values()):
+            self._deleted.add(name)
+        else:
+            self._deleted.discard(name)
 
     def inherit(self, now: float) -> None:
         self._inherited, self._inherited_at = {pod.name for pod in self._pods.values()}, now
@@ -31,4 +41,4 @@ class GuardPods:
 
     @property
     def nominated(self) -> set[str]:
-        return {pod.name for pod in self._pods.values() if pod.nominated and not pod.terminating}
+        return {pod.name for pod in self._pods.values() if pod.nominated and not pod.terminating} - self._deleted

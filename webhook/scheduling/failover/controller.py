@@ -83,8 +83,8 @@ class FailoverController:
         if has_departed and pod.scheduling and is_entitled(pod):
             self._see_departure(pod, is_repeated=is_gone and pod.terminating)
         if is_gone:
-            self.replacements.forget(pod.uid)
-            self.backups.forget(pod.uid)
+            for part in (self.replacements, self.departures, self.backups):
+                part.forget(pod.uid)
             self._preemptions.evicted.discard(pod.uid)
         self.see_capacity(pod.node)
         self._is_stale |= self.backups.needs.rules.is_concerned_by(pod)

@@ -24,6 +24,7 @@ class Departures:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self._table = cache.reservations
+        self._succeeded: set[str] = set()  # the UIDs of terminating pods whose successors are bound
         self._settled_at: dict[str, float] = {}  # by UID
         self._clocks: dict[str, tuple[float, float]] = {}  # by UID: when it had gone, and when its successor is due
 
@@ -33,6 +34,9 @@ class Departures:
     def resume(self) -> None:
         self._table.remove(*self.all())
 
+    def forget(self, uid: str) -> None:
+        self._succeeded.discard(uid)
+
     def forget_node(self, name: str) -> None:
         for row in self.all():
             if row.node == name:
@@ -41,7 +45,7 @@ class Departures:
                 self._table.put(replace(row, backup=None))
 
     def reserve(self, pod: PodInfo, backup: str | None) -> None:
-        if not self._table.of(VacatedRoom, pod.uid):
+        if not self._table.of(VacatedRoom, pod.uid) and pod.uid not in self._succeeded:
             is_settled = not self._cache.settings.dedicated  # a scheduler does not race with itself
             self._table.put(VacatedRoom(pod.uid, pod.uid, pod.node, pod.request, pod, backup, is_settled=is_settled))
 
@@ -72,6 +76,8 @@ class Departures:
         own = next((row for row in rows if row.assignee == uid), None)
         if own and node:
             self._table.consume(own)
+            if self._cache.is_bound(own.pod):
+                self._succeeded.add(own.name)
             return own
         if own:
             self._table.put(replace(own, assignee=None))
