@@ -1,5 +1,6 @@
 """Power cuts and cut links. Only the agents know the delays, and Kubernetes keeps its own timeouts."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from sandbox.chart import NAMESPACE
@@ -43,11 +44,15 @@ def start_one(cluster, tenant, name):
     return pod
 
 
-def fail_over(cluster, tenant, pod, name):
+def fail_over(cluster, tenant, pod, name, followers=()):
     node, backup = cluster.nodes[name], NEIGHBOUR[name]
     call_every_webhook(cluster, tenant)
     try:
         tainted, running, replacement = observing.failover(cluster.api, pod, node.cut_power)
+        started = time.monotonic()
+        for follower in followers:
+            assert observing.failover(cluster.api, follower, lambda: None).replacement["spec"]["nodeName"] == backup
+        print(f"\nits {len(followers)} followers run {time.monotonic() - started:.1f} s after it")
     finally:
         print(cluster.report(tenant.namespace), cluster.report(NAMESPACE))
         node.power_on()
@@ -76,11 +81,9 @@ def start_chain(cluster, tenant):
 
 def test_a_chain_runs_again_within_its_bounds_and_is_backed_up_when_the_node_returns(cluster, tenant):
     assert "edge-1" not in nodes_of(cluster, "webhook,scheduler")
-    *_, last = start_chain(cluster, tenant)
+    head, *followers = start_chain(cluster, tenant)
 
-    fail_over(cluster, tenant, last, "edge-1")
-
-    assert tenant.nodes_of() == ["edge-2"] * len(CHAIN)
+    fail_over(cluster, tenant, head, "edge-1", followers)
 
 
 def test_also_when_the_node_ran_a_webhook(cluster, tenant):
