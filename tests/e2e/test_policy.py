@@ -128,6 +128,7 @@ def says(refusal, expected):
 
 
 WRITER_OF = {keys.ATTEMPT: "webhook", keys.UNTRACKED: "scheduler", keys.PEER_EVICTED: "scheduler"}
+WRITER_OF[keys.FAILOVER_AFTER] = None  # it is set when the pod is admitted, and lets the extender delete the pod
 OWNER = {"apiVersion": "v1", "kind": "Node", "name": "mine", "uid": "1"}
 METADATA_CASES = {
     "our annotations": (meta(annotations=dict.fromkeys(set(keys.OWN_ANNOTATIONS) - WRITER_OF.keys(), "x")), None),
@@ -265,7 +266,7 @@ def test_a_binding_carries_nothing_to_the_pod(cluster):
     ],
 )
 def test_the_extenders_pods_get_no_credentials(cluster, spec, container, allowed):
-    made = placeholder_pod(Placeholder("room", "mine", {"cpu": 100}), "pause", [])
+    made = placeholder_pod(Placeholder("room", "mine", {"cpu": 100}, ""), "pause", [])
     made["spec"] |= spec
     made["spec"]["containers"][0] |= container
 

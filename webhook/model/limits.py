@@ -23,8 +23,10 @@ def check_limits(spec: PodSpec) -> None:
     selectors = [spread.label_selector for spread in spreads if spread.label_selector]
     entries = len(spreads) + sum(len(selector.match_labels) for selector in selectors)
     _check("its topology spread constraints", entries, (rule for each in selectors for rule in each.match_expressions))
-    if len(spec.tolerations) > MAX_TOLERATIONS:
-        raise Refusal(f"the pod has {len(spec.tolerations)} tolerations; closeknit takes at most {MAX_TOLERATIONS}")
+    # The API server adds two to a pod, which must not take a template that was accepted over the limit.
+    added = {each.key for each in spec.tolerations[-2:] if each.key.startswith("node.kubernetes.io/")}
+    if (tolerations := len(spec.tolerations) - len(added)) > MAX_TOLERATIONS:
+        raise Refusal(f"the pod has {tolerations} tolerations; closeknit takes at most {MAX_TOLERATIONS}")
     if len(ports := spec.host_ports) > MAX_HOST_PORTS:
         raise Refusal(
             f"the pod has {len(ports)} host ports; closeknit takes at most {MAX_HOST_PORTS}: "
