@@ -44,7 +44,7 @@ def test_each_value_reaches_the_command_line(cluster, mode):
     )
     installed = state.installation
     assert (installed.cluster_domain, installed.aliases) == ("cluster.local", ("custom-scheduler", "no"))
-    assert (installed.has_scheduler, state.notes) == (True, [])
+    assert (installed.has_scheduler, installed.failover_after, state.notes) == (True, 7, [])
     assert state_of(cluster, levels=(RACK,)).settings.levels == (RACK,)
 
 

@@ -101,7 +101,9 @@ def test_jobs_fare_as_predicted(tenant):
             ]
         }
         spec = QUICK | {"affinity": {"podAntiAffinity": rule}}
-        tenant.create(indexed_job(name, 2, job=name, gpus=1, restart=restart, spec=spec))
+        # This cluster's short giveBackAfter would race with the Job's backoff before a lone replacement.
+        patient = {"all_or_nothing": "false"} if restart == "task" else {}
+        tenant.create(indexed_job(name, 2, job=name, gpus=1, restart=restart, spec=spec, **patient))
         tenant.bound(name, 2)
     tenant.cluster.add_nodes(racks(gpus=2, r2=1))
     before = {made["metadata"]["name"] for made in tenant.pods()}
@@ -117,12 +119,21 @@ def test_jobs_fare_as_predicted(tenant):
 
 
 @pytest.mark.slow
+def test_new_manifests_fail_over_after_the_installed_time(tenant):
+    tenant.cluster.add_nodes(sites(SITE))
+
+    plan = Lost("a", deployment("p", max_delay=NEAR), flags=live(tenant))
+
+    assert plan.pods["p"]["afterSeconds"] == 1
+
+
+@pytest.mark.slow
 def test_live_reads_volumes_and_claims(tenant):
     tenant.cluster.add_nodes(sites(SITE))
     volume, claim = bound_volume(tenant.namespace, "a", "c")
     tenant.api.create(volume | {"metadata": {"name": volume["metadata"]["name"]}})
     tenant.create(claim, deployment("p", max_delay=NEAR, backup="false", spec=QUICK | mounting(tenant.namespace)))
-    assert tenant.bound("p", 1) == ["a"]
+    assert tenant.bound("p", 1, timeout=60) == ["a"]  # the claim may have to wait 15 s for its controller's next pass
 
     plan = predict(tenant, "a")
     absent = run("-f", "-", *live(tenant), stdin=listed([pod("q", spec=mounting("absent"))]))

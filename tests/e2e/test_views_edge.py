@@ -6,6 +6,7 @@ from sandbox.kubelet import LINGER
 from sandbox.waiting import wait_for
 from tests.builders import deployment, racks, service, sites, stateful_set
 from tests.e2e.scenes import NEAR, covered, fail
+from tests.e2e.tenant import condition
 from tests.views_support import rows, run, shown
 
 
@@ -20,6 +21,7 @@ def test_a_database_on_a_dead_node_is_what_its_clients_are_told_about(tenant, he
     assert covered(tenant, "db", 1) == [("a", "b")]
 
     fail(tenant, "a")
+    wait_for(lambda: condition(tenant.pods("db")[0], "ReplacementRoom"), "the extender to see the failure")
     tenant.create(deployment("client", max_delay="service/db=5ms"))
     tenant.waiting("client", "NoAnchor")
 

@@ -7,6 +7,7 @@ import pytest
 from sandbox.nodes import node
 from tests.builders import pod
 from tests.views_support import placed, report, said, snapshot, stored
+from webhook.inspection.installation import Installation
 from webhook.model.workloads import Ref
 from webhook.server.extender import MAX_WORKLOADS, by_workload
 from webhook.views.doctor import bounds
@@ -85,6 +86,16 @@ def test_doctor_names_a_pod_that_wants_a_backup_and_has_none(conditions, options
     (verdict,) = verdicts(bounds.backups, made)
 
     assert verdict.endswith(expected)
+
+
+@pytest.mark.parametrize("conditions", [[], [said("BackedUp", True, "Covered")]])
+@pytest.mark.parametrize("installation", [Installation(has_scheduler=False), Installation(pods=())])
+def test_doctor_does_not_take_a_pods_word_for_its_backup_with_no_extender(conditions, installation):
+    made = stored(bound("node/a=5ms", "b", *conditions), ownerReferences=[OWNER])
+
+    (verdict,) = verdicts(bounds.backups, made, installation=installation)
+
+    assert verdict.startswith("warning: No extender runs")
 
 
 def series(pods):

@@ -9,6 +9,7 @@ from sandbox.nodes import node
 from sandbox.paths import REPOSITORY
 from tests.builders import deployment, indexed_job, node_delay, pod, racks, sites, stateful_set
 from tests.plan_support import Lost, Planned, bound_volume, listed, mounting, run, running
+from tests.unit.test_admission_tolerations import DEFAULTS, EDGE, NOT_READY, UNREACHABLE
 from webhook.cli.main import main
 from webhook.model import keys
 from webhook.simulator import failures
@@ -69,6 +70,23 @@ def test_a_pod_with_no_backup_takes_free_room_or_says_why_it_waits():
     assert (lost.status, lost.outcomes()) == (0, {"free": ("RunsAgain", "b"), "tied": ("Waits", None)})
     assert (timing(lost.pods["free"]), lost.pods["free"]["backedUp"]) == ((300, False), False)
     assert "1 ms of node/a" in lost.pods["tied"]["reason"]
+
+
+@pytest.mark.parametrize(("own", "seconds"), [([], 20), ([EDGE], 20), ([NOT_READY], 300), ([EDGE, *DEFAULTS], 300)])
+def test_a_toleration_of_the_users_own_decides_the_time_even_if_it_equals_the_default(own, seconds):
+    lost = Lost("a", *SITE, deployment("p", max_delay=NEAR, spec={"tolerations": own}))
+
+    assert timing(lost.pods["p"]) == (seconds, False)
+
+
+def test_times_that_lie_close_together_are_kept_apart():
+    brief = {"tolerations": [UNREACHABLE | {"tolerationSeconds": 5}]}
+    on_c = {"nodeSelector": {"kubernetes.io/hostname": "c"}}
+    pods = deployment("first", max_delay=NEAR, spec=brief), deployment("second", max_delay=NEAR)
+
+    lost = Lost("a", *SITE, *pods, deployment("client", max_delay="deployment/second=3ms", spec=on_c))
+
+    assert {name: fate["afterSeconds"] for name, fate in lost.pods.items()} == {"first": 5, "second": 20, "client": 20}
 
 
 def test_a_queued_replica_that_gets_the_backup_room_counts_as_the_replacement():
@@ -149,17 +167,18 @@ def test_a_pod_elsewhere_loses_its_bound_with_its_anchor(anchor, outcome):
     assert lost.outcomes()["api"] == (outcome, "c")
 
 
-def test_a_pod_with_move_after_follows_its_anchor():
+@pytest.mark.parametrize(("move_after", "seconds"), [(10, 20), (25, 25), (90, 90)])
+def test_a_pod_with_move_after_follows_its_anchor(move_after, seconds):
     nodes = sites({("a", "b"): 4, ("a", "c"): 1, ("b", "c"): 4})
     db = deployment("db", max_delay=NEAR, spec={"affinity": off("c")})
     api = deployment(
-        "api", max_delay="deployment/db=1ms", move_after="90s", backup="false", spec={"affinity": off("a")}
+        "api", max_delay="deployment/db=1ms", move_after=f"{move_after}s", backup="false", spec={"affinity": off("a")}
     )
 
     lost = Lost("a", *nodes, db, api)
 
     fate = lost.pods["api"]
-    assert (fate["wasOn"], fate["outcome"], fate["node"], timing(fate)) == ("c", "RunsAgain", "b", (90, False))
+    assert (fate["wasOn"], fate["outcome"], fate["node"], timing(fate)) == ("c", "RunsAgain", "b", (seconds, False))
 
 
 def test_a_saved_pod_keeps_its_backup_room_though_its_volume_was_not_read():

@@ -21,7 +21,7 @@ from webhook.admission.tolerations import TemplateOf, default_positions, has_own
 from webhook.model import keys, names
 from webhook.model.framework import Framework
 from webhook.model.frameworks import FRAMEWORKS
-from webhook.model.intent import check_irreplaceable, intent_of, own_containers
+from webhook.model.intent import DEFAULT_FAILOVER_AFTER, check_irreplaceable, intent_of, own_containers
 from webhook.model.layout import Layout
 from webhook.model.meta import Meta, typed
 from webhook.model.pods import Pod
@@ -69,7 +69,7 @@ class JobSource(Protocol):
 class AdmissionSettings:
     cluster_domain: str = ""
     aliases: Collection[str] = ()
-    failover_after: int = 20
+    failover_after: int = DEFAULT_FAILOVER_AFTER
     has_scheduler: bool = True
 
 

@@ -121,19 +121,22 @@ def command(
             snapshot = read_state(client, needs=["Node"])
             fill(world, client, snapshot)
         settings = dataclasses.replace(snapshot.settings, **given)
-        cluster_domain = cluster_domain or snapshot.installation.cluster_domain or ""
-        aliases = aliases or snapshot.installation.aliases
-        has_scheduler = snapshot.installation.has_scheduler
+        installed = snapshot.installation
+        cluster_domain = cluster_domain or installed.cluster_domain or ""
+        admission = mutate.AdmissionSettings(
+            cluster_domain,
+            aliases or installed.aliases,
+            installed.failover_after,
+            has_scheduler=installed.has_scheduler,
+        )
     else:
         read_files(namespace or "default")
         # Saved measurements are judged as of when they were saved.
         world.now = max((report.measured_at for report in world.reports.values()), default=0) or world.now
         settings = Settings(namespace=_own_namespace(world), **given)
-        has_scheduler = True
+        admission = mutate.AdmissionSettings(cluster_domain, aliases)
 
-    webhook = LocalWebhook(
-        mutate.AdmissionSettings(cluster_domain, aliases, has_scheduler=has_scheduler), settings.namespace
-    )
+    webhook = LocalWebhook(admission, settings.namespace)
     if loses_nodes and not world.nodes:
         raise Refusal("there is no Node to lose: add the output of kubectl get nodes,pods -A -o yaml, or use --live")
     if failing and failing[0] not in world.nodes:

@@ -7,6 +7,7 @@ import msgspec
 from webhook.inputs.delay_table import parse_delay_table
 from webhook.inspection.reader import Reader
 from webhook.model import keys
+from webhook.model.intent import DEFAULT_FAILOVER_AFTER
 from webhook.model.listed_pods import ListedPod
 from webhook.model.meta import Object
 from webhook.model.objects import WebhookConfiguration
@@ -24,6 +25,7 @@ class _Published(msgspec.Struct, rename="kebab"):
     cluster_domain: str | None = None
     scheduler_alias: str = ""
     no_scheduler: bool = False
+    failover_after: int = DEFAULT_FAILOVER_AFTER
     levels: str = ""
     cloud_only: bool = False
     backup_cap: str = ""
@@ -44,6 +46,7 @@ class Installation(NamedTuple):
     cluster_domain: str | None = None  # None if the webhook's settings are unknown
     aliases: tuple[str, ...] = ()
     has_scheduler: bool = True
+    failover_after: int = DEFAULT_FAILOVER_AFTER
 
     def running(self, server: str) -> list[ListedPod]:
         return [pod for pod in self.pods or () if any(each.name == server for each in pod.spec.containers)]
@@ -90,6 +93,7 @@ def _with_settings(found: Installation, data: dict[str, str]) -> tuple[Installat
         cluster_domain=published.cluster_domain,
         aliases=tuple(published.scheduler_alias.split()),
         has_scheduler=not published.no_scheduler,
+        failover_after=published.failover_after,
     )
     return installation, Settings(
         namespace=found.namespace,

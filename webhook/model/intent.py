@@ -18,6 +18,7 @@ from webhook.model.roles import Roles
 T = TypeVar("T")
 
 NAMED_LEVELS = ("region", "zone", "block", "rack", "machine", "node")
+DEFAULT_FAILOVER_AFTER = 20  # seconds
 _LONGEST_RUN = 253
 _FLAGS = {"true": True, "false": False}
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}

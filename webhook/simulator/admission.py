@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from webhook.admission.mutate import AdmissionSettings, JobSource, mutate
 from webhook.admission.review import Answer, Request
+from webhook.admission.tolerations import TemplateOf
 from webhook.admission.validate import validate
 from webhook.model.meta import Json, typed
 from webhook.model.pods import Pod
@@ -20,11 +22,11 @@ class LocalWebhook:
     def validate(self, raw: Json, jobs: JobSource) -> list[str]:
         return self._call(validate, raw, jobs)
 
-    def mutate(self, raw: Json, jobs: JobSource) -> list[str]:
+    def mutate(self, raw: Json, jobs: JobSource, template_of: TemplateOf = lambda _: None) -> list[str]:
         namespace = raw["metadata"]["namespace"]
         if namespace in self._exempt and has_opted_in(typed(raw, Pod), self._settings.aliases):
             return [f"the webhook is not called in namespace {namespace}, so its closeknit keys have no effect"]
-        return self._call(mutate, raw, jobs)
+        return self._call(partial(mutate, template_of=template_of), raw, jobs)
 
     def _call(
         self, handle: Callable[[Request, JobSource, AdmissionSettings], Answer], raw: Json, jobs: JobSource

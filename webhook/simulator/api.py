@@ -28,6 +28,7 @@ class ApiServer(Client):
         self.woken: set[str] = set()  # the extender wants them tried again. The caller empties it
         self.events: dict[str, str] = {}  # the message of each pod's last Event
         self.reasons: dict[str, str] = {}  # and its reason
+        self.not_due: set[str] = set()  # deleting these has no effect yet, so the extender tries again
         self.watchers: list[Callable[[PodInfo | None, PodInfo | None], None]] = []
         self._classes = classes
         self._clock = clock
@@ -68,7 +69,7 @@ class ApiServer(Client):
         if options is None:
             if uid := self._own.get(path.rpartition("/")[2]):
                 self.remove(uid)
-        elif (uid := options["preconditions"]["uid"]) in self.pods:
+        elif (uid := options["preconditions"]["uid"]) in self.pods and uid not in self.not_due:
             if options.get("gracePeriodSeconds") == 0:
                 self.remove(uid)
             else:

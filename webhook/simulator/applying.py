@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Protocol
@@ -66,7 +66,7 @@ class Webhook(Protocol):
 
     def validate(self, raw: Json, jobs: Jobs) -> list[str]: ...
 
-    def mutate(self, raw: Json, jobs: Jobs) -> list[str]:
+    def mutate(self, raw: Json, jobs: Jobs, template_of: Callable[[Ref], Pod | None] = ...) -> list[str]:
         """Edits the pod, or the Job's spec, in place."""
 
 
@@ -252,6 +252,7 @@ class Applier:
     def _admit(self, source: Checked, raw: Json, created: datetime, obstacle: str | None) -> Entry:
         world, spec, namespace = self._world, raw["spec"], raw["metadata"]["namespace"]
         defaults.set_requests(spec, (found for key, found in world.limit_ranges.items() if key[0] == namespace))
+        written = {"spec": {"tolerations": spec.get("tolerations", [])}}  # all that the webhook reads of the template
         defaults.set_tolerations(spec)
         if not defaults.set_priority(spec, world.classes):
             fault = f"there is no PriorityClass {spec['priorityClassName']}"
@@ -261,7 +262,7 @@ class Applier:
                 world.notes.append(f"{fault} in what was read, so its priority is taken to be 0")
         if obstacle is None:
             try:
-                self._warn(source, self._webhook.mutate(raw, self.jobs))
+                self._warn(source, self._webhook.mutate(raw, self.jobs, lambda _: typed(written, Pod)))
             except Refusal as refusal:
                 obstacle = _refused(source, str(refusal))
         defaults.merge_label_keys(raw)

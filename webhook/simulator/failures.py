@@ -231,9 +231,14 @@ class _Loss:
     def _note_recoveries(self, seconds: float) -> None:
         for uid in self._cut_off.union(self._stopped()):
             if self._is_well(uid):
-                self._well_at.setdefault(uid, seconds)
+                self._well_at.setdefault(uid, max(seconds, self._moved_after(uid)))
             else:
                 self._well_at.pop(uid, None)
+
+    def _moved_after(self, uid: str) -> float:
+        """A move that is due soon after some other step is made in the same run."""
+        has_moved = uid in self._cut_off and self._simulation.api.reasons.get(uid) == "Moved"
+        return (self._watched[uid].spec.intent.move_after or 0) if has_moved else 0
 
     def _is_well(self, uid: str) -> bool:
         return bool(self._node_of(uid)) and all(distance.holds for distance in self._distances(self._entries[uid]))

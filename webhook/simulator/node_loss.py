@@ -24,15 +24,18 @@ def lose(simulation: Simulation, node: str, dependants: Iterable[PodInfo]) -> It
     api = simulation.api
     held = [pod for pod in simulation.kube.usage.bound(node) if not simulation.is_own(pod)]
     evicted_at = {pod.uid: _tolerance(api.pods[pod.uid]) for pod in held}
-    failovers = (pod.spec.intent.failover_after for pod in held if pod.scheduling)
+    ours = (pod for pod in held if pod.scheduling)
+    failovers = {pod.uid: after for pod in ours if (after := pod.spec.intent.failover_after) is not None}
     moves = [pod.spec.intent.move_after for pod in dependants if pod.spec.intent.move_after is not None]
-    times = {*evicted_at.values(), *moves, *(seconds for seconds in failovers if seconds is not None)}
+    times = {*evicted_at.values(), *moves, *failovers.values()}
     replaceable = [simulation.entries[pod.uid] for pod in held if pod.is_replaceable]
     start = simulation.clock.elapsed
+    api.not_due = set(failovers)  # each run moves the clock on by 10 s or more, which may be past the next time
     simulation.cut_off(node, (Taint(UNREACHABLE, "", "NoSchedule"), _EVICTING))
     simulation.run()
     for seconds in sorted(times - {ONCE_DELETED}):
         simulation.wait(start + seconds - simulation.clock.elapsed)
+        api.not_due = {uid for uid, due in failovers.items() if due > seconds}
         for pod in held:
             if evicted_at[pod.uid] == seconds:
                 _stop(simulation, pod)

@@ -6,6 +6,7 @@ from webhook.placement.pods import PodInfo
 from webhook.scheduling.failover.needs import is_entitled
 from webhook.scheduling.failover.violations import violations
 from webhook.scheduling.probing.unmeasured import unmeasured_bounds
+from webhook.views.delays import has_extender
 from webhook.views.doctor.findings import FAULT, OK, SKIPPED, WARNING, Verdict
 from webhook.views.words import natural, some
 
@@ -41,6 +42,9 @@ def backups(snapshot: ClusterState) -> list[Verdict]:
     if "Pod" in snapshot.unread:
         return [Verdict(SKIPPED, "You may not list all Pods.")]
     wanting = [pod for pod in _delay_bound(snapshot) if pod.node and is_entitled(pod)]
+    if wanting and not has_extender(snapshot):
+        text = f"No extender runs, so nothing arranges backup room or fails over the pods that want it: {len(wanting)}."
+        return [Verdict(WARNING, text, "See the check `scheduler`.")]
     lacking = []
     for pod in wanting:
         said = pod.spec.backed_up
