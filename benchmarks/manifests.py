@@ -60,6 +60,7 @@ def delay_bound(name: str, bound: str | None, cpu: str, memory: str, replicas: i
     """A Deployment. With no bound it is the stock scheduler's. Its replicas are spread evenly over the nodes."""
     metadata = {"labels": {"app": name}, "annotations": {"closeknit.io/max-delay": bound} if bound else {}}
     rule = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
+    rule["nodeTaintsPolicy"] = "Honor"  # or a failed node would count as empty, and no replacement could be placed
     spread = [rule | {"labelSelector": {"matchLabels": {"app": name}}}] if replicas > 1 else []
     pod_spec = {"containers": [container(cpu, memory)], "topologySpreadConstraints": spread}
     template = {"metadata": metadata, "spec": pod_spec}
