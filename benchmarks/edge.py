@@ -1,6 +1,7 @@
 """Delay bounds and backup room, through the real scheduler: `make bench-edge`, or with DELAYS=matrix.csv."""
 
 import csv
+from collections.abc import Mapping
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -10,7 +11,7 @@ import click
 
 from benchmarks import manifests
 from benchmarks.cover_cases import generated_delays, mixed_request
-from benchmarks.cover_optimum import cost, least_room
+from benchmarks.cover_optimum import Optimum, cost, least_room
 from benchmarks.report import row, spread, title
 from benchmarks.rig import NAMESPACE, Rig, rig
 from sandbox.api import Object
@@ -25,6 +26,7 @@ from webhook.placement.cover import Need
 
 _NODE = {"cpu": "16", "memory": "64Gi", "pods": "110"}
 _QUIET_LOOKS = 15  # about three seconds
+_ORDERS = 6
 
 
 class App(NamedTuple):
@@ -121,13 +123,23 @@ def _run(bench: Rig, table: DelayTable, apps: list[App]) -> Result:
     held = {site: total(_request(pod) for pod in placeholders if pod["spec"].get("nodeName") == site) for site in sites}
     _check_cover(covered, held)
     room = {site: less(amounts_of(_NODE), total(need.request for need in needs if need.home == site)) for site in sites}
-    best = least_room(covered, room, hint={need.uid: need.current or "" for need in covered})
+    best = _optimum(covered, room)
     kept = cost(covered, held.values())
     broken = (
         sum(pod["spec"]["nodeName"] not in _app_of(pod, by_name).radius for pod in some) for some in (pods, stock)
     )
     share = kept / cost(covered, (need.request for need in covered))
     return Result(next(broken), next(broken), len(needs) - len(covered), share, kept / best.bound, best.proved)
+
+
+def _optimum(covered: list[Need], room: Mapping[str, Resources]) -> Optimum:
+    """Whether CP-SAT finds a proof depends on the order of the pods, so it gets a few."""
+    hint, tries = {need.uid: need.current or "" for need in covered}, []
+    for seed in range(_ORDERS):
+        tries.append(least_room(Random(seed).sample(covered, len(covered)), room, hint=hint))
+        if tries[-1].proved:
+            break
+    return max(tries, key=lambda found: found.bound)
 
 
 def _place(bench: Rig, apps: list[App], placer: str) -> list[Object]:
