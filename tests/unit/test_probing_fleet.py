@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.bounded.fleet import Fleet, site_nodes
+from benchmarks.bounded.rig import plain
 from webhook.model.measurements import MAX_ANCHORS, REFRESH_SECONDS, STALE_SECONDS
 from webhook.scheduling.probing.planner import ProbePlanner
 
@@ -70,6 +71,22 @@ def test_a_new_anchor_and_a_new_node_are_measured_within_a_minute():
     fleet.add_node("late", site=9)
 
     assert fleet.seconds_until(lambda: fleet.is_measured("s5-2") and fleet.known_delay("late", "s9-0"), 60) <= 60
+
+
+@pytest.mark.slow
+def test_a_pod_that_is_left_with_only_far_anchor_pods_is_measured_as_too_far():
+    fleet = Fleet(FEW)
+    template = plain("10m") | {"metadata": {"labels": {"servingName": "cam"}}}
+    cameras = [fleet.pod(f"cam-{site}", template, f"s{site}-0") for site in range(FEW)]
+    fleet.bound_pod("p", "serving/cam=5ms", "s9-1")
+    assert fleet.seconds_until(lambda: not unmeasured(fleet), 120) <= 120
+    fleet.run(40)
+
+    fleet.scheduler.see_pod(cameras[9], None)
+
+    assert stays(fleet, lambda: unmeasured(fleet) == {"p"}, 300)  # a near one may yet have its turn
+    assert fleet.seconds_until(lambda: not unmeasured(fleet), 90) <= 90
+    assert stays(fleet, lambda: not unmeasured(fleet), 60)
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from webhook.scheduling.probing.unmeasured import unmeasured_bounds
 _REVIEW_SECONDS = 30.0  # the needs also follow the delays, which change too often to look each time
 _HANDOVER_SECONDS = 90.0  # for which pairs still matter once the anchors fit again: a review, and a turn
 _ANCHOR_NODES_IN_USE = 2  # of an anchor with many: the nearest, and the one that would take its place
+_SEARCH_SECONDS = 300.0  # for turns to find a pod's near anchor. A far reading sooner than that could get it moved
 
 
 @dataclass(slots=True)
@@ -47,7 +48,7 @@ class _Demand(NamedTuple):
     namespace: str
     nodes: frozenset[str]  # the anchor's
     limit: int
-    lacks_a_node: bool
+    pods: Sequence[PodInfo]  # none for `peers`
     pairs: Iterator[Pair]  # worked out only if they are read
 
 
@@ -59,6 +60,7 @@ class Probing:
         self._review_at = -math.inf
         self._in_use: set[Pair] = set()  # empty while the ProbeSet holds every anchor
         self._arrivals: set[str] = set()  # the pods whose pairs are not in it yet
+        self._unmeasured_since: dict[str, float] = {}  # by UID, for running pods whose anchor has many nodes
         self._are_turns_taken = False
         self._turns_until = -math.inf
         cache.delays.is_in_use = self._is_in_use
@@ -115,12 +117,14 @@ class Probing:
             self._turns_until = cache.now + _HANDOVER_SECONDS
         # While the ProbeSet holds every anchor, the pairs do not matter, and finding them is most of the work.
         self._are_turns_taken = cache.now < self._turns_until
+        self._note_unmeasured(demands if self._are_turns_taken else ())
         anchors = {node: AnchorNode() for node in nodes if is_dns_name(node)}
         in_use: dict[str, set[Pair]] = {}
         for demand in demands:
             pairs = set(demand.pairs) if self._are_turns_taken else set()
             in_use.setdefault(demand.namespace, set()).update(pairs)
-            is_lacking = demand.lacks_a_node or not all(map(self._is_measured, pairs))
+            is_lacking = any(_lacks_a_node(pod) or pod.uid in self._unmeasured_since for pod in demand.pods)
+            is_lacking = is_lacking or not all(map(self._is_measured, pairs))
             for node in demand.nodes:
                 if anchor := anchors.get(node):
                     anchor.radius = max(anchor.radius, demand.limit)
@@ -132,6 +136,11 @@ class Probing:
         self._arrivals.clear()
         self._review_at = cache.now + _REVIEW_SECONDS
 
+    def _note_unmeasured(self, demands: Iterable[_Demand]) -> None:
+        pods = (pod for each in demands if len(each.nodes) > _ANCHOR_NODES_IN_USE for pod in each.pods if pod.node)
+        before, now = self._unmeasured_since, self._cache.now
+        self._unmeasured_since = {uid: before.get(uid, now) for uid in unmeasured_bounds(self._cache, pods)}
+
     def _demand(self, bound: Bound, pods: list[PodInfo]) -> _Demand:
         index, namespace = self._cache.anchors, pods[0].namespace
         nodes = index.all_nodes(bound, pods[0])[0]
@@ -139,18 +148,21 @@ class Probing:
             known = (self._pods.get(pod.uid) for pod in index.of(bound, namespace).pods)
             nodes = nodes.union(*(_backup_nodes(pod) for pod in known if pod))
         pairs = (pair for pod in pods for pair in self._pairs(pod, bound))
-        return _Demand(namespace, nodes, bound.limit, any(map(_lacks_a_node, pods)), pairs)
+        return _Demand(namespace, nodes, bound.limit, pods, pairs)
 
     def _pairs(self, pod: PodInfo, bound: Bound) -> Iterator[Pair]:
         """From the pod's node, and from its backup room, to the anchor."""
         if not pod.node:
             return
         nodes, own = self._cache.anchors.all_nodes(bound, pod)
+        # No turn reports a node beyond the radius, so only an assigned pair can show that all of them are too far.
+        is_overdue = self._cache.now >= self._unmeasured_since.get(pod.uid, math.inf) + _SEARCH_SECONDS
         for start in (pod.node, *_backup_nodes(pod)):
             ends: Iterable[str] = nodes
             if len(nodes) > _ANCHOR_NODES_IN_USE:
                 ranking = self._cache.delays.nearest(nodes).ranking(start)
-                ends = [node for delay, node in ranking if node != own and delay < math.inf][:_ANCHOR_NODES_IN_USE]
+                usable = (node for delay, node in ranking if node != own and (delay < math.inf or is_overdue))
+                ends = list(usable)[:_ANCHOR_NODES_IN_USE]
             yield from (pair_of(start, end) for end in ends if end not in (start, own))
 
     def _is_measured(self, pair: Pair) -> bool:
@@ -185,7 +197,7 @@ class Probing:
 def _among_peers(tasks: list[PodInfo]) -> _Demand:
     nodes = frozenset(pod.node for pod in tasks)
     pairs = combinations(sorted(nodes), 2) if len(nodes) <= MAX_ASSIGNED + 1 else iter(())
-    return _Demand(tasks[0].namespace, nodes, min(pod.spec.intent.peers or 0 for pod in tasks), False, pairs)
+    return _Demand(tasks[0].namespace, nodes, min(pod.spec.intent.peers or 0 for pod in tasks), (), pairs)
 
 
 def _backup_nodes(pod: PodInfo) -> list[str]:
