@@ -184,6 +184,15 @@ def test_a_move_that_a_budget_holds_up_points_to_the_budget():
     assert told.changes[0].endswith("kubectl get pdb -n ml")
 
 
+@pytest.mark.parametrize(("limit", "is_harmless"), [("18ms", True), ("5ms", False)])
+def test_advice_to_move_an_anchor_says_what_becomes_of_its_dependents(limit, is_harmless):
+    told = explained(*NODES, member("x", "c", **NEAR_A), member("client", "c", max_delay=f"deployment/x={limit}"))
+
+    assert told.changes[0].startswith("Delete the pod: node a ")
+    assert ("would break the bounds of pods" not in told.changes[0]) == is_harmless
+    assert any(keys.MOVE_AFTER in change for change in told.changes) == is_harmless
+
+
 def test_its_own_backup_room_is_somewhere_for_a_pod_to_go():
     told = explained(*NODES, member("x", "c", COVERED, **NEAR_A), FULL_A, own_pod(keys.PLACEHOLDER, "b", 0, cpu=3))
 

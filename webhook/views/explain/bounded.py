@@ -11,6 +11,7 @@ from webhook.model.resources import described
 from webhook.model.words import counted
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.planner.migration import bounds_hold
 from webhook.views import anchors
 from webhook.views.delays import has_extender
 from webhook.views.distances import Distance, Distances
@@ -20,6 +21,8 @@ from webhook.views.explain.report import Explanation
 from webhook.views.explain.unmeasured import delay_advice, for_unknown_delays
 from webhook.views.shortage import least_short, shortage
 from webhook.views.words import age, bound_text, ms, natural
+
+_MOST_TRIED = 64  # nodes, since each try looks at every pod in the namespace
 
 
 def explain_bounds(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo) -> str | None:
@@ -75,9 +78,11 @@ def _mending(snapshot: ClusterState, pod: PodInfo, broken: list[tuple[Bound, Dis
         changes.append(f"Let its disruption budget allow the move. To see it: kubectl get pdb -n {pod.namespace}")
     if pod.job is None and not pod.terminating and (node := _refuge(snapshot.cache, pod)):
         again = "Delete the pod" if pod.is_replaceable else "Delete the pod and create it again"
+        is_harmless = bounds_hold(snapshot.cache, [(pod, node)])
+        harm = "" if is_harmless else " That would break the bounds of pods that are anchored to it."
         if pod.is_replaceable or not pod.controller:
-            changes.append(f"{again}: node {node} is within its bounds and has capacity.")
-        if pod.is_replaceable and pod.spec.intent.movable and pod.spec.intent.move_after is None:
+            changes.append(f"{again}: node {node} is within its bounds and has capacity.{harm}")
+        if is_harmless and pod.is_replaceable and pod.spec.intent.movable and pod.spec.intent.move_after is None:
             changes.append(edit(pod, f"Set {keys.MOVE_AFTER}, such as to 60s, to have such a pod moved for you."))
     for bound, distance in broken:
         if distance.delay_ms is None:
@@ -109,14 +114,19 @@ def _move(snapshot: ClusterState, pod: Pod, info: PodInfo) -> str:
 
 
 def _refuge(cache: ClusterCache, pod: PodInfo) -> str | None:
-    """The nearest node that a replacement could have. Its own backup room is not in its way."""
+    """The nearest node that a replacement could have, first of those that keep its dependents' bounds.
+
+    Its own backup room is not in its way.
+    """
     record, admitting = pod.spec.backed_up, cache.admitting(pod.spec.node_rules)
     backup = record.node if record and record.status == "True" else None
     reach = {node: delay for node, delay in (cache.reach(pod) or {}).items() if node in admitting and cache.is_up(node)}
     usable = [
         node for node in reach if node == backup or (cache.is_predictable(pod) and _has_capacity(cache, pod, node))
     ]
-    return min(usable, key=lambda node: (reach[node], natural(node)), default=None)
+    usable.sort(key=lambda node: (reach[node], natural(node)))
+    harmless = (node for node in usable[:_MOST_TRIED] if bounds_hold(cache, [(pod, node)]))
+    return next(harmless, usable[0] if usable else None)
 
 
 def _has_capacity(cache: ClusterCache, pod: PodInfo, node: str) -> bool:
