@@ -6,6 +6,7 @@ import pytest
 
 from sandbox.nodes import node
 from tests.builders import pod
+from tests.edge_views_support import down, member
 from tests.views_support import placed, report, said, snapshot, stored
 from webhook.inspection.installation import Installation
 from webhook.model.workloads import Ref
@@ -48,6 +49,20 @@ def verdicts(check, *pods, **fields):
 )
 def test_doctor_names_a_bound_that_is_broken_or_not_measured(limit, on, reports, expected):
     assert verdicts(bounds.bounds, bound(limit, on), reports=reports) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("kind", "deleted", "expected"),
+    [
+        ("Deployment", False, "warning: On a node that is down: ml/db-0 (d)."),
+        ("StatefulSet", True, "warning: On a node that is down: ml/db-0 (d)."),
+        ("Deployment", True, "ok: No running pod has one."),
+    ],
+)
+def test_doctor_names_a_pod_on_a_failed_node_until_it_can_be_replaced(kind, deleted, expected):
+    made = member("db", "d", kind=kind, deleted=deleted, max_delay="node/a=5ms")
+
+    assert verdicts(bounds.bounds, down(node("d")), made) == [expected]
 
 
 def test_a_declared_delay_stands_in_for_a_measurement():

@@ -2,6 +2,7 @@
 
 from webhook.inspection.state import ClusterState
 from webhook.model import keys
+from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.failover.needs import is_entitled
 from webhook.scheduling.failover.violations import violations
@@ -33,6 +34,9 @@ def bounds(snapshot: ClusterState) -> list[Verdict]:
             "`closeknit delays` shows what is known."
         )
         verdicts.append(Verdict(WARNING, f"These bounds are not measured: {some(named, _MOST_NAMED)}.", fix))
+    if lost := _on_failed_nodes(snapshot):
+        fix = f"Bring the node back. {_EXPLAIN} says whether the pod is replaced, and when."
+        verdicts.append(Verdict(WARNING, f"On a node that is down: {some(lost, _MOST_NAMED)}.", fix))
     if not running:
         return verdicts or [Verdict(OK, "No running pod has one.")]
     return verdicts or [Verdict(OK, f"They hold for all running pods that have one: {len(running)}.")]
@@ -60,6 +64,15 @@ def backups(snapshot: ClusterState) -> list[Verdict]:
 def _delay_bound(snapshot: ClusterState) -> list[PodInfo]:
     pods = (pod for pod in snapshot.pod_infos if pod.scheduling and not (pod.finished or pod.terminating))
     return sorted((pod for pod in pods if pod.spec.intent.bounds), key=lambda pod: (pod.namespace, natural(pod.name)))
+
+
+def _on_failed_nodes(snapshot: ClusterState) -> list[str]:
+    """A StatefulSet's pod counts even while it terminates, since it holds up its own replacement."""
+    cache = snapshot.cache
+    pods = (pod for pod in snapshot.pod_infos if pod.scheduling and pod.spec.intent.bounds and not pod.finished)
+    lost = (pod for pod in pods if pod.node in cache.nodes and not cache.is_up(pod.node))
+    unreplaced = (pod for pod in lost if not pod.terminating or pod.controller == STATEFUL_SET)
+    return sorted((f"{_name(pod)} ({pod.node})" for pod in unreplaced), key=natural)
 
 
 def _broken(snapshot: ClusterState, running: list[PodInfo]) -> list[str]:
