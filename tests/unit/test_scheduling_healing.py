@@ -92,14 +92,25 @@ def test_a_move_that_is_due_says_what_is_in_its_way(obstacle):
     assert (world.evictions, obstacle in said(world).message) == ([], True)
 
 
-@pytest.mark.parametrize("own_agent", ["works", "is dead"])
-def test_silence_moves_a_pod_only_if_the_agent_on_its_own_node_reports_it(own_agent):
-    world, home, other = beside_the_anchor(movable())
-    live = {"node": other, "state": "live", "microseconds": 1000}
+@pytest.mark.parametrize(
+    ("silences", "is_moved"),
+    [
+        pytest.param({"home": ["anchor"], "anchor": ["home"]}, True, id="both ends of the link"),
+        pytest.param({"home": ["anchor"]}, True, id="one end, and another agent hears the anchor"),
+        pytest.param({"home": ["anchor"], "other": ["anchor"], "anchor": ["home", "other"]}, True, id="its every link"),
+        pytest.param({"anchor": ["home"], "other": ["home"]}, False, id="the pod's agent is dead"),
+        pytest.param({"home": ["anchor"], "other": ["anchor"]}, False, id="the anchor's agent is dead"),
+    ],
+)
+def test_silence_moves_a_pod_only_if_the_link_is_dead_and_not_an_agent(silences, is_moved):
+    world, home, other = beside_the_anchor(movable(backup="false"))
+    world.delete("camera")  # so that the anchor's own node could take the pod
+    names = {"home": home, "other": other, "anchor": "a1"}
 
-    for name, peer in ((home, "a1"), ("a1", home))[own_agent == "is dead" :]:
-        peers = [live, {"node": peer, "state": "silent", "microseconds": 1000}]
-        world.create({"kind": "NodeDelay", "metadata": {"name": name}, "status": {"peers": peers}})
+    for role, silent in silences.items():
+        states = {names[peer]: "silent" if peer in silent else "live" for peer in names if peer != role}
+        peers = [{"node": node, "state": state, "microseconds": 1000} for node, state in states.items()]
+        world.create({"kind": "NodeDelay", "metadata": {"name": names[role]}, "status": {"peers": peers}})
     world.run(16)
 
-    assert world.nodes_of("p") == [other if own_agent == "works" else home]
+    assert (world.nodes_of("p") != [home], len(world.evictions)) == (is_moved, is_moved)

@@ -89,6 +89,13 @@ class DelayIndex(Delays):
         """Whether the reading counts only because the pair is in use: the node's agent has stopped probing it."""
         return peer in self._held.get(node, ())
 
+    def is_cut(self, node: str, peer: str) -> bool:
+        """Whether the link is dead. An agent that has died is silent too, so both must be known to run."""
+        if not self._is_silent(node, peer):
+            return False
+        heard = (self.measured.get(other, {}).get(peer) for other in self.partners[peer])
+        return self._is_silent(peer, node) or any(delay is not None for delay in heard)
+
     def came_or_went(self, node: str) -> DelayChange | None:
         """The node has come up or gone down, which changes which readings count."""
         return self._recount(node, list(self.partners.get(node, ())))
@@ -96,6 +103,9 @@ class DelayIndex(Delays):
     def expire(self, now: float, wall_time: float) -> list[DelayChange]:
         changes = (self.set_report(node, self.reports[node], now, wall_time) for node in self._stale_at.pop_due(now))
         return [change for change in changes if change]
+
+    def _is_silent(self, node: str, peer: str) -> bool:
+        return self.measured.get(node, {}).get(peer, 0) is None
 
     def _holding(self, old: Report, new: Report, held: Mapping[str, float]) -> Report:
         """An anchor's turn may end before its pairs are assigned. A pair in use keeps its reading until it is stale."""

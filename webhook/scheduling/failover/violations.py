@@ -67,8 +67,7 @@ def _violation(cache: ClusterCache, pod: PodInfo, bound: Bound, anchors: Set[str
         return Violation(str(bound), "NoAnchor", f"{broken}: the anchor has no pod on a working node.")
     if delay is not None:
         return Violation(str(bound), "TooFar", f"{broken}: the delay is {milliseconds(delay)}.")
-    # Only the agent on the pod's own node can tell a dead link from its own death.
-    readings = cache.delays.measured.get(pod.node, {})
-    is_cut_off = any(delay is None and node in anchors for node, delay in readings.items())
+    probed = cache.delays.measured.get(pod.node, ())
+    is_cut_off = any(cache.delays.is_cut(pod.node, node) for node in probed if node in anchors)
     text = f"The pod is not known to be within {bound}: the delay is unknown."
     return Violation(str(bound), "NotMeasured", text, is_certain=is_cut_off)
