@@ -10,9 +10,9 @@ from prometheus_client import CollectorRegistry
 
 from tests.builders import racks, stateful_set
 from tests.world import World
-from webhook.extender import process
+from webhook.extender import measuring, process
 from webhook.extender.measuring import Measuring
-from webhook.scheduling.probing.needs import Needs, Survey
+from webhook.scheduling.probing.needs import AnchorNode, Needs, Survey
 from webhook.scheduling.settings import Settings
 from webhook.server.extender import SchedulerMetrics
 
@@ -66,6 +66,22 @@ def test_an_obsolete_node_delay_is_deleted_only_with_the_lease(has_lease):
     Measuring(client, scheduler, lambda: has_lease).reconcile("probes")
 
     assert client.delete.called == has_lease
+
+
+def test_a_deleted_probe_set_is_made_again_within_a_minute(clock, monkeypatch):
+    monkeypatch.setattr(measuring, "time", clock)
+    probing = SimpleNamespace(
+        survey=lambda: Survey(Needs({"a": AnchorNode()}, {}, {}), {}, set()), obsolete_node_delays=list
+    )
+    client = Mock(find=Mock(return_value=None))
+    loop = Measuring(client, SimpleNamespace(probing=lambda: nullcontext(probing)), lambda: True)
+
+    created = []
+    for clock.now in (0, 59, 60):
+        loop.reconcile("probes")
+        created.append(client.create.call_count)
+
+    assert created == [1, 1, 2]
 
 
 @pytest.fixture

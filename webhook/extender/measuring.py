@@ -1,5 +1,6 @@
 """The extender's part in measuring: it tells the agents which nodes matter, and clears up after those that are gone."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from webhook.scheduling.probing.planner import PLAN_SECONDS, ProbePlan, ProbePla
 from webhook.scheduling.scheduler import Scheduler
 
 _INTERVAL = 2.0
+_REWRITE_SECONDS = 60.0  # nothing watches the ProbeSet, and someone may have deleted it
 
 
 class Measuring:
@@ -21,6 +23,7 @@ class Measuring:
         self._planner = ProbePlanner()
         self._interval = _INTERVAL
         self._written: tuple[dict[str, str], dict[str, int]] = {}, {}
+        self._rewrite_at = math.inf
         self._queue: WorkQueue[str] = WorkQueue("measuring", self.reconcile)
 
     def start(self) -> None:
@@ -45,7 +48,7 @@ class Measuring:
                     self._client.patch(kinds.path("NodeDelay", name=node), assignment_patch(assignment), MERGE)
 
     def _name_anchors(self, name: str, plan: ProbePlan) -> None:
-        if (plan.addresses, plan.radii) == self._written:
+        if (plan.addresses, plan.radii) == self._written and time.monotonic() < self._rewrite_at:
             return
         path = kinds.path("ProbeSet", name=name)
         if previous := self._client.find(path, ProbeSet):
@@ -53,3 +56,4 @@ class Measuring:
         else:
             self._client.create(kinds.path("ProbeSet"), probe_set(plan.addresses, None, plan.radii))
         self._written = plan.addresses, plan.radii
+        self._rewrite_at = time.monotonic() + _REWRITE_SECONDS
