@@ -92,7 +92,7 @@ def test_doctor_judges_a_jobs_peers_together(reports, expected):
         ),
         ([said("BackedUp", False, "BackupUnavailable")], {}, "ml/db-0 (BackupUnavailable)."),
         ([], {}, "ml/db-0 (Arranging)."),
-        ([], {"annotations": {"closeknit.io/backup": "false"}}, "ok: No pod wants any."),
+        ([], {"annotations": {"closeknit.io/backup": "false"}}, "ok: No running pod wants any."),
     ],
 )
 def test_doctor_names_a_pod_that_wants_a_backup_and_has_none(conditions, options, expected):
@@ -111,6 +111,12 @@ def test_doctor_does_not_take_a_pods_word_for_its_backup_with_no_extender(condit
     (verdict,) = verdicts(bounds.backups, made, installation=installation)
 
     assert verdict.startswith("warning: No extender runs")
+
+
+def test_doctor_does_not_count_a_pod_on_a_failed_node_as_backed_up():
+    made = member("db", "d", said("BackedUp", True, "Covered"), max_delay="node/a=5ms")
+
+    assert verdicts(bounds.backups, down(node("d")), made) == ["ok: No running pod wants any."]
 
 
 def series(pods):

@@ -231,6 +231,7 @@ def test_a_longer_bound_is_not_offered_to_a_pod_that_its_volume_may_tie_down():
         ("its namespace has reached the cap on backup room", "backup.capPerNamespace"),
         ("no placeholder could be put on node b: exceeded quota", "remove what refuses the placeholder"),
         ("its anchor service/db runs on the same node, and has no backup", "get the pod that it depends on backed up"),
+        ("its anchor pod/db runs on the same node, and nothing is kept for it to come back nearby", "max-delay too"),
         ("its host port 80/TCP is taken on every other node that would do", "Remove that cause"),
     ],
 )

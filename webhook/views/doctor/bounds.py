@@ -45,10 +45,12 @@ def bounds(snapshot: ClusterState) -> list[Verdict]:
 def backups(snapshot: ClusterState) -> list[Verdict]:
     if "Pod" in snapshot.unread:
         return [Verdict(SKIPPED, "You may not list all Pods.")]
-    wanting = [pod for pod in _delay_bound(snapshot) if pod.node and is_entitled(pod)]
+    wanting = [pod for pod in _delay_bound(snapshot) if snapshot.cache.is_up(pod.node) and is_entitled(pod)]
     if wanting and not has_extender(snapshot):
         text = f"No extender runs, so nothing arranges backup room or fails over the pods that want it: {len(wanting)}."
         return [Verdict(WARNING, text, "See the check `scheduler`.")]
+    if not wanting:
+        return [Verdict(OK, "No running pod wants any.")]
     lacking = []
     for pod in wanting:
         said = pod.spec.backed_up
@@ -58,7 +60,7 @@ def backups(snapshot: ClusterState) -> list[Verdict]:
         text = f"{len(lacking)} of {len(wanting)} that want backup room have none: {some(lacking, _MOST_NAMED)}."
         fix = f'{_EXPLAIN} gives the cause. A pod that needs none can say {keys.BACKUP}: "false".'
         return [Verdict(WARNING, text, fix)]
-    return [Verdict(OK, f"All pods that want backup room have it: {len(wanting)}." if wanting else "No pod wants any.")]
+    return [Verdict(OK, f"All pods that want backup room have it: {len(wanting)}.")]
 
 
 def _delay_bound(snapshot: ClusterState) -> list[PodInfo]:

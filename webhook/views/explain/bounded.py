@@ -155,6 +155,8 @@ def _for_backup_room(snapshot: ClusterState, pod: PodInfo, cause: str) -> list[s
         return ["For backup room, have the chart's backup.capPerNamespace raised, or turn backups off for other pods."]
     if "no placeholder could be put" in cause:
         return [f"For backup room, remove what refuses the placeholder in namespace {cache.settings.namespace}."]
+    if "nothing is kept for it" in cause:
+        return [f"For backup room, give the pod that it depends on a {keys.MAX_DELAY} too, or keep the two apart."]
     if "runs on the same node" in cause:
         return [f"For backup room, get the pod that it depends on backed up. See: closeknit delays -n {pod.namespace}"]
     if "within its bounds" not in cause:
