@@ -25,7 +25,7 @@ from webhook.model.resources import Resources, amounts_of, effective_request, fi
 from webhook.placement.cover import Need
 
 _NODE = {"cpu": "16", "memory": "64Gi", "pods": "110"}
-_QUIET_LOOKS = 15  # about three seconds
+_QUIET_LOOKS = 40  # about eight seconds: a new extender removes no placeholder in its first five
 _ORDERS = 6
 
 
