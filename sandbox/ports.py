@@ -17,16 +17,34 @@ _random = random.SystemRandom()
 # Below Linux's ephemeral range, so no outgoing connection takes a port while its server starts or restarts.
 _PORTS = range(20000, 32768)
 _CLAIM_PORT = 19999
-_handed_out: set[int] = set()
+_BLOCK_SIZE = 32
+_claims: list[socket.socket] = []
+_unused: list[int] = []
 
 
 def free_port() -> int:
-    """A port that is free on 127.0.0.1, and that this process has not been given before."""
-    for port in _random.sample(_PORTS, 200):
-        if port not in _handed_out and (probe := _bind(LOCALHOST, port)):
+    """A port that is free on 127.0.0.1, and that no running process has been given, whether it listens yet or not."""
+    while True:
+        if not _unused:
+            _unused.extend(_claim_block())
+        port = _unused.pop()
+        if probe := _bind(LOCALHOST, port):
             probe.close()
-            _handed_out.add(port)
             return port
+
+
+def _claim_block() -> range:
+    """The claim is an abstract Unix socket, which leaves the ports themselves free and ends with the process."""
+    firsts = _PORTS[::_BLOCK_SIZE]
+    for first in _random.sample(firsts, len(firsts)):
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0closeknit-sandbox-ports-{first}")
+        except OSError:
+            claim.close()
+        else:
+            _claims.append(claim)
+            return range(first, first + _BLOCK_SIZE)
     raise SandboxError(f"no free port between {_PORTS.start} and {_PORTS.stop}")
 
 
