@@ -108,17 +108,25 @@ def test_a_site_that_is_cut_off_goes_on_untouched(cluster, tenant):
     def untouched():
         return [pod["metadata"]["uid"] for app in CHAIN for pod in tenant.pods(app)] == uids
 
+    def has_replacement_room():
+        return [observing.is_true(pod, keys.REPLACEMENT_CONDITION) for pod in tenant.pods()]
+
     uids = [pod["metadata"]["uid"] for pod in before]
     try:
         for node in site:
             node.cut_link()
         wait_for(lambda: observing.is_evicting(cluster.api, "edge-1"), "edge-1 to be tainted", 120)
         throughout(untouched, 25)  # failoverAfter is 20
+        # A site comes back node by node, and with the backup node first, a failover is prepared.
+        cluster.nodes["edge-2"].restore_link()
+        wait_for(lambda: all(has_replacement_room()), "room to be reserved for replacements", 120)
     finally:
         for node in site:
             node.restore_link()
         wait_for(lambda: all(observing.is_true(p, "Ready") for p in servers(cluster)), "the servers to be back", 120)
 
+    # Pods are ready before their node's taint goes, and until then room stays reserved for their replacements.
+    wait_for(lambda: not any(has_replacement_room()), "the failover to be called off", 120)
     after = [observing.backed_up(cluster.api, tenant.namespace, f"app={app}") for app in CHAIN]
     assert untouched()
     assert containers_of(after) == containers_of(before)
