@@ -38,6 +38,65 @@ def test_a_chain_is_backed_up_where_all_of_it_fits():
     assert world.nodes_of("ingest") == world.nodes_of("detect") == ["a4"]
 
 
+def full_chain():
+    """ingest is backed up on a2, and its two followers on a3."""
+    world = Sites(a=3)
+    world.link("a1", "a3", 8)
+    world.pin("on-a2", "a2", 3)
+    chain(world, cpu=1)
+    world.start(deployment("track", cpu=1, max_delay="deployment/detect=5ms", **SOON))
+    world.queue()
+    assert chain_backups(world) == WHOLE
+    return world
+
+
+def chain_backups(world):
+    return [world.backups(app)[0] for app in ("ingest", "detect", "track")]
+
+
+WHOLE = ["a2", "a3", "a3"]
+DISTURBANCES = {
+    "cordon": lambda world, is_on: world.cordon("a2", is_on),
+    "down": lambda world, is_on: world.set_down("a2", is_on),
+    "head's link": lambda world, is_on: world.link("a1", "a2", 5.3 if is_on else 1),
+    "follower's link": lambda world, is_on: world.link("a2", "a3", 5.3 if is_on else 1),
+}
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("disturbance", "seconds", "why", "is_kept"),
+    [
+        ("cordon", 600, "its anchor deployment/ingest has none", True),
+        ("down", 600, "its anchor deployment/ingest has none", True),
+        ("head's link", 200, "its anchor deployment/ingest has none", True),
+        ("head's link", 330, "its anchor deployment/ingest has none", False),
+        ("follower's link", 200, "not known to be within its bounds", True),
+        ("follower's link", 330, "not known to be within its bounds", False),
+    ],
+)
+def test_a_followers_room_is_kept_as_long_as_a_single_pods(disturbance, seconds, why, is_kept, restarts):
+    world = full_chain()
+
+    DISTURBANCES[disturbance](world, True)
+    world.run(3)
+    if restarts:
+        world.restart()
+    world.run(17)
+    assert (chain_backups(world)[1:], why in world.why("detect")) == (["BackupUnavailable"] * 2, True)
+    world.now += seconds
+    world.link()
+    world.run(3)
+    DISTURBANCES[disturbance](world, False)
+    world.run(6)
+
+    assert world.evictions == []
+    if is_kept:
+        assert chain_backups(world) == WHOLE
+    else:
+        assert chain_backups(world)[1:] == ["NoBackup"] * 2
+
+
 def test_a_pod_that_could_not_follow_its_anchor_has_no_backup_and_no_room():
     world = star(3)
     for name in ("a2", "a3"):
@@ -172,3 +231,23 @@ def test_every_backed_up_pod_of_random_chains_runs_again_and_no_other_is_stopped
 
     assert {name: world.nodes_of(name) for name in promised} == promised
     assert all(world.nodes_of(pod.labels["app"]) for pod in world.evictions)
+
+
+@pytest.mark.parametrize("seed", seeds(24, quick=3))
+def test_random_chains_are_backed_up_within_their_bounds_whatever_link_changes(seed):
+    rng, world = random.Random(seed), Sites(seed, a=5)
+    for name in ("a2", "a3", "a4", "a5"):
+        world.pin(f"on-{name}", name, 3)
+    anchors = {"d0": ""} | {f"d{number}": f"d{rng.randrange(number)}" for number in range(1, 5)}
+    for name, anchor in anchors.items():
+        world.start(deployment(name, cpu="500m", max_delay=f"deployment/{anchor}=5ms" if anchor else NEAR, **SOON))
+    assert all(world.backups(name)[0] in world.nodes for name in anchors)
+
+    for _ in range(8):
+        world.link(*rng.sample(["a2", "a3", "a4", "a5"], 2), rng.choice([1, 8, 8]))
+        world.run(2)
+        for name, anchor in anchors.items():
+            (backup,) = world.backups(name)
+            if anchor and backup in world.nodes and world.nodes_of(name) == world.nodes_of(anchor):
+                assert world.backups(anchor)[0] in world.nodes
+                assert world.links.get(frozenset((backup, *world.backups(anchor))), 1) <= 5

@@ -1,7 +1,7 @@
 """Which node covers each delay-bound pod, and what its condition should say."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cache as memoized
 from typing import NamedTuple
@@ -126,10 +126,25 @@ class Backups:
         needs = [need for need in needs if need.uid in self.needs.later]
         freeing = {pod.node for pod in (*cache.terminating.values(), *victims) if pod.uid not in cache.stuck}
         later = {need.uid: self.needs.later[need.uid] | _among(need, freeing, terminating.keys()) for need in needs}
+        for uid, node in self._kept_for_dependants(needs, is_recent).items():
+            later[uid] |= {node}
         shared = {id(need.options): need.options for need in needs + departed}.values()
         self.candidates = set(self._last.values()).union(*shared, *later.values())
         capacities = {node: capacity(node) for node in self.candidates}
         return BackupProblem(needs, capacities, settled, later, terminating, owed, departed)
+
+    def _kept_for_dependants(self, needs: Sequence[Need], is_recent: Callable[[str], bool]) -> dict[str, str]:
+        """By UID: a backup node that fails only because of the anchor's. It is kept at least as long as that one."""
+        alone = {need.uid: need.options for need in self.needs.all}
+        waiting = _with_dependants(needs, {need.uid for need in needs if need.current in self.needs.later[need.uid]})
+        kept = {}
+        for need in needs:
+            node = need.current
+            if not need.companions or node is None or node in need.options or node not in alone[need.uid]:
+                continue
+            if is_recent(need.uid) or need.uid in waiting:
+                kept[need.uid] = node
+        return kept
 
     def _leaving(self, victims: Sequence[PodInfo]) -> tuple[dict[str, Resources], dict[str, Resources]]:
         """By node: the free capacity that is kept for successors, and what other terminating pods will free."""
@@ -189,11 +204,7 @@ class Backups:
     def _waiting_for_stateful_sets(self, needs: Sequence[Need]) -> set[str]:
         """The pods that cannot come back while a StatefulSet's pod remains on their failed node."""
         pods = (self._pods.get(need.uid) for need in needs)
-        waiting = {pod.uid for pod in pods if pod and pod.owner.kind == STATEFUL_SET}
-        chained = [need for need in needs if need.companions]
-        while more := {n.uid for n in chained if any(each.uids <= waiting for each in n.companions)} - waiting:
-            waiting |= more
-        return waiting
+        return _with_dependants(needs, {pod.uid for pod in pods if pod and pod.owner.kind == STATEFUL_SET})
 
     def _record(self, need: Need, problem: BackupProblem, *, is_held_up: bool) -> Record:
         if node := self.cover.get(need.uid):
@@ -218,8 +229,9 @@ class Backups:
             return "its backup node is down"
         if not self._cache.is_available(node):
             return "its backup node is cordoned"
-        if need.companions and need.uid not in self.needs.causes:
-            return f"{need.companions[0].name} has none"
+        for companion in need.companions:
+            if need.uid not in self.needs.causes and not companion.uids & self.answer.now.keys():
+                return f"{companion.name} has none"
         return "its backup node is not known to be within its bounds"
 
     def _cause(self, need: Need, problem: BackupProblem) -> str:
@@ -254,6 +266,14 @@ class Backups:
 
 def _departed(row: VacatedRoom, backup: str) -> Need:
     return Need(row.name, row.pod.namespace, row.node, row.request, {backup}, backup, row.pod.priority)
+
+
+def _with_dependants(needs: Sequence[Need], uids: set[str]) -> set[str]:
+    """These pods, and those that cannot come back without them."""
+    chained = [need for need in needs if need.companions]
+    while more := {n.uid for n in chained if any(each.uids <= uids for each in n.companions)} - uids:
+        uids = uids | more
+    return uids
 
 
 def _outranks(owner: PodInfo, pod: PodInfo) -> bool:

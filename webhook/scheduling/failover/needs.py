@@ -112,6 +112,9 @@ class Needs:
         if surviving := frozenset(filter(cache.is_up, served)):
             return _Anchoring(Limit(surviving | self._also_served(pod, bound, surviving), bound.limit))
         if neighbours:
+            # The replacement's bound is measured from where they come back.
+            backups = {self._current[uid] for uid in neighbours if uid in self._current}
+            self.limits[pod.uid] += (Limit(frozenset([node]), bound.limit) for node in backups)
             name = f"its anchor {bound.anchor}"
             return _Anchoring(companion=Companion(neighbours, lambda node: self._near(node, bound.limit), name))
         if served:
