@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from tests.builders import deployment, service, stateful_set
-from tests.edge_support import NEAR, SOON, Sites
+from tests.edge_support import NEAR, SOON, Sites, priority
 from tests.slow import seeds
 
 
@@ -95,6 +95,37 @@ def test_a_followers_room_is_kept_as_long_as_a_single_pods(disturbance, seconds,
         assert chain_backups(world) == WHOLE
     else:
         assert chain_backups(world)[1:] == ["NoBackup"] * 2
+
+
+@pytest.mark.parametrize("restarted", ["ingest", "detect"])
+def test_a_long_cordon_does_not_use_up_the_time_for_which_a_chains_room_outlasts_a_restart(restarted):
+    world = full_chain()
+    world.cordon("a2")
+    world.run(3)
+    world.now += 400
+    world.link()
+    world.run(3)
+
+    world.restart_pods(restarted)
+    world.run(10)
+    world.cordon("a2", False)
+    world.run(6)
+
+    assert chain_backups(world) == WHOLE
+
+
+@pytest.mark.parametrize(("head", "follower"), [(5, 10), (10, 10), (10, 5)])
+def test_room_is_won_back_for_a_chain_once_whatever_its_priorities(head, follower):
+    world = Sites(a=3)
+    world.pin("on-a3", "a3", 3)
+    world.start(deployment("ingest", cpu=1, max_delay=NEAR, **priority(head)))
+    world.start(deployment("detect", cpu=1, max_delay="deployment/ingest=5ms", **priority(follower)))
+    world.queue()
+
+    world.cordon("a2")
+    world.run(25)
+
+    assert (world.backups("ingest"), world.backups("detect"), len(world.evictions)) == (["a3"], ["a3"], 2)
 
 
 def test_a_pod_that_could_not_follow_its_anchor_has_no_backup_and_no_room():
@@ -251,3 +282,57 @@ def test_random_chains_are_backed_up_within_their_bounds_whatever_link_changes(s
             if anchor and backup in world.nodes and world.nodes_of(name) == world.nodes_of(anchor):
                 assert world.backups(anchor)[0] in world.nodes
                 assert world.links.get(frozenset((backup, *world.backups(anchor))), 1) <= 5
+
+
+def start_mixed_chains(world, rng, count, sizes):
+    """Pods of three priorities. Most are anchored to an earlier one."""
+    anchors = {"d0": ""} | {f"d{i}": rng.choice(["", *[f"d{rng.randrange(i)}"] * 3]) for i in range(1, count)}
+    for name, anchor in anchors.items():
+        bound = f"deployment/{anchor}=5ms" if anchor else NEAR
+        world.create(
+            deployment(name, cpu=rng.choice(sizes), max_delay=bound, **SOON, **priority(rng.choice([5, 7, 10])))
+        )
+        world.run(1)
+    world.run(2)
+    world.queue()
+    return list(anchors)
+
+
+# The last four looped when a pod could take the room of an anchor that it needs.
+@pytest.mark.parametrize("seed", [*seeds(12, quick=1), 458, 689, 1038, 1120])
+def test_evictions_for_the_backups_of_random_chains_come_to_an_end(seed):
+    rng, world = random.Random(seed), Sites(seed, a=4)
+    names = sorted(world.nodes)
+    for one, other in combinations(names, 2):
+        world.link(one, other, rng.choice([1, 1, 1, 8]))
+    for name in names[1:]:
+        if cpu := rng.choice([0, 2, 3, 3]):
+            world.pin(f"on-{name}", name, cpu)
+    apps = start_mixed_chains(world, rng, 4, ["500m", "1"])
+
+    for _ in range(2):
+        backups = [node for app in apps for node in world.backups(app) if node in names] or names[1:]
+        if rng.random() < 0.5:
+            world.cordon(rng.choice(backups))
+        else:
+            world.link(rng.choice(backups), rng.choice(names), 8)
+        world.run(35)
+        evicted = len(world.evictions)
+        world.run(25)
+
+        assert len(world.evictions) == evicted
+        assert ["Arranging"] not in [world.backups(app) for app in apps]
+
+
+@pytest.mark.parametrize("seed", seeds(48, quick=2))
+def test_random_chains_of_mixed_priorities_fail_over_whole(seed):
+    rng = random.Random(seed)
+    world = Sites(seed, a=rng.choice([2, 3]))
+    apps = start_mixed_chains(world, rng, 5, ["300m", "500m", "800m"])
+    promised = [app for app in apps if world.nodes_of(app) == ["a1"] and world.backups(app)[0] in world.nodes]
+
+    world.set_down("a1")
+    world.run(20)
+
+    assert promised
+    assert [app for app in promised if world.nodes_of(app) in ([], ["a1"])] == []

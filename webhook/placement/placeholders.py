@@ -71,7 +71,13 @@ def next_step(wanted: Room, present: Collection[PodInfo], free: Resources) -> Ad
         if step:
             left = room_of(pod for pod in present if pod is not step)
             removals.append(Remove(step, exposes=bool(shortfall(wanted, left))))
-    return min(removals, key=lambda removal: removal.exposes, default=None)
+    removal = min(removals, key=lambda removal: removal.exposes, default=None)
+    if removal and removal.exposes:
+        # Such a removal may have to wait for a failover, which itself waits until all the room is held.
+        for priority, missing in shortfall(wanted, room_of(present)).items():
+            if isinstance(step := _step_at(priority, missing, (), free), Add):
+                return step
+    return removal
 
 
 def _step_at(priority: int, wanted: Resources, present: Collection[PodInfo], free: Resources) -> Add | PodInfo | None:

@@ -4,6 +4,7 @@ One node fails at a time, so only the pods of one node compete for capacity, and
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from itertools import islice
 
 from webhook.model.resources import Resources, add, fits, total
@@ -30,6 +31,18 @@ def in_starting_order(needs: Iterable[Need], can_start: Callable[[Need, Set[str]
         started.update(need.uid for need in ready)
         waiting = [need for need in waiting if need.uid not in started]
     return order
+
+
+def below_their_anchors(needs: Sequence[Need]) -> list[Need]:
+    """No pod keeps a higher priority than those that it needs, or it would take their place and lose both backups."""
+    priorities, before = {need.uid: need.priority for need in needs}, dict[str, int]()
+    while priorities != before:
+        before = dict(priorities)
+        for need in needs:
+            for companion in need.companions:
+                highest = max(priorities.get(uid, need.priority) for uid in companion.uids)
+                priorities[need.uid] = min(priorities[need.uid], highest)
+    return [replace(need, priority=priorities[need.uid]) for need in needs]
 
 
 def restartable(needs: Iterable[Need], nodes: Mapping[str, str], settled: Mapping[str, str]) -> dict[str, str]:

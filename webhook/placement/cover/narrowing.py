@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from webhook.model.resources import Resources, add, fits, total
-from webhook.placement.cover.chains import ChainSearch, options_beside
+from webhook.placement.cover.chains import ChainSearch, below_their_anchors, options_beside
 from webhook.placement.cover.needs import Need
 
 
@@ -58,7 +58,7 @@ def _with_chains(needs: Sequence[Need], settled: Mapping[str, str], nodes: Mappi
     """A pod that others need is held to its node. The solver may still move the rest."""
     needed = {uid for need in needs for companion in need.companions for uid in companion.uids}
     result = []
-    for need in needs:
+    for need in below_their_anchors(needs):
         node = nodes.get(need.uid)
         if node and need.uid in needed:
             result.append(replace(need, options=frozenset([node]), current=node))

@@ -44,7 +44,7 @@ class BackupProblem(NamedTuple):
     departed: list[Need]  # pods that are being restarted, each held to its backup node
 
     def solve(self, cap: Resources) -> Answer:
-        now = restartable(self.needs, assign(self.needs + self.departed, self.capacity, cap), self.settled)
+        now = self._usable(cap)
         if not any(self.later.get(need.uid) for need in self.needs if need.uid not in now):
             return Answer(now, {})
         needs = [
@@ -56,6 +56,17 @@ class BackupProblem(NamedTuple):
         capacity = {node: total([free, self.terminating.get(node, {})]) for node, free in self.capacity.items()}
         nodes = assign(needs + self.departed, capacity, cap)
         return Answer(now, {need.uid: nodes[need.uid] for need in needs if need.uid in nodes and need.uid not in now})
+
+    def _usable(self, cap: Resources) -> dict[str, str]:
+        """A pod whose anchor gets no node would only keep room from others, perhaps from that anchor."""
+        needs = self.needs
+        while True:
+            nodes = assign(needs + self.departed, self.capacity, cap)
+            usable = restartable(needs, nodes, self.settled)
+            rest = [need for need in needs if need.uid in usable or need.uid not in nodes]
+            if len(rest) == len(needs):
+                return usable
+            needs = rest
 
 
 class Backups:
@@ -134,15 +145,16 @@ class Backups:
         return BackupProblem(needs, capacities, settled, later, terminating, owed, departed)
 
     def _kept_for_dependants(self, needs: Sequence[Need], is_recent: Callable[[str], bool]) -> dict[str, str]:
-        """By UID: a backup node that fails only because of the anchor's. It is kept at least as long as that one."""
+        """By UID: a backup node that fails only because of the anchor's. The clock stops while that is unavailable."""
         alone = {need.uid: need.options for need in self.needs.all}
-        waiting = _with_dependants(needs, {need.uid for need in needs if need.current in self.needs.later[need.uid]})
+        paused = {need.uid for need in needs if need.current in self.needs.later[need.uid] & self.needs.unavailable}
+        waiting = _with_dependants(needs, paused)
         kept = {}
         for need in needs:
             node = need.current
             if not need.companions or node is None or node in need.options or node not in alone[need.uid]:
                 continue
-            if is_recent(need.uid) or need.uid in waiting:
+            if need.uid in waiting or is_recent(need.uid):
                 kept[need.uid] = node
         return kept
 

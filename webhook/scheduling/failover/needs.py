@@ -60,7 +60,7 @@ class Needs:
         self._places = lru_cache(None)(self._find_places)
         self._near = lru_cache(None)(self._find_near)
         self._dependants = self._find_dependants(pods)
-        self._unavailable = frozenset(cache.down | cache.cordoned)
+        self.unavailable = frozenset(cache.down | cache.cordoned)
         self.rules = ReplacementRules(cache)
         self.limits: dict[str, list[Limit]] = {}  # by UID, as are the rest: what the pod's options rest on
         self.later: dict[str, frozenset[str]] = {}  # nodes that it cannot use now, and may well be able to soon
@@ -80,7 +80,7 @@ class Needs:
         # A pod whose anchor is restarting must not have its backup moved to another site's.
         if present and any(each.is_broken for each in anchorings) and self._is_recent(pod.uid):
             nodes &= {present}
-        later = nodes & self._unavailable
+        later = nodes & self.unavailable
         if present and present not in nodes and self._suits_but_for_delay(pod, present) and self._is_recent(pod.uid):
             later |= {present}
         options = nodes - later if later else nodes
