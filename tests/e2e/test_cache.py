@@ -17,7 +17,10 @@ from webhook.cluster.informer import Informer
 from webhook.cluster.lease import Lease
 from webhook.cluster.queue import WorkQueue
 from webhook.cluster.workloads import workload_informers
+from webhook.extender.process import Extender
 from webhook.model.meta import Object
+from webhook.scheduling.actions import Actions, Placeholder
+from webhook.scheduling.settings import Settings
 from webhook.server.app import cache_check, new_app
 
 BUSY = (429, {"Retry-After": "1"})
@@ -347,3 +350,19 @@ def test_a_holder_whose_renewal_meets_a_takeover_stands_down_at_once(client, mon
     holder._renew_or_inherit()
 
     assert (holder.held, taker.held) == (False, True)
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_an_extender_whose_watch_has_yet_to_show_a_takeover_creates_no_placeholder(cluster, client, is_taken):
+    name = f"backup-{next(_serials)}"
+    extender = Extender(client, Settings(), name, "holder", "pause")  # not started, so nothing watches the Lease
+    extender.informers = []
+    extender.scheduler.actions = lambda: Actions(additions=[Placeholder(name, "edge", {"cpu": 1000}, "")])
+    extender.lease.take()
+    if is_taken:
+        Lease(client, name, "taker", lambda: None).take()
+
+    extender.executor.collect()
+    assert extender.executor.pods.run_next()
+
+    assert bool(cluster.api.get("Pod", name, client.namespace)) == extender.lease.held == (not is_taken)

@@ -64,6 +64,13 @@ class Lease:
                 self._write(self._client.find(self._path, _Lease), only_if_unchanged=False)
                 self._taken.set()
 
+    def confirm(self) -> None:
+        """Brings `held` up to date. The Lease's watch may lag behind the watch that led to a decision."""
+        lease = self._client.find(self._path, _Lease)
+        if lease is not None and lease.spec.holder_identity != self._identity:
+            with self._lock:
+                self._renew_or_inherit()
+
     def _run(self, may_act: Callable[[], bool]) -> None:
         while True:
             if not may_act():

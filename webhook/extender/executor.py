@@ -44,12 +44,19 @@ class _Action(NamedTuple):
 
 class Executor:
     def __init__(
-        self, client: Client, scheduler: Scheduler, clock: Clock, image: str, may_act: Callable[[], bool]
+        self,
+        client: Client,
+        scheduler: Scheduler,
+        clock: Clock,
+        image: str,
+        may_act: Callable[[], bool],
+        confirm_lease: Callable[[], None],
     ) -> None:
         self._client = client
         self._scheduler = scheduler
         self._clock = clock
         self._may_act = may_act
+        self._confirm_lease = confirm_lease
         self._events = Events(client)
         self._evictor = Evictor(client, scheduler, clock, self._events, may_act)
         self._own_pods = OwnPods(client, scheduler, image)
@@ -129,6 +136,8 @@ class Executor:
         actions = self._actions if self._clock.monotonic() <= self._fresh_until else self._look_up()
         if (action := actions.get(key)) is None:
             return
+        # The action may be the answer to something that the Lease's next holder has done, and will answer too.
+        self._confirm_lease()
         for guard in action.guards:
             try:
                 self._place_now(guard)

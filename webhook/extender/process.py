@@ -29,7 +29,7 @@ class Extender:
         self.scheduler = Scheduler(settings, time, self._woken.set)
         self.informers = informers(client, self.scheduler)
         self.lease = Lease(client, lease, identity, self.scheduler.resume)
-        self.executor = Executor(client, self.scheduler, time, pause_image, self._is_active)
+        self.executor = Executor(client, self.scheduler, time, pause_image, self._is_active, self.lease.confirm)
         self._measuring = Measuring(client, self.scheduler, self._is_active)
         self._failures = FAILURES.labels("decisions")
         self._failing_since = math.inf

@@ -27,7 +27,7 @@ class Replica:
 
     def __init__(self, world: World, api: ApiServer, settings: Settings, clock: SimulatedClock) -> None:
         self.scheduler = scheduler = Scheduler(settings, clock)
-        self.executor = Executor(api, scheduler, clock, "pause", lambda: self.has_lease)
+        self.executor = Executor(api, scheduler, clock, "pause", lambda: self.has_lease, confirm_lease=lambda: None)
         self.has_lease = False
         for node in world.nodes.values():
             scheduler.see_node(None, node_info(node))
