@@ -128,7 +128,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     uid: str
     namespace: str
     name: str
-    labels: dict[str, str]
+    labels: Mapping[str, str]
     owner: Ref
     controller: str  # the kind of its controller, if it has one
     is_replaceable: bool  # its controller would make another, on any node
@@ -196,7 +196,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
         namespace=sys.intern(meta.namespace),
         name=meta.name,
-        labels={sys.intern(key): sys.intern(value) for key, value in meta.labels.items()},
+        labels=_shared_labels(tuple(meta.labels.items())),
         owner=owner,
         controller=sys.intern(meta.controller.kind) if meta.controller else "",
         is_replaceable=is_replaceable(meta),
@@ -340,3 +340,8 @@ def _within_limits(pod: Pod) -> Pod:
 def _shared(amounts: tuple[tuple[str, int], ...]) -> Resources:
     """Replicas share one request."""
     return dict(amounts)
+
+
+@lru_cache(maxsize=256)  # a list names a workload's replicas one after another
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {sys.intern(key): sys.intern(value) for key, value in labels}

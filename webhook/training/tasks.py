@@ -1,6 +1,7 @@
 """A job's pod, and what is due for it: to wait, to start, or to be told that its variables are wrong."""
 
 import dataclasses
+import sys
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -89,24 +90,24 @@ def task_of(pod: Pod) -> Task:
     assert job is not None
     role, slash, index = meta.annotations.get(keys.TASK, "").partition("/")
     return Task(
-        ref=Ref(POD, meta.namespace, meta.name),
+        ref=Ref(POD, sys.intern(meta.namespace), meta.name),
         uid=meta.uid,
         version=meta.resource_version if pod.spec.has_gate(keys.GATE) else "",
         job=job,
         owner=owner,
         ordinal=ordinal_of(meta, owner.kind),
-        name=(pod.spec.hostname, pod.spec.subdomain),
-        identity=(role, index) if slash else None,
-        framework=framework_name(meta.annotations),
+        name=(pod.spec.hostname, sys.intern(pod.spec.subdomain)),
+        identity=(sys.intern(role), sys.intern(index)) if slash else None,
+        framework=sys.intern(framework_name(meta.annotations)),
         live=pod.is_live,
         gated=pod.spec.has_gate(keys.GATE),
         mutated=keys.OWN_CONTAINERS in meta.annotations,
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         condition=pod.condition(keys.TF_CONFIG_CONDITION),
         workload=bare_workload(pod),
-        owner_uid=meta.controller.uid if meta.controller else "",
+        owner_uid=sys.intern(meta.controller.uid) if meta.controller else "",
         created=meta.created,
-        node=pod.spec.node_name,
+        node=sys.intern(pod.spec.node_name),
         attempt=names.whole_number(meta.annotations.get(keys.ATTEMPT, "")),
         finished=pod.finished,
         succeeded=pod.status.phase == "Succeeded",
