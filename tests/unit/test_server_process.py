@@ -1,5 +1,6 @@
 """What all servers share, on a real gunicorn process that runs this file's small app."""
 
+import atexit
 import json
 import os
 import signal
@@ -44,6 +45,7 @@ def build():
     post(app, "/crash", lambda: (int(SECRET), "ok"))
     post(app, "/doom", lambda: (threads.start("doomed", lambda: {}[SECRET]), "ok"))
     post(app, "/write", lambda: (threads.start("writing", keep_writing), "ok"))
+    post(app, "/process", lambda: (os.getpid(), "ok"))
     post(app, "/thread", lambda: (threading.get_native_id(), "ok"))
     return app
 
@@ -52,7 +54,7 @@ def build():
 def running(folder, patience=600, most_connections=worker.MAX_CONNECTIONS):
     server = Server(free_port())
     server.log = folder / "log"
-    argv = [sys.executable, "-m", __name__, str(server.port), str(patience), str(most_connections)]
+    argv = [sys.executable, "-m", __name__, str(server.port), str(patience), str(most_connections), folder]
     # Not under a Supervisor, which would kill the worker that one test expects to follow its master.
     with (
         server.log.open("w") as log,
@@ -220,6 +222,17 @@ def test_stopping_neither_waits_for_background_work_nor_makes_it_fail(tmp_path, 
         assert {entry["level"] for entry in log_entries(server.log)} == {"info"}
 
 
+def test_a_worker_that_is_aborted_is_replaced_and_leaves_the_masters_files_alone(tmp_path):
+    with running(tmp_path) as server:
+        first = server.post("/process", {}).json
+
+        os.kill(first, signal.SIGABRT)  # as the master does after 30 s without a sign of life
+
+        wait_for(lambda: not Path(f"/proc/{first}").exists(), "the worker to end")
+        assert server.post("/process", {}).json != first
+        assert (tmp_path / "ca.crt").exists()
+
+
 def test_faults_are_logged_without_values_and_a_dead_thread_fails_both_probes(tmp_path):
     with running(tmp_path) as server:
         assert server.post("/crash", {}).status == 500
@@ -245,7 +258,10 @@ def test_a_server_with_no_certificate_reports_no_expiry(server):
 
 
 if __name__ == "__main__":
-    port, patience, worker.MAX_CONNECTIONS = map(int, sys.argv[1:])
+    port, patience, worker.MAX_CONNECTIONS = map(int, sys.argv[1:4])
+    authority = Path(sys.argv[4], "ca.crt")  # the Kubernetes client does this with a kubeconfig's certificates
+    authority.touch()
+    atexit.register(authority.unlink)
     worker._SECONDS = dict.fromkeys(worker._SECONDS, patience)
     worker._SAFE_SECONDS = 0.2
     runner.serve(build, [runner.Address("127.0.0.1", port)])

@@ -78,6 +78,10 @@ class Worker(base.Worker):  # type: ignore[misc]
         """Exits at once. An orderly exit would wait for the thread pools, whose next writes would then fail noisily."""
         os._exit(0)
 
+    def handle_abort(self, *_: object) -> NoReturn:
+        """An orderly exit would also delete the files that hold a kubeconfig's certificates for the next worker."""
+        os._exit(1)
+
     def _keep_time(self) -> None:
         self.notify()
         now = time.monotonic()
