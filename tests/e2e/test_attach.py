@@ -9,6 +9,7 @@ from sandbox.nodes import node
 from sandbox.ports import free_port
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, pod, racks, sites
+from tests.e2e.scenes import covered
 from tests.e2e.tenant import Tenant, frozen, metric, throughout
 from tests.views_support import run
 
@@ -63,8 +64,7 @@ def test_of_two_replicas_one_acts_until_it_leaves(cluster, mode, tenant):
     def place(name):
         tenant.create(indexed_job(name, 2, job=name), deployment(f"{name}-near", cpu="100m", max_delay="node/a=5ms"))
         tenant.bound(name, 2, timeout=90)
-        tenant.bound(f"{name}-near", 1)
-        wait_for(lambda: tenant.own_pods("placeholder"), "backup room")
+        covered(tenant, f"{name}-near", 1)
 
     def writers_for(name):
         """The scheduler pods that wrote to pods from the first time that one of them wrote to this job's."""

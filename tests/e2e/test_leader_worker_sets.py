@@ -17,6 +17,7 @@ from tests.e2e.other_webhook import ORDERS
 from tests.e2e.tenant import condition, throughout
 from tests.lws_support import GROUP_INDEX, KIND, LEADER_READY, UNIQUE_SUBDOMAIN, leader_worker_set
 from tests.plan_support import listed
+from tests.training_support import env
 from tests.views_support import run
 
 BEFORE, AFTER = ORDERS
@@ -54,11 +55,6 @@ def uids(tenant):
     return {pod["metadata"]["name"]: pod["metadata"]["uid"] for pod in tenant.pods()}
 
 
-def variables(pod):
-    """Those of a pod that was never gated."""
-    return {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
-
-
 def limit_gpus(tenant, gpus):
     hard = {f"requests.{GPU}": str(gpus)}
     tenant.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}})
@@ -77,7 +73,7 @@ def test_the_vllm_example_is_placed_and_listed(tenant, controller, here):
 
     placed = whole(tenant, 2, 2)
     assert [len(racks_of(nodes)) for nodes in placed.values()] == [1, 1]
-    told = [[variables(pod)[name] for name in ("POD_RANK", "JOB_SIZE", "JOB_LEADER")] for pod in tenant.pods()]
+    told = [[env(pod)[name] for name in ("POD_RANK", "JOB_SIZE", "JOB_LEADER")] for pod in tenant.pods()]
     leaders = [f"llama-{number}.llama.{tenant.namespace}.svc" for number in range(2)]
     assert told == [[rank, "2", leader] for leader in leaders for rank in "01"]
     wait_for(lambda: [one["status"] for one in shown("serving", *here)] == ["RUNNING"], "the model to be served")
@@ -123,7 +119,7 @@ def test_a_leader_with_a_subdomain_of_its_own_is_named_in_it(tenant, controller)
     leader = tenant.pods()[0]["spec"]
     name = f"{leader['hostname']}.{leader['subdomain']}.{tenant.namespace}.svc"
     assert name.startswith("m-0.m-0.")
-    assert [(variables(pod)["MASTER_ADDR"], variables(pod)["RANK"]) for pod in tenant.pods()] == [
+    assert [(env(pod)["MASTER_ADDR"], env(pod)["RANK"]) for pod in tenant.pods()] == [
         (name, "0"),
         (name, "1"),
     ]
@@ -193,7 +189,7 @@ def test_a_rollout_with_a_surge_changes_the_size_group_by_group(tenant, controll
     tenant.apply(leader_worker_set("m", 2, 3, gpus=1, extra=extra))
 
     wait_for(lambda: {number: len(nodes) for number, nodes in groups(tenant).items()} == {0: 3, 1: 3}, "the end", 60)
-    assert [variables(pod)["JOB_SIZE"] for pod in tenant.pods()] == ["3"] * 6
+    assert [env(pod)["JOB_SIZE"] for pod in tenant.pods()] == ["3"] * 6
     assert not tenant.events("GaveBackRoom")
 
 
@@ -210,7 +206,7 @@ def test_a_running_set_opts_in_by_a_rollout(tenant, controller, sizes, count, qu
 
     tenant.apply(leader_worker_set("m", count, 2, gpus=1))
 
-    wait_for(lambda: [variables(pod).get("JOB_SIZE") for pod in tenant.pods()] == ["2"] * 2 * count, "the rollout", 50)
+    wait_for(lambda: [env(pod).get("JOB_SIZE") for pod in tenant.pods()] == ["2"] * 2 * count, "the rollout", 50)
     whole(tenant, count, 2)
 
 
@@ -222,7 +218,7 @@ def test_a_group_that_is_lost_while_its_set_opts_out_comes_back_with_a_larger_ma
     controller.are_leaders_loading = True
     plain = {"gpus": 1, "job": None, "framework": None}
     tenant.apply(leader_worker_set("m", 3, 2, **plain))
-    wait_for(lambda: ["JOB_SIZE" in variables(pod) for pod in tenant.pods()] == [True] * 4 + [False] * 2, "one group")
+    wait_for(lambda: ["JOB_SIZE" in env(pod) for pod in tenant.pods()] == [True] * 4 + [False] * 2, "one group")
     tenant.delete("Pod", "m-0")
     tenant.event("FailedCreate", "maxUnavailable")
     controller.are_leaders_loading = False
@@ -230,7 +226,7 @@ def test_a_group_that_is_lost_while_its_set_opts_out_comes_back_with_a_larger_ma
     extra = {"rolloutStrategy": {"rollingUpdateConfiguration": {"maxUnavailable": 3}}}
     tenant.apply(leader_worker_set("m", 3, 2, extra=extra, **plain))
 
-    wait_for(lambda: ["JOB_SIZE" in variables(pod) for pod in tenant.pods()] == [False] * 6, "the rollout", 60)
+    wait_for(lambda: ["JOB_SIZE" in env(pod) for pod in tenant.pods()] == [False] * 6, "the rollout", 60)
 
 
 @pytest.mark.slow
@@ -251,7 +247,7 @@ def test_scaling_adds_and_removes_whole_jobs(tenant, controller, here):
     tenant.apply(leader_worker_set("m", 1, 2, gpus=1), leader_worker_set("single", 1, 1))
     tenant.bound("m", 2)
     tenant.bound("single", 1)
-    assert variables(tenant.pods("single")[0])["JOB_SIZE"] == "1"
+    assert env(tenant.pods("single")[0])["JOB_SIZE"] == "1"
     larger = leader_worker_set("m", 2, 2, gpus=1)
     planned = shown("plan", "--live", "-f", "-", *here, stdin=listed([larger]))["pods"]
 
