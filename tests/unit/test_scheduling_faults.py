@@ -9,6 +9,7 @@ from sandbox.nodes import node
 from tests.builders import deployment, node_delay, pod, racks, service, sites, stateful_set
 from tests.slow import seeds
 from tests.world import World
+from webhook.model import keys
 
 SEEDS = seeds(6, quick=3)
 HIGH = {"priorityClassName": "high"}
@@ -327,6 +328,23 @@ def test_nothing_is_written_while_the_lease_has_lapsed_and_nothing_is_lost(seed,
     world.now += 300  # kube-scheduler has to accept the plan again, and only its timer retries a pod that fits nowhere
     world.run(20)
     assert world.nodes_of("w") == ["r1-0", "r1-1"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("condition", [keys.BACKUP_CONDITION, keys.BOUNDS_CONDITION])
+def test_a_late_write_of_the_leases_last_holder_is_corrected_with_one_write(seed, condition):
+    world = pair(seed)
+    world.create(deployment("p", cpu=2, max_delay=NEAR))
+    world.run(7)
+    [before] = world.of("p")
+    world.api.writes.clear()
+
+    late = {"type": condition, "status": "False", "reason": "Outdated", "message": "It was so a moment ago."}
+    world.api.patch_status(before.uid, {"conditions": [late]}, {})
+    world.run(7)
+
+    assert world.of("p") == [before]
+    assert world.api.writes == [("status", before.name)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -133,11 +133,12 @@ class Executor:
         return due
 
     def _reconcile(self, key: Key) -> None:
-        actions = self._actions if self._clock.monotonic() <= self._fresh_until else self._look_up()
-        if (action := actions.get(key)) is None:
+        if self._action_for(key) is None:
             return
         # The action may be the answer to something that the Lease's next holder has done, and will answer too.
         self._confirm_lease()
+        if (action := self._action_for(key)) is None:  # the read may have taken seconds
+            return
         for guard in action.guards:
             try:
                 self._place_now(guard)
@@ -148,6 +149,10 @@ class Executor:
         if self._may_act():
             action.run()
             self._queue_of(key).add(key, _WATCH_SECONDS)
+
+    def _action_for(self, key: Key) -> _Action | None:
+        actions = self._actions if self._clock.monotonic() <= self._fresh_until else self._look_up()
+        return actions.get(key)
 
     def _queue_of(self, key: Key) -> WorkQueue[Key]:
         return self.evictions if key[0] == _EVICT else self.pods

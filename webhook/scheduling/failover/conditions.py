@@ -9,7 +9,7 @@ from webhook.scheduling.actions import Event, StatusKey, StatusUpdate
 
 class Conditions:
     def __init__(self) -> None:
-        self._told: dict[StatusKey, Record] = {}  # it counts before the pod's own, as the watch may lag
+        self._told: dict[StatusKey, Record] = {}  # until the watch has shown it, it counts before the pod's own
         self._updates: dict[StatusKey, StatusUpdate] = {}
         self._untaken: dict[StatusKey, None] = {}
 
@@ -18,6 +18,18 @@ class Conditions:
 
     def was_told(self, uid: str, condition: str) -> bool:
         return (uid, condition) in self._told
+
+    def see(self, uid: str, old: Record | None, new: Record | None) -> bool:
+        """Takes one condition of a pod, before and after. Returns whether someone else may have changed it."""
+        known = new or old
+        if known is None or old == new:
+            return False
+        told = self._told.get((uid, known.type))
+        if told is None:
+            return True
+        if told in (old, new):  # otherwise our own write is still to come
+            del self._told[uid, known.type]
+        return told == old
 
     def tell(self, pod: PodInfo, record: Record, seen: Record | None) -> None:
         if record != self._told.get((pod.uid, record.type), seen):

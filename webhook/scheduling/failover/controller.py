@@ -66,13 +66,13 @@ class FailoverController:
             self.placeholders.classes[new.priority] = new.priority_class
         elif self._pods.pop(uid, None) is None:
             return
+        if old and new:
+            for before, after in zip(_records(old), _records(new), strict=True):
+                self._is_stale |= self.conditions.see(uid, before, after)
         if not (old and new and _standing(old) == _standing(new)):
             self._is_stale |= any(each and each.node for each in (old, new))
         elif new.spec.replacement not in (old.spec.replacement, self.replacements.record(new)):
             self._is_stale = True
-        elif (new.spec.backed_up, new.spec.within_bounds) != (old.spec.backed_up, old.spec.within_bounds):
-            # Another extender may have written it.
-            self._is_stale |= not self.conditions.was_told(uid, keys.BACKUP_CONDITION)
 
     def see_placeholder(self, old: PodInfo | None, new: PodInfo | None) -> None:
         self.placeholders.see(old, new)
@@ -304,3 +304,7 @@ def _standing(pod: PodInfo) -> object:
     """All that the controller reads of a pod, but for its records."""
     spec = pod.spec
     return pod.node, pod.terminating, pod.is_replaceable, pod.labels, spec.signature, spec.intent
+
+
+def _records(pod: PodInfo) -> tuple[Record | None, ...]:
+    return pod.spec.backed_up, pod.spec.replacement, pod.spec.within_bounds
