@@ -7,9 +7,11 @@ from webhook.model.refusal import Refusal, quoted
 
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _OWN = "/apis/closeknit.io/v1alpha1"
+_RESOURCE = "/apis/resource.k8s.io/v1"
 _LOCATIONS = {
     "ConfigMap": ("/api/v1", "configmaps"),
     "Deployment": ("/apis/apps/v1", "deployments"),
+    "DeviceClass": (_RESOURCE, "deviceclasses"),
     "Event": ("/api/v1", "events"),
     "Job": ("/apis/batch/v1", "jobs"),
     "LeaderWorkerSet": ("/apis/leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
@@ -25,7 +27,10 @@ _LOCATIONS = {
     "PodDisruptionBudget": ("/apis/policy/v1", "poddisruptionbudgets"),
     "ProbeSet": (_OWN, "probesets"),
     "PriorityClass": ("/apis/scheduling.k8s.io/v1", "priorityclasses"),
+    "ResourceClaim": (_RESOURCE, "resourceclaims"),
+    "ResourceClaimTemplate": (_RESOURCE, "resourceclaimtemplates"),
     "ResourceQuota": ("/api/v1", "resourcequotas"),
+    "ResourceSlice": (_RESOURCE, "resourceslices"),
     "Secret": ("/api/v1", "secrets"),
     "Service": ("/api/v1", "services"),
     "StatefulSet": ("/apis/apps/v1", "statefulsets"),

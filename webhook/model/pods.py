@@ -152,6 +152,15 @@ class Volume(Named, frozen=True):
         return any((*of_clouds, self.fc, self.iscsi, self.portworx_volume, self.rbd, self.vsphere_volume))
 
 
+class PodResourceClaim(Named, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class SchedulingGroup(Wire, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -172,7 +181,8 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
     termination_grace_period_seconds: int = 30
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
