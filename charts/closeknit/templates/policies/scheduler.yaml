@@ -4,7 +4,7 @@
 {{- $conditions := list }}
 {{- if eq .Values.scheduler.mode "second" }}
 {{- /* What kube-scheduler writes: it shares the extender's ServiceAccount. */}}
-{{- $fields = append $fields "extendedResourceClaimStatus" }}
+{{- $fields = concat $fields (list "extendedResourceClaimStatus" "nodeAllocatableResourceClaimStatuses") }}
 {{- $conditions = list "PodScheduled" "DisruptionTarget" }}
 {{- end }}
 {{- $allowed := include "closeknit.changesOnly" (list "status" "key == 'nominatedNodeName'") }}
