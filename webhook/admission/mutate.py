@@ -16,6 +16,7 @@ from webhook.admission.events import soften_event
 from webhook.admission.failures import excuse_failure
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
+from webhook.admission.scale_down import spare_from_scale_down
 from webhook.admission.spelling import check_keys, check_template
 from webhook.admission.tolerations import TemplateOf, default_positions, has_own_toleration
 from webhook.model import keys, names
@@ -118,6 +119,7 @@ def mutate(
         check_irreplaceable(pod)
 
     _route(patch, pod)
+    spare_from_scale_down(patch, pod.metadata, intent)
     wants_backup = replaceable and intent.wants_backup(effective_request(pod))
     if wants_backup and not has_own_toleration(pod, request.object, template_of):
         patch.set(("metadata", "annotations", keys.FAILOVER_AFTER), str(settings.failover_after))

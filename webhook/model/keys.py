@@ -69,6 +69,11 @@ WORKLOAD_ANNOTATIONS = (JOB_STATUS, QUOTA_WAIT)
 
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"  # the Job controller counts only a pod that has this finalizer
 
+# Read by node autoscalers.
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+NO_SCALE_DOWN = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}
+
 # What the extender tells kube-scheduler on the way to a binding.
 WAITING_FOR_PODS = "closeknit: waiting for the rest of the job"
 UNCONFIRMED = "closeknit: checking that the whole job can run"
