@@ -1,5 +1,6 @@
-# A chief behind its own Service, and twelve workers. Only the closeknit.io lines are closeknit's.
-# Each pod gets TF_CONFIG, so the program needs no resolver and no access to the Kubernetes API.
+# A TensorFlow job of two workloads: a chief behind its own Service, and a StatefulSet of twelve workers.
+# Apart from the closeknit.io lines, these are ordinary manifests. Each pod gets TF_CONFIG, so your program does not
+# have to look up its peers, and needs no access to the Kubernetes API.
 apiVersion: v1
 kind: Namespace
 metadata:

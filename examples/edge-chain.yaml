@@ -1,5 +1,6 @@
-# A database near the node edge-1, and two services that have to stay near it.
-# `closeknit plan --fail edge-1` shows what the loss of that node would do to them.
+# A database that must be within a 10 ms round trip of the node edge-1, and two services that must stay near the database.
+# To see what would happen to them if that node were lost:
+#   closeknit plan -f examples/nodes.yaml -f examples/edge-chain.yaml --fail edge-1
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

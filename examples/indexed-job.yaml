@@ -1,4 +1,5 @@
-# Four workers that train together. The one label is all that closeknit needs.
+# The simplest job: four TensorFlow workers. The label closeknit.io/job is all that closeknit needs to gang schedule
+# them, place them close together, and give each one TF_CONFIG.
 apiVersion: batch/v1
 kind: Job
 metadata:

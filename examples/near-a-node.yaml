@@ -1,4 +1,5 @@
-# A service that has to stay within a 10 ms round trip of the node edge-1, even after a node fails.
+# A service that must stay within a 10 ms round trip of the node edge-1. closeknit also reserves capacity for it on a
+# second node within that limit, so that it can fail over if its own node is lost.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,5 +1,6 @@
-# The nodes of `make demo`, for `closeknit plan`: two blocks of two racks of four GPU nodes, and four edge nodes.
-# For a real cluster, use the output of `kubectl get nodes,pods -A -o yaml` instead.
+# A made-up cluster to give to `closeknit plan`, with the same nodes as `make demo`. It has two blocks, each with two
+# racks of four GPU nodes, and also four edge nodes.
+# To plan for a real cluster, use the output of `kubectl get nodes,pods -A -o yaml` instead.
 apiVersion: v1
 kind: NodeList
 items:
@@ -138,7 +139,7 @@ items:
   - metadata:
       name: edge-1
       labels:
-        rtt-4: edge-2  # 4 ms from this node. Several names are joined by _.
+        rtt-4: edge-2  # edge-2 is a 4 ms round trip from this node. To list several nodes, join them with _.
         rtt-18: edge-3
         rtt-35: edge-4
     status: &small

@@ -1,5 +1,6 @@
-# A model server, labelled as Arena labels one, so that `closeknit serving` lists it.
-# A client stays near it with the annotation closeknit.io/max-delay: serving/classifier=5ms.
+# A model server that stays within a 20 ms round trip of the node edge-3. It has the labels that Kubeflow's Arena gives
+# a model server, so `closeknit serving` lists it.
+# To keep a client near it, give the client the annotation closeknit.io/max-delay: serving/classifier=5ms.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,5 +1,5 @@
-# Two replicas of a model that needs two nodes. Each group of a leader and a worker is a job: it starts whole, in one rack.
-# It needs LeaderWorkerSet to be installed. See docs/serving.md.
+# Two replicas of a model that needs two nodes. Each replica is a leader and a worker, which closeknit gang schedules
+# into one rack. Install the LeaderWorkerSet controller first. See docs/serving.md.
 apiVersion: leaderworkerset.x-k8s.io/v1
 kind: LeaderWorkerSet
 metadata:
@@ -51,7 +51,8 @@ spec:
             volumeMounts: *mounts
         volumes: *volumes
 ---
-# Only the leaders answer requests. The name llama is taken by the headless Service that LeaderWorkerSet makes.
+# Only the leaders answer requests. This Service cannot be called llama, because LeaderWorkerSet creates a headless
+# Service of that name.
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,4 +1,4 @@
-# Three pods that run all_reduce.py:
+# A JAX job of three pods that run all_reduce.py. To start it:
 #   kubectl create configmap jax-scripts --from-file=examples/jax
 #   kubectl apply -f examples/jax/all-reduce.yaml
 apiVersion: batch/v1
@@ -18,7 +18,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: train
-          image: example.com/jax # any image with Python and requirements.txt
+          image: example.com/jax # any image with Python and the packages in requirements.txt
           command: [python, /scripts/all_reduce.py]
           resources:
             requests: {cpu: 1200m, memory: 1Gi}

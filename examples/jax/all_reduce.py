@@ -1,6 +1,6 @@
 """Synchronous training in JAX, with one batch that is spread over the devices of every pod.
 
-Process r is shown the line y = (r + 1) x. Alone it would learn the slope r + 1; together all learn the mean.
+Process r trains on the line y = (r + 1) x. Alone it would learn the slope r + 1. Together they learn the mean slope.
 """
 
 import json
@@ -11,7 +11,8 @@ import numpy as np
 
 STEPS = 30
 
-# JAX reads JAX_COORDINATOR_ADDRESS itself, but not the other two. It then has nothing left to detect.
+# JAX reads JAX_COORDINATOR_ADDRESS by itself, but has to be given the other two variables. With all three known, its
+# own cluster detection is not needed.
 jax.distributed.initialize(
     num_processes=int(os.environ["JAX_NUM_PROCESSES"]),
     process_id=int(os.environ["JAX_PROCESS_ID"]),

@@ -1,4 +1,4 @@
-# Three pods that run all_reduce.py under torchrun, with two processes each:
+# A PyTorch job of three pods that run all_reduce.py under torchrun, with two processes each. To start it:
 #   kubectl create configmap pytorch-scripts --from-file=examples/pytorch
 #   kubectl apply -f examples/pytorch/all-reduce.yaml
 apiVersion: batch/v1
@@ -21,7 +21,7 @@ spec:
           image: pytorch/pytorch
           command: [torchrun, /scripts/all_reduce.py]
           env:
-            - {name: PET_NPROC_PER_NODE, value: "2"} # the default is the pod's GPUs, else 1
+            - {name: PET_NPROC_PER_NODE, value: "2"} # by default one process for each GPU, or 1 with no GPUs
           resources:
             requests: {cpu: 1200m, memory: 1Gi}
           volumeMounts:

@@ -1,6 +1,6 @@
-"""Synchronous training with DistributedDataParallel. It runs under torchrun, and alone as a pod's one process.
+"""Synchronous training with DistributedDataParallel. Run it under torchrun, or directly as a pod's only process.
 
-Rank r is shown the line y = (r + 1) x. Alone it would learn the slope r + 1; together all learn the mean.
+Rank r trains on the line y = (r + 1) x. Alone it would learn the slope r + 1. Together they learn the mean slope.
 """
 
 import json

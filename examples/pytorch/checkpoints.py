@@ -1,7 +1,7 @@
-"""Training under torchrun that goes on from its last checkpoint, so that a restart of the job changes nothing.
+"""Training under torchrun that resumes from its last checkpoint, so a restart does not change the result.
 
-Each step has other data for each rank, and the learning rate is low. So the slope at the end would show any step that
-was lost, repeated, or taken with a rank missing, and also a loss of the optimizer's momentum.
+The data differs by step and by rank, and the learning rate is low. So the final slope would change if a step were
+lost, repeated, or taken with a rank missing, or if the optimizer's momentum were lost.
 """
 
 import json
@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 STEPS = int(os.environ.get("STEPS", "60"))
-STEP_SECONDS = float(os.environ.get("STEP_SECONDS", "1"))  # stands for a real model's work
+STEP_SECONDS = float(os.environ.get("STEP_SECONDS", "1"))  # simulates the time that a real step takes
 SAVE_EVERY = 5
 LATEST = Path("/checkpoints/latest.pt")
 
@@ -25,7 +25,7 @@ def report(**values):
 
 
 def save(state):
-    """Under a new name first, so that a crash cannot leave half a checkpoint."""
+    """Writes under a new name and then renames, so that a crash cannot leave half a checkpoint."""
     draft = LATEST.with_name(f"{uuid.uuid4()}.draft")
     torch.save(state, draft)
     draft.replace(LATEST)

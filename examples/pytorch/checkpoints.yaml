@@ -1,4 +1,5 @@
-# Two pods that run checkpoints.py under torchrun. They restart together, as any PyTorch job does by default:
+# A PyTorch job of two pods that run checkpoints.py under torchrun. If one is lost, both restart and resume from the last
+# checkpoint. PyTorch jobs restart as a group by default. To start it:
 #   kubectl create configmap pytorch-scripts --from-file=examples/pytorch
 #   kubectl apply -f examples/pytorch/checkpoints.yaml
 apiVersion: v1
@@ -6,7 +7,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: pytorch-checkpoints
 spec:
-  accessModes: [ReadWriteMany] # rank 0 writes, and all read when they start
+  accessModes: [ReadWriteMany] # rank 0 writes the checkpoints, and every rank reads the last one when it starts
   resources:
     requests:
       storage: 1Gi
@@ -26,7 +27,7 @@ spec:
         closeknit.io/framework: pytorch
     spec:
       restartPolicy: Never
-      terminationGracePeriodSeconds: 5 # the next attempt waits for it
+      terminationGracePeriodSeconds: 5 # a restart waits until the old pods have ended
       containers:
         - name: train
           image: pytorch/pytorch

@@ -1,4 +1,4 @@
-# A chief and two workers that run all_reduce.py:
+# A TensorFlow job of a chief and two workers that run all_reduce.py. To start it:
 #   kubectl create configmap scripts --from-file=examples/tensorflow
 #   kubectl apply -f examples/tensorflow/all-reduce.yaml
 apiVersion: batch/v1

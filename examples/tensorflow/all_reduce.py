@@ -1,6 +1,6 @@
 """Synchronous training with MultiWorkerMirroredStrategy, which reads the cluster from TF_CONFIG.
 
-Task r is shown the line y = (r + 1) x. Alone it would learn the slope r + 1; together all learn the mean.
+Task r trains on the line y = (r + 1) x. Alone it would learn the slope r + 1. Together they learn the mean slope.
 Keras 3's model.fit fails under this strategy, so the loop is written out.
 """
 

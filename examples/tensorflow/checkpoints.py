@@ -1,7 +1,7 @@
-"""Synchronous training that goes on from its last checkpoint, so that a restart of the job changes nothing.
+"""Synchronous training that resumes from its last checkpoint, so a restart does not change the result.
 
-Each step has other data for each worker, and the learning rate is low. So the slope at the end would show any step
-that was lost, repeated, or taken with a worker missing.
+The data differs by step and by worker, and the learning rate is low. So the final slope would change if a step were
+lost, repeated, or taken with a worker missing.
 """
 
 import json
@@ -11,7 +11,7 @@ import time
 import tensorflow as tf
 
 STEPS = int(os.environ.get("STEPS", "60"))
-STEP_SECONDS = float(os.environ.get("STEP_SECONDS", "1"))  # stands for a real model's work
+STEP_SECONDS = float(os.environ.get("STEP_SECONDS", "1"))  # simulates the time that a real step takes
 SAVE_EVERY = 5
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()

@@ -1,4 +1,5 @@
-# Two workers that run checkpoints.py, and restart together after a crash, a drain or a lost node:
+# A TensorFlow job of two workers that run checkpoints.py. After a crash, a drain or a lost node, both restart and resume
+# from the last checkpoint, as docs/walkthrough.md shows. To start it:
 #   kubectl create configmap scripts --from-file=examples/tensorflow
 #   kubectl apply -f examples/tensorflow/checkpoints.yaml
 apiVersion: v1
@@ -6,7 +7,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: checkpoints
 spec:
-  accessModes: [ReadWriteMany] # worker 0 writes, and all read when they start
+  accessModes: [ReadWriteMany] # worker 0 writes the checkpoints, and every worker reads the last one when it starts
   resources:
     requests:
       storage: 1Gi
@@ -26,7 +27,7 @@ spec:
         closeknit.io/restart: job
     spec:
       restartPolicy: Never
-      terminationGracePeriodSeconds: 5 # the next attempt waits for it
+      terminationGracePeriodSeconds: 5 # a restart waits until the old pods have ended
       containers:
         - name: train
           image: tensorflow/tensorflow

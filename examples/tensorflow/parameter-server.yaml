@@ -1,7 +1,8 @@
-# A chief, two workers, a parameter server and an evaluator that run parameter_server.py:
+# A TensorFlow job of a chief, two workers, a parameter server and an evaluator that run parameter_server.py. To start it:
 #   kubectl create configmap scripts --from-file=examples/tensorflow
 #   kubectl apply -f examples/tensorflow/parameter-server.yaml
-# The workers and the parameter server never exit, so closeknit stops them when the chief has ended.
+# The workers and the parameter server never exit by themselves. The annotation ends-with has closeknit stop them when
+# the chief has ended.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -1,4 +1,4 @@
-"""Asynchronous training with ParameterServerStrategy. Every task runs this file, and TF_CONFIG gives it its part.
+"""Asynchronous training with ParameterServerStrategy. Every task runs this file, and TF_CONFIG tells it its role.
 
 The chief has the workers learn the line y = 3x, and saves the weights in MODEL_DIR, where the evaluator waits for them.
 The job ends with the chief, which therefore waits for the evaluator. Workers and parameter servers serve until then.
