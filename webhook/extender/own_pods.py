@@ -74,7 +74,6 @@ def placeholder_pod(placeholder: Placeholder, image: str, owners: list[Json]) ->
     """It is scheduled like any pod: spec.nodeName would overcommit a node that has just filled up."""
     pod = _pod(placeholder.name, keys.PLACEHOLDER, {**placeholder.request, keys.MARKER_RESOURCE: 0}, image, owners)
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [placeholder.node]}]}
-    pod["metadata"]["annotations"] = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
     pod["spec"] |= {
         "schedulerName": keys.SCHEDULER,
         "affinity": {
@@ -95,8 +94,9 @@ def _pod(name: str, component: str, request: Resources, image: str, owners: list
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     labels = {keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: component}
+    # Without these annotations Karpenter, which does not read matchFields, would take a placeholder to be movable.
     return {
-        "metadata": {"name": name, "labels": labels, "ownerReferences": owners},
+        "metadata": {"name": name, "labels": labels, "annotations": {**keys.NO_SCALE_DOWN}, "ownerReferences": owners},
         "spec": {
             "containers": [container],
             "tolerations": [{"operator": "Exists"}],  # the pods that it stands for have been checked against the taints
