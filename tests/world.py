@@ -157,14 +157,14 @@ class World:
     def remove(self, pod):
         """At once, and the watch shows it at once."""
         self.api.remove(pod.uid)
-        self._catch_up()
+        self.catch_up()
 
     def bind(self, pod, node):
         """At once, and the watch shows it at once."""
         self.api.bind(pod.uid, node)
-        self._catch_up()
+        self.catch_up()
 
-    def _catch_up(self):
+    def catch_up(self):
         while any(self._unseen.values()):
             self._deliver()
 
@@ -187,12 +187,22 @@ class World:
         self.run(0.3)
         self._delete_pods(list(self._kube.usage.bound(name)))
 
+    def set_node(self, made, *, retries=True):
+        """Adds or replaces a node. With `retries`, kube-scheduler tries every waiting pod again."""
+        self._put_node(typed(made, Node))
+        if retries:
+            self._retry_at.clear()
+
     def _change_node(self, name, **spec):
-        old, node = self.nodes[name], self._stored.nodes[name]
-        self._stored.nodes[name] = node = replace(node, spec=replace(node.spec, **spec))
+        node = self._stored.nodes[name]
+        self._put_node(replace(node, spec=replace(node.spec, **spec)))
+        self._retry_at.clear()
+
+    def _put_node(self, node):
+        name = node.metadata.name
+        old, self._stored.nodes[name] = self.nodes.get(name), node
         self._kube.cache.set_node(name, node_info(node))
         self._tell("see_node", old, self.nodes[name])
-        self._retry_at.clear()
 
     # What tests look at.
 

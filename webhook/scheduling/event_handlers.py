@@ -16,16 +16,16 @@ from webhook.scheduling.cache.reservations import NominatedPod, PlannedPod, Star
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.failover.controller import FailoverController
-from webhook.scheduling.podgroup.feasibility import CACHE_LAG_SECONDS, without_node
+from webhook.scheduling.podgroup.feasibility import CACHE_LAG_SECONDS, has_capacity, without_node
 from webhook.scheduling.podgroup.group import PodGroup, group_key
 from webhook.scheduling.podgroup.restarts import ends_attempt
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.probing import Probing
 from webhook.scheduling.queue.queue import SchedulingQueue
-from webhook.scheduling.waits import LACK_OF_CAPACITY
 
 _NOMINATION_SECONDS = 120.0  # by then its victims are stuck
+_ASK_SECONDS = 1.0  # kube-scheduler usually comes by itself, unless it saw the node before we did
 
 
 class EventHandlers:
@@ -59,16 +59,27 @@ class EventHandlers:
         self._failover.see_node(name, old)
         self._probing.see_node(name)
         for group in list(self._groups.waiting):
-            for signature, result in list(group.state.filter_results.items()):
-                if (forgotten := without_node(result, name)) != result:
-                    self._groups.record_filter_result(group, signature, forgotten)
+            self._doubt_filter_results(group, name)
         self._check_plans_on(name, f"node {name} has changed", is_lost=True)
-        for group, demand in self._queue.demands():
-            is_for_capacity = group.wait and group.wait.reason in LACK_OF_CAPACITY and not demand.is_woken_by_all
-            if is_for_capacity and name not in cache.reservations.of(StarvedJob, group.key):
-                self._queue.refresh_soon([group])
-            else:
-                self._groups.requeue(group, f"node {name} has changed")
+        self._queue.note_node(name)
+        for key in list(cache.reservations.owners(StarvedJob)):
+            if name in cache.reservations.of(StarvedJob, key):
+                self._groups.requeue(self._groups.by_key[key], f"node {name} has changed")
+
+    def _doubt_filter_results(self, group: PodGroup, node: str) -> None:
+        """kube-scheduler may judge a changed node differently. If it has just refused others, it is asked first.
+
+        In a burst of new nodes, each guess that it accepts them would cost a plan, and nominations to take back.
+        """
+        cache = self._cache
+        for signature, old in list(group.state.filter_results.items()):
+            new = without_node(old, node)
+            is_refusing = group.wait and not group.plan and new.refused and cache.now < old.at + CACHE_LAG_SECONDS
+            if is_refusing and has_capacity(cache, group, signature, node):
+                self._groups.schedule_wake(group, min(group.state.wake_at, cache.now + _ASK_SECONDS))
+                self._groups.record_filter_result(group, signature, new._replace(refused=new.refused | {node}))
+            elif new != old:
+                self._groups.record_filter_result(group, signature, new)
 
     def delays(self, change: DelayChange) -> None:
         cause = f"delays to node {change.node} have changed"
@@ -252,7 +263,8 @@ class EventHandlers:
         """A pod has landed on the node. If kube-scheduler has just refused the node, it only saw that pod sooner."""
         for group in list(self._groups.with_refused_nodes):
             for signature, result in list(group.state.filter_results.items()):
-                if node in result.refused and self._cache.now < result.at + CACHE_LAG_SECONDS:
+                is_recent = node in result.refused and self._cache.now < result.at + CACHE_LAG_SECONDS
+                if is_recent and not has_capacity(self._cache, group, signature, node):
                     self._groups.record_filter_result(
                         group, signature, result._replace(refused=result.refused - {node})
                     )

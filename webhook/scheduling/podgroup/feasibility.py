@@ -62,6 +62,14 @@ def without_node(result: FilterResult, node: str) -> FilterResult:
     return FilterResult(result.at, result.uid, *(nodes - {node} if node in nodes else nodes for nodes in sets))
 
 
+def has_capacity(cache: ClusterCache, group: PodGroup, signature: PodSignature, node: str) -> bool:
+    """Whether we know of nothing that keeps such a pod of the group off the node."""
+    pod = next((pod for pod in group.pending if pod.spec.signature == signature), None)
+    if pod is None or node not in cache.admitting(pod.spec.node_rules):
+        return False
+    return fits(pod.request, cache.usage.free(node)) and not any(cache.usage.clashing(pod, node))
+
+
 def is_displacing(group: PodGroup, now: float) -> bool:
     """kube-scheduler withholds the nodes of a speculative plan until it has seen that plan's nominations go."""
     return now < group.history.displaced_at + CACHE_LAG_SECONDS

@@ -29,6 +29,8 @@ class Demand:
     is_beyond_preemption: bool  # so it gains nothing when such pods end
     is_withheld: bool  # its wait names a reservation, which may end with no gain for it
     is_woken_by_all: bool  # by capacity on any node, as it has rules that hints do not model, or much to lose
+    is_unforeseeable: bool  # a node may help it without taking one of its pods, or against the rules that we know
+    has_started: bool  # some of its pods have a node, or a plan
     pod_sets: Sequence[tuple[PodInfo, int]] = field(compare=False)  # a sample of each kind of pod, and how many
 
 
@@ -49,8 +51,36 @@ def demand_of(cache: ClusterCache, group: PodGroup, pods: Sequence[PodInfo], dec
         is_beyond_preemption=decision.is_beyond_preemption,
         is_withheld=decision.wait is not None and decision.wait.reason is Reason.RoomKept,
         is_woken_by_all=may_move or follows_pods or is_surprising or bool(group.placed),
+        is_unforeseeable=may_move or is_surprising,
+        has_started=bool(group.placed or decision.nodes),
         pod_sets=[(samples[rules], count) for rules, count in counts.items()],
     )
+
+
+def could_fit(cache: ClusterCache, demand: Demand) -> bool:
+    """Whether each kind of pod has enough slots at this moment, in one domain if its rules say so."""
+    if demand.has_started:
+        return True
+    for pod, count in demand.pod_sets:
+        may_take_backup_room = bool(cache.placeholders) and (pod.spec.intent.bounds or cache.settings.no_preemption)
+        is_counted = pod.spec.intent.all_or_nothing and not may_take_backup_room
+        if is_counted and not _has_slots(cache, pod, count, demand.preempting):
+            return False
+    return True
+
+
+def _has_slots(cache: ClusterCache, pod: PodInfo, count: int, preempting: int | None) -> bool:
+    admitting, level = cache.admitting(pod.spec.node_rules), pod.spec.intent.within
+    domains = cache.topology.domains(level) if level else {}
+    shared_labels = [term.topology_key for term in pod.spec.affinity if pod.spec.together]
+    found: Counter[Hashable] = Counter()
+    for node, fitting in cache.usage.slots(pod.request, preempting).items():
+        if node in admitting and (level is None or node in domains):
+            domain = (domains.get(node), *map(cache.nodes[node].labels.get, shared_labels))
+            found[domain] += fitting
+            if found[domain] >= count:
+                return True
+    return False
 
 
 @dataclass
@@ -60,6 +90,11 @@ class Unschedulable:
     demand: Demand
     shortfall: int
     gained: dict[Hashable, int] = field(default_factory=dict)  # the slots freed since its last plan, by domain
+
+    def gain(self, domain: Hashable, slots: int) -> bool:
+        """Returns whether that may be enough."""
+        self.gained[domain] = self.gained.get(domain, 0) + slots
+        return slots > 0 and self.gained[domain] >= self.shortfall
 
 
 class NodeHint:
