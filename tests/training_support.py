@@ -3,6 +3,7 @@
 import base64
 import copy
 import json
+from functools import partial
 
 import jsonpatch
 import msgspec
@@ -31,8 +32,8 @@ class DeniedError(Exception):
 class Namespace:
     """Stored workloads, as the webhook's source of jobs."""
 
-    def __init__(self, *manifests, name="ml", **settings):
-        self.name, self.settings = name, AdmissionSettings(**settings)
+    def __init__(self, *manifests, name="ml", neighbours=None, **settings):
+        self.name, self.settings, self.neighbours = name, AdmissionSettings(**settings), neighbours
         self.stored, self.expected = {}, []
         for manifest in manifests:
             self.apply(manifest)
@@ -49,7 +50,8 @@ class Namespace:
         request |= {"uid": "1", "kind": {"kind": made["kind"]}, "namespace": self.name, "object": made}
         sent = json.dumps({"apiVersion": "admission.k8s.io/v1", "request": request})
         received = msgspec.json.decode(sent, type=Review)
-        response = respond(received, lambda asked: handler(asked, self, self.settings), on_fault="deny")["response"]
+        handle = partial(handler, jobs=self, settings=self.settings, neighbours=self.neighbours)
+        response = respond(received, handle, on_fault="deny")["response"]
         if not response["allowed"]:
             assert response["status"]["code"] == 400, "a fault of closeknit's, not a refusal"
             raise DeniedError(response["status"]["message"])

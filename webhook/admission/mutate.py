@@ -7,6 +7,7 @@ import random
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -14,12 +15,13 @@ from msgspec.structs import replace
 from webhook.admission.copies import ServicesIn, is_copy, set_free
 from webhook.admission.events import soften_event
 from webhook.admission.failures import excuse_failure
+from webhook.admission.neighbours import Neighbours, stays_with_group, stays_with_queue
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
 from webhook.admission.scale_down import spare_from_scale_down
 from webhook.admission.spelling import check_keys, check_template
 from webhook.admission.tolerations import TemplateOf, default_positions, has_own_toleration
-from webhook.model import keys, names
+from webhook.model import keys, kueue, names
 from webhook.model.framework import Framework
 from webhook.model.frameworks import FRAMEWORKS
 from webhook.model.intent import DEFAULT_FAILOVER_AFTER, check_irreplaceable, intent_of, own_containers
@@ -89,6 +91,7 @@ def mutate(
     settings: AdmissionSettings,
     services_in: ServicesIn = lambda _: (),
     template_of: TemplateOf = lambda _: None,
+    neighbours: Neighbours | None = None,
 ) -> Answer:
     if request.object_kind == "Event":
         return soften_event(request)
@@ -112,7 +115,7 @@ def mutate(
     _check_owner(pod.metadata)
     check_containers(pod)
     check_keys(pod.metadata)
-    pod = routed(pod, settings.aliases, settings.has_scheduler)
+    pod = routed(pod, settings.aliases, settings.has_scheduler, partial(_is_left, jobs, neighbours))
     intent = intent_of(pod)
     replaceable = is_replaceable(pod.metadata)
     if not replaceable:
@@ -129,6 +132,16 @@ def mutate(
     if key := job_of(pod.metadata):
         warnings += _admit_task(patch, pod, key, request, jobs, settings)
     return Answer(patch.operations, warnings)
+
+
+def _is_left(jobs: JobSource, neighbours: Neighbours | None, pod: Pod) -> bool:
+    if neighbours is None:
+        return False
+    key, owner = job_of(pod.metadata), owner_of(pod.metadata)
+    workloads = jobs.recent(key, (owner,)) if key and kueue.BY_PARENT in pod.metadata.annotations else ()
+    if any(workload.ref == owner and stays_with_queue(workload, neighbours) for workload in workloads):
+        return True
+    return stays_with_group(pod, neighbours)
 
 
 def _set_run(patch: Patch, new: Workload, jobs: JobSource) -> Answer:

@@ -44,7 +44,7 @@ def check_template(meta: Meta) -> None:
 
 def check_wrapper(wrapper: Meta, template: Meta) -> list[str]:
     """Returns warnings. A workload may repeat its template's keys, as with kustomize, but only the template's count."""
-    outer, inner = _user_values(wrapper), _user_values(template)
+    outer, inner = user_values(wrapper), user_values(template)
     for key in outer:
         if key not in inner:
             raise Refusal(f"{key} has no effect on the workload itself: move it to the pod template's metadata")
@@ -60,7 +60,7 @@ def closeknit_keys(meta: Meta) -> list[str]:
     return sorted(key for key in given if key.lower().startswith("closeknit"))
 
 
-def _user_values(meta: Meta) -> dict[str, str]:
+def user_values(meta: Meta) -> dict[str, str]:
     return {key: values[key] for key in _USER_KEYS for values in (meta.labels, meta.annotations) if key in values}
 
 

@@ -3,16 +3,27 @@
 from collections.abc import Sequence
 
 from webhook.admission.mutate import AdmissionSettings, JobSource
+from webhook.admission.neighbours import Neighbours, asked_of, check_neighbours, queued_apart
 from webhook.admission.review import Answer, Request
-from webhook.admission.spelling import check_keys, check_template, check_wrapper, closeknit_keys
-from webhook.model import keys
+from webhook.admission.spelling import check_keys, check_template, check_wrapper, closeknit_keys, user_values
+from webhook.model import keys, kueue
 from webhook.model.groups import check_group_size
 from webhook.model.intent import check_irreplaceable, intent_of, meant_level
 from webhook.model.manifests import Applied, by_template, workloads_in
 from webhook.model.meta import Json, Meta, Object, typed
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.routing import has_opted_in, routed, unread_edge_labels
-from webhook.model.workloads import DAEMON_SET, JOB, LEADER_WORKER_SET, POD, STATEFUL_SET, JobKey, Workload, owner_of
+from webhook.model.routing import hard_rules, has_opted_in, routed, unread_edge_labels
+from webhook.model.workloads import (
+    DAEMON_SET,
+    JOB,
+    LEADER_WORKER_SET,
+    POD,
+    STATEFUL_SET,
+    Controller,
+    JobKey,
+    Workload,
+    owner_of,
+)
 from webhook.training.assembly import Conflict, assemble_once
 from webhook.training.hazards import hazards
 from webhook.training.members import member_of, members_of_entry
@@ -20,24 +31,55 @@ from webhook.training.runs import current_run
 from webhook.training.variables import check_containers
 
 
-def validate(request: Request, jobs: JobSource, settings: AdmissionSettings) -> Answer:
+def validate(
+    request: Request, jobs: JobSource, settings: AdmissionSettings, neighbours: Neighbours | None = None
+) -> Answer:
     kind, updating = request.object_kind, request.operation == "UPDATE"
     if request.object is None or request.sub_resource or (updating and kind == POD):
         return Answer()
     new = request.in_namespace(request.object)
     if typed(new, Object).metadata.deletion_timestamp:
         return Answer()
+    old = request.in_namespace(request.old_object) if updating and request.old_object else None
     try:
-        warnings = _check(kind, new, jobs, settings, remember=not request.dry_run)
+        applied = workloads_in(kind, new)
+        warnings = _check(kind, applied, jobs, settings, remember=not request.dry_run)
+        # Nobody would hear of a conflict in what a controller makes, such as a CronJob's Job.
+        if typed(new, Object).metadata.controller is None:
+            warnings += _check_neighbours(applied, _readable(kind, old), settings, neighbours)
     except Refusal as refusal:
-        if updating and request.old_object and _is_no_worse(kind, request.in_namespace(request.old_object), new):
+        if old and (_is_queueing(kind, old, new) or _is_no_worse(kind, old, new)):
             return Answer(warnings=[str(refusal)])
         raise
-    if updating and kind == STATEFUL_SET and request.old_object:
-        before, after = workloads_in(kind, request.in_namespace(request.old_object)), workloads_in(kind, new)
-        if before and after:
-            warnings += _left_behind(before[0].workload, after[0].workload)
+    if kind == STATEFUL_SET and applied and (before := _readable(kind, old)):
+        warnings += _left_behind(before[0].workload, applied[0].workload)
     return Answer(warnings=warnings)
+
+
+def _readable(kind: str, raw: Json | None) -> list[Applied]:
+    try:
+        return workloads_in(kind, raw) if raw else []
+    except Refusal:
+        return []
+
+
+def _check_neighbours(
+    applied: list[Applied], before: list[Applied], settings: AdmissionSettings, neighbours: Neighbours | None
+) -> list[str]:
+    """Only for what is new: it may read the cluster."""
+
+    def asks(entry: Applied) -> object:
+        template = entry.workload.template
+        return asked_of(entry), hard_rules(template, settings.aliases), has_opted_in(template, settings.aliases)
+
+    checked = [asks(group[0]) for group in by_template(before)]
+    warnings: list[str] = []
+    for entry, *_ in by_template(applied):
+        template = entry.workload.template
+        if has_opted_in(template, settings.aliases) and asks(entry) not in checked:
+            checked.append(asks(entry))
+            warnings += check_neighbours(entry, hard_rules(template, settings.aliases), neighbours)
+    return list(dict.fromkeys(warnings))
 
 
 def _left_behind(old: Workload, new: Workload) -> list[str]:
@@ -48,6 +90,19 @@ def _left_behind(old: Workload, new: Workload) -> list[str]:
         f"its pods stay in job {old.job}, and a rolling update cannot move them one at a time: "
         f"kubectl delete pods -n {old.job.namespace} -l {'='.join(old.job.selector)}"
     ]
+
+
+def _is_queueing(kind: str, old: Json, new: Json) -> bool:
+    """A queue edits a workload as it resumes or suspends it. If that were refused, it would hold its quota for good."""
+
+    def own_keys(raw: Json) -> list[object]:
+        groups = by_template(_readable(kind, raw))
+        templates = (group[0].workload.template.metadata for group in groups)
+        return [user_values(meta) for meta in (*templates, *_wrappers(groups))]
+
+    before, after = typed(old, Controller), typed(new, Controller)
+    is_restored = kueue.STOPPING in before.metadata.annotations
+    return (is_restored or before.spec.suspend != after.spec.suspend) and own_keys(old) == own_keys(new)
 
 
 def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
@@ -73,8 +128,9 @@ def _is_no_worse(kind: str, old: Json, new: Json) -> bool:
     return running(after) < running(before) or read(after) == read(before)
 
 
-def _check(kind: str, raw: Json, jobs: JobSource, settings: AdmissionSettings, *, remember: bool) -> list[str]:
-    applied = workloads_in(kind, raw)
+def _check(
+    kind: str, applied: list[Applied], jobs: JobSource, settings: AdmissionSettings, *, remember: bool
+) -> list[str]:
     groups = by_template(applied)
     check_keys(*(group[0].workload.template.metadata for group in groups), *_wrappers(groups))
     by_job: dict[JobKey, list[list[Workload]]] = {}
@@ -164,4 +220,5 @@ def _check_job(entries: list[list[Workload]], existing: Sequence[Workload], sett
     current = {workload.ref for workload in run}
     # An entry's Jobs differ only in their indexes, so two show all of its hazards.
     samples = (workload for entry in entries for workload in entry[:2] if workload.ref in current)
-    return [warning for workload in samples for warning in hazards(workload, member_of(workload), job)]
+    warnings = [warning for workload in samples for warning in hazards(workload, member_of(workload), job)]
+    return warnings + queued_apart(own, run)

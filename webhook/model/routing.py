@@ -1,44 +1,56 @@
 """Who has opted in, and which scheduler places them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from webhook.model import keys
+from webhook.model import keys, kueue
 from webhook.model.intent import all_or_nothing, reads_edge_labels
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 
 _NO_CHOICE = ("", "default-scheduler")  # as a schedulerName
-_KUEUE_ADMISSION_GATE = "kueue.x-k8s.io/admission"
-_KUEUE_TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
-_KUEUE_ANNOTATIONS = (
-    "kueue.x-k8s.io/podset-required-topology",
-    "kueue.x-k8s.io/podset-preferred-topology",
-    "kueue.x-k8s.io/podset-unconstrained-topology",
-    "kueue.x-k8s.io/podset-slice-required-topology",
-    "kueue.x-k8s.io/podset-slice-required-topology-constraints",
-)
 
 
 def has_opted_in(pod: Pod, aliases: Collection[str] = ()) -> bool:
     return keys.JOB in pod.metadata.labels or keys.MAX_DELAY in pod.metadata.annotations or _names_us(pod, aliases)
 
 
-def routed(pod: Pod, aliases: Collection[str], has_scheduler: bool = True) -> Pod:
-    """A new pod or a template as it will reach its scheduler. Raises Refusal for a rule that nobody would enforce."""
+def routed(
+    pod: Pod,
+    aliases: Collection[str],
+    has_scheduler: bool = True,
+    is_left: Callable[[Pod], bool] = lambda _: False,
+) -> Pod:
+    """A new pod or a template as it will reach its scheduler. Raises Refusal for a rule that nobody would enforce.
+
+    `is_left` tells whether the pod's queue or PodGroup places it. It is asked last, because it may read the cluster.
+    """
     if not has_opted_in(pod, aliases):
         return pod
     unserved = None if has_scheduler or _names_us(pod, aliases) else "closeknit is installed without its scheduler"
-    rules = _hard_rules(pod, aliases)
-    if reason := _placed_by_another(pod, aliases) or _left_to_kueue(pod, rules) or unserved:
+    rules = hard_rules(pod, aliases)
+    if reason := _placed_by_another(pod, aliases) or unserved:
         if rules:
             raise Refusal(f"{rules[0]} cannot be enforced, because {reason}: remove one or the other")
+        return pod
+    # Kueue's choice is a nodeSelector and a PodGroup's is a set of nodes, so a hard rule can be kept inside either.
+    may_be_left = not rules and not _names_us(pod, aliases)
+    if may_be_left and (kueue.asks_for_topology(pod) or kueue.has_assigned_topology(pod) or is_left(pod)):
         return pod
     meta = pod.metadata
     if _edge_labels(pod) and not _names_us(pod, aliases):
         meta = replace(meta, annotations=meta.annotations | {keys.ROUTED: "true"})
     return replace(pod, metadata=meta, spec=replace(pod.spec, scheduler_name=keys.SCHEDULER))
+
+
+def hard_rules(pod: Pod, aliases: Collection[str]) -> list[str]:
+    rules = [key for key in (keys.WITHIN, keys.GROUP_WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
+    if all_or_nothing(pod):
+        rules.append(keys.ALL_OR_NOTHING)
+    if _names_us(pod, aliases):
+        rules += _edge_labels(pod)
+    return rules
 
 
 def unread_edge_labels(pod: Pod) -> list[str]:
@@ -59,29 +71,9 @@ def _edge_labels(pod: Pod) -> list[str]:
     return [key for key in pod.metadata.labels if key.startswith(keys.EDGE_DELAY_PREFIX)]
 
 
-def _hard_rules(pod: Pod, aliases: Collection[str]) -> list[str]:
-    rules = [key for key in (keys.WITHIN, keys.GROUP_WITHIN, keys.MAX_DELAY) if key in pod.metadata.annotations]
-    if all_or_nothing(pod):
-        rules.append(keys.ALL_OR_NOTHING)
-    if _names_us(pod, aliases):
-        rules += _edge_labels(pod)
-    return rules
-
-
 def _placed_by_another(pod: Pod, aliases: Collection[str]) -> str | None:
     if pod.spec.node_name:
         return "the pod names its node in spec.nodeName"
     if pod.spec.scheduler_name not in _NO_CHOICE and not _names_us(pod, aliases):
         return f"the pod names the scheduler {pod.spec.scheduler_name}"
-    return None
-
-
-def _left_to_kueue(pod: Pod, hard_rules: list[str]) -> str | None:
-    # Every pod that Kueue queues by itself gets both gates, whether or not the cluster has a topology.
-    is_assigned = pod.spec.has_gate(_KUEUE_TOPOLOGY_GATE) and not pod.spec.has_gate(_KUEUE_ADMISSION_GATE)
-    if is_assigned and hard_rules:
-        # A refusal now would reach Kueue, not the user. Kueue's choice is a nodeSelector, inside which the rules hold.
-        return None
-    if is_assigned or any(key in pod.metadata.annotations for key in _KUEUE_ANNOTATIONS):
-        return "Kueue places the pod by topology"
     return None

@@ -16,6 +16,7 @@ from webhook.admission.validate import validate
 from webhook.cluster import kinds, listing
 from webhook.cluster.cert_store import SecretStore
 from webhook.cluster.client import ApiError, Client
+from webhook.cluster.neighbours import LiveNeighbours
 from webhook.cluster.workloads import read_template
 from webhook.controllers.jobs import JobController
 from webhook.model.objects import Service
@@ -45,6 +46,7 @@ def managed_tls(
 
 def build(client: Client, settings: AdmissionSettings) -> Flask:
     controller = JobController(client, settings.cluster_domain)
+    neighbours = LiveNeighbours(client)
     why_unready = cache_check(controller.informers)
     app = new_app(why_unready)
 
@@ -73,11 +75,11 @@ def build(client: Client, settings: AdmissionSettings) -> Flask:
         return listing.objects(client, kinds.path("Service", namespace), {}, Service)
 
     def admit(request: Request) -> Answer:
-        answer = mutate(request, controller.jobs, settings, services_in, partial(read_template, client))
+        answer = mutate(request, controller.jobs, settings, services_in, partial(read_template, client), neighbours)
         check_turn(request, controller.quotas)
         return answer
 
     hook("/mutate", admit, "deny")
-    hook("/validate", lambda request: validate(request, controller.jobs, settings), "allow")
+    hook("/validate", lambda request: validate(request, controller.jobs, settings, neighbours), "allow")
     controller.start()
     return app

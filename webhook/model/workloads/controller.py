@@ -1,6 +1,7 @@
 """A StatefulSet, a Deployment or a Job, as the API server sends it."""
 
 from webhook.model.meta import Condition, Object, Wire
+from webhook.model.native_groups import GroupSpec
 from webhook.model.pods import Pod
 
 
@@ -47,6 +48,7 @@ class Spec(Wire, frozen=True):
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
     pod_failure_policy: _FailurePolicy = _FailurePolicy()
+    scheduling: GroupSpec | None = None
 
 
 class _Status(Wire, frozen=True):

@@ -1,6 +1,6 @@
 """A Deployment, whose pods have no index."""
 
-from webhook.model import keys
+from webhook.model import keys, kueue
 from webhook.model.workloads.controller import Controller
 from webhook.model.workloads.owners import DEPLOYMENT
 from webhook.model.workloads.workload import Workload, identity, with_status
@@ -16,5 +16,6 @@ def from_deployment(source: Controller) -> Workload:
         subdomain=spec.template.spec.subdomain,
         rolling=spec.strategy.type != "Recreate",
         quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
+        queue=kueue.queue_of(source.metadata),
     )
     return with_status(workload, source.metadata)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from webhook.model import keys, names
+from webhook.model import keys, kueue, names
 from webhook.model.job_status import read_status
 from webhook.model.meta import Meta
 from webhook.model.workloads.controller import Controller
@@ -49,6 +49,8 @@ def from_job(source: Controller) -> Workload:
         fails_on_any_code=any((rule.action, rule.on_exit_codes.operator) == ("FailJob", "NotIn") for rule in rules),
         status=read_status(source.metadata),
         quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
+        queue=kueue.queue_of(source.metadata),
+        native_group=spec.scheduling,
     )
 
 

@@ -1,6 +1,6 @@
 """A StatefulSet: a task for each ordinal."""
 
-from webhook.model import keys
+from webhook.model import keys, kueue
 from webhook.model.workloads.controller import Controller
 from webhook.model.workloads.owners import STATEFUL_SET
 from webhook.model.workloads.workload import Rollout, Workload, identity, with_status
@@ -21,6 +21,7 @@ def from_stateful_set(source: Controller) -> Workload:
         revision=source.status.update_revision,
         owner_uid=source.metadata.controller.uid if source.metadata.controller else "",
         quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
+        queue=kueue.queue_of(source.metadata),
     )
     return with_status(workload, source.metadata)
 

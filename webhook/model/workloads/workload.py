@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from webhook.model.job_status import JobStatus, read_status
 from webhook.model.meta import Meta
+from webhook.model.native_groups import GroupSpec
 from webhook.model.pods import Pod
 from webhook.model.workloads.owners import JobKey, Ref, is_in_group, job_of
 
@@ -58,6 +59,8 @@ class Workload:
     fails_on_any_code: bool = False  # its podFailurePolicy ends the Job for exit codes that it does not list
     status: JobStatus | None = None
     quota_wait: str = ""  # names the ResourceQuota that keeps it from making its pods, and who holds that
+    queue: str = ""  # Kueue's LocalQueue
+    native_group: GroupSpec | None = None  # the PodGroup that a Job has Kubernetes make for it
     implied_run: str = ""  # a CronJob's scheduled time, or a JobSet's identity and attempt
     is_cron: bool = False  # made from a CronJob, on schedule or by hand
     owner_uid: str = ""  # of a StatefulSet's controller

@@ -15,6 +15,9 @@ rules:
   - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes, resourcequotas, limitranges], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  # Read only for a workload that names one, to tell whether Kueue or Kubernetes places its pods by topology.
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, resourceflavors], verbs: [get]}
+  - {apiGroups: [scheduling.k8s.io], resources: [podgroups, compositepodgroups], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
