@@ -34,8 +34,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def other_webhook(tenant, name, directory, addition):
-    """`addition` takes a new pod, and returns a JSON pointer and the value to add there, or several such in a row."""
+def other_webhook(tenant, name, directory, addition, resources=("pods",)):
+    """`addition` takes a new object, and returns JSON pointers, each followed by the value to add there."""
     now, day = datetime.now(UTC), timedelta(days=1)
     authority = new_authority(now, day)
     leaf = new_leaf(authority, ["127.0.0.1"], now, day)
@@ -55,7 +55,7 @@ def other_webhook(tenant, name, directory, addition):
                 "caBundle": base64.b64encode(authority.certificate).decode(),
             },
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
-            "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
+            "rules": [{"operations": ["CREATE"], "apiGroups": ["*"], "apiVersions": ["v1"], "resources": resources}],
         }
         made = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": _KIND, "metadata": {"name": name}}
         tenant.api.create(made | {"webhooks": [hook]})

@@ -4,9 +4,9 @@ import pytest
 
 from sandbox.waiting import wait_for
 from tests.builders import deployment, indexed_job, pod, racks, stateful_set
+from tests.e2e.kueue_controller import ADMISSION, TOPOLOGY
 from tests.e2e.other_webhook import ORDERS, other_webhook
 
-ADMISSION, TOPOLOGY = {"name": "kueue.x-k8s.io/admission"}, {"name": "kueue.x-k8s.io/topology"}
 UNCONSTRAINED = {"annotations": {"kueue.x-k8s.io/podset-unconstrained-topology": "true"}}
 RACKED = {"job": "w", "gpus": 1, "within": "rack"}
 CHOICES = pytest.mark.parametrize("nodes", [["r2-1", "r2-0"], ["r1-0", "r2-0"]], ids=["one rack", "two racks"])
