@@ -3,9 +3,11 @@
 import pytest
 
 from sandbox.cluster import Cluster
+from sandbox.nodes import node
 from sandbox.paths import SCRIPTS
 from sandbox.ports import free_port
 from sandbox.waiting import wait_for
+from tests.autoscaler_support import scale_up
 from tests.builders import RACK, deployment, indexed_job, rack_affinity, racks, sites
 from tests.e2e.scenes import NEAR, SPREAD, covered, crowd, evicted, fail, fill
 from tests.e2e.tenant import throughout
@@ -61,3 +63,12 @@ def test_a_job_evicts_once(tenant, priority_class):
     tenant.create(indexed_job("w", 3, job="w", gpus=1, within="rack", spec={"priorityClassName": priority_class(1000)}))
 
     assert sorted(tenant.bound("w", 3)) == evicted(tenant, before) == ["r2-0", "r2-1", "r2-2"]
+
+
+def test_an_autoscaler_sees_the_nodes_that_a_job_lacks(tenant):
+    tenant.cluster.add_nodes(racks(r1=1))
+    tenant.create(indexed_job("w", 3, job="w", gpus=1))
+
+    scale_up(tenant, node("template", gpus=1), 2)
+
+    tenant.bound("w", 3)

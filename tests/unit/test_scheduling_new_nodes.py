@@ -164,3 +164,22 @@ def test_no_new_node_leaves_a_job_waiting_that_a_fresh_look_would_place(no_refre
         world.restart()
         world.run(2)
         assert {name: world.nodes_of(name) for name in names} == before
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_job_whose_plan_is_lost_keeps_no_nomination_that_would_hide_it_from_an_autoscaler(restarts):
+    world = World(racks(r1=3))
+    world.is_scheduling = False
+    world.create(stateful_set("w", 3, job="w", gpus=1))
+    world.run(1)
+    assert world.offer(world.of("w")[0], list(world.nodes))
+    world.run(1)
+    lost = [each.nominated for each in world.of("w") if each.nominated][-1]
+
+    world.set_down(lost)
+    if restarts:
+        world.restart()
+    world.is_scheduling = True
+    world.run(5)
+
+    assert {(each.nominated, each.spec.tried) for each in world.of("w") if not each.node} == {("", True)}
