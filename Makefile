@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent node-images test-nodes test-release image-test bench bench-placement bench-edge lint clean
+.PHONY: image chart demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent node-images test-nodes test-release image-test bench bench-placement bench-edge lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -14,6 +14,12 @@ demo-real: .venv/.sandbox ## As root: train a model on real kubelets, and cut a 
 
 sandbox-real: .venv/.sandbox ## As root: keep that cluster up until Ctrl-C
 	@$(BIN)/python -m sandbox.real up
+
+image: ## Build the image with docker, podman or buildah. IMAGE= names it; also BUILDER=, BASE_IMAGE= and BUILD_FLAGS=
+	@hack/image.sh
+
+chart: ## Package the chart into dist/. IMAGE= becomes its default image; also HELM= and DIST=
+	@hack/chart.sh
 
 # Files go to the workers in order, so that the short unit files fill the end. The tests start hundreds of
 # short-lived programs, so Go's collect garbage less often and Python's keep their bytecode.
@@ -78,7 +84,7 @@ lint: .venv/.dev ## ruff, strict mypy and the layer contracts
 	$(BIN)/lint-imports
 
 clean:
-	rm -rf .venv* .sandbox build *.egg-info
+	rm -rf .venv* .sandbox build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("closeknit needs Python 3.11 or later: set PYTHON=")'

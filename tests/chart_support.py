@@ -34,9 +34,22 @@ INTEGRATED = {
     "networkPolicy": {"enabled": True, "apiServer": [API_SERVER], "metrics": [PROMETHEUS]},
     "monitoring": {"enabled": True, "labels": {"release": "prometheus"}},
 }
+DIGEST = "sha256:" + "0123456789abcdef" * 4
+REVIEWED = {
+    "podLabels": {"team": "no", "example.com/cost-centre": "0123"},
+    "podAnnotations": {"note": 'a: "b"\n---\n{{ .Release.Name }} $(POD_IP) <é>\n'},
+    "podSecurityContext": {"runAsUser": 1000650000, "runAsGroup": None, "fsGroup": 7},
+    "containerSecurityContext": {"readOnlyRootFilesystem": False, "capabilities": {"add": ["NET_BIND_SERVICE"]}},
+    "logLevel": "warning",
+    "viewer": {"enabled": True, "subjects": [{"kind": "Group", "name": "system:serviceaccounts:viewers"}]},
+}
+SELECTOR = {
+    "matchLabels": {"closeknit": "on"},
+    "matchExpressions": [{"key": "example.com/frozen", "operator": "DoesNotExist"}],
+}
 VARIANTS = {
     "defaults": {},
-    "tuned": TUNED | FILE_AGENT | INTEGRATED,
+    "tuned": TUNED | FILE_AGENT | INTEGRATED | REVIEWED,
     "on the host": TUNED | DEFAULT_MODE | GCE_AGENT | {"networkPolicy": {"enabled": True}},
     "edge": yaml.safe_load((REPOSITORY / "examples" / "edge-values.yaml").read_text()),
 }

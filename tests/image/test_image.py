@@ -45,8 +45,9 @@ def image(buildah):
     base = os.environ.get("BASE_IMAGE") or debian_with_python(buildah)
     # pip then trusts what this machine trusts, such as a proxy's CA.
     trusted = f"--volume={ssl.get_default_verify_paths().cafile}:/etc/ssl/certs/ca-certificates.crt:ro"
-    run(*buildah, "bud", "--isolation=chroot", trusted, f"--build-arg=BASE_IMAGE={base}", "-t", "closeknit", REPOSITORY)
-    return "localhost/closeknit"
+    options = f"BUILDER={' '.join(buildah)}", f"BASE_IMAGE={base}", f"BUILD_FLAGS=--isolation=chroot {trusted}"
+    run("make", "image", "IMAGE=localhost/closeknit:test", *options, cwd=REPOSITORY)
+    return "localhost/closeknit:test"
 
 
 @pytest.fixture(scope="module")
