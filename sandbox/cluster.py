@@ -88,7 +88,12 @@ class Cluster(BaseCluster):
             self.wait_until_working()
 
     def apply_chart(self, values: Object, namespace: str = chart.NAMESPACE) -> None:
-        """Only `helm upgrade --install`: the chart's pods get no node, and nothing is awaited."""
+        """Only `helm upgrade --install`: the chart's pods get no node, and nothing is awaited.
+
+        The second scheduler gets the sandbox's feature gates, unless the values have `scheduler.featureGates`.
+        """
+        if gates := self.programs.feature_gates:
+            values = values | {"scheduler": {"featureGates": gates} | values.get("scheduler", {})}
         release = (chart.RELEASE, CHART, "-n", namespace, "--create-namespace")
         self.helm("upgrade", "--install", *release, "-f", "-", stdin=json.dumps(values))
 

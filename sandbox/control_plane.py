@@ -87,6 +87,8 @@ class ControlPlane:
             "enable-admission-plugins": ",".join(self._plugins),
             "allow-privileged": "true",
         }
+        if self._programs.feature_gates.get("DynamicResourceAllocation"):
+            flags["runtime-config"] = "api/beta=true"  # before 1.34 the gate alone serves no API
         if self._audit:
             policy = self._directory / "audit-policy.json"
             policy.write_text(json.dumps(_AUDIT_POLICY))

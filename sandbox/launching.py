@@ -81,7 +81,7 @@ class Launcher:
         program, *args = (self._localize(expand(word, declared), mounts) for word in words)
         program = PurePosixPath(program).name
         if program == "kube-scheduler":
-            argv = [*self._programs.command(program), *self._scheduler_args(args, kubeconfig)]
+            argv = [str(self._programs.path(program)), *self._scheduler_args(args, kubeconfig)]
             confinement = self._egress.variables
         else:
             argv, confinement = [program, *args], _LOOPBACK_ONLY

@@ -17,7 +17,7 @@ class Programs:
 
     def __init__(self, version: str | None, feature_gates: Mapping[str, bool]) -> None:
         self._version = version
-        self._gates = ",".join(f"{gate}={str(on).lower()}" for gate, on in feature_gates.items())
+        self.feature_gates = dict(feature_gates)
         apiserver = self.path("kube-apiserver")
         if feature_gates:
             _check_gates(apiserver, feature_gates)
@@ -26,8 +26,9 @@ class Programs:
         return binaries.find(program, self._version)
 
     def command(self, program: str) -> list[str]:
-        """The program, with the gates. A later `--feature-gates` adds to these, and wins where both name a gate."""
-        flags = [f"--feature-gates={self._gates}"] if self._gates and program in _COMPONENTS else []
+        """A program of the control plane, with the gates."""
+        gates = ",".join(f"{gate}={str(on).lower()}" for gate, on in self.feature_gates.items())
+        flags = [f"--feature-gates={gates}"] if gates and program in _COMPONENTS else []
         return [str(self.path(program)), *flags]
 
 

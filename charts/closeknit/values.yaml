@@ -1,15 +1,28 @@
-# No image is published: build the Dockerfile, push it, and name it here.
+# No image is published: run `make image`, push the result, and name it here.
 image:
   repository: closeknit
   tag: "" # empty: the chart's appVersion
+  digest: "" # sha256:...; it wins over the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: [] # e.g. [{name: registry-login}]
 
 # Where the webhook and the second scheduler run.
 nodeSelector: {}
 tolerations: []
+# Both are added to the chart's own. A constraint with no labelSelector counts the replicas of each server.
+affinity: {}
+topologySpreadConstraints: []
 # For all of closeknit's servers, e.g. system-cluster-critical. Empty: classes of the chart's own.
 priorityClassName: ""
+
+# For every pod that the chart or the extender makes.
+podLabels: {}
+podAnnotations: {}
+# Merged into defaults that meet the restricted Pod Security level. null removes a field, e.g. {runAsUser: null}.
+podSecurityContext: {}
+containerSecurityContext: {}
+
+logLevel: info # debug, info, warning or error
 
 # Ends the tasks' addresses, e.g. cluster.local. Empty: they end in ".svc".
 clusterDomain: ""
@@ -28,12 +41,17 @@ backup:
   failoverAfter: 20
   # The most backup room that one namespace's pods may take, e.g. {cpu: "8", memory: 32Gi}. Empty: no cap.
   capPerNamespace: {}
-  pauseImage: registry.k8s.io/pause:3.10
+  pauseImage: registry.k8s.io/pause:3.10 # may end in @sha256:...
 
 # No resources below have limits: the caches grow with the cluster, and a CPU limit makes a burst of pods time out.
 webhook:
   enabled: true
   replicas: 2
+  # The namespaces that may use closeknit, as a label selector. kube-system and closeknit's own are always left out.
+  namespaceSelector: {}
+  # For a control plane that cannot reach the pod network. Each replica then needs a node of its own.
+  hostNetwork: false
+  port: 0 # 0: 10250, or 9724 on the host's network
   resources:
     requests: {cpu: 100m, memory: 128Mi}
   # Take the certificate from cert-manager. Otherwise the webhook makes and renews its own.
@@ -62,6 +80,9 @@ scheduler:
   image:
     repository: registry.k8s.io/kube-scheduler
     tag: "" # empty: the cluster's version
+    digest: ""
+  featureGates: {} # e.g. {GenericWorkload: true}; `closeknit doctor` names those that are missing
+  extraArgs: [] # e.g. [--v=4]
   resources:
     requests: {cpu: 100m, memory: 128Mi}
 
@@ -79,12 +100,18 @@ agent:
   metadataUrl: "" # gce only; empty: the metadata server's usual address
   topologyFile: "" # file only; a path on each node
   nodeSelector: {}
+  affinity: {}
   resources:
     requests: {cpu: 10m, memory: 80Mi}
 
 # ValidatingAdmissionPolicies that hold closeknit's ServiceAccounts to its own fields, and each agent to its own node.
 admissionPolicies:
   enabled: true
+
+# The ClusterRole closeknit-viewer, for `explain`, `queue` and `plan --live`. It lists the pods of all namespaces.
+viewer:
+  enabled: false
+  subjects: [] # e.g. [{kind: Group, name: developers}]
 
 # The lists hold NetworkPolicy peers, e.g. [{ipBlock: {cidr: 10.0.0.0/28}}]. Empty: anyone.
 networkPolicy:

@@ -6,6 +6,7 @@ import pytest
 
 from sandbox.chart import NAMESPACE, RELEASE
 from sandbox.cluster import Cluster
+from sandbox.errors import SandboxError
 from sandbox.nodes import node
 from sandbox.paths import CHART
 from sandbox.waiting import wait_for
@@ -65,6 +66,13 @@ def expect(cluster, *nodes):
     wait_for(as_expected, f"the replicas to be on {nodes}", 30)
 
 
+def requiring(*rules, field="matchExpressions"):
+    """Values with a node affinity that any one of the rules meets."""
+    terms = [{field: [{"key": key, "operator": operator, "values": values}]} for key, operator, *values in rules]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": required}}
+
+
 def drain(cluster, name):
     cluster.api.patch("Node", name, {"spec": {"taints": [CORDON]}})  # as the node lifecycle controller would
     cluster.kubectl("drain", name, "--delete-emptydir-data", "--timeout=40s")
@@ -88,6 +96,20 @@ def test_on_two_nodes_the_replicas_are_apart_after_a_rollout_and_after_a_drain(c
     assert "disruption budget" in refusal.stdout + refusal.stderr
 
     uncordon(cluster, "a")
+    expect(cluster, "a", "b")
+
+
+@pytest.mark.slow
+def test_on_the_hosts_network_a_rollout_needs_no_spare_node_and_too_few_nodes_are_refused(cluster):
+    cluster.add_nodes([node("a")])
+    with pytest.raises(SandboxError, match=r"only 1 can take one: lower webhook\.replicas"):
+        install(cluster, webhook={"hostNetwork": True})
+    cluster.add_nodes([node("b")])
+    install(cluster, webhook={"hostNetwork": True})
+
+    install(cluster, webhook={"hostNetwork": True}, image={"tag": "next"})
+
+    cluster.kubectl("-n", NAMESPACE, "rollout", "status", "deployment/closeknit-webhook", "--timeout=60s")
     expect(cluster, "a", "b")
 
 
@@ -145,6 +167,13 @@ def test_an_upgrade_spreads_them_over_a_cluster_that_has_grown(cluster):
         (node("b") | {"spec": {"unschedulable": True}}, {}, False),
         (node("b"), {"nodeSelector": {"servers": ""}}, False),
         (node("b", {"servers": ""}), {"nodeSelector": {"servers": ""}}, True),
+        (node("b"), requiring(("servers", "Exists")), False),
+        (node("b"), requiring(("servers", "In", "")), False),
+        (node("b", {"size": "9"}), requiring(("size", "DoesNotExist")), False),
+        (node("b", {"size": "9"}), requiring(("size", "NotIn", "8")), True),
+        (node("b", {"size": "10"}), requiring(("servers", "Exists"), ("size", "Gt", "9")), True),
+        (node("b", {"size": "big"}), requiring(("servers", "Exists"), ("size", "Lt", "9")), False),
+        (node("b"), requiring(("metadata.name", "NotIn", "b"), field="matchFields"), False),
     ],
 )
 def test_a_replica_waits_only_for_a_node_that_it_may_use(cluster, second, values, counts):

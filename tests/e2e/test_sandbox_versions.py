@@ -32,7 +32,7 @@ def gates_in(metrics):
 @pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
 def test_every_component_has_the_version_and_the_gates_of_the_environment(monkeypatch):
     monkeypatch.setenv("SANDBOX_KUBERNETES_VERSION", "1.33")
-    monkeypatch.setenv("SANDBOX_FEATURE_GATES", "PodLevelResources=true,SchedulerAsyncPreemption=true")
+    monkeypatch.setenv("SANDBOX_FEATURE_GATES", "PodLevelResources=true")
     with Cluster() as cluster:
         cluster.install({"scheduler": {"replicas": 1}})
 
@@ -40,13 +40,13 @@ def test_every_component_has_the_version_and_the_gates_of_the_environment(monkey
         assert gates_in(cluster.api.request("GET", "/metrics"))["PodLevelResources"]
         gates = gates_of_closeknits_scheduler(cluster)
         assert gates["PodLevelResources"]
-        assert not gates["SchedulerAsyncPreemption"], "the chart's own flag should win"
+        assert not gates["SchedulerAsyncPreemption"], "the chart's own gate should stay"
         components = [process for process in cluster.processes() if "kube-" in process.name]
         assert len(components) == 4
         for process in components:
-            program, flag, *_ = Path(f"/proc/{process.pid}/cmdline").read_text().split("\0")
+            program, *flags = Path(f"/proc/{process.pid}/cmdline").read_text().split("\0")
             assert commands.run([program, "--version"]).stdout.startswith("Kubernetes v1.33.")
-            assert "PodLevelResources=true" in flag
+            assert "PodLevelResources=true" in " ".join(flags)
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,11 @@ def address(flag: str, **settings: Any) -> Callable[[F], F]:
 
 
 def cluster(command: F) -> F:
-    """Adds `kubeconfig`, `context` and `namespace`."""
+    """For a server. Adds `kubeconfig`, `context` and `namespace`, and a log level that the command need not handle."""
+    levels = click.Choice(["debug", "info", "warning", "error"])
+    text = "The least severe lines to log. With debug, each call to the API server is logged."
     for add in (
+        option("--log-level", type=levels, default="info", callback=_log_level, expose_value=False, help=text),
         option("--namespace", "-n", help="Default: the context's, or the pod's own."),
         option("--context", help="The kubeconfig context."),
         option("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, then in-cluster."),
@@ -71,6 +74,12 @@ def placement(command: F) -> F:
     ):
         command = add(command)
     return network(command)
+
+
+def _log_level(_context: click.Context, _parameter: click.Parameter, name: str) -> None:
+    from webhook.server import logs
+
+    logs.set_level(name)
 
 
 def _amounts(_context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, int]:

@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 # The text of any other unexpected error may quote the value at fault, which could be a pod's variable or a key.
 _QUOTES_NO_VALUE = (AttributeError, ImportError, NameError, OSError, TypeError)
 
+_level = logging.INFO
+
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -26,10 +28,18 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(entry | {"message": record.getMessage(), "stack": stack})
 
 
+def set_level(name: str) -> None:
+    """Takes effect when the server starts."""
+    global _level
+    _level = logging.getLevelNamesMapping()[name.upper()]
+
+
 def configure() -> None:
     handler = logging.StreamHandler()
+    handler.setLevel(_level)  # gunicorn's logger has a level of its own
     handler.setFormatter(JsonFormatter())
-    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.basicConfig(level=_level, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("gunicorn.error").handlers = [handler]
-    logging.getLogger("urllib3").setLevel(logging.ERROR)  # callers log the failure themselves
+    # Callers log a failure themselves. The debug lines give each API call's path and status, and no header or body.
+    logging.getLogger("urllib3").setLevel(logging.DEBUG if _level == logging.DEBUG else logging.ERROR)

@@ -33,65 +33,6 @@ labels: {{- include "closeknit.labels" (initial .) | nindent 2 }}
 {{- prepend $aliases "closeknit" | toJson }}
 {{- end }}
 
-{{/* Takes (list $ PLACEMENT), where PLACEMENT may have a nodeSelector, tolerations and a priorityClassName. */}}
-{{- define "closeknit.pod" -}}
-# Service links would add CLOSEKNIT_* variables, which closeknit reads as flags.
-enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
-{{- with (first .).Values.imagePullSecrets }}
-imagePullSecrets: {{- toYaml . | nindent 2 }}
-{{- end }}
-{{- with (last .).priorityClassName }}
-priorityClassName: {{ quote . }}
-{{- end }}
-{{- with (last .).nodeSelector }}
-nodeSelector: {{- toYaml . | nindent 2 }}
-{{- end }}
-{{- with (last .).tolerations }}
-tolerations: {{- toYaml . | nindent 2 }}
-{{- end }}
-{{- end }}
-
-{{- define "closeknit.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
-{{- end }}
-
-{{- define "closeknit.containerSecurity" -}}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-{{- end }}
-
-{{- define "closeknit.env" -}}
-- name: POD_IP
-  valueFrom: {fieldRef: {fieldPath: status.podIP}}
-- name: TMPDIR
-  value: /tmp
-{{- end }}
-
-{{/* Takes (list PORT SCHEME). */}}
-{{- define "closeknit.probes" -}}
-startupProbe:
-  httpGet: {path: /healthz, port: {{ first . }}, scheme: {{ last . }}}
-  periodSeconds: 2
-  timeoutSeconds: 5
-  failureThreshold: 90
-livenessProbe:
-  httpGet: {path: /healthz, port: {{ first . }}, scheme: {{ last . }}}
-  timeoutSeconds: 5
-  failureThreshold: 6
-readinessProbe:
-  httpGet: {path: /readyz, port: {{ first . }}, scheme: {{ last . }}}
-  periodSeconds: 5
-  timeoutSeconds: 5
-{{- end }}
-
 {{/* Takes (list $ COMPONENT). */}}
 {{- define "closeknit.serviceAccount" -}}
 apiVersion: v1

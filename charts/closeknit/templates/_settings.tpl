@@ -34,7 +34,16 @@ pause-image: {{ quote .Values.backup.pauseImage }}
 {{- end }}
 {{- end }}
 
+{{/* What the extender adds to placeholder and guard pods, as JSON. */}}
+{{- define "closeknit.ownPods" -}}
+{{- $given := dict "imagePullSecrets" (.Values.imagePullSecrets | default list) }}
+{{- range list "podLabels" "podAnnotations" "podSecurityContext" "containerSecurityContext" }}
+{{- $_ := set $given . (include (print "closeknit." .) $ | fromJson) }}
+{{- end }}
+{{- toJson $given }}
+{{- end }}
+
 {{/* The extender reads its settings at start, so a change of this annotation replaces its pods. */}}
 {{- define "closeknit.extenderChecksum" -}}
-checksum/settings: {{ print (include "closeknit.extenderSettings" .) .Values.delays | sha256sum | quote }}
+checksum/settings: {{ print (include "closeknit.extenderSettings" .) .Values.delays (include "closeknit.ownPods" .) | sha256sum | quote }}
 {{- end }}

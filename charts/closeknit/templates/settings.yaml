@@ -8,11 +8,16 @@ data:
   {{- if .Values.scheduler.enabled }}
   {{- include "closeknit.extenderSettings" . | nindent 2 }}
   delays.csv: {{ .Values.delays | default "" | quote }}
+  own-pods.json: {{ include "closeknit.ownPods" . | toJson }}
   {{- end }}
 ---
-# For users of the command line. The chart binds it to nobody, because the table of delays names nodes.
+# For the extender, and for users of the command line. The chart binds it to no user, because the table of delays names nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "closeknit.metadata" (list . "settings" "closeknit-settings-reader") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [closeknit-settings], verbs: [get]}
+{{- if .Values.scheduler.enabled }}
+---
+{{ include "closeknit.binding" (dict "root" . "component" "scheduler" "name" "closeknit-extender-settings" "role" "closeknit-settings-reader" "namespace" .Release.Namespace) }}
+{{- end }}

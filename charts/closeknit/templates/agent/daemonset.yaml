@@ -18,14 +18,14 @@ spec:
     rollingUpdate: {maxUnavailable: 10%}
   template:
     metadata:
-      labels: {{- include "closeknit.labels" (list . "agent") | nindent 8 }}
+      {{- include "closeknit.podMetadata" (list . (include "closeknit.labels" (list . "agent")) "") | nindent 6 }}
     spec:
       serviceAccountName: closeknit-agent
       {{- if eq $provider "gce" }}
       # GKE hides the instance's metadata from the pod network. Elsewhere that network is the one to measure.
       hostNetwork: true
       {{- end }}
-      {{- $placement := dict "nodeSelector" $agent.nodeSelector "tolerations" (list (dict "operator" "Exists")) "priorityClassName" (.Values.priorityClassName | default "closeknit-agent") }}
+      {{- $placement := dict "nodeSelector" $agent.nodeSelector "affinity" $agent.affinity "tolerations" (list (dict "operator" "Exists")) "priorityClassName" (.Values.priorityClassName | default "closeknit-agent") }}
       {{- include "closeknit.pod" (list . $placement) | nindent 6 }}
       containers:
         - name: agent
@@ -43,7 +43,7 @@ spec:
             - {{ printf "--topology-file=/etc/closeknit/%s" (base .) | quote }}
             {{- end }}
           env:
-            {{- include "closeknit.env" . | nindent 12 }}
+            {{- include "closeknit.serverEnv" . | nindent 12 }}
             - name: CLOSEKNIT_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:

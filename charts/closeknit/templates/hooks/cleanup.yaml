@@ -61,12 +61,13 @@ spec:
   activeDeadlineSeconds: 240 # within Helm's timeout
   template:
     metadata:
-      labels: {{- include "closeknit.labels" (list $ "cleanup") | nindent 8 }}
+      {{- include "closeknit.podMetadata" (list $ (include "closeknit.labels" (list $ "cleanup")) "") | nindent 6 }}
     spec:
       serviceAccountName: closeknit-cleanup
       restartPolicy: Never
       {{- /* Not the servers' default PriorityClass, which has gone by the time that this runs. */}}
-      {{- include "closeknit.pod" (list $ $.Values) | nindent 6 }}
+      {{- $placement := set (include "closeknit.hookPlacement" $ | fromJson) "priorityClassName" $.Values.priorityClassName }}
+      {{- include "closeknit.pod" (list $ $placement) | nindent 6 }}
       containers:
         - name: cleanup
           {{- include "closeknit.image" $ | nindent 10 }}

@@ -18,11 +18,11 @@ spec:
   ttlSecondsAfterFinished: 3600 # uninstall does not remove a test that failed
   template:
     metadata:
-      labels: {closeknit.io/job: closeknit-test}
+      {{- include "closeknit.podMetadata" (list . "closeknit.io/job: closeknit-test" "") | nindent 6 }}
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
-      {{- include "closeknit.pod" (list . (pick .Values "nodeSelector" "tolerations")) | nindent 6 }}
+      {{- include "closeknit.pod" (list . (include "closeknit.hookPlacement" . | fromJson)) | nindent 6 }}
       containers:
         - name: test
           {{- include "closeknit.image" . | nindent 10 }}

@@ -13,7 +13,7 @@
     - --delays=/etc/closeknit/delays.csv
     {{- end }}
   env:
-    {{- include "closeknit.env" $root | nindent 4 }}
+    {{- include "closeknit.serverEnv" $root | nindent 4 }}
     {{- include "closeknit.extenderSettings" $root | include "closeknit.settingsEnv" | trim | nindent 4 }}
   ports:
     - {name: status, containerPort: {{ last . }}}

@@ -50,3 +50,49 @@ extenders:
     ignorable: false
     httpTimeout: 5s
 {{- end }}
+
+{{/*
+The second scheduler's --feature-gates. The user's win over these of the chart's:
+- With SchedulerAsyncPreemption, a pod can stall after its victims have gone. A version after 1.37 may lock that gate,
+  and would then not start with the flag.
+- Without the cluster's DRA gates, it binds pods whose claims are not allocated, or sees no devices. The API server
+  gives system:kube-scheduler the rights for each only when it has that gate itself.
+*/}}
+{{- define "closeknit.featureGates" -}}
+{{- $minor := include "closeknit.schedulerMinor" . }}
+{{- $gates := dict }}
+{{- if semverCompare ">=1.33.0 <1.38.0" $minor }}{{ $_ := set $gates "SchedulerAsyncPreemption" false }}{{ end }}
+{{- range (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "system:kube-scheduler").rules }}
+{{- if has "resourceclaims" (.resources | default list) }}
+{{- if and (has $minor (list "1.32" "1.33")) ($.Capabilities.APIVersions.Has "resource.k8s.io/v1beta1") }}
+{{- $_ := set $gates "DynamicResourceAllocation" true }}
+{{- else if and (has $minor (list "1.34" "1.35")) (has "create" .verbs) }}
+{{- $_ := set $gates "DRAExtendedResource" true }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $settings := list }}
+{{- range $gate, $on := mergeOverwrite $gates (include "closeknit.withoutNulls" .Values.scheduler.featureGates | fromJson) }}
+{{- $settings = append $settings (printf "%s=%t" $gate $on) }}
+{{- end }}
+{{- join "," $settings }}
+{{- end }}
+
+{{/* The second scheduler's arguments. */}}
+{{- define "closeknit.schedulerArgs" -}}
+- --config=/etc/kube-scheduler/config.yaml
+- --bind-address=$(POD_IP)
+{{- with include "closeknit.featureGates" . }}
+- --feature-gates={{ . }}
+{{- end }}
+{{- range .Values.scheduler.extraArgs }}
+{{- $flag := regexFind "^[^=]*" . | replace "_" "-" }}
+{{- if eq $flag "--feature-gates" }}
+{{- fail "scheduler.extraArgs cannot hold --feature-gates: use scheduler.featureGates, as in --set scheduler.featureGates.NAME=true" }}
+{{- else if has $flag (list "--config" "--bind-address" "--secure-port") }}
+{{- fail (printf "scheduler.extraArgs cannot hold %s, on which the extender or the probes depend" $flag) }}
+{{- end }}
+{{- /* The kubelet would expand $(NAME). */}}
+- {{ replace "$" "$$" . | toJson }}
+{{- end }}
+{{- end }}

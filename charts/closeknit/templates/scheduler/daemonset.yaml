@@ -7,9 +7,7 @@ spec:
     matchLabels: {{- include "closeknit.selector" (list . "scheduler") | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 8 }}
-      annotations:
-        {{- include "closeknit.extenderChecksum" . | nindent 8 }}
+      {{- include "closeknit.podMetadata" (list . (include "closeknit.labels" (list . "scheduler")) (include "closeknit.extenderChecksum" .)) | nindent 6 }}
     spec:
       serviceAccountName: closeknit-scheduler
       # To share 127.0.0.1 with the cluster's kube-scheduler, a static pod on the host's network.

@@ -1,8 +1,13 @@
+{{- define "closeknit.schedulerAnnotations" -}}
+checksum/config: {{ include "closeknit.schedulerConfig" . | sha256sum | quote }}
+{{ include "closeknit.extenderChecksum" . }}
+kubectl.kubernetes.io/default-container: extender
+{{- end }}
+
 {{- if and .Values.scheduler.enabled (eq .Values.scheduler.mode "second") }}
 {{- if eq (int .Values.scheduler.port) 8080 }}
 {{- fail "scheduler.port cannot be 8080, which the extender's probes and metrics use" }}
 {{- end }}
-{{- $tag := .Values.scheduler.image.tag | default (include "closeknit.upstreamVersion" .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-scheduler") | nindent 2 }}
@@ -12,26 +17,15 @@ spec:
     matchLabels: {{- include "closeknit.selector" (list . "scheduler") | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 8 }}
-      annotations:
-        checksum/config: {{ include "closeknit.schedulerConfig" . | sha256sum | quote }}
-        {{- include "closeknit.extenderChecksum" . | nindent 8 }}
-        kubectl.kubernetes.io/default-container: extender
+      {{- include "closeknit.podMetadata" (list . (include "closeknit.labels" (list . "scheduler")) (include "closeknit.schedulerAnnotations" .)) | nindent 6 }}
     spec:
       serviceAccountName: closeknit-scheduler
       {{- include "closeknit.serverPod" (list . "scheduler") | nindent 6 }}
       containers:
         - name: kube-scheduler
-          image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
+          image: {{ include "closeknit.imageName" (list .Values.scheduler.image (include "closeknit.upstreamVersion" .)) }}
           command: [kube-scheduler]
-          args:
-            - --config=/etc/kube-scheduler/config.yaml
-            - --bind-address=$(POD_IP)
-            {{- if semverCompare ">=1.33.0 <1.38.0" (include "closeknit.schedulerMinor" .) }}
-            # With this gate on, a pod can stall after its victims have gone. A version after 1.37 may lock the gate,
-            # and would then not start with this flag.
-            - --feature-gates=SchedulerAsyncPreemption=false
-            {{- end }}
+          args: {{- include "closeknit.schedulerArgs" . | nindent 12 }}
           env: {{- include "closeknit.env" . | nindent 12 }}
           ports:
             - {name: health, containerPort: 10259}

@@ -24,10 +24,30 @@ clientConfig:
     namespace: {{ (first .).Release.Namespace | quote }}
     port: 10250
     path: {{ last . }}
-# An outage must never block its own repair.
 namespaceSelector:
   matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values: {{ list "kube-system" (first .).Release.Namespace | uniq | toJson }}
+    - {{ include "closeknit.safeExclusions" (first .) }}
+    {{- range include "closeknit.namespaceRules" (first .) | fromJsonArray }}
+    - {{ toJson . }}
+    {{- end }}
+{{- end }}
+
+{{/* An outage must never block its own repair. */}}
+{{- define "closeknit.safeExclusions" -}}
+{key: kubernetes.io/metadata.name, operator: NotIn, values: {{ list "kube-system" .Release.Namespace | uniq | toJson }}}
+{{- end }}
+
+{{/* webhook.namespaceSelector as a JSON list of requirements. */}}
+{{- define "closeknit.namespaceRules" -}}
+{{- $selector := .Values.webhook.namespaceSelector | default dict }}
+{{- $rules := $selector.matchExpressions | default list }}
+{{- range $rules }}
+{{- if eq (has .operator (list "In" "NotIn")) (empty .values) }}
+{{- fail (printf "webhook.namespaceSelector: the rule for %s needs values if its operator is In or NotIn, and none otherwise" .key) }}
+{{- end }}
+{{- end }}
+{{- range $key, $value := include "closeknit.withoutNulls" $selector.matchLabels | fromJson }}
+{{- $rules = append $rules (dict "key" $key "operator" "In" "values" (list $value)) }}
+{{- end }}
+{{- toJson $rules }}
 {{- end }}

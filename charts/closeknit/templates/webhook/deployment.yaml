@@ -1,25 +1,39 @@
 {{- if .Values.webhook.enabled }}
+{{- $port := include "closeknit.webhookPort" . }}
+{{- $checksum := printf "checksum/settings: %q" (include "closeknit.webhookSettings" . | sha256sum) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "closeknit.metadata" (list . "webhook" "closeknit-webhook") | nindent 2 }}
 spec:
   replicas: {{ .Values.webhook.replicas }}
+  {{- if .Values.webhook.hostNetwork }}
+  {{- $nodes := include "closeknit.serverNodes" . | int }}
+  {{- if and $nodes (lt $nodes (int .Values.webhook.replicas)) }}
+  {{- fail (printf "with webhook.hostNetwork each replica needs a node of its own, and only %d can take one: lower webhook.replicas" $nodes) }}
+  {{- end }}
+  # A new pod cannot share a node's port with an old one, and there may be no spare node.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels: {{- include "closeknit.selector" (list . "webhook") | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "closeknit.labels" (list . "webhook") | nindent 8 }}
-      annotations:
-        checksum/settings: {{ include "closeknit.webhookSettings" . | sha256sum | quote }}
+      {{- include "closeknit.podMetadata" (list . (include "closeknit.labels" (list . "webhook")) $checksum) | nindent 6 }}
     spec:
       serviceAccountName: closeknit-webhook
+      {{- if .Values.webhook.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- include "closeknit.serverPod" (list . "webhook") | nindent 6 }}
       containers:
         - name: webhook
           {{- include "closeknit.image" . | nindent 10 }}
           args:
             - webhook
-            - --listen=[$(POD_IP)]:10250
+            - --listen=[$(POD_IP)]:{{ $port }}
             - --namespace={{ .Release.Namespace }}
             {{- if .Values.webhook.certManager.enabled }}
             - --tls-cert=/etc/closeknit/tls.crt
@@ -30,12 +44,11 @@ spec:
             - --webhook-configuration=closeknit
             {{- end }}
           env:
-            {{- include "closeknit.env" . | nindent 12 }}
+            {{- include "closeknit.serverEnv" . | nindent 12 }}
             {{- include "closeknit.webhookSettings" . | include "closeknit.settingsEnv" | trim | nindent 12 }}
           ports:
-            # A private GKE control plane reaches only ports 443 and 10250.
-            - {name: https, containerPort: 10250}
-          {{- include "closeknit.probes" (list 10250 "HTTPS") | nindent 10 }}
+            - {name: https, containerPort: {{ $port }}}
+          {{- include "closeknit.probes" (list $port "HTTPS") | nindent 10 }}
           lifecycle:
             # API servers keep calling a pod for a moment after it has left the Service.
             preStop: {sleep: {seconds: 5}}

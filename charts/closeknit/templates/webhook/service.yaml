@@ -5,5 +5,6 @@ metadata: {{- include "closeknit.metadata" (list . "webhook" "closeknit-webhook"
 spec:
   selector: {{- include "closeknit.selector" (list . "webhook") | nindent 4 }}
   ports:
-    - {name: https, port: 10250, targetPort: 10250}
+    # By name, so that old and new pods are both reached while webhook.port changes.
+    - {name: https, port: 10250, targetPort: https}
 {{- end }}
