@@ -86,6 +86,12 @@ def test_what_is_usual_draws_no_complaint(manifests, fields):
         ({"answer": (500, FAILED + "i/o timeout")}, ["webhook fault: The API server cannot call it"]),
         ({"answer": (500, FAILED + "x509: expired")}, ["webhook fault", "certificate fault: The API server rejects"]),
         ({"answer": (422, "spec.containers: Required value")}, ["webhook fault: An opted-in pod is not sent"]),
+        ({"answer": (422, "Required"), "left_out": None}, ["webhook skipped: It is not called for namespace default"]),
+        (
+            {"answer": (422, "Required"), "left_out": {"default"}},
+            ["webhook warning: Its namespace selector selects no"],
+        ),
+        ({"answer": (422, "Required"), "left_out": {"other"}}, ["webhook fault: An opted-in pod is not sent"]),
         ({"answer": (403, "forbidden")}, ["webhook skipped"]),
         ({"answer": (500, 'failed calling webhook "other.example.com": x509: no')}, ["webhook skipped"]),
         ({"mutating": trusting(b"")}, ["certificate fault: caBundle is empty"]),
@@ -136,6 +142,7 @@ AGENT = {"servers": (WEBHOOK, SCHEDULER, own("agent"))}
         ([placed(pod("p", job="j"), "r1-0")], {}, "pods fault: Opted in, but made without the webhook"),
         ([placed(pod("p", max_delay="node/r1-0=1ms"), "r1-0")], {"delays": {("r1", "r1"): 1}}, "bound kept: ml/p."),
         ([pod("p", spec={"schedulerName": "edge"})], {}, "bound kept: ml/p."),
+        ([pod("p", job="j")], {"checkup": {"left_out": {"ml"}}}, "namespaceSelector leaves out: ml/p. Label the"),
         ([stored(pod("p", job="j"), namespace="kube-system")], {}, "Run them outside closeknit and kube-system"),
     ],
 )

@@ -20,7 +20,7 @@ _OWN_PODS = {"labelSelector": keys.OWN_PODS}
 
 
 class _Published(msgspec.Struct, rename="kebab"):
-    """The ConfigMap's data. Each key but the table's is the name of a server's flag."""
+    """What the command line reads of the ConfigMap. Each key but the table's is the name of a server's flag."""
 
     cluster_domain: str | None = None
     scheduler_alias: str = ""
@@ -36,7 +36,7 @@ class _Published(msgspec.Struct, rename="kebab"):
     delays: str = msgspec.field(default="", name="delays.csv")
 
 
-class _ConfigMap(Object, frozen=True):
+class ConfigMap(Object, frozen=True):
     data: dict[str, str] = {}
 
 
@@ -60,7 +60,7 @@ class Installation(NamedTuple):
 def read_installation(reader: Reader) -> tuple[Installation, Settings]:
     """Settings that cannot be read take their defaults, and the reader gets a note that says why."""
     found = _locate(reader)
-    config = reader.find("ConfigMap", _ConfigMap, found.namespace, SETTINGS_MAP)
+    config = reader.find("ConfigMap", ConfigMap, found.namespace, SETTINGS_MAP)
     where = f"ConfigMap {found.namespace}/{SETTINGS_MAP}"
     defaults = "so closeknit's default settings are assumed"
     if config:

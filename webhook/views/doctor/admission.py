@@ -2,6 +2,7 @@
 
 from certs.pair import read_certificates
 from webhook.inspection.checkup import MUTATING, VALIDATING, Checkup
+from webhook.inspection.installation import Installation
 from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.pods import Pod
@@ -24,6 +25,7 @@ _QUIET_HOOKS = {
     "failures.closeknit.io": "a restart or a preemption can count against a Job's backoffLimit",
     "events.closeknit.io": "a healthy job starts with Warning Events",
 }
+_SELECT = "Label the namespace so that the chart's webhook.namespaceSelector selects it, or change that value."
 _INVALID = 422
 _EXPIRY_WARNING = 30 * 86400  # the webhook renews its CA when four times this is left
 
@@ -61,17 +63,22 @@ def certificate(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     return [verdict for verdict in verdicts if verdict.fix] or verdicts[:1]
 
 
-def pods(snapshot: ClusterState) -> list[Verdict]:
+def pods(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     installed = snapshot.installation
     missed = [pod.metadata for pod in snapshot.pods if pod.is_live and _was_missed(pod, installed.aliases)]
     verdicts = []
-    if late := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace not in installed.skipped]:
+    left_out = checkup.left_out or frozenset()
+    unserved = {*installed.skipped, *left_out}
+    if late := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace not in unserved]:
         text = f"Opted in, but made without the webhook, so with no variables and no bound kept: {some(late)}."
         fix = "Once the webhook works, delete them so that they are recreated. Restart a job as a whole."
         verdicts.append(Verdict(FAULT, text, fix))
     if skipped := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace in installed.skipped]:
         text = f"Opted in, but in a namespace that the webhook skips: {some(skipped)}."
         verdicts.append(Verdict(FAULT, text, f"Run them outside {' and '.join(installed.skipped)}."))
+    if unselected := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace in left_out]:
+        text = f"Opted in, but in a namespace that webhook.namespaceSelector leaves out: {some(unselected)}."
+        verdicts.append(Verdict(WARNING, text, f"{_SELECT} Then delete them so that they are recreated."))
     if "Pod" in snapshot.unread:
         return verdicts or [
             Verdict(SKIPPED, "You may not list all pods. Of those that you may, none missed the webhook.")
@@ -87,14 +94,23 @@ def _reachability(snapshot: ClusterState, checkup: Checkup) -> Verdict:
         cause = said.partition(f'"{_HOOK}": ')[2].removeprefix("failed to call webhook: ")
         if "x509: " in said:
             return Verdict(FAULT, "No opted-in pod can be created.", "Fix the certificate: see the next check.")
-        fix = (
-            "If its pods are ready, let the control plane reach their port 10250 through firewalls and NetworkPolicies."
-        )
+        port = _port(snapshot.installation)
+        fix = f"If its pods are ready, open their port {port} to the control plane in firewalls and NetworkPolicies."
         text = f"The API server cannot call it, so no opted-in pod can be created: {cause}."
         return Verdict(FAULT, text, f"{fix} {look_at(snapshot.installation, 'webhook')}")
+    if status == _INVALID and checkup.left_out is None:
+        text = f"It is not called for namespace {checkup.probed}, and you may not see whether it is meant to be."
+        return Verdict(SKIPPED, f"{text} Give -n with a namespace that webhook.namespaceSelector selects.")
+    if status == _INVALID and checkup.probed in (checkup.left_out or ()):
+        return Verdict(WARNING, "Its namespace selector selects no namespace.", _SELECT)
     if status == _INVALID:
         return Verdict(FAULT, "An opted-in pod is not sent to it, or its failure is ignored.", INSTALL)
     return Verdict(SKIPPED, f"Whether the API server reaches it takes a dry run of a pod, which was refused: {said}")
+
+
+def _port(installed: Installation) -> int:
+    containers = (each for pod in installed.running("webhook") for each in pod.spec.containers)
+    return next((port.container_port for each in containers for port in each.ports if port.name == "https"), 10250)
 
 
 def _quiet_hooks(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
