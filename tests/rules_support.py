@@ -70,7 +70,7 @@ def cache_of(objects):
         if made["kind"] == "Node":
             cache.set_node(name, node_info(typed(made, Node)))
         elif made["kind"] == "Pod":
-            cache.move_pod(None, info(made))
+            cache.move_pod(None, cache.devices.pod(info(made)))
         elif made["kind"] == "PersistentVolume":
             cache.volumes.set_volume(name, typed(made, PersistentVolume).slim())
         else:

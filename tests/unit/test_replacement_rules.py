@@ -145,7 +145,7 @@ REFUSED = {
     "ReadWriteOncePod": (mounting(*storage("d", mode="ReadWriteOncePod")), "the old pod would keep it"),
     "an ephemeral volume": (replicas("a1", volumes=[{"name": "x", "ephemeral": {}}]), "its ephemeral volume x"),
     "an inline disk": (replicas("a1", volumes=[{"name": "x", "gcePersistentDisk": {}}]), "its inline disk x"),
-    "a claimed device": (replicas("a1", resourceClaims=[{"name": "gpu"}]), "its resource claim gpu"),
+    "a claimed device": (replicas("a1", resourceClaims=[{"name": "gpu"}]), "does not model shared ResourceClaims"),
     "a host port": (replicas(f"a1 {ALL}", ports=[host_port()]), "its host port 80/TCP is taken"),
     "a full spread": (spread_over(f"a1 {ALL}", HOST), "the failed node still counts unless nodeTaintsPolicy is Honor"),
     "the taint tolerated": (spread_over(f"a1 {ALL}", HOST, LOST, nodeTaintsPolicy="Honor"), "spread over kubernetes"),

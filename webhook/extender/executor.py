@@ -30,8 +30,6 @@ _WATCH_SECONDS = 1.0  # an action stands until the watch shows its effect, and i
 _PAUSED_SECONDS = 5.0  # the scheduler names a status update only once, so its key is kept while we may not act
 # A lookup lists all actions, which takes 20 ms with 1,000 guards. So it is reused for this many times what it took.
 _REUSE = 4
-_HEAD_START_PODS = 32  # of each job
-_HEAD_START_SECONDS = 0.25
 _GUARD, _EVICT = "place guard", "evict for"
 
 Key = tuple[str, Hashable]  # a verb and its object
@@ -87,10 +85,10 @@ class Executor:
         if not self._may_act():
             raise ApiError(0, "another extender has taken over")
 
-    def give_head_start(self) -> None:
+    def give_head_start(self, pods: int, seconds: float) -> None:
         """Waits a moment for the next pods' nominations, or kube-scheduler would overtake the writes."""
         self.collect_statuses()
-        self.statuses.hurry(self._scheduler.unwritten_nominations(_HEAD_START_PODS), _HEAD_START_SECONDS)
+        self.statuses.hurry(self._scheduler.unwritten_nominations(pods), seconds)
 
     def prepare_preemption(self, pod: PodInfo, node: str) -> bool:
         """Whether kube-scheduler may evict for a pod with no job: it can be bound there, and the node is guarded."""

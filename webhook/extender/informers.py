@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
 from webhook.cluster.workloads import workload_informers
+from webhook.model import devices
 from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import Object
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
 from webhook.model.volumes import PersistentVolume, VolumeClaim
+from webhook.placement.devices.objects import device_object_info
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import pod_info
 from webhook.scheduling.scheduler import Scheduler
@@ -28,6 +30,7 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
             scheduler.see_volume(volume.metadata.name, new)
 
     see_claim: Callable[[VolumeClaim | None, VolumeClaim | None], None] = _by_name(scheduler.see_claim)
+    see_device = scheduler.see_device_object
     return [
         Informer(client, "Node", Node, node_info, scheduler.see_node),
         Informer(client, "Pod", Pod, pod_info, scheduler.see_pod),
@@ -41,6 +44,10 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
         Informer(client, "PersistentVolumeClaim", VolumeClaim, VolumeClaim.slim, see_claim, may_be_forbidden=True),
         Informer(
             client, "PersistentVolume", PersistentVolume, PersistentVolume.slim, see_volume, may_be_forbidden=True
+        ),
+        *(
+            Informer(client, kind, source, device_object_info, see_device, optional=True, may_be_forbidden=True)
+            for kind, source in devices.KINDS.items()
         ),
     ]
 

@@ -2,6 +2,7 @@
 
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, ApiError, Client, ignoring
+from webhook.extender.holding_devices import claim_template, keeping_out_all_but, template_name
 from webhook.model import keys
 from webhook.model.meta import Json, Object
 from webhook.model.quantity import written
@@ -19,7 +20,8 @@ class OwnPods:
 
     def place_guard(self, guard: Guard) -> None:
         """Raises ApiError. A refusal also calls off the evictions that needed the guard."""
-        status, nomination = self._path(guard.name, "status"), {"status": {"nominatedNodeName": guard.node}}
+        status = self._path(guard.name, "status")
+        nomination = {"status": {"nominatedNodeName": guard.node} if guard.admits is None else {}}
         try:
             with ignoring(404):  # nominating comes first, because a full quota refuses even a pod that exists already
                 self._client.patch(status, nomination, MERGE)
@@ -35,9 +37,13 @@ class OwnPods:
     def create_placeholder(self, placeholder: Placeholder, *, dry_run: bool = False) -> bool:
         """False if it is refused."""
         try:
+            owners = self._owners()
+            if placeholder.devices:
+                with ignoring(409):
+                    path = kinds.path("ResourceClaimTemplate", self._client.namespace)
+                    self._client.create(path, claim_template(placeholder, owners), dry_run=dry_run)
             with ignoring(409):
-                pod = placeholder_pod(placeholder, self._image, self._owners())
-                self._client.create(self._path(), pod, dry_run=dry_run)
+                self._client.create(self._path(), placeholder_pod(placeholder, self._image, owners), dry_run=dry_run)
         except ApiError as error:
             if not error.is_final:
                 raise
@@ -61,6 +67,10 @@ class OwnPods:
 def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:
     """The gate keeps its scheduler from ever trying it, and a failed try would clear its nomination."""
     pod = _pod(guard.name, keys.GUARD, dict(guard.request), image, owners)
+    if guard.admits is not None:
+        pod["spec"] |= {"nodeName": guard.node, "priorityClassName": guard.priority_class}
+        pod["spec"]["affinity"] = keeping_out_all_but(guard.admits)
+        return pod
     pod["spec"] |= {"schedulerName": guard.scheduler, "schedulingGates": [{"name": keys.PREFIX + keys.GUARD}]}
     # A LimitRange's default limit may be below the request, which is invalid. A limit cannot harm what never runs.
     resources = pod["spec"]["containers"][0]["resources"]
@@ -80,6 +90,8 @@ def placeholder_pod(placeholder: Placeholder, image: str, owners: list[Json]) ->
             "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_node]}}
         },
     }
+    if placeholder.devices:
+        pod["spec"]["resourceClaims"] = [{"name": "devices", "resourceClaimTemplateName": template_name(placeholder)}]
     if placeholder.priority_class:
         pod["spec"]["priorityClassName"] = placeholder.priority_class
     return pod

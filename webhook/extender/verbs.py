@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 import msgspec
+from prometheus_client import Counter
 
 from webhook.extender.executor import Executor
 from webhook.model.meta import Json, Object, typed
@@ -17,6 +18,10 @@ from webhook.scheduling.protocol.responses import FilterResponse, Victims
 from webhook.scheduling.scheduler import Scheduler
 
 Envelope = dict[str, msgspec.Raw]
+
+_HEAD_START = 32, 0.25  # pods of each job, and seconds
+_HEAD_START_WITH_DEVICES = 512, 1.0  # a pass tries an allocation on each node, and so costs far more
+_FULL_PASSES = Counter("closeknit_full_passes", "Filter calls for which kube-scheduler has looked at every node.")
 
 
 class _NodeList(msgspec.Struct):
@@ -74,8 +79,11 @@ def filter_pod(pod: PodInfo, nodes: Sequence[str], scheduler: Scheduler, executo
     response, must_record = scheduler.filter(pod, nodes)
     if must_record:
         executor.record_plan(pod)
-    if response.passed and pod.job and len(nodes) >= scheduler.cache.settings.lookahead_nodes:
-        executor.give_head_start()
+    if response.passed and pod.job and nodes != [pod.nominated]:
+        if pod.claimed or scheduler.cache.allocates(response.passed[0], pod.request):
+            executor.give_head_start(*_HEAD_START_WITH_DEVICES)
+        elif len(nodes) >= scheduler.cache.settings.lookahead_nodes:
+            executor.give_head_start(*_HEAD_START)
     return response
 
 
@@ -90,6 +98,8 @@ def filter_nodes(call: Call, scheduler: Scheduler, executor: Executor) -> Json:
     response = FilterResponse(call.candidates, {})
     if call.pod:
         _share_nodes(call, scheduler)
+        if call.candidates != [call.pod.nominated]:
+            _FULL_PASSES.inc()
         response = filter_pod(call.pod, call.candidates, scheduler, executor)
     by_name = call.names is not None
     return filter_failure("") | {

@@ -5,13 +5,14 @@ from typing import TypeVar
 
 from webhook.cluster import kinds, listing
 from webhook.cluster.client import ApiError, Client
+from webhook.model import devices
 from webhook.model.meta import Object
 
 T = TypeVar("T", bound=Object)
 Query = dict[str, str]
 
 _FORBIDDEN, _NOT_FOUND = 403, 404
-_CUSTOM_KINDS = ("LeaderWorkerSet", "NodeDelay", "ProbeSet")
+_OPTIONAL_KINDS = ("LeaderWorkerSet", "NodeDelay", "ProbeSet", *devices.KINDS)
 
 
 class Reader:
@@ -43,11 +44,11 @@ class Reader:
         return list(listing.objects(self._client, kinds.path(kind, namespace), query or {}, source))
 
     def peek(self, kind: str, source: type[T], namespace: str = "", query: Query | None = None) -> list[T] | None:
-        """None if it is forbidden. A custom kind that is not installed has no objects."""
+        """None if it is forbidden. A kind that the cluster does not serve has no objects."""
         try:
             return self.need(kind, source, namespace, query)
         except ApiError as error:
-            if error.status == _NOT_FOUND and kind in _CUSTOM_KINDS:
+            if error.status == _NOT_FOUND and kind in _OPTIONAL_KINDS:
                 return []
             if error.status != _FORBIDDEN:
                 raise

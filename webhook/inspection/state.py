@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from webhook.cluster.client import Client
+from webhook.inspection.devices import read_devices
 from webhook.inspection.events import read_refusals
 from webhook.inspection.installation import Installation, read_installation
 from webhook.inspection.reader import Reader
@@ -16,11 +17,15 @@ from webhook.model.listed_pods import ListedPod
 from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import Object
 from webhook.model.objects import DisruptionBudget, Node, Service
+from webhook.model.pods import Pod
+from webhook.model.resources import Resources, effective_request
 from webhook.model.routing import has_opted_in
 from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, POD, Controller, JobKey, Ref, Workload, job_of
 from webhook.model.workloads.leader_worker_set import LeaderWorkerSet, holds_leaders, split_all
+from webhook.placement.devices.index import DeviceIndex
+from webhook.placement.devices.objects import DeviceObjectInfo
 from webhook.placement.nodes import node_info
-from webhook.placement.pods import PodInfo, pod_info
+from webhook.placement.pods import PodInfo, claimed_by, pod_info
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.settings import Settings
 
@@ -39,6 +44,7 @@ class ClusterState:
     services: Sequence[Service] = ()
     budgets: Sequence[DisruptionBudget] = ()
     reports: Sequence[Report] = ()
+    device_objects: Sequence[DeviceObjectInfo] = ()
     settings: Settings = field(default_factory=Settings)
     installation: Installation = field(default_factory=Installation)
     notes: Sequence[str] = ()  # what could not be read, for the user
@@ -56,7 +62,25 @@ class ClusterState:
 
     @cached_property
     def pod_infos(self) -> list[PodInfo]:
+        return [self._devices.pod(info) for info in self._uncounted]
+
+    def info_of(self, pod: Pod) -> PodInfo | None:
+        info = pod_info(pod)
+        return self._devices.pod(info) if info else None
+
+    def request_of(self, pod: Pod, namespace: str) -> Resources:
+        """With the devices that it claims. It may be a template."""
+        request = effective_request(pod)
+        claimed = claimed_by(pod, request)
+        return self._devices.without_subsets(self._devices.request(namespace, claimed)) if claimed else request
+
+    @cached_property
+    def _uncounted(self) -> list[PodInfo]:
         return [info for pod in self.pods if (info := pod_info(pod))]
+
+    @cached_property
+    def _devices(self) -> DeviceIndex:
+        return DeviceIndex(self.device_objects, self._uncounted)
 
     @cached_property
     def job_names(self) -> dict[JobKey, str]:
@@ -76,9 +100,9 @@ class ClusterState:
 
     @cached_property
     def cache(self) -> ClusterCache:
-        cache = ClusterCache(self.settings)
+        cache = ClusterCache(self.settings, self._devices)
         for node in self.nodes:
-            cache.set_node(node.metadata.name, node_info(node))
+            cache.set_node(node.metadata.name, self._devices.node(node_info(node)))
         for pod in self.pod_infos:
             if pod.node and not pod.finished:
                 cache.move_pod(None, pod)
@@ -137,6 +161,7 @@ def read_state(
         services=services,
         budgets=budgets,
         reports=[Report.of(resource) for resource in measured],
+        device_objects=read_devices(reader, pods, namespace or own),
         settings=replace(settings, levels=levels or settings.levels, delays=delays or settings.delays),
         installation=installation,
         notes=reader.notes,

@@ -229,6 +229,10 @@ class ContainerStatus(Named, frozen=True):
     allocated_resources: dict[str, Quantity] = {}
 
 
+class PodClaimStatus(Named, frozen=True):
+    resource_claim_name: str = ""
+
+
 class PodStatus(Wire, frozen=True):
     phase: str = ""
     reason: str = ""
@@ -236,6 +240,8 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
+    extended_resource_claim_status: Present | None = None
 
 
 class Pod(Object, frozen=True):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from webhook.model.devices import CLASS_PREFIX
 from webhook.model.pods import Container, ContainerStatus, Pod
 from webhook.model.quantity import Quantity, nanos, scheduler_units, written
 from webhook.model.refusal import Refusal
@@ -12,6 +13,7 @@ Resources = Mapping[str, int]
 
 _HUGE = "hugepages-"
 _GPU = re.compile(r".+/gpu|nvidia\.com/(mig-.+|gpu\.shared)|gpu\.intel\.com/(i915|xe)")
+_GPU_CLASS = re.compile(re.escape(CLASS_PREFIX) + r"(gpu|mig)\b\S*")
 _RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|\S+/\S+")
 
 
@@ -53,7 +55,9 @@ def described(amount: Resources) -> str:
 
 def gpus(amounts: Resources) -> int:
     """Of any vendor. A slice of one counts as one."""
-    return sum(units for resource, units in amounts.items() if _GPU.fullmatch(resource))
+    named = sum(units for resource, units in amounts.items() if _GPU.fullmatch(resource))
+    # A DeviceClass that has an extended resource name is counted under both.
+    return named or sum(units for resource, units in amounts.items() if _GPU_CLASS.fullmatch(resource))
 
 
 def fits(request: Resources, free: Resources) -> bool:

@@ -15,6 +15,11 @@ class NodeInfo:
     taints: tuple[Taint, ...]  # those that keep pods off; a cordon is one
     allocatable: Resources
     down: bool = False
+    devices: frozenset[str] = frozenset()  # those of its resources that come from ResourceSlices
+
+    def allocates(self, request: Resources) -> bool:
+        """Whether kube-scheduler has to allocate devices here for that request."""
+        return not self.devices.isdisjoint(request)
 
     @property
     def cordoned(self) -> bool:

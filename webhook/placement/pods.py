@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.model import keys, names
+from webhook.model.devices import CLASS_PREFIX
 from webhook.model.groups import Grouping, grouping_of
 from webhook.model.intent import Intent, intent_of
 from webhook.model.limits import check_limits, check_pod_terms
@@ -47,6 +48,7 @@ _CLAIM_ERROR = re.compile(
     r'(?<=nodes are available: )((persistentvolume(claim)?|resourceclaim(\.resource\.k8s\.io)?) "[^"]+" '
     r"(not found|is being deleted)|pod has unbound immediate PersistentVolumeClaims)"
 )
+NO_DEVICES = "cannot allocate all claims"
 
 
 class NodeRules(msgspec.Struct, frozen=True):
@@ -73,6 +75,19 @@ class TaskGroup(NamedTuple):
     number: int
 
 
+class PodClaim(NamedTuple):
+    name: str  # of the ResourceClaim, once it exists
+    template: str  # empty if the pod names a claim, which other pods may share
+
+
+class Claimed(NamedTuple):
+    """A pod's claims, and what it asks for without them. `DeviceIndex` adds the two."""
+
+    claims: tuple[PodClaim, ...]
+    request: Resources
+    signature: PodSignature | None
+
+
 class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     intent: Intent
     fault: str | None  # why its keys cannot be read; the webhook would have refused it
@@ -82,7 +97,7 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     together: bool  # that affinity selects the pod's own labels, so the first such pod may go anywhere
     spreads: tuple[Spread, ...]  # its hard topology spread constraints
     volumes: tuple[Volume, ...]  # those that not every node may be able to mount
-    device_claims: tuple[str, ...]
+    unmodelled_devices: tuple[str, ...]  # what its claims ask for that only kube-scheduler can judge
     signature: PodSignature
     node_rules: NodeRules
     rank: tuple[int, int, int, int, str]
@@ -92,6 +107,8 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     tried: bool  # kube-scheduler has failed to place it
     bind_error: str  # why its last binding failed, if that is how its last attempt ended
     claim_error: str  # why kube-scheduler last found one of its claims unusable
+    missing_claim: str  # the template from which its ResourceClaim has yet to be made
+    lacks_devices: bool  # kube-scheduler has found a node that would do, but for its devices
     digest: str | None
     count: int | None  # of the tasks in its role, as it was told
     peer_evicted_at: int  # or 0
@@ -153,6 +170,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     is_ready: bool = False
     is_preempted: bool = False  # a scheduler is deleting it for a pod of higher priority
     is_untracked: bool = False  # the extender has removed its Job's finalizer
+    claimed: Claimed | None = None
 
     @property
     def is_counted_by_job(self) -> bool:
@@ -192,6 +210,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
     )
     scheduled, ready = pod.condition("PodScheduled"), pod.condition("Ready")
     bound_at = scheduled.last_transition_time if scheduled and spec.node_name else None
+    scheduling = _scheduling_spec(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None
     return PodInfo(
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
         namespace=sys.intern(meta.namespace),
@@ -214,14 +233,26 @@ def pod_info(pod: Pod) -> PodInfo | None:
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=sys.intern(spec.priority_class_name),
-        scheduling=_scheduling_spec(pod, readable, owner, (request, ports, host_anti_affinity)) if opted_in else None,
+        scheduling=scheduling,
         workload=workload,
         job=job_of(meta, owner),
         controller_name=sys.intern(meta.controller.name) if meta.controller else "",
         is_ready=ready is not None and ready.status == "True",
         is_preempted=pod.disruption == "PreemptionByScheduler",
         is_untracked=is_untracked,
+        claimed=claimed_by(pod, request, scheduling.signature if scheduling else None),
     )
+
+
+def claimed_by(pod: Pod, request: Resources, signature: PodSignature | None = None) -> Claimed | None:
+    if not pod.spec.resource_claims and not any(resource.startswith(CLASS_PREFIX) for resource in request):
+        return None
+    made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+    claims = (
+        PodClaim(claim.resource_claim_name or made.get(claim.name, ""), sys.intern(claim.resource_claim_template_name))
+        for claim in pod.spec.resource_claims
+    )
+    return Claimed(tuple(claims), request, signature)
 
 
 def node_rules(pod: Pod) -> NodeRules:
@@ -271,7 +302,7 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         volumes=tuple(
             each for each in spec.volumes if each.persistent_volume_claim or each.ephemeral or each.is_inline_disk
         ),
-        device_claims=tuple(claim.name for claim in spec.resource_claims),
+        unmodelled_devices=(),
         signature=PodSignature(msgspec.json.encode(alike, order="sorted"), _claims(pod)),
         node_rules=rules,
         rank=(
@@ -287,6 +318,8 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         tried=scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError"),
         bind_error=scheduled.message if scheduled and _BIND_ERROR.match(scheduled.message) else "",
         claim_error=found[0] if scheduled and (found := _CLAIM_ERROR.search(scheduled.message)) else "",
+        missing_claim=_missing_claim(pod),
+        lacks_devices=scheduled is not None and NO_DEVICES in scheduled.message,
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         count=_count(pod),
         has_crashed=pod.is_exiting and any(end.exit_code for end in pod.container_ends),
@@ -304,11 +337,17 @@ def _count(pod: Pod) -> int | None:
     return names.whole_number(given or pod.metadata.annotations.get(keys.POD_COUNT, ""))
 
 
+def _missing_claim(pod: Pod) -> str:
+    made = {status.name for status in pod.status.resource_claim_statuses}
+    templates = (claim.resource_claim_template_name for claim in pod.spec.resource_claims if claim.name not in made)
+    return next(filter(None, templates), "")
+
+
 def _claims(pod: Pod) -> tuple[str, ...]:
     shared = [
         volume.persistent_volume_claim.claim_name for volume in pod.spec.volumes if volume.persistent_volume_claim
     ]
-    own = bool(pod.spec.resource_claims) or any(volume.ephemeral for volume in pod.spec.volumes)
+    own = any(volume.ephemeral for volume in pod.spec.volumes)
     return (*shared, f"of {pod.metadata.name}") if own else tuple(shared)
 
 

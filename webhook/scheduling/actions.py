@@ -9,6 +9,7 @@ from typing import NamedTuple
 from webhook.model.records import Record
 from webhook.model.resources import Resources
 from webhook.model.workloads import JobKey
+from webhook.placement.devices.objects import Selection
 from webhook.placement.pods import PodInfo
 
 GroupKey = JobKey | str  # the string is the UID of a pod that has no job
@@ -20,12 +21,14 @@ class Guard(NamedTuple):
     """A pod of another scheduler that never runs, and is nominated to a node.
 
     That scheduler cannot see reservations, but it keeps its pods of no higher priority off a nominated pod's capacity.
+    A nomination holds no DRA device. So the guard for one is bound, and keeps other pods off by its anti-affinity.
     """
 
     node: str
     scheduler: str
     priority_class: str
     request: tuple[tuple[str, int], ...]
+    admits: tuple[tuple[str, str], ...] | None = None  # only if it is bound: the labels of the pods that it is for
 
     @property
     def name(self) -> str:
@@ -42,6 +45,7 @@ class Placeholder(NamedTuple):
     node: str
     request: Resources
     priority_class: str
+    devices: tuple[tuple[Selection, int], ...] = ()  # it claims these besides
 
 
 class Eviction(NamedTuple):

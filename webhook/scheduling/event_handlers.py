@@ -60,7 +60,8 @@ class EventHandlers:
         self._probing.see_node(name)
         for group in list(self._groups.waiting):
             self._doubt_filter_results(group, name)
-        self._check_plans_on(name, f"node {name} has changed", is_lost=True)
+        is_same = old and node and (old.labels, old.taints, old.down) == (node.labels, node.taints, node.down)
+        self._check_plans_on(name, f"node {name} has changed", is_lost=not is_same)
         self._queue.note_node(name)
         for key in list(cache.reservations.owners(StarvedJob)):
             if name in cache.reservations.of(StarvedJob, key):
@@ -300,6 +301,6 @@ def _allows_no_more(old: DisruptionBudget, new: DisruptionBudget) -> bool:
 def _same_standing(old: PodInfo, new: PodInfo) -> bool:
     """Whether an update, such as our own status write, leaves the group's decision alone."""
     one, other = old.spec, new.spec
-    if (one.fault, one.claim_error) != (other.fault, other.claim_error):
+    if (one.fault, one.claim_error, one.missing_claim) != (other.fault, other.claim_error, other.missing_claim):
         return False
     return (one.signature, one.gated, old.labels) == (other.signature, other.gated, new.labels)

@@ -10,6 +10,7 @@ from webhook.model import keys, measurements
 from webhook.model.objects import DisruptionBudget, Service
 from webhook.model.volumes import PersistentVolume, VolumeClaim
 from webhook.model.workloads import Ref, Workload
+from webhook.placement.devices.objects import DeviceObjectInfo
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling import invariants
@@ -31,6 +32,7 @@ from webhook.scheduling.cycle.cycle import SchedulingCycle
 from webhook.scheduling.cycle.desired import desired_actions, is_still_victim
 from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.cycle.timeouts import Timeouts, future_seconds
+from webhook.scheduling.device_handlers import DeviceHandlers
 from webhook.scheduling.event_handlers import EventHandlers
 from webhook.scheduling.failover.controller import FailoverController
 from webhook.scheduling.planner.inputs import PreemptionKind
@@ -74,7 +76,8 @@ class Scheduler:
         self._lookahead = Lookahead(cache, groups, self._cycle)
         self._probing = Probing(cache)
         self._handlers = EventHandlers(cache, queue, groups, statuses, self._preemptions, failover, self._probing)
-        self._unwatched = UnwatchedObjects(cache, self._handlers)
+        self._with_devices = DeviceHandlers(cache.devices, self._handlers)
+        self._unwatched = UnwatchedObjects(cache, self._with_devices)
 
     # What the watches report.
 
@@ -82,13 +85,13 @@ class Scheduler:
         with self._locked(wakes=True):
             if node := new or old:
                 self._unwatched.watched_node(node.name)
-                self._handlers.node(node.name, new)
+                self._with_devices.node(node.name, new)
 
     def see_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
         with self._locked(wakes=True):
             if pod := new or old:
                 self._unwatched.watched_pod(pod, is_deleted=new is None)
-                self._handlers.pod(pod.uid, new)
+                self._with_devices.pod(pod.uid, new)
 
     def see_workload(self, old: Workload | None, new: Workload | None) -> None:
         with self._locked(wakes=True):
@@ -113,6 +116,10 @@ class Scheduler:
             if self.cache.volumes.set_volume(name, volume):
                 self._failover.see_volumes()
 
+    def see_device_object(self, old: DeviceObjectInfo | None, new: DeviceObjectInfo | None) -> None:
+        with self._locked(wakes=True):
+            self._with_devices.device_object(old, new)
+
     def see_node_delay(self, node: str, report: measurements.Report | None) -> None:
         with self._locked(wakes=True):
             if change := self.cache.delays.set_report(node, report, self.cache.now, self.cache.wall_time):
@@ -128,7 +135,7 @@ class Scheduler:
         """Also says whether the pod's status must be written before the answer is given."""
         with self._locked(wakes=True):
             if self.cache.is_ours(pod, keys.PLACEHOLDER):
-                snapshot = Snapshot(self.cache)
+                snapshot, pod = Snapshot(self.cache), self.cache.devices.pod(pod)
                 refused = {node: Reason.RoomKept for node in nodes if not snapshot.has_capacity(pod, node)}
                 return FilterResponse([node for node in nodes if node not in refused], refused), False
             nominated = pod.nominated

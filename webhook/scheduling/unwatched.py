@@ -6,14 +6,14 @@ from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.clock import Deadlines
-from webhook.scheduling.event_handlers import EventHandlers
+from webhook.scheduling.device_handlers import DeviceHandlers
 
 _SECONDS = 30.0
 _MAX_TOMBSTONES = 4096
 
 
 class UnwatchedObjects:
-    def __init__(self, cache: ClusterCache, handlers: EventHandlers) -> None:
+    def __init__(self, cache: ClusterCache, handlers: DeviceHandlers) -> None:
         self._cache = cache
         self._handlers = handlers
         self._nodes: Deadlines[str] = Deadlines()
@@ -49,7 +49,7 @@ class UnwatchedObjects:
         elif known.scheduling and not known.spec.gated:
             return known
         self._handlers.pod(pod.uid, pod)
-        return pod
+        return self._handlers.pods[pod.uid]
 
     def expire(self) -> None:
         for name in self._nodes.pop_due(self._cache.now):

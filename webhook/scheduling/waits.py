@@ -142,6 +142,10 @@ class Cause(Enum):
     VICTIMS_OVERDUE = Reason.MakingRoom, "The victims did not terminate in time."
     UNCONFIRMED = Reason.Unconfirmed, "Waiting for kube-scheduler to accept a plan."
     UNUSABLE_CLAIM = Reason.Unconfirmed, "kube-scheduler does not place pod {pod}: {error}."
+    MISSING_CLAIM = (
+        Reason.Unconfirmed,
+        "Pod {pod} has no ResourceClaim from the template {template} yet: if that lasts, see that pod's events.",
+    )
     NOT_TRIED = (
         Reason.Unconfirmed,
         "There is capacity, but kube-scheduler does not place pod {pod}: see that pod's FailedScheduling event.",

@@ -10,8 +10,11 @@ from msgspec.structs import replace
 from webhook.cluster.client import STRATEGIC, ApiError, Client
 from webhook.model import keys
 from webhook.model.defaults import PriorityClass
+from webhook.model.devices import ResourceClaimTemplate
 from webhook.model.meta import Condition, Json, typed
-from webhook.model.pods import Pod
+from webhook.model.pods import Pod, PodClaimStatus
+from webhook.placement.devices.index import DeviceIndex
+from webhook.placement.devices.objects import DeviceObjectInfo, device_object_info
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.clock import Clock
 from webhook.simulator.defaults import set_priority
@@ -20,8 +23,13 @@ T = TypeVar("T")
 
 
 class ApiServer(Client):
-    def __init__(self, namespace: str, classes: Mapping[str, PriorityClass], clock: Clock) -> None:
+    def __init__(
+        self, namespace: str, classes: Mapping[str, PriorityClass], clock: Clock, devices: DeviceIndex | None = None
+    ) -> None:
         self.namespace = namespace
+        self.devices = devices or DeviceIndex()
+        self.templates: dict[str, DeviceObjectInfo] = {}  # of placeholders' claims
+        self.template_watchers: list[Callable[[None, DeviceObjectInfo], None]] = []
         self.pods: dict[str, Pod] = {}  # by UID, as are the next five
         self.infos: dict[str, PodInfo] = {}
         self.terminating: dict[str, None] = {}  # they stay until the caller, as their kubelet, removes them
@@ -51,6 +59,12 @@ class ApiServer(Client):
             pod = self._admitted(body, self.namespace)
             if not dry_run:
                 self.put(pod)
+        elif resource == "resourceclaimtemplates":
+            stored = body | {"metadata": meta | {"namespace": self.namespace}}
+            self.templates[meta["name"]] = template = device_object_info(typed(stored, ResourceClaimTemplate))
+            self.devices.set_object(None, template)
+            for watcher in self.template_watchers:
+                watcher(None, template)
         elif resource == "eviction":
             pod = self._get(body["deleteOptions"]["preconditions"]["uid"])
             if not dry_run:
@@ -90,7 +104,10 @@ class ApiServer(Client):
 
     def put(self, pod: Pod) -> None:
         meta = pod.metadata
-        old, new = self.infos.get(meta.uid), footprint(pod)
+        if pod.spec.resource_claims and not pod.status.resource_claim_statuses:  # its templates stand for its claims
+            made = tuple(PodClaimStatus(claim.name) for claim in pod.spec.resource_claims)
+            pod = replace(pod, status=replace(pod.status, resource_claim_statuses=made))
+        old, new = self.infos.get(meta.uid), self.devices.pod(footprint(pod))
         self.pods[meta.uid], self.infos[meta.uid] = pod, new
         if meta.namespace == self.namespace:
             self._own[meta.name] = meta.uid

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from webhook.model import keys
 from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import owner_of
+from webhook.placement.devices.index import DeviceIndex
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.simulator.api import footprint
 from webhook.simulator.applying import Entry
@@ -13,14 +14,14 @@ from webhook.simulator.volumes import Storage
 from webhook.views.topology import unused_levels
 from webhook.views.words import some
 
-NOT_MODELLED = "namespaces' labels, preferred rules, unbound volumes, device claims, RuntimeClasses and other webhooks"
+NOT_MODELLED = "namespaces' labels, preferred rules, unbound volumes, partial GPUs, RuntimeClasses and other webhooks"
 
 
 def caveats(cache: ClusterCache, storage: Storage, entries: Sequence[Entry]) -> list[str]:
     concerned: defaultdict[str, dict[str, None]] = defaultdict(dict)
     tainted = {taint.key for node in cache.nodes.values() for taint in node.taints}
     for entry in entries:
-        for caveat in _caveats(entry, storage, tainted) if entry.obstacle is None else ():
+        for caveat in _caveats(entry, storage, cache.devices, tainted) if entry.obstacle is None else ():
             concerned[caveat][str(owner_of(entry.pod.metadata))] = None
     of_pods = [f"{some(owners)}: {caveat}" for caveat, owners in concerned.items()]
     return [*unused_levels(cache), *_unmatched_names(cache), *of_pods]
@@ -31,7 +32,7 @@ def _unmatched_names(cache: ClusterCache) -> Iterator[str]:
         yield f"the table of delays names {some(unmatched)}, which no node or domain is called"
 
 
-def _caveats(entry: Entry, storage: Storage, tainted: set[str]) -> Iterator[str]:
+def _caveats(entry: Entry, storage: Storage, devices: DeviceIndex, tainted: set[str]) -> Iterator[str]:
     spec, given = entry.pod.spec, entry.raw["spec"] if entry.raw else {}
     terms = (*spec.affinity.pod_affinity.required, *spec.affinity.pod_anti_affinity.required)
     unmodelled = {
@@ -42,11 +43,13 @@ def _caveats(entry: Entry, storage: Storage, tainted: set[str]) -> Iterator[str]
             for rules in given.get("affinity", {}).values()
         ),
         "volumes": storage.unjudged(entry.pod),
-        "device claims": spec.resource_claims,
         "RuntimeClass": given.get("runtimeClassName"),
     }
     if used := [rule for rule, present in unmodelled.items() if present]:
         yield f"the plan leaves out its {' and '.join(used)}, so the real nodes may differ"
+    claimed = footprint(entry.pod).claimed
+    if claimed and (causes := devices.unmodelled(entry.pod.metadata.namespace, claimed)):
+        yield f"the plan leaves its {' and '.join(causes)} to kube-scheduler, so it may fit fewer nodes"
     if spec.scheduler_name != keys.SCHEDULER and not given.get("nodeName"):
         yield from (f"the label {remark}" for remark in unread_edge_labels(entry.pod))
         yield f"it is placed by {spec.scheduler_name}, not by closeknit, so its nodes are a guess"

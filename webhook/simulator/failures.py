@@ -9,6 +9,7 @@ import msgspec
 from webhook.model.records import Record
 from webhook.model.workloads import POD, STATEFUL_SET, JobKey
 from webhook.placement.pods import PodInfo
+from webhook.simulator.api import footprint
 from webhook.simulator.applying import Entry
 from webhook.simulator.forks import CAN_FORK, each_in_a_fork
 from webhook.simulator.node_loss import ONCE_DELETED, lose, restarts_with_job
@@ -277,7 +278,8 @@ class _Loss:
                 f"It runs again only if its volume {names[0]} can be mounted there. "
                 "No PersistentVolume that is bound to it was read."
             )
-        if entry.pod.spec.resource_claims:
+        claimed = footprint(entry.pod).claimed
+        if claimed and self._simulation.api.devices.unmodelled(entry.pod.metadata.namespace, claimed):
             return "It runs again only if that node has a device for its resource claim."
         return None
 

@@ -8,7 +8,7 @@ from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.resources import Resources, add, fits, less, total
 from webhook.placement.nodes import NodeInfo
-from webhook.placement.pods import PodInfo, node_rules
+from webhook.placement.pods import NO_DEVICES, PodInfo, node_rules
 from webhook.placement.rules.affinity import apart_keys, attracts, beside, clear_of, labelled, taken_domains
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.cache.anti_affinity import AntiAffinityIndex
@@ -56,6 +56,9 @@ class KubeScheduler:
         pod = self._api.pods[uid]
         if pod.condition("PodScheduled") is None or pod.status.nominated_node_name != nominated:
             condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            info = self._api.infos[uid]
+            if self._api.devices.has_classes and any(self._lacks_devices(info, node) for node in self._allowed(pod)):
+                condition["message"] = NO_DEVICES
             self._api.patch_status(uid, {"conditions": [condition], "nominatedNodeName": nominated}, {})
 
     def _preempt(self, pod: PodInfo, source: Pod, extender: Replica) -> str:
@@ -104,7 +107,15 @@ class KubeScheduler:
         for priority, kept in self._nominated.get((pod.scheduler, node), {}).items():
             if priority >= pod.priority:
                 free = less(free, kept)
-        return total([free, pod.request]) if node == pod.nominated else free
+        if node == pod.nominated:
+            free = total([free, pod.request])
+        devices = self.cache.nodes[node].devices  # a nomination holds none of these
+        return {**free, **{name: self.usage.free(node).get(name, 0) for name in devices}} if devices else free
+
+    def _lacks_devices(self, pod: PodInfo, node: str) -> bool:
+        """kube-scheduler preempts for no DRA device."""
+        devices = self.cache.nodes[node].devices
+        return bool(devices) and not devices.isdisjoint(shortage(pod.request, self.usage.free(node)))
 
     def has_capacity(self, pod: PodInfo, node: str) -> bool:
         if not fits(pod.request, self.usage.free(node)):  # the quick answer, for most nodes of a full cluster
@@ -159,7 +170,9 @@ class KubeScheduler:
         offers = {}
         for node in sorted(self._allowed(source)):
             lower = [other for other in self.usage.bound(node) if other.priority < pod.priority]
-            if not lower or any(other.priority >= pod.priority for other in self.usage.clashing(pod, node)):
+            if not lower or self._lacks_devices(pod, node):
+                continue
+            if any(other.priority >= pod.priority for other in self.usage.clashing(pod, node)):
                 continue
             free = total([self._free(pod, node), *(other.request for other in lower)])
             if not fits(pod.request, free) or not self._by_affinity(pod, source, {node}, {o.uid for o in lower}):

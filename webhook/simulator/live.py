@@ -18,6 +18,7 @@ def fill(world: World, client: Client, snapshot: ClusterState) -> None:
     world.services = {key_of(service.metadata): service for service in snapshot.services} | world.services
     world.budgets = {key_of(budget.metadata): budget for budget in snapshot.budgets} | world.budgets
     world.reports = {report.node: report for report in snapshot.reports} | world.reports
+    world.devices = [*snapshot.device_objects, *world.devices]
 
     reader = Reader(client)
     classes = reader.want("PriorityClass", PriorityClass, loss="new pods are taken to have priority 0")

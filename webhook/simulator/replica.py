@@ -29,6 +29,9 @@ class Replica:
         self.scheduler = scheduler = Scheduler(settings, clock)
         self.executor = Executor(api, scheduler, clock, "pause", lambda: self.has_lease, confirm_lease=lambda: None)
         self.has_lease = False
+        for each in (*world.devices, *api.templates.values()):
+            scheduler.see_device_object(None, each)
+        api.template_watchers.append(scheduler.see_device_object)
         for node in world.nodes.values():
             scheduler.see_node(None, node_info(node))
         for workload in world.workloads.values():

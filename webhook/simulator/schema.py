@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.inputs.documents import Document, FieldPath
-from webhook.model import names
+from webhook.model import devices, names
 from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.manifests import CronJob, JobSet
 from webhook.model.measurements import NodeDelay
@@ -44,8 +44,9 @@ _KINDS: dict[str, tuple[str, type[Object]]] = {
     "ResourceQuota": ("", ResourceQuota),
     "Service": ("", Service),
     "StatefulSet": ("apps", Controller),
+    **{kind: ("resource.k8s.io", source) for kind, source in devices.KINDS.items()},
 }
-_CLUSTER_WIDE = ("Node", "NodeDelay", "PersistentVolume", "PriorityClass")
+_CLUSTER_WIDE = ("DeviceClass", "Node", "NodeDelay", "PersistentVolume", "PriorityClass", "ResourceSlice")
 _KNOWN_GROUPS = ("", "apps", "batch", "extensions", "policy", "jobset.x-k8s.io", "leaderworkerset.x-k8s.io")
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "selector")
 _AMOUNT_MAPS = (
@@ -60,6 +61,7 @@ _CHOICES = {
     ("spec", "startupPolicy"): ("LeaderCreated", "LeaderReady"),
     ("spec", "accessModes"): ("ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"),
     ("matchExpressions", "operator"): ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"),
+    ("exactly", "allocationMode"): ("ExactCount", "All"),
     ("matchFields", "operator"): ("In", "NotIn"),
     ("topologySpreadConstraints", "whenUnsatisfiable"): ("DoNotSchedule", "ScheduleAnyway"),
     ("topologySpreadConstraints", "nodeAffinityPolicy"): ("Honor", "Ignore"),
@@ -100,7 +102,7 @@ def is_relevant(document: Document) -> bool:
     kind, version = document.kind, document.raw["apiVersion"]
     group = version.rpartition("/")[0]
     if kind in _KINDS and group == _KINDS[kind][0]:
-        return True
+        return kind not in devices.KINDS or version == devices.API_VERSION  # the beta versions have other fields
     if group in _KNOWN_GROUPS:
         if kind in _KINDS:
             expected = f"the API group {_KINDS[kind][0]}" if _KINDS[kind][0] else "v1"
@@ -202,10 +204,12 @@ def _cleaned(document: Document, value: Any, path: FieldPath, warnings: list[str
     parent, key = (None, *path)[-2:]
     if parent in _TEXT_MAPS or parent == "values" or (key == "value" and isinstance(parent, int)):
         return _as_text(document, value, path, warnings)
-    if parent in _AMOUNT_MAPS:
+    if parent in _AMOUNT_MAPS or (key == "value" and path[-3:-2] == ("capacity",)):
         _check_amount(document, value, path)
     elif parent == "spec" and key in ("replicas", "completions", "parallelism") and type(value) is int and value < 0:
         raise document.refusal(f"{key} cannot be negative", *path)
+    elif (parent, key) == ("exactly", "count") and type(value) is int and value < 1:
+        raise document.refusal("count must be at least 1", *path)
     else:
         _check_choice(document, value, path)
     return value

@@ -18,9 +18,10 @@ from webhook.model.pods import Pod, PodStatus
 from webhook.model.refusal import Refusal
 from webhook.model.routing import routed
 from webhook.model.workloads import DEPLOYMENT, STATEFUL_SET
+from webhook.placement.devices.index import DeviceIndex
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.settings import Settings
-from webhook.simulator.api import ApiServer
+from webhook.simulator.api import ApiServer, footprint
 from webhook.simulator.applying import Entry
 from webhook.simulator.defaults import classes_shown_by
 from webhook.simulator.kube_scheduler import KubeScheduler
@@ -48,10 +49,11 @@ class Simulation:
         self._dormant = set(dormant)
         self.clock = SimulatedClock(world.now)
         classes = classes_shown_by(entry.pod for entry in entries) | world.classes
-        self.api = ApiServer(settings.namespace, classes, self.clock)
+        devices = DeviceIndex(world.devices, (footprint(each.pod) for each in entries if each.pod.spec.resource_claims))
+        self.api = ApiServer(settings.namespace, classes, self.clock, devices)
         self._extender = Replica(world, self.api, settings, self.clock)
         self.cache = self._extender.scheduler.cache
-        self.kube = KubeScheduler(self.api, self.cache.nodes.values(), world.storage)
+        self.kube = KubeScheduler(self.api, map(devices.node, self.cache.nodes.values()), world.storage)
         self.departures: list[Departure] = []
         self.entries: dict[str, Entry] = {}  # by the UID of the pod that each has now
         self.silent_nodes: set[str] = set()  # no kubelet confirms that a pod there has ended
@@ -71,7 +73,8 @@ class Simulation:
         """The cluster as it is now, with a new extender, which reads its state back from the pods."""
         now = self.clock.time()
         renewed = {name: report._replace(measured_at=now) for name, report in self._reports.items()}
-        world = dataclasses.replace(self.world, now=now, reports=self.world.reports | renewed)
+        devices = [*self.world.devices, *self.api.templates.values()]
+        world = dataclasses.replace(self.world, now=now, reports=self.world.reports | renewed, devices=devices)
         made = Simulation(world, [Entry(pod) for pod in self.api.pods.values()], self.cache.settings, dormant)
         made.api.serials = count(next(self.api.serials))
         return made
@@ -117,7 +120,7 @@ class Simulation:
         old = self.cache.nodes[name]
         new = dataclasses.replace(old, taints=(*old.taints, *taints), down=True)
         self.silent_nodes.add(name)
-        self.kube.cache.set_node(name, new)
+        self.kube.cache.set_node(name, self.api.devices.node(new))
         self._extender.scheduler.see_node(old, new)
         for pod in list(self.kube.usage.bound(name)):
             self.api.patch_status(pod.uid, {"conditions": [{"type": "Ready", "status": "False"}]}, {})

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from webhook.inputs.documents import Document
+from webhook.model import devices
 from webhook.model.defaults import LimitRange, PriorityClass
 from webhook.model.measurements import Report
 from webhook.model.meta import Meta
@@ -14,6 +15,7 @@ from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
 from webhook.model.quotas import ResourceQuota
 from webhook.model.workloads import CONTROLLERS, POD, Ref, Workload
+from webhook.placement.devices.objects import DeviceObjectInfo, device_object_info
 from webhook.placement.pods import HOSTNAME
 from webhook.simulator.schema import Checked, checked, is_relevant
 from webhook.simulator.volumes import Storage
@@ -39,6 +41,7 @@ class World:
     limit_ranges: dict[Key, LimitRange] = field(default_factory=dict)
     quotas: dict[Key, ResourceQuota] = field(default_factory=dict)
     storage: Storage = field(default_factory=Storage)
+    devices: list[DeviceObjectInfo] = field(default_factory=list)  # of two with one name the later counts
     knows_all_classes: bool = False
     unread: frozenset[str] = frozenset()  # the kinds that the user may not list in full
     filed: set[Key] = field(default_factory=set)  # the existing pods that came from a file
@@ -50,7 +53,9 @@ class World:
         """Of two objects with one name the later counts, and a manifest counts as later than a cluster's copy."""
         applied = {}
         for made in _stored_first(objects):
-            if not self._keep(made):
+            if made.kind in devices.KINDS:
+                self.devices.append(device_object_info(made.value))
+            elif not self._keep(made):
                 applied[made.kind, key_of(made.value.metadata)] = made
         self.applied = list(applied.values())
 

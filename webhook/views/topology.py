@@ -82,19 +82,19 @@ def _domain(
 def _node(snapshot: ClusterState, name: str, holds: Sequence[Hold]) -> Domain:
     cache, held = snapshot.cache, total(hold.request for hold in holds)
     node, pods, free = cache.nodes[name], cache.usage.bound(name), less(cache.usage.free(name), held)
-    usable = not node.down and not node.cordoned
+    usable, once = not node.down and not node.cordoned, cache.devices.without_subsets
     return Domain(
         level=NODE,
         name=name,
         nodes=1,
         down=int(node.down),
         cordoned=int(node.cordoned and not node.down),
-        allocatable=dict(node.allocatable),
-        used=total(pod.request for pod in pods),
-        backup=total(pod.request for pod in pods if cache.is_ours(pod, keys.PLACEHOLDER)),
-        held=held,
+        allocatable=once(node.allocatable),
+        used=once(total(pod.request for pod in pods)),
+        backup=once(total(pod.request for pod in pods if cache.is_ours(pod, keys.PLACEHOLDER))),
+        held=once(held),
         held_for=sorted({hold.holder for hold in holds}),
-        free={resource: max(free.get(resource, 0), 0) if usable else 0 for resource in node.allocatable},
+        free={resource: max(free.get(resource, 0), 0) if usable else 0 for resource in once(node.allocatable)},
         jobs=_most_first(Counter(snapshot.title_of(pod.job) for pod in pods if pod.job).items()),
         children=[],
     )

@@ -9,6 +9,8 @@ from webhook.model import keys
 from webhook.model.bounds import Bound
 from webhook.model.keys import OWN_PODS
 from webhook.model.objects import DisruptionBudget
+from webhook.model.resources import Resources
+from webhook.placement.devices.index import DeviceIndex
 from webhook.placement.distances import Distances
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.packing import Shortlist
@@ -45,7 +47,7 @@ class NodeChange(NamedTuple):
 
 
 class ClusterCache:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, devices: DeviceIndex | None = None) -> None:
         self.settings = settings
         self.now = 0.0  # monotonic. The scheduler sets both times when it takes its lock
         self.wall_time = 0.0
@@ -54,6 +56,7 @@ class ClusterCache:
         self.reservations = ReservationTable(self.usage, self.freed)
         self.guards = GuardPods()
         self.volumes = VolumeIndex()
+        self.devices = devices or DeviceIndex()
         self.untracked = UntrackedPods()
         self.last_departure = -math.inf  # when a bound pod was last deleted, or began to terminate
         self.nodes: dict[str, NodeInfo] = {}
@@ -181,6 +184,15 @@ class ClusterCache:
 
     def is_available(self, node: str) -> bool:
         return self.is_up(node) and node not in self.cordoned
+
+    def allocates(self, node: str, request: Resources) -> bool:
+        """Whether the request takes DRA devices there, which no nomination holds and only kube-scheduler gives."""
+        return node in self.nodes and self.nodes[node].allocates(request)
+
+    def has_leftover_claim(self, node: str) -> bool:
+        """Whether a pod has left the node, and its claim has yet to be deallocated."""
+        present = {pod.uid for pod in (*self.usage.bound(node), *self.usage.planned(node))}
+        return not self.devices.claim_owners(node) <= present
 
     def is_cloud(self, node: str) -> bool:
         return node in self.nodes and self.nodes[node].is_cloud

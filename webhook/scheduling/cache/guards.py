@@ -34,11 +34,16 @@ class GuardPods:
         """Nothing says whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
         if now > self._inherited_at + (_INHERITED_SECONDS if are_pods_waiting else _ARRIVAL_SECONDS):
             self._inherited.clear()
-        return {pod.name: pod.nominated for pod in self._pods.values() if pod.name not in self._inherited}
+        return {pod.name: pod.nominated or pod.node for pod in self._pods.values() if pod.name not in self._inherited}
 
     def schedulers_on(self, node: str) -> set[str]:
         return {pod.scheduler for pod in self._pods.values() if pod.nominated == node and not pod.terminating}
 
+    def is_bound_to(self, node: str) -> bool:
+        return any(pod.node == node and not pod.terminating for pod in self._pods.values())
+
     @property
     def nominated(self) -> set[str]:
-        return {pod.name for pod in self._pods.values() if pod.nominated and not pod.terminating} - self._deleted
+        """Or bound."""
+        placed = {pod.name for pod in self._pods.values() if (pod.nominated or pod.node) and not pod.terminating}
+        return placed - self._deleted

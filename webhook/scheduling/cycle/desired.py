@@ -4,8 +4,9 @@ from collections.abc import Iterable, Set
 
 from webhook.model import keys
 from webhook.model.resources import add
-from webhook.scheduling.actions import Actions, Eviction, Evictions, Guard, GuardedRoom
+from webhook.scheduling.actions import Actions, Eviction, Evictions, GuardedRoom
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cycle.guards import guards_for
 from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
 from webhook.scheduling.podgroup.group import Phase, PodGroup
 from webhook.scheduling.podgroup.restarts import kept_pods
@@ -36,11 +37,7 @@ def desired_actions(
         elif awaits_workers(group) and cache.settings.dedicated:
             for planned in group.plan.values():
                 add(guarded.setdefault((planned.node, planned.pod.priority_class), {}), planned.request)
-    actions.guards = {
-        Guard(node, scheduler, priority_class, tuple(sorted(amount.items())))
-        for scheduler in cache.other_schedulers
-        for (node, priority_class), amount in guarded.items()
-    }
+    actions.guards = guards_for(cache, guarded)
     actions.missing_guards = {guard for guard in actions.guards if guard.name not in nominated_guards}
     # Until all of a plan's nodes are guarded, the victims' replacements would take them.
     unguarded = {guard.node for guard in actions.missing_guards}
@@ -61,7 +58,8 @@ def is_still_victim(cache: ClusterCache, group: PodGroup, uid: str) -> bool:
     victim = next((victim for victim in group.preemption.victims if victim.uid == uid), None)
     if victim is None or not cache.is_staying(victim):
         return False
-    return cache.guards.schedulers_on(victim.node).issuperset(cache.other_schedulers)
+    guards = cache.guards
+    return guards.is_bound_to(victim.node) or guards.schedulers_on(victim.node).issuperset(cache.other_schedulers)
 
 
 def _own_evictions(group: PodGroup) -> list[Eviction]:
@@ -117,4 +115,6 @@ def _is_hidden_by_guard(cache: ClusterCache, group: PodGroup) -> bool:
         return False
     if assignment.cleared_at is None or assignment.is_visible or cache.settings.dedicated:
         return False
+    if any(cache.allocates(planned.node, planned.request) for planned in group.plan.values()):
+        return False  # its guard lets it in, and a binding of ours would give it no device
     return cache.now >= assignment.cleared_at + HANDOVER_SECONDS

@@ -4,15 +4,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from webhook.model.resources import total
-from webhook.placement.pods import PodInfo
+from webhook.placement.pods import PodInfo, PodSignature
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.freed import Freed
 from webhook.scheduling.cache.reservations import DepartedTask
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.cycle.desired import is_bound_by_us
 from webhook.scheduling.failover.controller import FailoverController
+from webhook.scheduling.failover.rules import ReplacementRules
 from webhook.scheduling.planner.fit import FitProblem
-from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
+from webhook.scheduling.planner.inputs import FilterResult, Preemption, PreemptionKind
 from webhook.scheduling.planner.preemption import exceeds_budget
 from webhook.scheduling.podgroup.feasibility import offered_before
 from webhook.scheduling.podgroup.group import Phase, PodGroup
@@ -81,6 +82,8 @@ class Preemptions:
         """Cleared capacity is open to other schedulers, so this is done at every step and not on a timer."""
         for group, preemption in self.all():
             self._check_victims(group, preemption)
+            for signature in group.state.unchecked:
+                self._check_for_devices(group, signature)
             self._groups.clear(group)
             if group.phase is Phase.BINDING and is_bound_by_us(self._cache, group):
                 self._assume_all(group)
@@ -100,6 +103,26 @@ class Preemptions:
             snapshot = Snapshot(cache, cache.reservations.withheld_for_failover())
             if not all(cache.is_up(node) and snapshot.is_intact(pod, node) for pod, node in preemption.moves):
                 self._groups.invalidate(group, "a pod that it moves has lost its destination")
+
+    def _check_for_devices(self, group: PodGroup, signature: PodSignature) -> None:
+        """kube-scheduler preempts for no DRA device, so it never offers such nodes. We judge its rules in its place."""
+        cache = self._cache
+        planned = [each for each in group.unassumed if each.pod.spec.signature == signature]
+        if group.state.is_invalid or not any(cache.allocates(each.node, each.request) for each in planned):
+            return
+        pod = next((pod for pod in group.pending if pod.spec.lacks_devices and pod.spec.signature == signature), None)
+        if pod is None:
+            return
+        nodes = cache.admitting(pod.spec.node_rules)
+        refused = (
+            frozenset() if cache.is_predictable(pod) else nodes - ReplacementRules(cache).admitted(pod, nodes).nodes
+        )
+        if refused.isdisjoint(each.node for each in planned):
+            self._groups.confirm(group, {signature})
+            return
+        self._groups.invalidate(group, f"pod {pod.name} might not be bound even if the victims left")
+        result = group.state.filter_results.get(signature) or FilterResult(cache.now, "")
+        self._groups.record_filter_result(group, signature, result._replace(refused_after_preemption=refused))
 
     def _assume_all(self, group: PodGroup) -> None:
         for planned in group.unassumed:

@@ -20,6 +20,11 @@ _NOMINATION_SECONDS = 2.0  # a scheduler may delete its victims before it nomina
 _RESTART_SECONDS = 5.0  # after a restart, replacements get this long to arrive before any placeholder is removed
 
 
+def placeholder_for(cache: ClusterCache, name: str, node: str, request: Resources, priority_class: str) -> Placeholder:
+    resources, devices = cache.devices.as_claim(request)
+    return Placeholder(name, node, resources, priority_class, devices)
+
+
 class Placeholders:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
@@ -130,7 +135,7 @@ class Placeholders:
     @property
     def additions(self) -> list[Placeholder]:
         missing = (row for row in self._table.all(PendingPlaceholder) if row.name not in self._unbound)
-        return [Placeholder(row.name, row.node, row.request, row.priority_class) for row in missing]
+        return [placeholder_for(self._cache, row.name, row.node, row.request, row.priority_class) for row in missing]
 
     @property
     def removals(self) -> list[PodInfo]:
@@ -145,6 +150,7 @@ class Placeholders:
         cache, late = self._cache, self._cache.now + _BINDING_SECONDS - _HIDDEN_SECONDS
         rows = () if cache.settings.dedicated else self._table.all(PendingPlaceholder)
         rows = [row for row in rows if row.name in self._unbound and row.expires < late]
+        rows = [row for row in rows if not cache.allocates(row.node, row.request)]
         rows = [row for row in rows if cache.guards.schedulers_on(row.node) and fits(row.request, self.free(row.node))]
         return [(self._unbound[row.name], row.node) for row in rows if not self._unbound[row.name].finished]
 

@@ -9,10 +9,11 @@ from webhook.model.resources import Resources, fits, less, total
 from webhook.placement.cover import Need, backup_room
 from webhook.placement.pods import PodInfo
 from webhook.placement.rules.affinity import attracts
-from webhook.scheduling.actions import Eviction, Placeholder
+from webhook.scheduling.actions import Eviction
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.failover.backups import Answer, BackupProblem
 from webhook.scheduling.failover.moves import REST_SECONDS
+from webhook.scheduling.failover.placeholders import placeholder_for
 from webhook.scheduling.failover.replacements import Replacements
 from webhook.scheduling.planner.budgets import Budgets
 from webhook.scheduling.planner.preemption import is_evictable
@@ -88,7 +89,7 @@ class BackupPreemptions:
             if is_guarded and self._cache.is_staying(pod) and self._cache.is_available(node):
                 text = f"Preempted on node {node} by the backup room of pod {pod.namespace}/{pod.name}"
                 text += f", of priority {pod.priority}."
-                placeholder = Placeholder("backup", node, pod.request, pod.priority_class)
+                placeholder = placeholder_for(self._cache, "backup", node, pod.request, pod.priority_class)
                 staying = filter(self._cache.is_staying, victims)
                 evictions += (Eviction(victim, "Preempted", text, makes_way_for=placeholder) for victim in staying)
         return evictions

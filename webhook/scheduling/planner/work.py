@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
-from webhook.model.resources import Resources
+from webhook.model.resources import Resources, gpus
 from webhook.model.workloads import JobKey
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
@@ -33,7 +33,7 @@ def is_task(pod: PodInfo) -> bool:
 
 
 def work_of(request: Resources) -> int:
-    accelerators = sum(amount for resource, amount in request.items() if _is_accelerator(resource))
+    accelerators = sum(amount for resource, amount in request.items() if _is_accelerator(resource)) or gpus(request)
     memory = request.get("memory", 0) // _BYTES_PER_MILLICORE
     return _PER_POD + request.get("cpu", 0) + memory + accelerators * _PER_ACCELERATOR
 

@@ -22,6 +22,8 @@ def after_filter(
 ) -> FilterResult:
     admitting = cache.admitting(pod.spec.node_rules)
     refused = _with_capacity(cache, statuses, group, pod, admitting - offered) - _being_cleared(group, cache.now)
+    # A pod's devices are free a moment after the pod has gone, and kube-scheduler then tries again by itself.
+    refused -= {node for node in refused if cache.allocates(node, pod.request) and cache.has_leftover_claim(node)}
     unpredicted = frozenset(node for node in offered - admitting if node in cache.nodes)
     old = group.state.filter_results.get(pod.spec.signature) or FilterResult(cache.now, pod.uid)
     return old._replace(at=cache.now, uid=pod.uid, refused=refused, unpredicted=unpredicted)
@@ -36,6 +38,8 @@ def after_preempt(
         # With no candidate at all, kube-scheduler skips the filter call.
         result = after_filter(cache, statuses, group, pod, frozenset())
     others = cache.admitting(pod.spec.node_rules) - offered
+    if cache.devices.has_classes and cache.is_predictable(pod):  # it offers no node whose devices a victim would free
+        others = frozenset(node for node in others if not cache.allocates(node, pod.request))
     return result._replace(
         uid="",
         refused=result.refused - offered,

@@ -54,6 +54,8 @@ def batch_of(group: PodGroup) -> Batch | Wait:
         is_required = group.is_job and pod.spec.intent.all_or_nothing
         if is_required and pod.spec.claim_error and pod.spec.signature not in group.state.filter_results:
             return because(Cause.UNUSABLE_CLAIM, pod=pod.name, error=pod.spec.claim_error)
+        if is_required and pod.spec.missing_claim:  # as when a quota refuses it
+            return because(Cause.MISSING_CLAIM, pod=pod.name, template=pod.spec.missing_claim)
     batch = Batch(
         required=[pod for pod in pending if pod.spec.intent.all_or_nothing],
         optional=[pod for pod in pending if not pod.spec.intent.all_or_nothing],

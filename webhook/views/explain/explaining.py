@@ -7,10 +7,9 @@ from webhook.inspection.state import ClusterState
 from webhook.model import keys
 from webhook.model.pods import Pod
 from webhook.model.quantity import written
-from webhook.model.resources import effective_request
 from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import POD, Workload, job_of, owner_of
-from webhook.placement.pods import PodInfo, pod_info
+from webhook.placement.pods import PodInfo
 from webhook.views.anchors import anchor_rows, any_info
 from webhook.views.delays import NOT_KEPT_UP, has_extender, is_backed_up
 from webhook.views.explain.edits import how_to_edit
@@ -27,7 +26,7 @@ from webhook.views.words import natural, some
 
 def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event], given_back: Sequence[Pod] = ()) -> Explanation:
     """`given_back` are the pods of its job that were evicted to give their nodes back, and have yet to end."""
-    meta, owner, key, info = pod.metadata, owner_of(pod.metadata), job_of(pod.metadata), pod_info(pod)
+    meta, owner, key, info = pod.metadata, owner_of(pod.metadata), job_of(pod.metadata), snapshot.info_of(pod)
     job = next(iter(gather(snapshot, key)), None) if key else None
     said = Explanation(
         namespace=meta.namespace,
@@ -36,7 +35,7 @@ def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event], given_bac
         job=key.name if key else None,
         task=meta.annotations.get(keys.TASK),
         scheduler=pod.spec.scheduler_name,
-        request=_request(pod),
+        request=_request(snapshot, pod, meta.namespace),
     )
     if pod.spec.node_name:
         explain_placed(said, snapshot, pod, info)
@@ -73,7 +72,7 @@ def explain_podless(snapshot: ClusterState, workloads: Sequence[Workload], event
         job=job.key.name,
         task=None,
         scheduler=keys.SCHEDULER if snapshot.installation.has_scheduler else first.template.spec.scheduler_name,
-        request=_request(first.template),
+        request=_request(snapshot, first.template, job.key.namespace),
     )
     _add_job(said, job)
     said.state, said.why = said.job_state or "", said.job_reason or "It has no pod."
@@ -102,5 +101,5 @@ def _add_job(said: Explanation, job: Job) -> None:
     said.gives_back_at = view.gives_back_at
 
 
-def _request(pod: Pod) -> dict[str, str]:
-    return {name: written(name, units) for name, units in effective_request(pod).items() if name != "pods"}
+def _request(snapshot: ClusterState, pod: Pod, namespace: str) -> dict[str, str]:
+    return {name: written(name, units) for name, units in snapshot.request_of(pod, namespace).items() if name != "pods"}

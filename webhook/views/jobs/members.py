@@ -12,9 +12,8 @@ from webhook.model.layout import Layout
 from webhook.model.listed_pods import ListedPod
 from webhook.model.meta import Condition
 from webhook.model.pods import Pod
-from webhook.model.resources import Resources, add, effective_request, total
+from webhook.model.resources import Resources, add, total
 from webhook.model.workloads import CONTROLLERS, JobKey, Ref, Workload, job_of
-from webhook.placement.pods import pod_info
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.training.assembly import Unsettled, assemble
 from webhook.training.lifecycle import has_lifecycle, steps_for
@@ -50,7 +49,7 @@ class Job:
         """As the extender has it, but for its plan."""
         group = PodGroup(self.key, 0, self.snapshot.cache.reservations)
         for _, pod in self.pods:
-            if not pod.finished and (info := pod_info(pod)) and info.scheduling:
+            if not pod.finished and (info := self.snapshot.info_of(pod)) and info.scheduling:
                 group.set_pod(info, now=0)
         for workload in self.run:
             group.set_workload(workload)
@@ -81,14 +80,14 @@ class Job:
         amounts: dict[Ref, dict[str, int]] = {}
         for task, pod in self.pods:
             if task.node and not task.finished:
-                add(amounts.setdefault(task.owner, {}), effective_request(pod))
+                add(amounts.setdefault(task.owner, {}), self._request(pod))
         return amounts
 
     @cached_property
     def requests(self) -> Resources:
         """What all of its tasks take together."""
         if not self.run:
-            return total(map(effective_request, self.live))
+            return total(map(self._request, self.live))
         return self._amount({workload.ref: workload.size for workload in self.run})
 
     @cached_property
@@ -112,8 +111,11 @@ class Job:
         amount: dict[str, int] = {}
         for ref, count in counts.items():
             if count:
-                add(amount, effective_request(samples[ref]), count)
+                add(amount, self._request(samples[ref]), count)
         return amount
+
+    def _request(self, pod: Pod) -> Resources:
+        return self.snapshot.request_of(pod, self.key.namespace)
 
 
 def gather(snapshot: ClusterState, only: JobKey | None = None) -> list[Job]:

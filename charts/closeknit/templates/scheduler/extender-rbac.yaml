@@ -12,6 +12,9 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
   # A pod on a failed node is deleted as Kubernetes deletes it, since its disruption budget would refuse an eviction.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -28,6 +31,7 @@ metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-extend
 rules:
   # Placeholders and guards.
   - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

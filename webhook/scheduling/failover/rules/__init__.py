@@ -56,6 +56,6 @@ class ReplacementRules:
 
     def _has_rules(self, pod: PodInfo) -> bool:
         spec = pod.spec
-        if spec.follows_pods or spec.volumes or spec.device_claims or pod.ports or pod.host_anti_affinity:
+        if spec.follows_pods or spec.volumes or spec.unmodelled_devices or pod.ports or pod.host_anti_affinity:
             return True
         return any(self._lookup.cache.anti_affinity.selecting(pod))

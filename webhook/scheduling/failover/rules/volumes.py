@@ -18,8 +18,8 @@ class VolumeRule:
         self._in_zones = lru_cache(None)(self._find_in_zones)
 
     def narrow(self, pod: PodInfo, nodes: Nodes) -> Narrowed:
-        if claims := pod.spec.device_claims:
-            return NOWHERE, f"closeknit cannot know which nodes have a device for its resource claim {claims[0]}"
+        if causes := pod.spec.unmodelled_devices:
+            return NOWHERE, f"closeknit cannot know which nodes have its devices, as it does not model {causes[0]}"
         for volume in pod.spec.volumes:
             nodes, cause = self._mounting(pod, volume, nodes)
             if cause:

@@ -1,0 +1,41 @@
+"""The parts of manifests by which placeholders and guards hold DRA devices."""
+
+import hashlib
+from collections.abc import Iterable
+
+from webhook.model import devices, keys
+from webhook.model.meta import Json
+from webhook.placement.pods import HOSTNAME
+from webhook.scheduling.actions import Placeholder
+
+_OF_DAEMON_SETS = "pod-template-generation"
+
+
+def template_name(placeholder: Placeholder) -> str:
+    """Placeholders that claim the same share a template."""
+    return "backup-" + hashlib.sha256(repr(placeholder.devices).encode()).hexdigest()[:16]
+
+
+def claim_template(placeholder: Placeholder, owners: list[Json]) -> Json:
+    requests = []
+    for number, (selection, count) in enumerate(placeholder.devices):
+        selectors = [{"cel": {"expression": expression}} for expression in selection.selectors]
+        exactly: Json = {"deviceClassName": selection.device_class, "selectors": selectors}
+        exactly |= {"allocationMode": "All"} if selection.takes_all else {"count": count}
+        requests.append({"name": f"request-{number}", "exactly": exactly})
+    labels = {keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: keys.PLACEHOLDER}
+    return {
+        "apiVersion": devices.API_VERSION,
+        "kind": "ResourceClaimTemplate",
+        "metadata": {"name": template_name(placeholder), "labels": labels, "ownerReferences": owners},
+        "spec": {"spec": {"devices": {"requests": requests}}},
+    }
+
+
+def keeping_out_all_but(labels: Iterable[tuple[str, str]]) -> Json:
+    """An affinity that admits to the node only pods with one of the labels, closeknit's own, tasks and daemons."""
+    lacks: list[Json] = [{"key": key, "operator": "DoesNotExist"} for key in (keys.JOB, _OF_DAEMON_SETS)]
+    for key, value in ((keys.MANAGED_BY, keys.MANAGER), *labels):
+        lacks.append({"key": key, "operator": "NotIn", "values": [value]})
+    term = {"topologyKey": HOSTNAME, "namespaceSelector": {}, "labelSelector": {"matchExpressions": lacks}}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}

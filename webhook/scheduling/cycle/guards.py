@@ -1,0 +1,43 @@
+"""The guards that keep some capacity from other schedulers' pods."""
+
+from collections.abc import Iterator
+
+from webhook.model import keys
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.actions import Guard, GuardedRoom
+from webhook.scheduling.cache.cache import ClusterCache
+from webhook.scheduling.cache.reservations import Replacement, VacatedRoom
+
+# Labels that a pod's successor has too, and that another workload's pods are unlikely to have.
+_TELLING_LABELS = ("statefulset.kubernetes.io/pod-name", "app", "app.kubernetes.io/name", "pod-template-hash")
+
+
+def guards_for(cache: ClusterCache, guarded: GuardedRoom) -> set[Guard]:
+    with_devices = {node for (node, _), amount in guarded.items() if cache.allocates(node, amount)}
+    bound = {guard for node in with_devices if (guard := _bound_guard(cache, node))}
+    closed = {guard.node for guard in bound}
+    return bound | {
+        Guard(node, scheduler, priority_class, tuple(sorted(cache.devices.as_claim(amount)[0].items())))
+        for (node, priority_class), amount in guarded.items()
+        if node not in closed
+        for scheduler in cache.other_schedulers
+    }
+
+
+def _bound_guard(cache: ClusterCache, node: str) -> Guard | None:
+    """It admits every job's pods, and others by a label. None if it would keep out a pod that it is there for."""
+    admits = set()
+    for pod in _awaited(cache, node):
+        if not pod.labels:
+            return None
+        if keys.JOB not in pod.labels:
+            key = next((key for key in _TELLING_LABELS if key in pod.labels), min(pod.labels))
+            admits.add((key, pod.labels[key]))
+    return Guard(node, "every scheduler", keys.GUARD_CLASS, (), tuple(sorted(admits)))
+
+
+def _awaited(cache: ClusterCache, node: str) -> Iterator[PodInfo]:
+    yield from cache.usage.planned(node)
+    if cache.reservations.is_withholding(node):
+        for rows in (cache.reservations.all(Replacement), cache.reservations.all(VacatedRoom)):
+            yield from (row.pod for row in rows if row.node == node)
