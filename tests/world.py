@@ -264,6 +264,8 @@ class World:
         for replica in self._unseen:
             replica.decide()
             executor = replica.executor
+            while executor.stand_ins.run_next():
+                pass
             while executor.pods.run_next() or (self.is_evicting and executor.evictions.run_next()):
                 pass
             for _ in count() if self.pace is None else range(self.pace):

@@ -10,10 +10,11 @@ from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from tests.autoscaler_support import is_spared, scale_up, wait_for_demand
 from tests.builders import BLOCK, GPU, RACK, deployment, indexed_job, racks, sites, stateful_set
-from tests.e2e.scenes import NEAR, covered, fill
+from tests.e2e.scenes import NEAR, covered, fill, resume
 from tests.e2e.tenant import frozen
 
 TEMPLATE = node("template", {BLOCK: "b1", RACK: "r1"}, gpus=1)
+ORDERED = {"podManagementPolicy": "OrderedReady"}
 
 
 def starts(tenant, size):
@@ -112,3 +113,41 @@ def test_a_plan_that_is_lost_while_the_extender_restarts_leaves_no_nomination(te
 
     scale_up(tenant, TEMPLATE, 1)
     starts(tenant, 3)
+
+
+def stand_ins(tenant):
+    return {made["metadata"]["uid"] for made in tenant.own_pods("guard")}
+
+
+def test_an_ordered_set_gets_nodes_for_the_pods_that_it_has_yet_to_make(tenant):
+    taint = {"key": "example.com/gpu", "effect": "NoSchedule"}
+    template = node("template", {"pool": "gpu"}, gpus=1, taints=[taint])
+    rule = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
+    rules = {
+        "nodeSelector": {"pool": "gpu"},
+        "tolerations": [taint | {"operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [rule]}}},
+    }
+    tenant.cluster.add_nodes([node("old", {"pool": "gpu"}, gpus=1), node("other", gpus=4)])
+    tenant.create(stateful_set("w", 3, job="w", gpus=1, spec=rules, extra=ORDERED | {"minReadySeconds": 3600}))
+
+    scale_up(tenant, template, 2)
+
+    tenant.bound("w", 1)
+    wait_for_demand(tenant, template, 0)
+    kept = tenant.own_pods("guard")
+    assert [made["spec"]["affinity"] for made in kept] == [rules["affinity"]] * 2, "the empty nodes still look needed"
+    resume(tenant)
+    tenant.bound("w", 3)
+    wait_for(lambda: not stand_ins(tenant), "the stand-ins to go")
+
+
+def test_the_stand_ins_of_pods_with_a_host_port_need_a_node_each_and_go_with_their_job(tenant):
+    template = node("template", {"pool": "new"})
+    rules = {"hostNetwork": True, "nodeSelector": {"pool": "new"}}
+    tenant.create(stateful_set("w", 3, job="w", cpu=1, spec=rules, extra=ORDERED))
+
+    wait_for_demand(tenant, template, 3)
+
+    tenant.delete("StatefulSet", "w")
+    wait_for(lambda: not stand_ins(tenant), "the stand-ins to go")

@@ -7,7 +7,7 @@ import pytest
 from sandbox import pod_status
 from sandbox.cluster import Cluster
 from sandbox.waiting import wait_for
-from tests.builders import GPU, deployment, indexed_job, pod, racks, sites
+from tests.builders import GPU, deployment, indexed_job, pod, racks, sites, stateful_set
 from tests.device_support import (
     SELECTORS,
     claim_template,
@@ -218,3 +218,15 @@ def test_kube_scheduler_reads_selectors_as_closeknit_does(tenant):
     tried(tenant, None, len(SELECTORS))
 
     assert ["nodeName" in made["spec"] for made in tenant.pods()] == list(SELECTORS.values())
+
+
+@pytest.mark.slow
+def test_the_stand_ins_of_an_ordered_job_claim_its_devices(tenant):
+    add(tenant, racks(gpus=0, r1=1), 1)
+    tenant.create(stateful_set("w", 2, job="w", spec=claiming(), extra={"podManagementPolicy": "OrderedReady"}))
+
+    (claim,) = wait_for(lambda: tenant.api.list("ResourceClaim", "closeknit"), "a stand-in's claim", 30)
+    assert claim["spec"]["devices"]["requests"][0]["exactly"]["deviceClassName"] == "gpu.nvidia.com"
+
+    add(tenant, racks(gpus=0, r2=1), 1)
+    assert sorted(tenant.bound("w", 2)) == ["r1-0", "r2-0"]

@@ -11,6 +11,7 @@ from sandbox.errors import ApiError
 from sandbox.nodes import demo_nodes, node
 from sandbox.paths import REPOSITORY
 from sandbox.waiting import wait_for
+from tests.autoscaler_support import scale_up
 from tests.builders import BLOCK, GPU, RACK, deployment, indexed_job, racks
 from tests.e2e import lws_controller
 from tests.e2e.other_webhook import ORDERS
@@ -328,3 +329,13 @@ def test_a_mistake_is_refused_at_apply(tenant, controller):
 @pytest.mark.slow
 def test_a_user_who_may_not_list_them_is_told_what_serving_leaves_out(controller, user_who_may):
     assert "you may not list LeaderWorkerSets" in run("serving", *user_who_may("deployments")).stderr
+
+
+@pytest.mark.parametrize("late", LATE)
+def test_an_autoscaler_adds_nodes_for_workers_that_do_not_exist_yet(tenant, controller, late):
+    tenant.cluster.add_nodes(racks(r1=1))
+    tenant.create(leader_worker_set("serve", 1, 3, job="", gpus=1, **LATE[late]))
+
+    scale_up(tenant, node("template", {BLOCK: "b1", RACK: "r1"}, gpus=1), 2)
+
+    whole(tenant, 1, 3)

@@ -8,7 +8,7 @@ from sandbox.paths import SCRIPTS
 from sandbox.ports import free_port
 from sandbox.waiting import wait_for
 from tests.autoscaler_support import scale_up
-from tests.builders import RACK, deployment, indexed_job, rack_affinity, racks, sites
+from tests.builders import RACK, deployment, indexed_job, rack_affinity, racks, sites, stateful_set
 from tests.e2e.scenes import NEAR, SPREAD, covered, crowd, evicted, fail, fill
 from tests.e2e.tenant import throughout
 from webhook.extender.config import default_scheduler
@@ -65,9 +65,10 @@ def test_a_job_evicts_once(tenant, priority_class):
     assert sorted(tenant.bound("w", 3)) == evicted(tenant, before) == ["r2-0", "r2-1", "r2-2"]
 
 
-def test_an_autoscaler_sees_the_nodes_that_a_job_lacks(tenant):
+@pytest.mark.parametrize("policy", ["Parallel", "OrderedReady"])
+def test_an_autoscaler_sees_the_nodes_that_a_job_lacks(tenant, policy):
     tenant.cluster.add_nodes(racks(r1=1))
-    tenant.create(indexed_job("w", 3, job="w", gpus=1))
+    tenant.create(stateful_set("w", 3, job="w", gpus=1, extra={"podManagementPolicy": policy}))
 
     scale_up(tenant, node("template", gpus=1), 2)
 

@@ -21,6 +21,7 @@ from webhook.model import keys
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.actions import Guard, StatusKey
 from webhook.scheduling.clock import Clock
+from webhook.scheduling.podgroup import stand_ins
 from webhook.scheduling.podgroup.group import group_key
 from webhook.scheduling.scheduler import Scheduler
 
@@ -30,7 +31,7 @@ _WATCH_SECONDS = 1.0  # an action stands until the watch shows its effect, and i
 _PAUSED_SECONDS = 5.0  # the scheduler names a status update only once, so its key is kept while we may not act
 # A lookup lists all actions, which takes 20 ms with 1,000 guards. So it is reused for this many times what it took.
 _REUSE = 4
-_GUARD, _EVICT = "place guard", "evict for"
+_GUARD, _EVICT, _STAND_IN = "place guard", "evict for", "stand-in"
 
 Key = tuple[str, Hashable]  # a verb and its object
 
@@ -64,11 +65,13 @@ class Executor:
         self.statuses: WorkQueue[StatusKey] = WorkQueue("status", self._write_status, clock.monotonic)
         self.pods: WorkQueue[Key] = WorkQueue("pods", self._reconcile, clock.monotonic)
         self.evictions: WorkQueue[Key] = WorkQueue("evictions", self._reconcile, clock.monotonic)
+        self.stand_ins: WorkQueue[Key] = WorkQueue("stand-ins", self._reconcile, clock.monotonic)
 
     def start(self) -> None:
         self.statuses.start(workers=4)
         self.pods.start(workers=2)
         self.evictions.start(workers=2)
+        self.stand_ins.start(workers=1)
 
     def collect(self) -> None:
         for key in self._look_up():
@@ -122,9 +125,13 @@ class Executor:
             due["bind", pod.uid] = _Action(partial(self._bind, pod, node))
         for pod in actions.untracked:
             due["track", pod.uid] = _Action(partial(self._evictor.track_again, pod))
+        for stand_in in actions.missing_stand_ins:
+            due[_STAND_IN, stand_in.name] = _Action(partial(own.create_stand_in, stand_in))
         awaiting_binding = {node for _, node in actions.bindings}
         for name, node in actions.surplus_guards.items():
-            if node not in awaiting_binding:
+            if name.startswith(stand_ins.PREFIX):
+                due[_STAND_IN, name] = _Action(partial(own.delete, name))
+            elif node not in awaiting_binding:
                 due["delete", name] = _Action(partial(self._delete_guard, name), missing[node])
         now = self._clock.monotonic()
         self._actions, self._fresh_until = due, now + _REUSE * (now - started)
@@ -153,7 +160,7 @@ class Executor:
         return actions.get(key)
 
     def _queue_of(self, key: Key) -> WorkQueue[Key]:
-        return self.evictions if key[0] == _EVICT else self.pods
+        return {_EVICT: self.evictions, _STAND_IN: self.stand_ins}.get(key[0], self.pods)
 
     def _place_now(self, guard: Guard) -> None:
         with self.pods.holding((_GUARD, guard.name)):

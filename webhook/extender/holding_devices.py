@@ -1,33 +1,33 @@
-"""The parts of manifests by which placeholders and guards hold DRA devices."""
+"""The parts of manifests by which closeknit's own pods ask for and hold DRA devices."""
 
 import hashlib
 from collections.abc import Iterable
 
 from webhook.model import devices, keys
 from webhook.model.meta import Json
+from webhook.placement.devices.objects import Requests
 from webhook.placement.pods import HOSTNAME
-from webhook.scheduling.actions import Placeholder
 
 _OF_DAEMON_SETS = "pod-template-generation"
 
 
-def template_name(placeholder: Placeholder) -> str:
-    """Placeholders that claim the same share a template."""
-    return "backup-" + hashlib.sha256(repr(placeholder.devices).encode()).hexdigest()[:16]
+def claiming(wanted: Requests) -> Json:
+    """A part of a pod's spec."""
+    return {"resourceClaims": [{"name": "devices", "resourceClaimTemplateName": _name(wanted)}]} if wanted else {}
 
 
-def claim_template(placeholder: Placeholder, owners: list[Json]) -> Json:
+def claim_template(wanted: Requests, owners: list[Json]) -> Json:
     requests = []
-    for number, (selection, count) in enumerate(placeholder.devices):
+    for number, (selection, count) in enumerate(wanted):
         selectors = [{"cel": {"expression": expression}} for expression in selection.selectors]
         exactly: Json = {"deviceClassName": selection.device_class, "selectors": selectors}
         exactly |= {"allocationMode": "All"} if selection.takes_all else {"count": count}
         requests.append({"name": f"request-{number}", "exactly": exactly})
-    labels = {keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: keys.PLACEHOLDER}
+    labels = {keys.MANAGED_BY: keys.MANAGER}
     return {
         "apiVersion": devices.API_VERSION,
         "kind": "ResourceClaimTemplate",
-        "metadata": {"name": template_name(placeholder), "labels": labels, "ownerReferences": owners},
+        "metadata": {"name": _name(wanted), "labels": labels, "ownerReferences": owners},
         "spec": {"spec": {"devices": {"requests": requests}}},
     }
 
@@ -39,3 +39,8 @@ def keeping_out_all_but(labels: Iterable[tuple[str, str]]) -> Json:
         lacks.append({"key": key, "operator": "NotIn", "values": [value]})
     term = {"topologyKey": HOSTNAME, "namespaceSelector": {}, "labelSelector": {"matchExpressions": lacks}}
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def _name(wanted: Requests) -> str:
+    """Pods that claim the same share a template."""
+    return "closeknit-" + hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]

@@ -1,15 +1,23 @@
-"""Guards and placeholders: their manifests, which pass the restricted Pod Security level, and their writes."""
+"""Guards, stand-ins and placeholders: their manifests, which pass the restricted Pod Security level, and writes."""
+
+import msgspec
 
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, ApiError, Client, ignoring
-from webhook.extender.holding_devices import claim_template, keeping_out_all_but, template_name
-from webhook.model import keys
+from webhook.extender.holding_devices import claim_template, claiming, keeping_out_all_but
+from webhook.model import keys, names
 from webhook.model.meta import Json, Object
 from webhook.model.quantity import written
 from webhook.model.resources import Resources
 from webhook.model.workloads import POD
-from webhook.scheduling.actions import Guard, Placeholder
+from webhook.placement.devices.objects import Requests
+from webhook.placement.pods import HOSTNAME
+from webhook.placement.rules.clashes import clash
+from webhook.scheduling.actions import Guard, Placeholder, StandIn
 from webhook.scheduling.scheduler import Scheduler
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PART_OF = "app.kubernetes.io/part-of"
 
 
 class OwnPods:
@@ -37,13 +45,9 @@ class OwnPods:
     def create_placeholder(self, placeholder: Placeholder, *, dry_run: bool = False) -> bool:
         """False if it is refused."""
         try:
-            owners = self._owners()
-            if placeholder.devices:
-                with ignoring(409):
-                    path = kinds.path("ResourceClaimTemplate", self._client.namespace)
-                    self._client.create(path, claim_template(placeholder, owners), dry_run=dry_run)
-            with ignoring(409):
-                self._client.create(self._path(), placeholder_pod(placeholder, self._image, owners), dry_run=dry_run)
+            self._create(
+                placeholder_pod(placeholder, self._image, self._owners()), placeholder.devices, dry_run=dry_run
+            )
         except ApiError as error:
             if not error.is_final:
                 raise
@@ -51,8 +55,19 @@ class OwnPods:
             return False
         return True
 
+    def create_stand_in(self, stand_in: StandIn) -> None:
+        self._create(stand_in_pod(stand_in, self._image, self._owners()), stand_in.devices)
+
     def delete(self, name: str) -> None:
         self._client.delete(self._path(name))
+
+    def _create(self, pod: Json, devices: Requests, *, dry_run: bool = False) -> None:
+        if devices:
+            path = kinds.path("ResourceClaimTemplate", self._client.namespace)
+            with ignoring(409):
+                self._client.create(path, claim_template(devices, pod["metadata"]["ownerReferences"]), dry_run=dry_run)
+        with ignoring(409):
+            self._client.create(self._path(), pod, dry_run=dry_run)
 
     def _path(self, name: str = "", subresource: str = "") -> str:
         return kinds.path(POD, self._client.namespace, name, subresource)
@@ -80,18 +95,41 @@ def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:
     return pod
 
 
+def stand_in_pod(stand_in: StandIn, image: str, owners: list[Json]) -> Json:
+    """It is labelled as a guard, which every release of the extender refuses to place, and deletes if unwanted."""
+    pod = _pod(stand_in.name, keys.GUARD, {**stand_in.request, keys.MARKER_RESOURCE: 0}, image, owners)
+    future, rules = stand_in.future, stand_in.future.spec.node_rules
+    meta, spec = pod["metadata"], pod["spec"]
+    meta["annotations"]["kubernetes.io/description"] = f"Asks for a node for pod {future.namespace}/{future.name}."
+    spec |= {
+        "schedulerName": keys.SCHEDULER,
+        "nodeSelector": dict(rules.selector),
+        "tolerations": msgspec.to_builtins(rules.tolerations),
+        "affinity": {"nodeAffinity": {_REQUIRED: msgspec.to_builtins(rules.affinity)}} if rules.affinity else {},
+        **claiming(stand_in.devices),
+    }
+    resources = spec["containers"][0]["resources"]
+    resources["limits"] = resources["requests"]  # as for a guard
+    if future.priority_class:
+        spec["priorityClassName"] = future.priority_class
+    if future.job and clash(future, future):  # the restricted level allows no host port, so this has to do for that too
+        meta["labels"][_PART_OF] = names.digest(*future.job)
+        stand_ins = {"labelSelector": {"matchLabels": {_PART_OF: meta["labels"][_PART_OF]}}}
+        tasks = {"labelSelector": {"matchLabels": dict([future.job.selector])}, "namespaces": [future.namespace]}
+        terms = [term | {"topologyKey": HOSTNAME} for term in (stand_ins, tasks)]
+        spec["affinity"]["podAntiAffinity"] = {_REQUIRED: terms}
+    return pod
+
+
 def placeholder_pod(placeholder: Placeholder, image: str, owners: list[Json]) -> Json:
     """It is scheduled like any pod: spec.nodeName would overcommit a node that has just filled up."""
     pod = _pod(placeholder.name, keys.PLACEHOLDER, {**placeholder.request, keys.MARKER_RESOURCE: 0}, image, owners)
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [placeholder.node]}]}
     pod["spec"] |= {
         "schedulerName": keys.SCHEDULER,
-        "affinity": {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_node]}}
-        },
+        "affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [on_node]}}},
+        **claiming(placeholder.devices),
     }
-    if placeholder.devices:
-        pod["spec"]["resourceClaims"] = [{"name": "devices", "resourceClaimTemplateName": template_name(placeholder)}]
     if placeholder.priority_class:
         pod["spec"]["priorityClassName"] = placeholder.priority_class
     return pod

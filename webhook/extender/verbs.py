@@ -8,14 +8,16 @@ import msgspec
 from prometheus_client import Counter
 
 from webhook.extender.executor import Executor
+from webhook.model import keys
 from webhook.model.meta import Json, Object, typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
-from webhook.scheduling.protocol.responses import FilterResponse, Victims
+from webhook.scheduling.protocol.responses import FilterResponse, Victims, refuse_all
 from webhook.scheduling.scheduler import Scheduler
+from webhook.scheduling.waits import Reason
 
 Envelope = dict[str, msgspec.Raw]
 
@@ -76,6 +78,8 @@ class Call:
 
 def filter_pod(pod: PodInfo, nodes: Sequence[str], scheduler: Scheduler, executor: Executor) -> FilterResponse:
     """The scheduler's answer, after the writes that have to come before it. Raises ApiError."""
+    if scheduler.cache.is_ours(pod, keys.GUARD):  # a stand-in
+        return refuse_all(nodes, Reason.WaitingForPods)
     response, must_record = scheduler.filter(pod, nodes)
     if must_record:
         executor.record_plan(pod)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from webhook.model.records import Record
 from webhook.model.resources import Resources
 from webhook.model.workloads import JobKey
-from webhook.placement.devices.objects import Selection
+from webhook.placement.devices.objects import Requests
 from webhook.placement.pods import PodInfo
 
 GroupKey = JobKey | str  # the string is the UID of a pod that has no job
@@ -45,7 +45,16 @@ class Placeholder(NamedTuple):
     node: str
     request: Resources
     priority_class: str
-    devices: tuple[tuple[Selection, int], ...] = ()  # it claims these besides
+    devices: Requests = ()  # it claims these besides
+
+
+class StandIn(NamedTuple):
+    """A pending pod that shows an autoscaler what a pod to come will need."""
+
+    name: str
+    future: PodInfo
+    request: Resources
+    devices: Requests
 
 
 class Eviction(NamedTuple):
@@ -91,6 +100,8 @@ class Actions:
     guards: set[Guard] = field(default_factory=set)
     missing_guards: set[Guard] = field(default_factory=set)  # the guards that the watch does not show nominated
     surplus_guards: dict[str, str] = field(default_factory=dict)  # each one's name, and its node
+    stand_ins: dict[str, PodInfo] = field(default_factory=dict)  # by name, each with the pod to come that it is for
+    missing_stand_ins: list[StandIn] = field(default_factory=list)
     evictions: dict[GroupKey, Evictions] = field(default_factory=dict)
     failover_evictions: dict[str, Eviction] = field(default_factory=dict)  # by UID; they are for no pending pod
     removals: list[PodInfo] = field(default_factory=list)  # of placeholders

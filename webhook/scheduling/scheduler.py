@@ -377,7 +377,7 @@ class Scheduler:
         actions.bindings += failover.placeholders.bindings
         actions.untracked = cache.untracked.overdue(cache.now)
         removable = cache.guards.removable(cache.now, are_pods_waiting=bool(self._groups.waiting))
-        wanted = {guard.name for guard in actions.guards}
+        wanted = {guard.name for guard in actions.guards}.union(actions.stand_ins)
         actions.surplus_guards = {name: node for name, node in removable.items() if name not in wanted}
         return actions
 

@@ -55,7 +55,7 @@ def _first_fit(pods, rooms):
 
 def _reservations(state):
     for pod in state.pods.values():
-        if pod.component == "guard":
+        if pod.component == "guard" and not (pod.name.startswith("stand-in-") and any(state.pending())):
             yield "guard", pod.uid, f"the guard {pod} stays"
     for pod in state.pending():
         if pod.job and pod.status.get("nominatedNodeName"):

@@ -14,6 +14,7 @@ from webhook.placement.devices.objects import (
     ClassInfo,
     Demand,
     DeviceObjectInfo,
+    Requests,
     Selection,
     SliceInfo,
     TemplateInfo,
@@ -153,7 +154,7 @@ class DeviceIndex:
             causes.update(demand.unmodelled, *(self._doubts(selection) for selection, _ in demand.requests))
         return tuple(sorted(causes))
 
-    def as_claim(self, request: Resources) -> tuple[Resources, tuple[tuple[Selection, int], ...]]:
+    def as_claim(self, request: Resources) -> tuple[Resources, Requests]:
         """What a pod must ask for to have that request: resources of its container, and devices of a claim."""
         rest, claimed = dict(request), []
         for selection in sorted(self._supply.tracked, key=lambda selection: (selection.is_plain, selection)):

@@ -55,10 +55,13 @@ class Selection(NamedTuple):
         return _resource(self)
 
 
+Requests = tuple[tuple[Selection, int], ...]  # each with its count
+
+
 class Demand(NamedTuple):
     """What one claim asks for."""
 
-    requests: tuple[tuple[Selection, int], ...]
+    requests: Requests
     unmodelled: tuple[str, ...]
 
 

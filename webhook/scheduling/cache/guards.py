@@ -43,6 +43,10 @@ class GuardPods:
         return any(pod.node == node and not pod.terminating for pod in self._pods.values())
 
     @property
+    def names(self) -> set[str]:
+        return {pod.name for pod in self._pods.values()}
+
+    @property
     def nominated(self) -> set[str]:
         """Or bound."""
         placed = {pod.name for pod in self._pods.values() if (pod.nominated or pod.node) and not pod.terminating}

@@ -21,6 +21,7 @@ from webhook.scheduling.planner.work import is_task
 from webhook.scheduling.podgroup.group import PodGroup, group_key
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.podgroup.rollouts import outdated_pods
+from webhook.scheduling.podgroup.stand_ins import stand_ins_for
 from webhook.scheduling.podgroup.state import Outcome, PodGroups
 from webhook.scheduling.podgroup.workers import awaits_workers
 from webhook.scheduling.queue.hints import demand_of
@@ -106,6 +107,7 @@ class SchedulingCycle:
             self.plan(group, batch, is_in_turn=is_in_turn)
         else:
             self._groups.keep_plan(group)
+        self._groups.set_stand_ins(group, {} if isinstance(batch, Wait) else stand_ins_for(group, batch.futures))
 
     def _decide(self, group: PodGroup, batch: Batch, is_in_turn: bool) -> Outcome | None:
         """None if the group is out of turn, and would have to wait or evict."""

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Set
 
 from webhook.model import keys
 from webhook.model.resources import add
-from webhook.scheduling.actions import Actions, Eviction, Evictions, GuardedRoom
+from webhook.scheduling.actions import Actions, Eviction, Evictions, GuardedRoom, StandIn
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cycle.guards import guards_for
 from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
 from webhook.scheduling.podgroup.group import Phase, PodGroup
 from webhook.scheduling.podgroup.restarts import kept_pods
+from webhook.scheduling.podgroup.stand_ins import within_limit
 from webhook.scheduling.podgroup.workers import awaits_workers
 
 # If kube-scheduler has not bound a pod by now, it shares its process with the guard, which hides the node from it.
@@ -21,6 +22,7 @@ def desired_actions(
 ) -> Actions:
     """`guarded` starts with the backup room that no placeholder holds."""
     actions, acting = Actions(), sorted(groups, key=lambda group: group.arrival)
+    unguarded_groups = []  # Cluster Autoscaler counts a guard as a pod on its node, and a stand-in as one more
     for group in acting:
         if own := _own_evictions(group):
             actions.evictions[group.key] = Evictions(own)
@@ -37,6 +39,15 @@ def desired_actions(
         elif awaits_workers(group) and cache.settings.dedicated:
             for planned in group.plan.values():
                 add(guarded.setdefault((planned.node, planned.pod.priority_class), {}), planned.request)
+        else:
+            unguarded_groups.append(group)
+    actions.stand_ins = within_limit(unguarded_groups)
+    missing = actions.stand_ins.keys() - cache.guards.names
+    actions.missing_stand_ins = [
+        StandIn(name, pod, *cache.devices.as_claim(pod.request))
+        for name, pod in actions.stand_ins.items()
+        if name in missing
+    ]
     actions.guards = guards_for(cache, guarded)
     actions.missing_guards = {guard for guard in actions.guards if guard.name not in nominated_guards}
     # Until all of a plan's nodes are guarded, the victims' replacements would take them.

@@ -60,7 +60,7 @@ class PodGroups:
         # Indexes. Each is a dict for its order.
         self.waiting: dict[PodGroup, None] = {}  # every group that is not scheduled
         self.in_phase: dict[Phase, dict[PodGroup, None]] = {phase: {} for phase in Phase}
-        self.acting: dict[PodGroup, None] = {}  # the groups that need guards or evictions
+        self.acting: dict[PodGroup, None] = {}  # the groups that need guards, stand-ins or evictions
         self.with_refused_nodes: dict[PodGroup, None] = {}
         self.unlogged: deque[Transition] = deque(maxlen=_MAX_UNLOGGED)
         self.counts: Counter[tuple[str, Phase]] = Counter()  # by transition and the phase that it led to
@@ -183,6 +183,11 @@ class PodGroups:
         victims = len(outcome.preemption.victims) if outcome.preemption else 0
         cause = f"planned pods: {len(outcome.plan)}, victims: {victims}"
         self._finish(group, "reserve", cause, requeue=state.is_invalid, is_notable=bool(moved))
+
+    def set_stand_ins(self, group: PodGroup, stand_ins: Mapping[str, PodInfo]) -> None:
+        if group.phase is not Phase.SCHEDULED and (stand_ins or group.state.stand_ins):
+            group.state.stand_ins = stand_ins
+            self._index(group, group.phase)
 
     def invalidate(self, group: PodGroup, cause: str) -> None:
         group.state.is_invalid = True
@@ -436,7 +441,7 @@ class PodGroups:
         _include(self.in_phase[state.phase], group, state.phase is not Phase.SCHEDULED)
         _include(self.waiting, group, state.phase is not Phase.SCHEDULED)
         has_actions = group.preemption or state.releasing or state.outdated or group.history.is_restarting
-        _include(self.acting, group, bool(has_actions) or awaits_workers(group))
+        _include(self.acting, group, bool(has_actions or state.stand_ins) or awaits_workers(group))
         _include(self.with_refused_nodes, group, any(result.refused for result in state.filter_results.values()))
         if not (group.pods or group.workloads or group.plan) and self.by_key.get(group.key) is group:
             self.drop_departed(list(self._reservations.of(DepartedTask, group.key).values()))

@@ -1,0 +1,45 @@
+"""Stand-ins: pending pods that show a node autoscaler the pods that a job has yet to make.
+
+An OrderedReady StatefulSet, or a leader, gets its other pods only once the first has a node, and the first gets no
+node until all would fit. An autoscaler that saw only the first would never add enough.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from webhook.placement.pods import PodInfo
+from webhook.scheduling.podgroup.group import PodGroup
+from webhook.scheduling.podgroup.members import future_uid
+from webhook.scheduling.waits import LACK_OF_CAPACITY, Reason
+
+PREFIX = "stand-in-"
+MAX_PER_NAMESPACE = 1000  # no quota counts them, and kube-scheduler tries each of them again and again
+_NEEDS_NODES = (*LACK_OF_CAPACITY, Reason.NoNode)
+
+
+def stand_ins_for(group: PodGroup, futures: Sequence[PodInfo]) -> dict[str, PodInfo]:
+    """The pods to come, by their stand-ins' names. Those outlast the wait, or the new nodes would look idle."""
+    if not futures or not (group.state.stand_ins or (group.wait and group.wait.reason in _NEEDS_NODES)):
+        return {}
+    existing = {future_uid(pod.owner, pod.spec.ordinal) for pod in group.unbound.values()}
+    return {_name(pod): pod for pod in futures if pod.uid not in existing}
+
+
+def within_limit(groups: Iterable[PodGroup]) -> dict[str, PodInfo]:
+    """A job gets all of its stand-ins or none, since nodes for some of them would be of no use."""
+    chosen: dict[str, PodInfo] = {}
+    counts: Counter[str] = Counter()
+    for group in sorted((group for group in groups if group.state.stand_ins), key=lambda group: group.rank):
+        wanted = group.state.stand_ins
+        namespace = next(iter(wanted.values())).namespace
+        if counts[namespace] + len(wanted) <= MAX_PER_NAMESPACE:
+            counts[namespace] += len(wanted)
+            chosen |= wanted
+    return chosen
+
+
+def _name(pod: PodInfo) -> str:
+    """The same after a restart, and another for a new template."""
+    identity = pod.uid, pod.priority_class, pod.spec.signature.rules
+    return PREFIX + hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
