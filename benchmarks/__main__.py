@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import click
 
-from benchmarks import admission, binding, calls, dumps, memory, restarts, throughput
+from benchmarks import admission, binding, calls, devices, dumps, memory, restarts, throughput
 from benchmarks.bounded import backlog, delays
+from benchmarks.effort import Effort
 
-_PARTS: dict[str, Callable[[int], None]] = {
-    "throughput": lambda rounds: throughput.run((1000, 5000), rounds),
+_PARTS: dict[str, Callable[[Effort], None]] = {
+    "throughput": throughput.run,
+    "devices": devices.run,
     "admission": admission.run,
     "planning": calls.planning,
     "backups": calls.backed_up,
@@ -21,18 +23,22 @@ _PARTS: dict[str, Callable[[int], None]] = {
     "peers": delays.peers,
     "idle": delays.idle,
     "dumps": dumps.run,
-    "memory": lambda _: memory.run(5000, 150_000),
+    "memory": memory.run,
 }
 
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
+@click.option("--quick", is_flag=True, help="Only each part's smallest size, in about ten minutes.")
 @click.option(
-    "--rounds", default=5, show_default=True, help="Each figure is their median, with the least and greatest."
+    "--rounds",
+    type=click.IntRange(1),
+    help="Each figure is their median, with the least and greatest.  [default: 5, or 1 with --quick]",
 )
-def main(parts: tuple[str, ...], rounds: int) -> None:
+def main(parts: tuple[str, ...], quick: bool, rounds: int | None) -> None:
+    effort = Effort(rounds or (1 if quick else 5), quick)
     for part in parts or _PARTS:
-        _PARTS[part](rounds)
+        _PARTS[part](effort)
 
 
 main()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import urllib3
 
 from benchmarks import manifests
+from benchmarks.effort import Effort
 from benchmarks.report import percentile, ratios, row, spread, title
 from benchmarks.rig import Rig, rig
 from benchmarks.usage import cpu_seconds
@@ -30,15 +31,15 @@ class Burst(NamedTuple):
     cpu: dict[str, float]  # seconds
 
 
-def run(rounds: int) -> None:
+def run(effort: Effort) -> None:
     title(f"Milliseconds to create a pod, {PODS:,} pods from {CLIENTS} clients")
     row("", "closeknit", "do-nothing", "ratio", "ratio to replay")
     with rig() as bench:
         idle = _start_idle_webhook(bench)
         _round(bench, 100, idle)  # warms the API server up
         sides = {}
-        for size in (20, 100, PODS):
-            sides[size] = list(zip(*(_round(bench, size, idle) for _ in range(rounds)), strict=True))
+        for size in effort.sizes(20, 100, PODS):
+            sides[size] = list(zip(*(_round(bench, size, idle) for _ in range(effort.rounds)), strict=True))
             for label, share in (("p50", 0.5), ("p99", 0.99)):
                 ours, nothing, replay = ([percentile(each.times, share) for each in side] for side in sides[size])
                 figures = spread(ours, 1), spread(nothing, 1), ratios(ours, nothing), ratios(ours, replay)

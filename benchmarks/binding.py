@@ -7,6 +7,7 @@ from statistics import median
 
 from benchmarks import manifests
 from benchmarks.bounded.backlog import waiting_job
+from benchmarks.effort import Effort
 from benchmarks.report import row, spread, title
 from benchmarks.rig import Rig, rig
 from benchmarks.usage import cpu_seconds
@@ -19,10 +20,10 @@ _HIGH = {"priorityClassName": "high"}
 _serials = count()
 
 
-def run(rounds: int) -> None:
+def run(effort: Effort) -> None:
     title("Seconds from creating a one-pod job to its binding, just after a pod of lower priority has ended")
     row("", "behind the backlog", "with none", "kube-scheduler CPU", "extender CPU")
-    for nodes, jobs in _SIZES:
+    for nodes, jobs in effort.sizes(*_SIZES):
         made = manifests.gpu_nodes(nodes)
         with rig(made) as bench:
             bench.api.create({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 100})
@@ -34,7 +35,7 @@ def run(rounds: int) -> None:
             bench.start_extender()
             ending = (f"small-{name}" for name in names)
             for placer in ("closeknit", "stock"):
-                row(f"{nodes:,} nodes, {jobs:,} jobs, {placer}", *_compare(bench, placer, jobs, ending, rounds))
+                row(f"{nodes:,} nodes, {jobs:,} jobs, {placer}", *_compare(bench, placer, jobs, ending, effort.rounds))
 
 
 def _compare(bench: Rig, placer: str, jobs: int, ending: Iterator[str], rounds: int) -> list[str]:

@@ -13,6 +13,7 @@ from multiprocessing import get_context
 from random import Random
 
 from benchmarks import manifests
+from benchmarks.effort import Effort
 from benchmarks.report import percentile, ratios, row, spread, title
 from benchmarks.rig import Rig, rig
 from benchmarks.usage import pinned
@@ -26,19 +27,22 @@ UPDATES = 200  # a second
 _CALLS, _PAUSE = 1000, 0.005
 
 
-def planning(rounds: int) -> None:
+def planning(effort: Effort) -> None:
     title("Milliseconds for the call that plans a whole job, on nodes that are each used to a random degree")
     sizes = (16, 128, 1024)
     row("", *(f"{size:,} pods" for size in sizes))
-    for nodes in (500, 1000, 5000):
+    for nodes in effort.sizes(500, 1000, 5000):
         rng, made = Random(nodes), manifests.gpu_nodes(nodes)
         names = [each["metadata"]["name"] for each in made]
         with rig(made) as bench:
             bench.create(_squatter(name, rng.randint(1, 8)) for name in names if rng.random() < 0.8)
-            row(f"{nodes:,} nodes", *(spread([_plan(bench, names, size) for _ in range(rounds)]) for size in sizes))
+            row(
+                f"{nodes:,} nodes",
+                *(spread([_plan(bench, names, size) for _ in range(effort.rounds)]) for size in sizes),
+            )
 
 
-def backed_up(rounds: int) -> None:
+def backed_up(effort: Effort) -> None:
     title(f"Milliseconds for a delay-bound pod's call, on {SITES * SITE_SIZE} nodes")
     row("", "1,000 backed-up pods", "100", "ratio")
     names = [f"s{site}-{slot}" for site in range(SITES) for slot in range(SITE_SIZE)]
@@ -56,11 +60,11 @@ def backed_up(rounds: int) -> None:
             bench.create((manifests.delay_bound(f"app-{n}", bound, "500m", "1Gi") for n, bound in bounds), namespace)
             _await_cover(bench, namespace, last)
             bench.cluster.stop_scheduler()
-            runs[last] = [_repeated(bench, names, "node/s5-0=5ms") for _ in range(rounds)]
+            runs[last] = [_repeated(bench, names, "node/s5-0=5ms") for _ in range(effort.rounds)]
         _compare(runs[1000], runs[100])
 
 
-def churn(rounds: int) -> None:
+def churn(effort: Effort) -> None:
     title(f"Milliseconds for a lone pod's call on 1,000 nodes, with {UPDATES} updates a second to unrelated pods")
     row("", "with updates", "quiet", "ratio")
     made = manifests.gpu_nodes(1000)
@@ -70,10 +74,10 @@ def churn(rounds: int) -> None:
         extender, pods = bench.start_extender(), [f"on-{name}" for name in names]
         own, *rest = sorted(os.sched_getaffinity(0))
         others = [process.pid for process in bench.cluster.processes() if process is not extender]
-        _busy_and_quiet(bench, names, pods, rounds)
+        _busy_and_quiet(bench, names, pods, effort.rounds)
         if rest:  # as on a real cluster, where the API server makes the updates on another machine
             with pinned([extender.pid], {own}), pinned(others, set(rest)):
-                _busy_and_quiet(bench, names, pods, rounds, {own})
+                _busy_and_quiet(bench, names, pods, effort.rounds, {own})
 
 
 def _busy_and_quiet(bench: Rig, names: list[str], pods: list[str], rounds: int, cores: set[int] | None = None) -> None:

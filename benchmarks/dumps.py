@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks import manifests
+from benchmarks.effort import Effort
 from benchmarks.report import ratios, row, spread, title
 from sandbox import commands
 from sandbox.api import Object
@@ -25,18 +26,18 @@ _ONLY_PARSE = {
 }
 
 
-def run(rounds: int) -> None:
+def run(effort: Effort) -> None:
     title(f"plan for a job of 16 pods, on a dump with {_PODS_PER_NODE} pods a node")
     row("", "file, MB", "CPU seconds", "to parsing alone", "peak MB")
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.json")
         job.write_text(json.dumps(manifests.job("job", 16, "closeknit")))
-        for nodes, pods in _CASES:
+        for nodes, pods in effort.sizes(*_CASES):
             for form, only_parse in _ONLY_PARSE.items():
                 dump = Path(folder, f"dump.{form}")
                 write_dump(dump, nodes, _full_pod() if pods == "full" else _short_pod())
                 seconds, baseline, megabytes = [], [], 0
-                for _ in range(rounds):
+                for _ in range(effort.rounds):
                     used, megabytes = _measure(_CLOSEKNIT, "plan", "-f", dump, "-f", job)
                     seconds.append(used)
                     baseline.append(_measure(only_parse, dump)[0])

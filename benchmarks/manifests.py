@@ -9,15 +9,15 @@ GPU = "nvidia.com/gpu"
 BLOCK, RACK, HOST = "topology.gke.io/cluster", "topology.gke.io/rack", "topology.gke.io/host"
 
 
-def gpu_nodes(count: int, rack: int = 16, block: int = 16) -> list[Object]:
-    """Nodes of 8 GPUs. `rack` is in nodes and `block` in racks."""
+def gpu_nodes(count: int, rack: int = 16, block: int = 16, gpus: int = 8) -> list[Object]:
+    """`rack` is in nodes and `block` in racks."""
     return [
         node(
             f"n{number:04}",
             {BLOCK: f"b{number // (rack * block)}", RACK: f"r{number // rack}", HOST: f"h{number}"},
             cpu="96",
             memory="768Gi",
-            gpus=8,
+            gpus=gpus,
         )
         for number in range(count)
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from benchmarks import manifests
+from benchmarks.effort import Effort
 from benchmarks.report import row, title
 from benchmarks.rig import Rig, rig
 from benchmarks.usage import megabytes
@@ -16,7 +17,9 @@ from sandbox.waiting import wait_for
 _JOB_SIZE, _APP_SIZE = 50, 30
 
 
-def run(nodes: int, pods: int) -> None:
+def run(effort: Effort) -> None:
+    nodes = max(effort.sizes(500, 5000))
+    pods = 30 * nodes
     jobs = pods // 15 // _JOB_SIZE
     title(f"Megabytes (PSS) with {nodes:,} nodes and {pods:,} pods, of which {jobs * _JOB_SIZE:,} are in jobs")
     with rig(manifests.gpu_nodes(nodes)) as bench:

@@ -3,6 +3,7 @@
 import time
 
 from benchmarks import manifests
+from benchmarks.effort import Effort
 from benchmarks.report import row, spread, title
 from benchmarks.usage import cpu_seconds
 from sandbox import pod_status
@@ -15,14 +16,14 @@ _SIZES = (16, 512)
 _TIMEOUT = 600
 
 
-def run(rounds: int) -> None:
+def run(effort: Effort) -> None:
     title("Seconds from a crash until all tasks are bound again, with no grace period")
     row("", "restart", "first start", "kube-apiserver CPU", "failures counted")
     with Cluster() as cluster:
         cluster.add_nodes(manifests.gpu_nodes(max(_SIZES) // 8))
         cluster.install()
-        for size in _SIZES:
-            starts, restarts, cpu, counted = zip(*(_round(cluster, size) for _ in range(rounds)), strict=True)
+        for size in effort.sizes(*_SIZES):
+            starts, restarts, cpu, counted = zip(*(_round(cluster, size) for _ in range(effort.rounds)), strict=True)
             row(f"{size} tasks", spread(restarts, 1), spread(starts, 1), spread(cpu, 1), sum(counted))
 
 

@@ -1,6 +1,5 @@
 """Pods bound per second, beside the stock scheduler with preferred pod affinity, and who used the cores meanwhile."""
 
-import os
 import signal
 import time
 from collections.abc import Sequence
@@ -8,10 +7,10 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks import manifests
+from benchmarks.effort import Effort
 from benchmarks.report import narrow_row, ratios, row, spread, title
 from benchmarks.rig import Rig, rig
-from benchmarks.usage import IDLE, OTHER, cpu_seconds
-from sandbox.processes import Process
+from benchmarks.usage import IDLE, OTHER, cpu_seconds, send_signal
 from sandbox.waiting import wait_for
 
 JOBS, SIZE = 40, 16
@@ -42,15 +41,15 @@ class Run(NamedTuple):
     cpu: dict[str, float]
 
 
-def run(sizes: tuple[int, ...], rounds: int) -> None:
-    for nodes in sizes:
+def run(effort: Effort) -> None:
+    for nodes in effort.sizes(1000, 5000):
         with rig(manifests.gpu_nodes(nodes)) as bench:
             port = bench.start_webhook()[1]
             bench.admit_through(port)
             bench.wait_for_mutation(True)
             for case in _CASES:
                 title(f"{JOBS} jobs of {SIZE} whole-node pods on {nodes:,} nodes, {case.label}")
-                _report(list(zip(*(_round(bench, port, case, n) for n in range(rounds)), strict=True)))
+                _report(list(zip(*(_round(bench, port, case, n) for n in range(effort.rounds)), strict=True)))
 
 
 def _report(sides: Sequence[Sequence[Run]]) -> None:
@@ -88,14 +87,14 @@ def _timed(bench: Rig, placer: str, case: Case) -> Run:
     cpus = (4000 if case.are_alike else 4000 + number for number in range(JOBS))
     jobs = [manifests.job(f"job-{number}", SIZE, placer, cpu=f"{cpu}m") for number, cpu in enumerate(cpus)]
     if case.is_queued:
-        _signal([scheduler, *extenders], signal.SIGSTOP)
+        send_signal([scheduler, *extenders], signal.SIGSTOP)
         bench.create(jobs, namespace)
         wait_for(lambda: _active(bench, namespace) == JOBS * SIZE, "the pods to be created", 300)
     bench.await_rest()
     with cpu_seconds(bench.cluster.processes()) as used:
         start = time.perf_counter()
         if case.is_queued:
-            _signal([*extenders, scheduler], signal.SIGCONT)
+            send_signal([*extenders, scheduler], signal.SIGCONT)
         else:
             bench.create(jobs, namespace)
         seconds = bench.await_bindings(namespace, JOBS * SIZE) - start
@@ -104,11 +103,6 @@ def _timed(bench: Rig, placer: str, case: Case) -> Run:
         extender.kill()
     bench.clear(namespace)
     return Run(JOBS * SIZE / seconds, used)
-
-
-def _signal(processes: list[Process], number: int) -> None:
-    for process in processes:
-        os.killpg(process.pid, number)
 
 
 def _active(bench: Rig, namespace: str) -> int:

@@ -42,6 +42,11 @@ def pinned(pids: Iterable[int], cores: set[int]) -> Iterator[None]:
         _pin(groups, allowed)
 
 
+def send_signal(processes: Iterable[Process], number: int) -> None:
+    for process in processes:
+        os.killpg(process.pid, number)
+
+
 def _pin(groups: set[int], cores: set[int]) -> None:
     for entry, group, _ in _processes():
         with suppress(OSError):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from benchmarks import manifests
 from benchmarks.bounded.rig import Rig, annotated, plain
+from benchmarks.effort import Effort
 from benchmarks.report import ratios, row, spread, title
 from sandbox.api import Object
 from webhook.placement.pods import PodInfo
@@ -22,13 +23,13 @@ class _Figures(NamedTuple):
     background: float  # for one pod that ends
 
 
-def run(rounds: int) -> None:
+def run(effort: Effort) -> None:
     title("Milliseconds of CPU to place a one-pod job behind a backlog. No two waiting jobs ask for the same")
     row("Nodes, jobs", "behind the backlog", "with none", "ratio", "for each pod ending")
-    for nodes, jobs in _SIZES:
+    for nodes, jobs in effort.sizes(*_SIZES):
         ours, baseline = _Scene(nodes, jobs), _Scene(nodes, 0)
         for label, ends_task in (("small pods end", False), ("tasks end", True)):
-            pairs = [(ours.measure(ends_task), baseline.measure(ends_task)) for _ in range(rounds)]
+            pairs = [(ours.measure(ends_task), baseline.measure(ends_task)) for _ in range(effort.rounds)]
             behind, alone = ([1000 * side.call for side in sides] for sides in zip(*pairs, strict=True))
             background = [1000 * figures.background for figures, _ in pairs]
             cells = spread(behind, 1), spread(alone, 1), ratios(behind, alone), spread(background, 1)

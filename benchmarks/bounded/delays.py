@@ -8,6 +8,7 @@ from random import Random
 
 from benchmarks import manifests
 from benchmarks.bounded.rig import NAMESPACE, Cost, Rig, annotated
+from benchmarks.effort import Effort
 from benchmarks.report import row, spread, title
 from sandbox.nodes import node
 from webhook.extender.own_pods import placeholder_pod
@@ -19,22 +20,25 @@ _TICK_SECONDS = 0.2
 _PROBE_SET_TICKS = 10
 
 
-def anchors(rounds: int) -> None:
+def anchors(effort: Effort) -> None:
     _heading("An anchor's pod goes. The anchor has a pod on three nodes in four, and as many clients")
-    for nodes in (200, 2000):
+    for nodes in effort.sizes(200, 2000):
         rig = Rig(manifests.gpu_nodes(nodes), delays=_block_table(nodes))
         homes = [name for number, name in enumerate(rig.nodes) if number % 4]
         servers = [_replica(rig, "cache", None, home) for home in homes]
         for home in homes:
             _replica(rig, "client", "deployment/cache=1ms", home)
         _come_to_rest(rig)
-        _show(f"{nodes:,} nodes", [_after(rig, partial(rig.scheduler.see_pod, pod, None)) for pod in servers[:rounds]])
+        _show(
+            f"{nodes:,} nodes",
+            [_after(rig, partial(rig.scheduler.see_pod, pod, None)) for pod in servers[: effort.rounds]],
+        )
 
 
-def node_delays(rounds: int) -> None:
+def node_delays(effort: Effort) -> None:
     _heading(f"One NodeDelay changes. Each has {MAX_ANCHORS} anchors, and each anchor a backed-up pod")
-    for nodes in (5000, 50_000):
-        _node_delays(nodes, rounds)
+    for nodes in effort.sizes(5000, 50_000):
+        _node_delays(nodes, effort.rounds)
 
 
 def _node_delays(nodes: int, rounds: int) -> None:
@@ -61,10 +65,10 @@ def _node_delays(nodes: int, rounds: int) -> None:
     _show("  and backup room must move", costs)
 
 
-def peers(rounds: int) -> None:
+def peers(effort: Effort) -> None:
     _heading("A job of whole-node pods with a `peers` bound, on twice as many nodes")
-    for size in (1000, 10_000):
-        _peers(size, rounds)
+    for size in effort.sizes(1000, 10_000):
+        _peers(size, effort.rounds)
 
 
 def _peers(size: int, rounds: int) -> None:
@@ -85,10 +89,10 @@ def _peers(size: int, rounds: int) -> None:
     _show("  one task is replaced", [_after(rig, partial(replace_task, index)) for index in range(rounds)])
 
 
-def idle(rounds: int) -> None:
+def idle(effort: Effort) -> None:
     _heading("An idle second, with ten backed-up pods for each node, and one node dead")
-    for nodes in (200, 2000):
-        _idle(nodes, rounds)
+    for nodes in effort.sizes(200, 2000):
+        _idle(nodes, effort.rounds)
 
 
 def _idle(nodes: int, rounds: int) -> None:
