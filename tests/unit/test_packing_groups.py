@@ -64,6 +64,18 @@ def everywhere(hosts):
     return frozenset(host.name for host in hosts)
 
 
+@pytest.mark.parametrize("rule", ["level", "clique"])
+def test_with_no_steps_to_spend_groups_stay_whole_and_a_job_that_fits_is_placed(monkeypatch, rule):
+    rng = Random(rule)
+    for _ in range(300):
+        case = like_case(rng, rule, rng.choice([8, 30]), rng.choice([1, 3, 8]))
+        fits = checked(case) is not None
+        with monkeypatch.context() as patched:
+            patched.setattr(like, "MAX_STEPS", 0)
+
+            assert (checked(case) is not None) == fits, case
+
+
 @pytest.mark.parametrize("seed", seeds(10, quick=1))
 @pytest.mark.parametrize("narrow_from", [1, like.NARROW_FROM])
 def test_groups_at_a_level_of_the_tree_equal_brute_force(monkeypatch, narrow_from, seed):

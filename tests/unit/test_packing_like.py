@@ -72,3 +72,26 @@ def test_the_order_of_hosts_does_not_matter():
         hosts, demands, occupied = random_case(rng, 30, 2)
 
         assert pack(rng.sample(hosts, len(hosts)), demands, occupied[::-1]) == pack(hosts, demands, occupied)
+
+
+def test_with_no_steps_to_spend_a_job_still_fits_and_gets_the_fewest_domains_of_the_coarsest_level(monkeypatch):
+    rng = Random(4)
+    for _ in range(300):
+        case = random_case(rng, rng.choice([8, 40]), rng.choice([1, 3, 8]))
+        exact = score(case)
+        with monkeypatch.context() as patched:
+            patched.setattr(like, "MAX_STEPS", 0)
+            rough = score(case)
+
+        assert (rough and rough[0]) == (exact and exact[0]), case
+
+
+def test_a_job_with_countless_equal_choices_takes_bounded_work_and_is_still_tight(monkeypatch):
+    budget = like.Budget(like.MAX_STEPS)
+    monkeypatch.setattr(like, "Budget", lambda _: budget)
+    hosts = [Host(f"n{n}", (f"b{n // 256}", f"r{n // 16}", f"h{n}", f"n{n}"), POD, 0, {}) for n in range(5000)]
+
+    (names,) = pack(hosts, [Demand(2100, POD, {host.name for host in hosts})])
+
+    assert [len({int(name[1:]) // size for name in names}) for size in (256, 16, 1)] == [9, 132, 2100]
+    assert -like.MAX_STEPS // 10 < budget.steps < 0

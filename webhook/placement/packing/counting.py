@@ -14,7 +14,7 @@ from operator import add, itemgetter
 from typing import NamedTuple, TypeAlias
 
 from webhook.placement.packing.inputs import Path, left_after, slots
-from webhook.placement.packing.job import Budget, Job, Placement, Scope
+from webhook.placement.packing.job import Budget, Job, Placement, Scope, TooLargeError
 
 MOST_STATES = 512
 
@@ -25,10 +25,6 @@ Point = tuple[int, int, Trail]
 States = dict[int, list[Point]]
 
 _rank = itemgetter(0, 1)
-
-
-class TooLargeError(Exception):
-    """The walk would not finish within its budget."""
 
 
 class _Load(NamedTuple):

@@ -1,9 +1,9 @@
 """Find any placement of unlike pods in a scope: first fit, else the exact walk, else moves, else fuller hosts."""
 
 from webhook.placement.packing.bounds import each_demand_fits, resources_suffice
-from webhook.placement.packing.counting import Counting, TooLargeError
+from webhook.placement.packing.counting import Counting
 from webhook.placement.packing.filling import fill_hosts
-from webhook.placement.packing.job import Budget, Job, Placement, Scope
+from webhook.placement.packing.job import Budget, Job, Placement, Scope, TooLargeError
 from webhook.placement.packing.layout import Layout
 
 ROUNDS = 6

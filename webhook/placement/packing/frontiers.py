@@ -11,6 +11,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
+from webhook.placement.packing.job import Budget, TooLargeError
 from webhook.placement.packing.tree import Domain
 
 # The chosen hosts, as nested pairs so that joining two choices copies nothing.
@@ -20,6 +21,7 @@ Point = tuple[int, int, Choice]
 Frontier = list[Point]
 
 _pods, _cost = itemgetter(0), itemgetter(1)
+_STEPS_PER_POINT = 6
 
 
 class Ask(NamedTuple):
@@ -41,7 +43,8 @@ class _Step(NamedTuple):
 class Split:
     """The ways to share between `least` and `most` pods among a domain's children."""
 
-    def __init__(self, ask: Ask) -> None:
+    def __init__(self, ask: Ask, budget: Budget) -> None:
+        self._budget = budget
         _, self._least, self._most = ask
         self._children = sorted(ask.domain.children, key=lambda child: (child.is_new, -child.max_pods))
         new = [child.max_pods for child in self._children if child.is_new]
@@ -85,6 +88,7 @@ class Split:
             held = {cost: pods for pods, cost, _ in partial}
             earlier = {cost: pods for cost, pods in wanted.items() if cost in held and held[cost] >= pods}
             least, most = ask.most, 0
+            _charge(self._budget, len(partial) + len(wanted) * len(frontier))
             for total, needed in wanted.items():
                 for pods, cost, _ in frontier:
                     rest = total - cost
@@ -118,11 +122,19 @@ class Split:
                 )
                 for used in range(min(self.limit, max(0, done - occupied)) + 1)
             ]
-            frontier = _extended(frontier, step, floors, self._most, child_price)
+            frontier = _extended(frontier, step, floors, self._most, child_price, self._budget)
             yield frontier
 
 
-def _extended(frontier: Frontier, step: _Step, floors: list[int], most: int, child_price: int) -> Frontier:
+def _charge(budget: Budget, steps: int) -> None:
+    if not budget.spend(steps):
+        raise TooLargeError
+
+
+def _extended(
+    frontier: Frontier, step: _Step, floors: list[int], most: int, child_price: int, budget: Budget
+) -> Frontier:
+    _charge(budget, len(floors) + _STEPS_PER_POINT * len(frontier))
     cheapest = {point[0]: point for point in frontier}
     options = step.options
     sizes = [option[0] for option in options]
@@ -131,15 +143,15 @@ def _extended(frontier: Frontier, step: _Step, floors: list[int], most: int, chi
         if used >= len(floors):
             break
         first = bisect_left(sizes, floors[used] - held) if step.children == 1 else 0
-        for pods, cost, choice in options[first:]:
+        useful = options[first : bisect_left(sizes, most - held, first) + 1]
+        _charge(budget, len(useful))
+        for pods, cost, choice in useful:
             pods += held
             cost += spent
             rival = cheapest.get(pods if pods < most else most)
             if rival is None or cost < rival[1]:
                 pods = min(pods, most)
                 cheapest[pods] = (pods, cost, (chosen, choice))
-            if pods >= most:
-                break
 
     kept: Frontier = []
     ceiling = len(floors) * child_price

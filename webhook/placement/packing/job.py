@@ -12,6 +12,10 @@ from webhook.placement.packing.prices import Prices
 Placement = list[dict[str, int]]
 
 
+class TooLargeError(Exception):
+    """An exact search would not finish within its budget."""
+
+
 class Budget:
     """Work that may still be done, in steps of roughly 0.2 microseconds. Counted, not timed, so plans repeat."""
 

@@ -2,7 +2,7 @@
 
 Costs add over domains, so an optimum's part in any domain is the cheapest way to hold that many pods there. Each
 domain therefore reports a frontier of pods against cost, joined from its children's. Greedy descent is not exact:
-the largest block may need more racks than a smaller one.
+the largest block may need more racks than a smaller one. It is used only if the exact search runs out of steps.
 """
 
 from collections import defaultdict
@@ -11,12 +11,15 @@ from functools import partial
 
 from webhook.placement.packing.frontiers import Ask, Choice, Frontier, Split
 from webhook.placement.packing.inputs import Demand, Host, Path, slots
+from webhook.placement.packing.job import Budget, TooLargeError
 from webhook.placement.packing.prices import Prices, lowest
 from webhook.placement.packing.tree import Domain, Grain, Leaf, finest_holders
 
 # Joining frontiers is quadratic in their length. From about this many pods a child, a first pass that prices only
 # the leading digits, and so has short frontiers, saves more than it costs. It never changes the optimum.
 NARROW_FROM = 96
+# About a second, well within kube-scheduler's 5 s timeout for a call. Only jobs of over a thousand pods need more.
+MAX_STEPS = 10_000_000
 
 
 def pack_like(hosts: Sequence[Host], demand: Demand, alone: bool, occupied: Set[Path]) -> dict[str, int] | None:
@@ -54,7 +57,10 @@ def cheapest_leaves(
         capacity=sum(leaf.capacity for leaf in leaves),
     )
     search = _Search(prices(), [prices(horizon=depth) for depth in range(levels + 1)])
-    tied = search.cheapest(scopes, pods)
+    try:
+        tied = search.cheapest(scopes, pods)
+    except TooLargeError:
+        tied = search.largest_first(scopes, pods)
     return list(_chosen_leaves(tied[_in_fullest_surroundings(list(tied), leaves)]))
 
 
@@ -62,11 +68,12 @@ class _Search:
     def __init__(self, exact: Prices, rough: list[Prices]) -> None:
         self._exact = exact
         self._rough = rough  # By horizon.
+        self._budget = Budget(MAX_STEPS)
 
     def cheapest(self, scopes: list[Domain], pods: int) -> dict[Domain, Choice]:
         """The scopes that hold the pods at the lowest cost, with the hosts to use in each."""
         if all(len(scope.leaves) > 1 for scope in scopes):
-            children = [Split(Ask(scope, pods, pods)).limit for scope in scopes]
+            children = [Split(Ask(scope, pods, pods), self._budget).limit for scope in scopes]
             scopes = lowest(scopes, children)
         passes = self._rough[scopes[0].depth + 2 :] if pods >= NARROW_FROM else []
         for prices in passes:
@@ -74,6 +81,35 @@ class _Search:
                 scopes = lowest(scopes, [self._frontier(Ask(scope, pods, pods), prices)[0][1] for scope in scopes])
         points = {scope: self._frontier(Ask(scope, pods, pods), self._exact)[0] for scope in scopes}
         return {scope: points[scope][2] for scope in lowest(scopes, [cost for _, cost, _ in points.values()])}
+
+    def largest_first(self, scopes: list[Domain], pods: int) -> dict[Domain, Choice]:
+        """As `cheapest`, but exact only at the coarsest level that is split. Its work is linear in the hosts."""
+        points = {scope: self._descend([scope], pods) for scope in scopes}
+        return {scope: points[scope][1] for scope in lowest(scopes, [cost for cost, _ in points.values()])}
+
+    def _descend(self, domains: list[Domain], pods: int) -> tuple[int, Choice]:
+        """Takes the fewest of these domains, then the fewest of all their children, and so on down to the hosts."""
+        cost, taken = 0, []
+        chosen: Choice = None
+        for domain in sorted(domains, key=_preference):
+            if pods or not domain.is_new:
+                share = min(pods, domain.max_pods)
+                taken.append((domain, share))
+                pods -= share
+                cost += self._exact.of_domain(domain.depth, domain.capacity) if domain.is_new else 0
+        first = domains[0]
+        if first.depth == len(first.leaves[0].path):
+            for domain in (domain for domain, share in taken if share):
+                cost, chosen = cost + self._exact.penalty * domain.leaves[0].host.penalty, (chosen, domain)
+            return cost, chosen
+        if first.step > 1:  # each must keep whole groups, so they cannot share what is spare
+            parts = [(domain.children, share) for domain, share in taken if share]
+        else:
+            parts = [([child for domain, _ in taken for child in domain.children], sum(share for _, share in taken))]
+        for children, share in parts:
+            more, choice = self._descend(children, share)
+            cost, chosen = cost + more, (chosen, choice)
+        return cost, chosen
 
     def _frontier(self, ask: Ask, prices: Prices) -> Frontier:
         domain, least, most = ask
@@ -84,7 +120,7 @@ class _Search:
         if domain.depth == prices.horizon:
             return [(most, own, None)]
 
-        split = Split(Ask(domain, least + -least % domain.step, most))
+        split = Split(Ask(domain, least + -least % domain.step, most), self._budget)
         asks = split.asks()
         if prices is self._exact and most >= NARROW_FROM:
             asks = self._narrowed(split, asks, domain.depth + 1)
@@ -100,6 +136,10 @@ class _Search:
                 break
             asks = split.narrow(asks, [self._frontier(ask, prices) for ask in asks], prices.domain[depth])
         return asks
+
+
+def _preference(domain: Domain) -> tuple[bool, int, int, int]:
+    return domain.is_new, -domain.max_pods, len(domain.leaves), sum(leaf.host.penalty for leaf in domain.leaves)
 
 
 def _rounded_down(frontier: Frontier, step: int) -> Frontier:

@@ -24,7 +24,8 @@ def pack(
        then at each level below it, then at each level above it;
     4. path, so the order of `hosts` never matters.
 
-    The answer is optimal when all pods are alike. Otherwise it is valid, and the best that bounded work found.
+    The answer is optimal when all pods are alike, within `like.MAX_STEPS`. Otherwise it is valid, and the best that
+    bounded work found.
     With `groups`, alike also means that the groups have one size and no domain yet, and that their rule follows the
     tree. It is then the groups that are in tree order, and the pods of each.
 

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 
-from webhook.placement.packing.counting import TooLargeError
 from webhook.placement.packing.fitting import Fitter
 from webhook.placement.packing.inputs import Demand, Path, domains_of, left_after
-from webhook.placement.packing.job import Budget, Job, Placement, Scope
+from webhook.placement.packing.job import Budget, Job, Placement, Scope, TooLargeError
 from webhook.placement.packing.layout import Layout
 from webhook.placement.packing.like import pack_like
 
