@@ -124,6 +124,23 @@ def test_ticks_never_mix_and_are_placed_each_as_a_whole(tenant):
     assert uids(tenant.api.list("Pod", tenant.namespace, f"{keys.JOB}=n")) == uids(first + second)
 
 
+def test_a_tick_that_another_cronjob_has_skipped_fails_when_the_next_comes(tenant):
+    tenant.cluster.add_nodes(racks(r1=2))
+    chief, workers = plain_job("c", role="chief", **PAIR), indexed_job("w", 2, **PAIR)
+    ticked(tenant, 1, chief, workers)
+    first = running(tenant, "c-1", 1) + running(tenant, "w-1", 2)
+    ticked(tenant, 2, workers)
+    told(tenant, "w-2", 2, "no workload provides the role chief")
+
+    ticked(tenant, 3, chief)
+
+    assert "no workload provides the role chief" in ended(tenant, "w-2", "Failed", timeout=20)["message"]
+    wait_for(lambda: not tenant.pods("w-2"), "its gated pods to go")
+    ticked(tenant, 3, workers)
+    assert_reach_only_each_other(tenant, running(tenant, "c-3", 1) + running(tenant, "w-3", 2))
+    assert uids(running(tenant, "c-1", 1) + running(tenant, "w-1", 2)) == uids(first)
+
+
 def test_ticks_take_turns_with_a_stateful_set_of_servers(tenant):
     tenant.cluster.add_nodes(racks(r1=2))
     trio = PAIR | {"roles": "chief,worker,ps"}

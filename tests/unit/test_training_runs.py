@@ -13,6 +13,8 @@ from webhook.model.pods import Pod
 from webhook.model.workloads import JobKey, job_of
 from webhook.placement.pods import pod_info
 from webhook.training.runs import current_run
+from webhook.training.tasks import task_of
+from webhook.training.ticks import skipped
 
 PAIR = {"job": "j", "roles": "chief,worker"}
 TRIO = {"job": "j", "roles": "chief,worker,ps"}
@@ -203,7 +205,7 @@ def test_pods_from_before_the_upgrade_stay_current_beside_the_next_tick():
         (cron_job(CHIEF), None),
         (cron_job(CHIEF, concurrencyPolicy="Replace"), None),
         (cron_job(indexed_job("w", 2, job="j"), concurrencyPolicy="Forbid"), None),
-        (cron_job(CHIEF, concurrencyPolicy="Forbid"), "wait for each other for good"),
+        (cron_job(CHIEF, concurrencyPolicy="Forbid"), None),
         (cron_job(indexed_job("w", 2, job="j", run="1")), "makes all the ticks one run"),
         (cron_job(plain_job("c", role="chief", service="s", **PAIR)), "same address: remove closeknit.io/service"),
         (cron_job(plain_job("c", role="chief", spec={"hostname": "h", "subdomain": "s"}, **PAIR)), "spec.hostname"),
@@ -237,3 +239,30 @@ def test_plan_takes_a_jobset_that_exists_for_the_run_that_it_is():
     plan = Planned(*racks(r1=2), *existing, JOBSET)
     assert (plan.status, len(plan.pods)) == (0, 2)
     assert "cannot be changed" not in plan.stderr
+
+
+@pytest.mark.parametrize(
+    ("manifests", "is_running", "expected"),
+    [
+        ([tick(WORKERS, 1)], False, []),
+        ([tick(WORKERS, 1), tick(CHIEF, 2)], False, ["w-1"]),
+        ([tick(WORKERS, 1), tick(WORKERS, 2), tick(WORKERS, 3)], False, ["w-1", "w-2"]),
+        ([tick(WORKERS, 1), tick(CHIEF, 1), tick(WORKERS, 2)], False, []),
+        ([tick(WORKERS, 1), tick(CHIEF, 2)], True, []),  # its chief has finished, and been removed
+        ([WORKERS, tick(CHIEF, 2)], False, []),
+        ([tick(WORKERS, 1), BY_HAND], False, []),
+        ([SERVERS, tick(SERVED_WORKERS, 1), tick(SERVED_CHIEF, 2)], False, ["w-1"]),
+        ([SERVERS, tick(SERVED_WORKERS, 1), tick(SERVED_CHIEF, 1), tick(SERVED_CHIEF, 2)], False, []),
+    ],
+)
+def test_which_jobs_wait_for_a_tick_that_was_skipped(manifests, is_running, expected):
+    namespace = Namespace()
+    admitted = [namespace.create(made) for made in manifests]
+    pods = namespace.pods(admitted[0])
+    if is_running:
+        pods[0]["spec"]["schedulingGates"] = []
+    runs = {workload.job: namespace.confirmed(workload.job) for workload in namespace.stored.values()}
+
+    found = skipped(runs, lambda _: [task_of(read(made)) for made in pods], 0.0)
+
+    assert [workload.ref.name for workload, _ in found] == expected

@@ -199,11 +199,6 @@ def _tick_hazards(cron: Applied, job: JobKey) -> list[str]:
     member, spec, warnings = member_of(cron.workload), cron.workload.template.spec, []
     if job.run and not job.kind:
         warnings.append(f"{keys.RUN} makes all the ticks one run, so they can mix: remove it to get a run for each")
-    elif cron.concurrency_policy == "Forbid" and not job.kind and len(member.roles or ()) > 1:
-        warnings.append(
-            "if the job has several CronJobs and one skips a tick, Forbid makes them wait for each other for good: "
-            "use concurrencyPolicy: Replace or Allow"
-        )
     if cron.concurrency_policy == "Allow" and (member.service or (spec.hostname and spec.subdomain)):
         fixed = keys.SERVICE if member.service else "spec.hostname"
         warnings.append(f"ticks that overlap would have the same address: remove {fixed}")

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from webhook.cluster.client import Client
+from webhook.cluster.client import Client, ignoring
 from webhook.cluster.events import REPEAT_SECONDS, Events
 from webhook.cluster.informer import Informer
 from webhook.cluster.queue import WorkQueue
+from webhook.cluster.workload_writes import end_job
 from webhook.controllers.job_cache import Jobs
 from webhook.controllers.lifecycle import Lifecycle
 from webhook.controllers.nodes import NodeHealth
@@ -17,6 +18,7 @@ from webhook.controllers.quotas import QuotaController
 from webhook.controllers.services import Services
 from webhook.controllers.sharing import WATCH_SECONDS, PodWrites
 from webhook.controllers.tasks import GATED_SECONDS, carry_out, is_passing, is_unwritten
+from webhook.model import keys
 from webhook.model.meta import Condition
 from webhook.model.workloads import JobKey, Workload
 from webhook.training import restarts
@@ -26,6 +28,7 @@ from webhook.training.members import valid_members
 from webhook.training.observed import ObservedJob, holders
 from webhook.training.runs import current_run
 from webhook.training.tasks import Start, Task, due, stranded
+from webhook.training.ticks import skipped, tick_of
 
 # Gathers a burst of pod events into one pass over the job.
 _BATCH_SECONDS = 0.1
@@ -76,6 +79,16 @@ class JobController:
             self._update(key, tasks, workloads)
         finally:
             self._services.reconcile(key, valid_members(current_run(workloads)))
+        if not key.kind and any(map(tick_of, workloads)):
+            self._end_skipped(key)
+
+    def _end_skipped(self, key: JobKey) -> None:
+        in_namespace = self.jobs.in_namespace(key.namespace)
+        runs = {other: run for other, run in in_namespace.items() if other.name == key.name and not other.kind}
+        for workload, ending in skipped(runs, self.jobs.tasks, time.time()):
+            with ignoring(404, 409):
+                end_job(self._client, workload, ending)
+                self._events.say(workload.ref, workload.uid, keys.JOB_ENDED, ending.message)
 
     def _update(self, key: JobKey, tasks: list[Task], workloads: Sequence[Workload]) -> None:
         job, steps, work = self._due(key, tasks, workloads)

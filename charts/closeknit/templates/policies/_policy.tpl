@@ -110,6 +110,8 @@ validations:
     'closeknit.io/job' in dyn(oldObject).spec.template.?metadata.?labels.orValue({})
     && (
       {{ include "closeknit.restartsOrEnds" "dyn(oldObject).spec.template" }}
+      {{- /* A CronJob's Job is ended if the rest of its run was skipped. */}}
+      || (request.resource.resource == 'jobs' && 'batch.kubernetes.io/cronjob-scheduled-timestamp' in dyn(oldObject).metadata.?annotations.orValue({}))
       || (
         {{ include "closeknit.changesOnly" (list "metadata.annotations" "key == 'closeknit.io/quota-wait'") }}
         && dyn(object).spec == dyn(oldObject).spec && dyn(object).?status == dyn(oldObject).?status
