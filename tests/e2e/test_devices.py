@@ -24,6 +24,7 @@ from tests.e2e.tenant import frozen, metric
 from tests.e2e.test_lifecycle import LINGER, finish, running, uids
 from tests.plan_support import Planned, mounting
 from tests.slow import slow
+from tests.training_support import env
 from tests.views_support import shown
 
 WAYS = {"claims": {"spec": claiming()}, "extended": {"gpus": 1}}
@@ -230,3 +231,19 @@ def test_the_stand_ins_of_an_ordered_job_claim_its_devices(tenant):
 
     add(tenant, racks(gpus=0, r2=1), 1)
     assert sorted(tenant.bound("w", 2)) == ["r1-0", "r2-0"]
+
+
+def test_pytorch_gets_a_process_for_each_gpu_of_a_template_that_comes_after_its_job(tenant, here):
+    add(tenant, racks(gpus=0, r1=3), 4)
+    uses = {"resources": {"claims": [{"name": "gpu"}]}}
+    options = {"framework": "pytorch", "spec": claiming("four"), "container": uses}
+    job = indexed_job("w", 2, job="w", **options)
+
+    tenant.create(job)
+    tenant.event("FailedCreate", "ResourceClaimTemplate 'four' does not exist")
+    assert "PET_NPROC_PER_NODE is auto" in tenant.apply(pod("bare", job="", **options)).stderr
+    tenant.create(claim_template("four", 4))
+
+    assert [env(made)["PET_NPROC_PER_NODE"] for made in running(tenant, "w", 2)] == ["4", "4"]
+    planned = Planned(indexed_job("next", 1, job="next", **options), flags=["--live", *here])
+    assert [found["PET_NPROC_PER_NODE"] for found in planned.of("next", "env")] == ["4"]

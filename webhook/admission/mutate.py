@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from webhook.admission.claims import ClaimedGpus, ClaimSource
 from webhook.admission.copies import ServicesIn, is_copy, set_free
 from webhook.admission.events import soften_event
 from webhook.admission.failures import excuse_failure
@@ -22,7 +23,7 @@ from webhook.admission.scale_down import spare_from_scale_down
 from webhook.admission.spelling import check_keys, check_template
 from webhook.admission.tolerations import TemplateOf, default_positions, has_own_toleration
 from webhook.model import keys, kueue, names
-from webhook.model.framework import Framework
+from webhook.model.framework import Claimed, Framework
 from webhook.model.frameworks import FRAMEWORKS
 from webhook.model.intent import DEFAULT_FAILOVER_AFTER, check_irreplaceable, intent_of, own_containers
 from webhook.model.layout import Layout
@@ -92,6 +93,7 @@ def mutate(
     services_in: ServicesIn = lambda _: (),
     template_of: TemplateOf = lambda _: None,
     neighbours: Neighbours | None = None,
+    claims: ClaimSource | None = None,
 ) -> Answer:
     if request.object_kind == "Event":
         return soften_event(request)
@@ -130,7 +132,9 @@ def mutate(
         patch.drop_keys("annotations", [keys.FAILOVER_AFTER])  # its template may hold a copy
     pod = _named(patch, pod)
     if key := job_of(pod.metadata):
-        warnings += _admit_task(patch, pod, key, request, jobs, settings)
+        claimed = ClaimedGpus(pod, claims)
+        warnings += _admit_task(patch, pod, key, request, jobs, settings, claimed.of)
+        warnings += [f"{name} was not found, so PET_NPROC_PER_NODE is auto: apply it first" for name in claimed.absent]
     return Answer(patch.operations, warnings)
 
 
@@ -166,7 +170,13 @@ def _named(patch: Patch, pod: Pod) -> Pod:
 
 
 def _admit_task(
-    patch: Patch, pod: Pod, key: JobKey, request: Request, jobs: JobSource, settings: AdmissionSettings
+    patch: Patch,
+    pod: Pod,
+    key: JobKey,
+    request: Request,
+    jobs: JobSource,
+    settings: AdmissionSettings,
+    claimed: Claimed,
 ) -> list[str]:
     """Returns warnings."""
     owner = owner_of(pod.metadata)
@@ -178,7 +188,7 @@ def _admit_task(
         _declare_port(patch, pod, task_port(pod, intent), FRAMEWORKS[intent.framework])
         return []
     place = _find_place(pod, owner, key, jobs, settings)
-    _inject(patch, pod, place)
+    _inject(patch, pod, place, claimed)
     label, value = key.selector
     patch.set(("metadata", "labels", label), value)
     if place.member.has_attempts:
@@ -296,7 +306,7 @@ def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) ->
     return own
 
 
-def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
+def _inject(patch: Patch, pod: Pod, place: _Place, claimed: Claimed) -> None:
     workload, member, index, job = place
     layout, framework = job if isinstance(job, Layout) else None, FRAMEWORKS[member.framework]
     # Only the controller can tell whether the job is restarting, or has ended.
@@ -317,7 +327,7 @@ def _inject(patch: Patch, pod: Pod, place: _Place) -> None:
         if container.name in member.containers
     }.values()
     containers = [container for _, container in targets]
-    entries = variables(framework, containers, member.role, index, layout)
+    entries = variables(framework, containers, member.role, index, layout, claimed)
     _declare_port(patch, pod, member.port, framework, [entry["name"] for entry in entries])
     for path, container in targets:
         own = {variable.name for variable in container.env}

@@ -80,7 +80,9 @@ class ExactRequest(Wire, frozen=True):
 
 
 class _Request(Wire, frozen=True):
-    exactly: ExactRequest | None = None  # otherwise it has firstAvailable
+    name: str = ""
+    exactly: ExactRequest | None = None
+    first_available: tuple[ExactRequest, ...] = ()
 
 
 class DeviceClaim(Wire, frozen=True):

@@ -34,9 +34,14 @@ class Port(Named, frozen=True):
     protocol: str = "TCP"
 
 
+class ClaimUse(Named, frozen=True):
+    request: str = ""  # empty for all of the claim's
+
+
 class Requirements(Wire, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
+    claims: tuple[ClaimUse, ...] = ()
 
 
 class Container(Named, frozen=True):

@@ -15,6 +15,7 @@ from webhook.admission.turns import check_turn
 from webhook.admission.validate import validate
 from webhook.cluster import kinds, listing
 from webhook.cluster.cert_store import SecretStore
+from webhook.cluster.claims import LiveClaims
 from webhook.cluster.client import ApiError, Client
 from webhook.cluster.neighbours import LiveNeighbours
 from webhook.cluster.workloads import read_template
@@ -46,7 +47,8 @@ def managed_tls(
 
 def build(client: Client, settings: AdmissionSettings) -> Flask:
     controller = JobController(client, settings.cluster_domain)
-    neighbours = LiveNeighbours(client)
+    neighbours, claims = LiveNeighbours(client), LiveClaims(client)
+    template_of = partial(read_template, client)
     why_unready = cache_check(controller.informers)
     app = new_app(why_unready)
 
@@ -75,7 +77,7 @@ def build(client: Client, settings: AdmissionSettings) -> Flask:
         return listing.objects(client, kinds.path("Service", namespace), {}, Service)
 
     def admit(request: Request) -> Answer:
-        answer = mutate(request, controller.jobs, settings, services_in, partial(read_template, client), neighbours)
+        answer = mutate(request, controller.jobs, settings, services_in, template_of, neighbours, claims)
         check_turn(request, controller.quotas)
         return answer
 

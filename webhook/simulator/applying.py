@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Protocol
@@ -30,6 +30,7 @@ from webhook.model.workloads import (
 from webhook.model.workloads import owner_of as workload_of
 from webhook.model.workloads.leader_worker_set import AGE_STEP, LeaderWorkerSet, group_number, holds_leaders, split_all
 from webhook.model.workloads.owners import LWS_NAME, LWS_WORKER_INDEX
+from webhook.placement.devices.objects import DeviceObjectInfo
 from webhook.placement.nodes import node_info
 from webhook.simulator import controllers, defaults
 from webhook.simulator.limits import check_shape
@@ -66,7 +67,13 @@ class Webhook(Protocol):
 
     def validate(self, raw: Json, jobs: Jobs) -> list[str]: ...
 
-    def mutate(self, raw: Json, jobs: Jobs, template_of: Callable[[Ref], Pod | None] = ...) -> list[str]:
+    def mutate(
+        self,
+        raw: Json,
+        jobs: Jobs,
+        template_of: Callable[[Ref], Pod | None] = ...,
+        devices: Sequence[DeviceObjectInfo] = ...,
+    ) -> list[str]:
         """Edits the pod, or the Job's spec, in place."""
 
 
@@ -262,7 +269,7 @@ class Applier:
                 world.notes.append(f"{fault} in what was read, so its priority is taken to be 0")
         if obstacle is None:
             try:
-                self._warn(source, self._webhook.mutate(raw, self.jobs, lambda _: typed(written, Pod)))
+                self._warn(source, self._webhook.mutate(raw, self.jobs, lambda _: typed(written, Pod), world.devices))
             except Refusal as refusal:
                 obstacle = _refused(source, str(refusal))
         defaults.merge_label_keys(raw)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from webhook.model import keys
-from webhook.model.framework import COUNT, LEADER_HOST, RANK, SIZE, Framework, Value
+from webhook.model.framework import COUNT, LEADER_HOST, RANK, SIZE, Claimed, Framework, Value, no_claims
 from webhook.model.intent import Intent, own_containers
 from webhook.model.layout import Layout
 from webhook.model.meta import Json
@@ -28,7 +28,12 @@ def check_containers(pod: Pod) -> None:
 
 
 def variables(
-    framework: Framework, containers: Sequence[Container], role: str, index: int, layout: Layout | None
+    framework: Framework,
+    containers: Sequence[Container],
+    role: str,
+    index: int,
+    layout: Layout | None,
+    claimed: Claimed = no_claims,
 ) -> list[Json]:
     """With no `layout` yet, what depends on it refers to annotations, which are set when the gate is lifted."""
 
@@ -42,7 +47,8 @@ def variables(
 
     sources = {"POD_TASK": source(role), "POD_INDEX": source(str(index)), "POD_COUNT": source(COUNT)}
     sources["POD_NAME"] = _field("metadata.name")
-    sources |= {name: source(value) for name, value in {**_OF_THE_JOB, **framework.variables_for(containers)}.items()}
+    values = {**_OF_THE_JOB, **framework.variables_for(containers, claimed)}
+    sources |= {name: source(value) for name, value in values.items()}
     return [{"name": name} | found for name, found in sources.items() if found]
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from webhook.model.framework import LEADER_HOST, LEADER_PORT, RANK, SIZE, Framework, Value
+from webhook.model.framework import LEADER_HOST, LEADER_PORT, RANK, SIZE, Claimed, Framework, Value, no_claims
 from webhook.model.names import whole_number
 from webhook.model.pods import Container
 from webhook.model.resources import amounts_of, gpus
 
 _PROCESSES = "PET_NPROC_PER_NODE"
+_AUTO = "auto"  # torchrun then counts the GPUs that it sees
 # The rendezvous is static, since c10d would rank the tasks by their names and not by where they lie.
 _FOR_PODS = {
     "MASTER_ADDR": LEADER_HOST,
@@ -29,19 +30,26 @@ class PyTorch(Framework):
     port_names = ("pytorchjob-port",)
     variables: ClassVar[Mapping[str, Value]] = _FOR_PODS | _FOR_ONE_PROCESS
 
-    def variables_for(self, containers: Sequence[Container]) -> Mapping[str, Value | str]:
-        processes = _processes(containers)
+    def variables_for(self, containers: Sequence[Container], claimed: Claimed = no_claims) -> Mapping[str, Value | str]:
+        processes = _processes(containers, claimed)
         if processes == 1:
             return {**_FOR_PODS, _PROCESSES: "1", **_FOR_ONE_PROCESS, "LOCAL_RANK": "0"}
         return {**_FOR_PODS, _PROCESSES: str(processes)}
 
 
-def _processes(containers: Sequence[Container]) -> int:
-    for container in containers:
-        if (own := container.variable(_PROCESSES)) and (number := whole_number(own.value)):
+def _processes(containers: Sequence[Container], claimed: Claimed) -> int | str:
+    given = [own.value for container in containers if (own := container.variable(_PROCESSES))]
+    for value in given:
+        if number := whole_number(value):
             return number
+        if value == _AUTO:
+            return _AUTO
     requests = (amounts_of(each.resources.limits | each.resources.requests) for each in containers)
-    return max([1, *map(gpus, requests)])
+    requested = max(map(gpus, requests), default=0)
+    if requested or given:
+        return max(1, requested)
+    counts = [claimed(container) for container in containers]
+    return _AUTO if None in counts else max([1, *filter(None, counts)])
 
 
 FRAMEWORK = PyTorch()

@@ -63,6 +63,7 @@ class Demand(NamedTuple):
 
     requests: Requests
     unmodelled: tuple[str, ...]
+    written: DeviceClaim = DeviceClaim()
 
 
 class ClassInfo(NamedTuple):
@@ -133,7 +134,7 @@ def _demand(claim: DeviceClaim) -> Demand:
             requests.append((selection, 1 if takes_all else exact.count))
         if exact and exact.capacity:
             unmodelled.add("requests for a part of a device")
-    return Demand(tuple(requests), tuple(sorted(unmodelled)))
+    return Demand(tuple(requests), tuple(sorted(unmodelled)), claim)
 
 
 def _expressions(selectors: tuple[DeviceSelector, ...]) -> tuple[str, ...]:

@@ -18,6 +18,9 @@ rules:
   # Read only for a workload that names one, to tell whether Kueue or Kubernetes places its pods by topology.
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, resourceflavors], verbs: [get]}
   - {apiGroups: [scheduling.k8s.io], resources: [podgroups, compositepodgroups], verbs: [get]}
+  # Read only for a PyTorch task whose container uses a claim, to count its GPUs.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
