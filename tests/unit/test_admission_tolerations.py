@@ -7,7 +7,10 @@ import pytest
 from tests.builders import daemon_set, deployment, indexed_job, pod
 from tests.training_support import Namespace, pods_of
 from webhook.admission.mutate import mutate
+from webhook.admission.tolerations import has_own_toleration
 from webhook.model import keys
+from webhook.model.meta import typed
+from webhook.model.pods import Pod
 
 NEAR = {"max_delay": "node/a=5ms"}
 NOT_READY, UNREACHABLE = DEFAULTS = [
@@ -15,6 +18,11 @@ NOT_READY, UNREACHABLE = DEFAULTS = [
     for key in ("not-ready", "unreachable")
 ]
 EDGE = {"key": "edge", "operator": "Exists"}
+
+
+def lasting(seconds):
+    """What the API server adds when its --default-*-toleration-seconds flags are set."""
+    return [each | {"tolerationSeconds": seconds} for each in DEFAULTS]
 
 
 def sent(manifest, added=DEFAULTS):
@@ -33,7 +41,11 @@ def sent(manifest, added=DEFAULTS):
         (partial(deployment, "d"), DEFAULTS, "20"),
         (partial(deployment, "d"), [], "20"),
         (partial(deployment, "d"), [*DEFAULTS, EDGE], "20"),
-        (partial(deployment, "d"), [NOT_READY, UNREACHABLE | {"tolerationSeconds": 3600}], None),
+        (partial(deployment, "d"), [NOT_READY, UNREACHABLE | {"tolerationSeconds": 3600}], "20"),
+        (partial(deployment, "d"), lasting(60), "20"),
+        (partial(deployment, "d", spec={"tolerations": lasting(60)}), [], None),
+        (partial(deployment, "d", spec={"tolerations": lasting(60)[:1]}), lasting(60)[1:], None),
+        (partial(deployment, "d"), lasting(None), None),
         (partial(deployment, "d", spec={"tolerations": DEFAULTS}), [], None),
         (partial(deployment, "d", backup="false"), DEFAULTS, None),
         (partial(deployment, "d", gpus=1), DEFAULTS, None),
@@ -61,12 +73,23 @@ def test_the_workload_is_read_only_when_the_pod_leaves_a_doubt(own, added, reads
     assert asked == [("Deployment", "ml", "d")] * reads
 
 
+@pytest.mark.parametrize(("own", "is_marked"), [([EDGE], True), ([EDGE, *lasting(60)], False), (None, False)])
+def test_in_doubt_a_time_other_than_300_s_is_the_clusters_only_if_the_template_lacks_it(own, is_marked):
+    made = sent(deployment("d", spec={"tolerations": [EDGE]}, **NEAR), lasting(60))
+    template = own and typed({"spec": {"tolerations": own}}, Pod)
+
+    assert has_own_toleration(typed(made, Pod), made, lambda _: template) != is_marked
+
+
 @pytest.mark.parametrize(
     ("restart", "own", "added", "seconds"),
     [
         ("job", [], DEFAULTS, [20, 20]),
         ("job", [EDGE, NOT_READY], [UNREACHABLE], [None, 300, 20]),
         ("job", DEFAULTS, [], [300, 300]),
+        ("job", [], lasting(600), [20, 20]),
+        ("job", [], lasting(5), [5, 5]),
+        ("job", lasting(600), [], [600, 600]),
         ("task", [], DEFAULTS, [300, 300]),
     ],
 )

@@ -229,7 +229,7 @@ def _route(patch: Patch, pod: Pod) -> None:
 
 def _prepare_for_restarts(patch: Patch, pod: Pod, place: _Place, settings: AdmissionSettings) -> None:
     # The whole job waits for a task on a failed node.
-    for position in default_positions(pod, place.workload.template):
+    for position in default_positions(pod, place.workload.template, settings.failover_after):
         patch.set(("spec", "tolerations", position, "tolerationSeconds"), settings.failover_after)
     # A task that restarted in place would run beside its old peers, count against its Job, and take its log with it.
     if pod.spec.restart_policy == "OnFailure":

@@ -1,6 +1,7 @@
 """Tells a user's tolerations of a failed node from those that the API server adds before it calls any webhook.
 
 DefaultTolerationSeconds appends one for not-ready and then one for unreachable, each unless the pod has its own.
+Their seconds are flags of the API server.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,31 +14,41 @@ from webhook.model.workloads import Ref, owner_of
 TemplateOf = Callable[[Ref], Pod | None]  # None if the workload is gone, or of a kind that closeknit does not read
 
 _FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_DEFAULTS = [Toleration(key, "Exists", "", "NoExecute", 300) for key in _FAILURES]
+_USUAL_SECONDS = 300
 
 
 def has_own_toleration(pod: Pod, raw: Json, template_of: TemplateOf) -> bool:
     """Whether someone chose how long the pod stays on a failed node. Only a doubtful case reads the workload."""
     found = _of_failures(pod.spec.tolerations)
-    if found != _DEFAULTS:
+    if tuple(each.key for each in found) != _FAILURES or not all(map(_looks_default, found)):
         return bool(found)
     # managedFields shows whether the pod's creator sent any tolerations, but not which.
     if sent := [writer.fields_v1.get("f:spec", {}) for writer in writers(raw)]:
         if not any("f:tolerations" in spec for spec in sent):
             return False
-        if pod.spec.tolerations[0] in _DEFAULTS:
+        if pod.spec.tolerations[0] in found:
             return True
     template = template_of(owner_of(pod.metadata))
-    return template is not None and bool(_of_failures(template.spec.tolerations))
+    if template is None:
+        return any(each.toleration_seconds != _USUAL_SECONDS for each in found)
+    return bool(_of_failures(template.spec.tolerations))
 
 
-def default_positions(pod: Pod, template: Pod) -> list[int]:
-    """Where the pod has the API server's tolerations."""
+def default_positions(pod: Pod, template: Pod, longer_than: int) -> list[int]:
+    """Where the pod has the API server's tolerations, if they last longer than so many seconds."""
     return [
         position
         for position, toleration in enumerate(pod.spec.tolerations)
-        if toleration in _DEFAULTS and toleration not in template.spec.tolerations
+        if _looks_default(toleration)
+        and (toleration.toleration_seconds or 0) > longer_than
+        and toleration not in template.spec.tolerations
     ]
+
+
+def _looks_default(toleration: Toleration) -> bool:
+    key, seconds = toleration.key, toleration.toleration_seconds
+    added = Toleration(key, "Exists", "", "NoExecute", seconds)
+    return key in _FAILURES and seconds is not None and toleration == added
 
 
 def _of_failures(tolerations: Iterable[Toleration]) -> list[Toleration]:
