@@ -1,5 +1,8 @@
 """A pod is told whether its bounds hold, and with `move-after` it is moved once they have not for that long."""
 
+from datetime import UTC, datetime
+
+import msgspec
 import pytest
 
 from tests.builders import deployment, stateful_set
@@ -57,6 +60,22 @@ def test_a_pod_is_moved_into_held_room_once_its_bound_has_been_broken_for_long_e
     world.run(5)
 
     assert (world.nodes_of("p"), len(world.evictions), said(world).status) == ([other], 1, "True")
+
+
+@pytest.mark.parametrize(("seconds", "moves"), [(8, 1), (1, 0), (-3600, 0)])
+def test_the_time_for_which_a_bound_has_been_broken_outlasts_a_restart(seconds, moves):
+    world, home, _ = beside_the_anchor(movable())
+    world.link("a1", home, 40)
+    world.run(1)
+    since = datetime.fromtimestamp(world.now - seconds, UTC).isoformat()  # the simulated API server has another clock
+    condition = msgspec.to_builtins(said(world).condition) | {"lastTransitionTime": since}
+    world.api.patch_status(world.of("p")[0].uid, {"conditions": [condition]}, {})
+
+    world.restart()
+    world.run(6)
+    assert len(world.evictions) == moves
+    world.run(8)
+    assert len(world.evictions) == 1
 
 
 def test_a_pod_does_not_follow_two_links_that_fail_in_turn():

@@ -117,6 +117,7 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     backed_up: Record | None
     replacement: Record | None
     within_bounds: Record | None
+    broken_at: float | None  # when that became false, if it is
 
     @property
     def ordinal(self) -> int:
@@ -328,7 +329,15 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         backed_up=read_record(pod, keys.BACKUP_CONDITION),
         replacement=read_record(pod, keys.REPLACEMENT_CONDITION),
         within_bounds=read_record(pod, keys.BOUNDS_CONDITION),
+        broken_at=_broken_at(pod),
     )
+
+
+def _broken_at(pod: Pod) -> float | None:
+    said = pod.condition(keys.BOUNDS_CONDITION)
+    if said is None or said.status != "False" or said.last_transition_time is None:
+        return None
+    return said.last_transition_time.timestamp()
 
 
 def _count(pod: Pod) -> int | None:

@@ -48,6 +48,7 @@ class FailoverController:
         self._healing = Healing(cache, self.replacements, self.moves, self.backups)
         self._preemptions = BackupPreemptions(cache, self.replacements)
         self.broken: dict[str, tuple[Violation, float]] = {}  # by UID, each with since when any bound has been broken
+        self._broken_before: dict[str, float] = {}  # by UID, until the first look after a restart: since when
         self._is_stale = True
         self._limits: set[Limit] = set()  # all that the last look rested on
         self._unmet: set[Limit] = set()  # of those, the limits of pods that lack something
@@ -157,6 +158,8 @@ class FailoverController:
         self.conditions = Conditions()
         for state in (self.broken, self._healing.moving, self._preemptions.by_node):
             state.clear()
+        ages = ((pod.uid, self._cache.wall_time - at) for pod in pods if (at := pod.spec.broken_at) is not None)
+        self._broken_before = {uid: self._cache.now - max(0.0, age) for uid, age in ages}
         self._is_stale = True
 
     def expire(self, being_moved: Set[str]) -> None:
@@ -232,7 +235,10 @@ class FailoverController:
                 violation = violation._replace(message=old.message)
             else:
                 self.conditions.warn(self._pods[uid], "DelayBoundBroken", violation.message)
-            self.broken[uid] = violation, since if old and old.is_certain else self._cache.now
+            if not (old and old.is_certain):
+                since = self._broken_before.get(uid, self._cache.now)
+            self.broken[uid] = violation, since
+        self._broken_before = {}
         certain = {uid: since for uid, (violation, since) in self.broken.items() if violation.is_certain}
         obstacles = self._healing.reconcile(certain, self._pods)
         for pod in running:
