@@ -135,6 +135,20 @@ def test_some_pods_come_back_only_once_the_node_is_deleted(objects):
     assert (lost.status, fate["outcome"], fate["node"], timing(fate)) == (0, "RunsAgain", "b", (None, True))
 
 
+@pytest.mark.parametrize("flags", [["--fail", "a"], ["--fail-each"]], ids=" ".join)
+@pytest.mark.parametrize(
+    ("kind", "verdict"),
+    [
+        (deployment, "Every backed-up pod would run again."),
+        (stateful_set, "Backed up, but would not run again until the Node is deleted or tainted: default/p-0."),
+    ],
+)
+def test_the_last_line_names_the_backed_up_pods_that_wait_for_somebody_to_delete_the_node(kind, verdict, flags):
+    result = run("-f", "-", *flags, stdin=listed([*SITE, kind("p", 1, max_delay=NEAR)]))
+
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, verdict)
+
+
 @pytest.mark.parametrize(
     ("storage", "outcome"),
     [

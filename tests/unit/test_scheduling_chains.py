@@ -152,7 +152,7 @@ def test_a_pod_behind_a_stateful_set_keeps_its_room_until_the_node_is_fenced():
     world = Sites(a=2)
     world.start(stateful_set("db", 1, cpu=2, max_delay=NEAR, **SOON))
     world.start(deployment("web", cpu=2, max_delay="statefulset/db=5ms", **SOON))
-    assert "deleted or tainted out-of-service" in world.why("web")
+    assert "only once that Node is deleted or tainted out-of-service" in world.why("web")
     world.queue()
 
     world.set_down("a1")
@@ -167,6 +167,31 @@ def test_a_pod_behind_a_stateful_set_keeps_its_room_until_the_node_is_fenced():
     world.run(5)
 
     assert world.nodes_of("db") == world.nodes_of("web") == ["a2"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_kept"),
+    [([], True), ([None], False), ([range(0)], False), ([range(1, 2)], False), ([None, range(1)], True)],
+    ids=["unchanged", "deleted", "scaled down", "renumbered", "made again"],
+)
+def test_room_for_a_pod_on_a_dead_node_is_kept_only_while_its_stateful_set_would_replace_it(changes, is_kept):
+    world = Sites(a=2)
+    world.start(stateful_set("db", 1, cpu=2, max_delay=NEAR, **SOON))
+    owner = world.of("db")[0].owner
+    world.scheduler.cache.stateful_sets.is_watched = True
+    world.scheduler.see_stateful_set(owner, range(1))
+    world.set_down("a1")
+    world.run(2)
+    world.restart_pods("db")
+    world.run(1)
+
+    for ordinals in changes:
+        world.scheduler.see_stateful_set(owner, ordinals)
+        world.run(1)
+    world.now += 200
+    world.run(8)
+
+    assert world.holders() == ([("a2", 0, 2)] if is_kept else [])
 
 
 def replica_at_each_site(seed=0):

@@ -24,9 +24,14 @@ def show_failures(failures: Sequence[Failure], *, is_summary: bool, wide: bool) 
     if broken := [(node, pod) for node, pod in backed if pod.breaks_promise]:
         names = dict.fromkeys(f"{_title(pod)} (node {node})" for node, pod in broken)
         output.line(Styled(f"Backed up, but would not run again: {some(names)}.", output.BAD))
-    elif unsure := dict.fromkeys(_title(pod) for _, pod in backed if pod.outcome == "Unknown"):
+        return
+    replaced = (pod for _, pod in backed if pod.outcome == "RunsAgain")
+    if held_up := dict.fromkeys(_title(pod) for pod in replaced if pod.needs_node_deleted):
+        text = f"Backed up, but would not run again until the Node is deleted or tainted: {some(held_up)}."
+        output.line(Styled(text, output.WARN))
+    if unsure := dict.fromkeys(_title(pod) for _, pod in backed if pod.outcome == "Unknown"):
         output.line(Styled(f"Backed up, but plan could not check the volumes of {some(unsure)}.", output.WARN))
-    elif backed:
+    elif backed and not held_up:
         output.line(Styled("Every backed-up pod would run again.", output.GOOD))
 
 

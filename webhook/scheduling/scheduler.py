@@ -106,6 +106,10 @@ class Scheduler:
             selector = service.spec.selector if service else None
             self._handlers.anchors(self.cache.anchors.set_selector(namespace, name, selector))
 
+    def see_stateful_set(self, ref: Ref, ordinals: range | None) -> None:
+        with self._locked(wakes=True):
+            self.cache.stateful_sets.see(ref, ordinals)
+
     def see_claim(self, namespace: str, name: str, claim: VolumeClaim | None) -> None:
         with self._locked(wakes=True):
             if self.cache.volumes.set_claim(namespace, name, claim):

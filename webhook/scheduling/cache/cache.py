@@ -23,6 +23,7 @@ from webhook.scheduling.cache.delays import DelayChange, DelayIndex
 from webhook.scheduling.cache.freed import FreedCapacity
 from webhook.scheduling.cache.guards import GuardPods
 from webhook.scheduling.cache.reservations import ReservationTable
+from webhook.scheduling.cache.stateful_sets import StatefulSets
 from webhook.scheduling.cache.untracked import UntrackedPods
 from webhook.scheduling.cache.usage import NodeUsage
 from webhook.scheduling.cache.volumes import VolumeIndex
@@ -57,6 +58,7 @@ class ClusterCache:
         self.guards = GuardPods()
         self.volumes = VolumeIndex()
         self.devices = devices or DeviceIndex()
+        self.stateful_sets = StatefulSets()
         self.untracked = UntrackedPods()
         self.last_departure = -math.inf  # when a bound pod was last deleted, or began to terminate
         self.nodes: dict[str, NodeInfo] = {}

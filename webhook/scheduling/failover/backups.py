@@ -223,7 +223,8 @@ class Backups:
             text = f"Backup room is kept on node {node}."
             if is_held_up:
                 text = (
-                    f"A failed node must be deleted or tainted out-of-service first, for a StatefulSet's sake. {text}"
+                    "If the pod's node fails, it runs again only once that Node is deleted or tainted out-of-service, "
+                    f"because no StatefulSet's pod is replaced until then. {text}"
                 )
             return Record(keys.BACKUP_CONDITION, "True", "Covered", text, node)
         node = self.answer.later.get(need.uid)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from webhook.model.workloads import STATEFUL_SET
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import VacatedRoom
@@ -121,5 +120,5 @@ class Departures:
 
     def _is_stopping(self, row: VacatedRoom) -> bool:
         """A StatefulSet waits for its pod however long that takes."""
-        is_awaited = row.name not in self._cache.stuck or row.pod.owner.kind == STATEFUL_SET
+        is_awaited = row.name not in self._cache.stuck or self._cache.stateful_sets.awaits(row.pod)
         return is_awaited and self._cache.is_bound(row.pod)

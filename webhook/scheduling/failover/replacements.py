@@ -151,8 +151,10 @@ class Replacements:
                 self.note_ended(row)
             elif pod and row.assignee and not self._cache.is_up(pod.node) and self._lacks_anchor(row):
                 self._table.put(replace(row, expires=math.inf))
-            # A StatefulSet makes no replacement while the old pod exists.
-            elif row.expires == math.inf and (pod is None or pod.owner.kind != STATEFUL_SET):
+            elif pod and self._cache.stateful_sets.awaits(pod):
+                if row.expires != math.inf:  # the StatefulSet has been made again
+                    self._table.put(replace(row, expires=math.inf))
+            elif row.expires == math.inf:
                 self._table.put(replace(row, expires=self._cache.now + _KEEP_SECONDS))
 
     def busy_nodes(self) -> set[str]:
