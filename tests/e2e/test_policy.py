@@ -12,6 +12,7 @@ from sandbox.nodes import node
 from sandbox.waiting import wait_for
 from tests.builders import deployment, plain_job, pod, service, stateful_set
 from tests.chart_support import FILE_AGENT, NAMESPACE
+from tests.training_support import tick
 from webhook.agent import labels, reports
 from webhook.extender.own_pods import placeholder_pod
 from webhook.model import keys
@@ -214,6 +215,13 @@ def test_the_webhook_deletes_only_the_pods_of_a_job_that_asks_for_it(workloads):
     assert says(workloads.delete("Pod", "pod-alone"), "may delete only")
     for name, framework in FRAMEWORKS.items():
         assert says(workloads.delete("Pod", f"pod-{name}"), None if framework.restarts_job else "may delete only")
+
+
+@pytest.mark.parametrize(("name", "refusal"), [("job", None), ("plain", "closeknit may")])
+def test_the_webhook_ends_a_cronjobs_job_only_if_that_has_opted_in(cluster, workloads, name, refusal):
+    cluster.api.create(tick(plain_job(f"cron-{name}", extra={"suspend": True}, run="1", **OPTING[name]), 1))
+    ended = with_condition("FailureTarget", reason=keys.JOB_ENDED)
+    assert says(workloads.patch("Job", f"cron-{name}-1", ended, "/status"), refusal)
 
 
 def test_the_webhook_only_ends_a_job_that_asks_for_it(workloads):
