@@ -173,7 +173,7 @@ def webhook_reached(api, kind, body):
 def strict_api(cluster):
     """Both webhooks fail closed, so a refusal tells which one was called."""
     api = cluster.api
-    [shipped] = api.get("ValidatingWebhookConfiguration", "closeknit")["webhooks"]
+    shipped = api.get("ValidatingWebhookConfiguration", "closeknit")["webhooks"][0]
     assert shipped["failurePolicy"] == "Ignore"
     api.patch("ValidatingWebhookConfiguration", "closeknit", {"webhooks": [shipped | {"failurePolicy": "Fail"}]})
     api.patch("Namespace", NAMESPACE, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}})

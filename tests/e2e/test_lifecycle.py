@@ -292,6 +292,24 @@ def test_a_job_ends_though_its_chief_is_removed_as_soon_as_it_has_finished(tenan
 
 
 @pytest.mark.slow
+def test_a_finished_job_outlives_its_ttl_while_the_others_may_have_to_restart(tenant):
+    tenant.cluster.add_nodes(racks(r1=3))
+    common = {"job": "j", "roles": "worker,evaluator", "restart": "job"}
+    evaluator = plain_job("e", role="evaluator", extra={"ttlSecondsAfterFinished": 0}, **common)
+    tenant.create(evaluator, indexed_job("w", 2, **common))
+    workers = running(tenant, "w", 2, attempt=0)
+    finish(tenant, running(tenant, "e", 1)[0], "Succeeded")
+    ended(tenant, "e", "Complete")
+    throughout(lambda: uids(tenant.pods("e")), 1)
+
+    finish(tenant, workers[0])
+
+    for pod in running(tenant, "w", 2, attempt=1):
+        finish(tenant, pod, "Succeeded")
+    wait_for(lambda: not tenant.api.get("Job", "e", tenant.namespace), "the evaluator to be removed", 90)
+
+
+@pytest.mark.slow
 def test_a_rollout_that_the_api_server_refuses_stops_no_other_task(tenant):
     tenant.cluster.add_nodes(racks(r1=3))
     tenant.create(stateful_set("s", 3, job="s"))

@@ -1,15 +1,20 @@
 """Which pods and workloads are one job: the empty label, and runs that are given or implied."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from tests.builders import deployment, indexed_job, plain_job, pod, racks, stateful_set
 from tests.plan_support import Planned, stored
 from tests.training_support import Namespace, cron_job, is_gated, job_set, jobs_of, tf_config, tick
 from tests.unit.test_training_tasks import timed
+from webhook.admission.review import Request
+from webhook.admission.validate import validate
 from webhook.model import keys, names
 from webhook.model.manifests import workloads_in
 from webhook.model.meta import typed
 from webhook.model.pods import Pod
+from webhook.model.refusal import Refusal
 from webhook.model.workloads import JobKey, job_of
 from webhook.placement.pods import pod_info
 from webhook.training.runs import current_run
@@ -266,3 +271,34 @@ def test_which_jobs_wait_for_a_tick_that_was_skipped(manifests, is_running, expe
     found = skipped(runs, lambda _: [task_of(read(made)) for made in pods], 0.0)
 
     assert [workload.ref.name for workload, _ in found] == expected
+
+
+def finished(job):
+    return job | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
+
+
+EVALUATED = {"job": "j", "roles": "worker,evaluator"}
+
+
+@pytest.mark.parametrize(
+    ("expired", "others", "kept_for"),
+    [
+        (CHIEF, [WORKERS], "Job w"),
+        (CHIEF, [finished(WORKERS)], None),
+        (CHIEF, [], None),
+        (SERVED_CHIEF, [SERVED_WORKERS], None),  # the job is incomplete anyway
+        (SERVED_CHIEF, [SERVERS, finished(SERVED_WORKERS)], None),
+        (CHIEF, [stateful_set("w", 2, **PAIR)], None),
+        (plain_job("e", role="evaluator", **EVALUATED), [stateful_set("w", 2, **EVALUATED)], "StatefulSet w"),
+        (CHIEF, [WORKERS, plain_job("retry", role="chief", **PAIR)], None),
+    ],
+)
+def test_which_finished_job_is_kept_past_its_ttl(expired, others, kept_for):
+    namespace = Namespace()
+    for made in (finished(expired), *others):
+        namespace.store(made)
+    old = finished(expired) | {"metadata": expired["metadata"] | {"uid": expired["metadata"]["name"]}}
+    request = Request("1", operation="DELETE", namespace="ml", old_object=old)
+
+    with pytest.raises(Refusal, match=f"until {kept_for} has") if kept_for else nullcontext():
+        validate(request, namespace, namespace.settings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from webhook.admission.expiry import check_expiry
 from webhook.admission.mutate import AdmissionSettings, JobSource
 from webhook.admission.neighbours import Neighbours, asked_of, check_neighbours, queued_apart
 from webhook.admission.review import Answer, Request
@@ -35,6 +36,8 @@ def validate(
     request: Request, jobs: JobSource, settings: AdmissionSettings, neighbours: Neighbours | None = None
 ) -> Answer:
     kind, updating = request.object_kind, request.operation == "UPDATE"
+    if request.operation == "DELETE":
+        check_expiry(request, jobs)
     if request.object is None or request.sub_resource or (updating and kind == POD):
         return Answer()
     new = request.in_namespace(request.object)

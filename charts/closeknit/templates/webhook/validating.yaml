@@ -54,4 +54,16 @@ webhooks:
             || part.?metadata.?annotations.orValue({}).exists(key, key.lowerAscii().contains('closeknit'))
             || part.?spec.?schedulerName.orValue('') in {{ include "closeknit.schedulerNames" . }}
           )
+  # Keeps a finished Job past its ttlSecondsAfterFinished while the rest of its job runs. No user's deletion comes here.
+  - name: expiry.closeknit.io
+    {{- include "closeknit.admissionClient" (list . "/validate") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {operations: [DELETE], apiGroups: [batch], apiVersions: [v1], resources: [jobs], scope: Namespaced}
+    matchConditions:
+      - name: opted-in-and-expired
+        expression: |-
+          request.userInfo.username == 'system:serviceaccount:kube-system:ttl-after-finished-controller'
+          && 'closeknit.io/job' in oldObject.?spec.?template.?metadata.?labels.orValue({})
 {{- end }}
