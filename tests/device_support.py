@@ -1,10 +1,17 @@
 """Manifests of DRA objects, as NVIDIA's driver writes them."""
 
 from tests.builders import GPU
+from webhook.model.devices import KINDS
+from webhook.model.meta import typed
+from webhook.placement.devices.objects import device_object_info
 
 API_VERSION = "resource.k8s.io/v1"
 DRIVER = "gpu.nvidia.com"
 CLASS_RESOURCE = f"deviceclass.resource.kubernetes.io/{DRIVER}"
+
+
+def info(made, **metadata):
+    return device_object_info(typed(made | {"metadata": made["metadata"] | metadata}, KINDS[made["kind"]]))
 
 
 def attribute(name):
@@ -88,6 +95,7 @@ SELECTORS = {
     of_model("H100"): True,
     of_model("L4"): False,
     f"{attribute('productName')}.lowerAscii().matches('^.*h100.*$')": True,
+    attribute("productName") + r".matches('^H\\d+$')": True,
     f"{attribute('productName')} in ['A100', 'L4']": False,
     f"{_MEMORY}.isGreaterThan(quantity('40Gi'))": True,
     f"{_MEMORY}.compareTo(quantity('81920Mi')) == 0": True,

@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from tests.device_support import info
 from webhook.cluster.client import ApiError
 from webhook.extender.verbs import filter_pod
 from webhook.model import keys
@@ -22,6 +23,7 @@ from webhook.model.meta import typed
 from webhook.model.objects import DisruptionBudget, Node, Service, Taint
 from webhook.model.workloads import CONTROLLERS, Controller
 from webhook.placement.cover import solver
+from webhook.placement.devices.index import DeviceIndex
 from webhook.placement.nodes import node_info
 from webhook.scheduling.settings import Settings
 from webhook.simulator import world as stored
@@ -68,14 +70,17 @@ class SeededKubeScheduler(KubeScheduler):
 
 
 class World:
-    def __init__(self, nodes, seed=0, **settings):
+    def __init__(self, nodes, seed=0, devices=(), **settings):
+        """`devices` are manifests of DRA objects."""
         self.rng = random.Random(seed)
         self.clock = SimulatedClock(epoch=900, elapsed=100)
         # On odd seeds, jobs are planned ahead as they are on a large cluster.
         self.settings = Settings(**{"namespace": "closeknit", "lookahead_nodes": 1 if seed % 2 else 500} | settings)
         self._stored = stored.World(0, nodes={made["metadata"]["name"]: typed(made, Node) for made in nodes})
-        self.api = FaultyApi(self.settings.namespace, _CLASSES, self.clock)
-        self._kube = SeededKubeScheduler(self.api, map(node_info, self._stored.nodes.values()), self.rng)
+        self._stored.devices += (info(made, namespace="ns") for made in devices)
+        self.api = FaultyApi(self.settings.namespace, _CLASSES, self.clock, DeviceIndex(self._stored.devices))
+        counted = (self.api.devices.node(node_info(node)) for node in self._stored.nodes.values())
+        self._kube = SeededKubeScheduler(self.api, counted, self.rng)
         self.api.watchers.append(self._see_pod)
         self.nodes, self.free = self._kube.cache.nodes, self._kube.usage.free
         self.pods, self.guards, self.workloads = {}, {}, {}  # by UID, by name and by name
@@ -201,7 +206,7 @@ class World:
     def _put_node(self, node):
         name = node.metadata.name
         old, self._stored.nodes[name] = self.nodes.get(name), node
-        self._kube.cache.set_node(name, node_info(node))
+        self._kube.cache.set_node(name, self.api.devices.node(node_info(node)))
         self._tell("see_node", old, self.nodes[name])
 
     # What tests look at.

@@ -27,6 +27,8 @@ UNKNOWN = {
     "a bad version": "semver('570').major() == 570",
     "a version and a quantity": f"{attribute('driverVersion')}.isLessThan(quantity('1'))",
     "a bad pattern": "device.driver.matches('(')",
+    "a Unicode class": r"device.driver.matches('\\pL')",
+    "a Unicode class in parts": r"device.driver.matches('\\' + 'pL')",
     "a loop": "[1, 2].all(n, n > 0)",
     "a loop behind a comment": "[1, 2].all // (\n (n, n > 0)",
     "a function that grows its text": "device.driver.replace('', device.driver) != ''",
@@ -51,3 +53,17 @@ def test_devices_that_differ_in_what_it_reads_use_up_its_budget_and_others_do_no
 
     assert by_model == [True] * 300
     assert (by_uuid[:3], by_uuid[-1]) == ([False, True, False], None)
+
+
+def test_the_expressions_of_one_request_share_its_budget():
+    many = devices(*(gpu(f"gpu-{number}") for number in range(300)))
+
+    answers = list(map(Selector(*(f"{attribute('uuid')} != 'gpu-{n}'" for n in range(32))).matches, many))
+
+    assert (answers[31:33], answers[-1]) == ([False, True], None)
+
+
+def test_an_expression_that_fails_a_device_counts_beside_one_that_is_unknown():
+    selector = Selector("[1].all(n, true)", of_model("H100"))
+
+    assert list(map(selector.matches, devices(gpu("a"), gpu("b", "L4")))) == [None, False]

@@ -14,29 +14,29 @@ from tests.device_support import (
     claiming,
     device_class,
     gpu,
+    info,
     of_model,
     resource_slice,
     slices,
 )
 from tests.plan_support import Lost, Planned, listed, run, running
 from tests.slow import seeds
-from webhook.model import devices
+from tests.views_support import placed, pods_of, snapshot
+from tests.world import World
 from webhook.model.meta import typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
-from webhook.placement.devices.index import MAX_SELECTIONS, DeviceIndex
-from webhook.placement.devices.objects import device_object_info
+from webhook.model.resources import described
+from webhook.placement.devices.index import MAX_SELECTIONS, MAX_SELECTIONS_OF_POD, DeviceIndex
 from webhook.placement.nodes import node_info
 from webhook.placement.packing import slots
 from webhook.placement.pods import pod_info
+from webhook.views.pod_causes import wait_of
+from webhook.views.topology import tree
 
 HIGH = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}
 MIXED = [gpu("gpu-0"), gpu("gpu-1"), gpu("gpu-2", "L4"), gpu("gpu-3", "L4")]
 TAINTED = {"taints": [{"key": "broken", "effect": "NoSchedule"}]}
-
-
-def info(made):
-    return device_object_info(typed(made, devices.KINDS[made["kind"]]))
 
 
 def asking(name="p", template="gpu", **options):
@@ -113,7 +113,8 @@ def test_what_is_not_modelled_keeps_no_job_waiting_and_plan_says_so(cause, objec
     plan = Planned(node("n"), *objects, indexed_job("w", 2, job="w", spec=claiming()))
 
     assert plan.of("w") == ["n", "n"]
-    assert f"the plan leaves its {cause} to kube-scheduler" in plan.stderr
+    is_absent = cause.startswith("unknown")
+    assert (f"it names {cause}: correct" if is_absent else f"leaves its {cause} to kube-scheduler") in plan.stderr
 
 
 def test_a_selector_beyond_the_limit_is_counted_by_its_class_until_another_is_unused():
@@ -234,3 +235,117 @@ def test_a_placeholder_asks_for_each_device_once():
     resources, ((selection, count),) = index.as_claim(request)
 
     assert (resources, selection.selectors, count) == ({"cpu": 1000, GPU: 1, "pods": 1}, (of_model("L4"),), 2)
+
+
+def test_one_pod_has_only_a_few_selectors_evaluated():
+    names = [f"t{number}" for number in range(MAX_SELECTIONS_OF_POD + 1)]
+    templates = (claim_template(name, selectors=[f"{attribute('uuid')} != '{name}'"]) for name in names)
+    index = DeviceIndex(map(info, (device_class(), FOUR, *templates)))
+    claims = [{"name": name, "resourceClaimTemplateName": name} for name in names]
+
+    counted = index.set_pod("p", asking(spec={"resourceClaims": claims}))
+
+    assert (counted.spec.unmodelled_devices, counted.request[CLASS_RESOURCE]) == (("device selectors",), len(names))
+
+
+EDGE = sites({("a", "b"): 1, ("a", "c"): 2, ("a", "d"): 3})
+NEAR = {"max_delay": "node/a=5ms", "backup": "true"}
+
+
+@pytest.mark.parametrize("other", [{"spec": claiming("any")}, {"spec": claiming()}, {"gpus": 1}])
+def test_pods_that_ask_for_a_device_in_different_words_share_one_as_their_backup(other):
+    templates = claim_template("h100", selectors=[of_model("H100")]), claim_template("any", selectors=["true"])
+    services = deployment("p", spec=claiming("h100"), **NEAR), deployment("q", **other, **NEAR)
+
+    plan = Planned(*EDGE, *slices(EDGE[1:], 1), device_class(extended=True), claim_template(), *templates, *services)
+
+    (spare,) = {"b", "c", "d"} - {made["node"] for made in plan.pods.values()}
+    assert [made["backup"]["node"] for made in plan.pods.values()] == [spare, spare]
+
+
+def test_a_pod_with_a_selector_fails_over_as_early_as_any_other():
+    cluster = (*EDGE[:3], *slices(EDGE[1:3], 1), device_class(extended=True), deployment("p", spec=claiming(), **NEAR))
+
+    plain, selective = (Lost("b", *cluster, claim_template(selectors=each)).pods["p"] for each in ([], ["true"]))
+
+    assert selective == plain
+    assert plain["outcome"] == "RunsAgain"
+
+
+def test_a_bound_guard_does_not_cost_other_pods_their_backup_on_its_node():
+    world = World(EDGE[:3], devices=(*PLAIN, resource_slice("b", 1)), dedicated=True)
+    world.cordon("a")
+    world.cordon("b")
+    world.create(deployment("q", cpu=1, **NEAR))
+    world.run(2)
+    world.cordon("b", cordoned=False)
+    world.create(deployment("p", spec=claiming(), **NEAR))
+    world.run(5)
+    world.lingering.add("p")
+    world.backing_off.add("p")
+
+    world.restart_pods("p")
+    world.run(1)
+    world.cordon("a", cordoned=False)  # so that backups are looked at again
+    world.cordon("a")
+    world.run(3)
+
+    assert [guard.node for guard in world.guards.values()] == ["b"]
+    assert [each.spec.backed_up.reason for each in world.of("q")] == ["Covered"]
+
+
+def test_a_bound_guard_admits_the_next_revision_of_the_pod_that_it_is_for():
+    world = World(EDGE[:2], devices=(*PLAIN, resource_slice("b", 1)), dedicated=True)
+    labels = {"service": "p", "pod-template-hash": "h"}
+    old = running(
+        "p", "b", owner=("ReplicaSet", "p-h"), spec=claiming(schedulerName="closeknit"), labels=labels, **NEAR
+    )
+    world.land(old, "b")
+    world.run(1)
+
+    world.remove(*world.pods.values())
+
+    assert [guard.admits for guard in world.scheduler.actions().guards] == [(("service", "p"),)]
+
+
+@pytest.mark.parametrize("first", [None, [gpu("gpu-0", **TAINTED)]], ids=["withdrawn", "tainted"])
+def test_no_pod_is_preempted_for_a_device_that_would_not_be_free_afterwards(first):
+    supply = [resource_slice("r1-0", first)] if first else []
+    held = running("low", "r1-0", spec=claiming()), allocated_claim("c", "r1-0", ["gpu-0"], owner="low")
+    job = indexed_job("w", 1, job="w", spec=claiming(priorityClassName="high"))
+
+    plan = Planned(NODES[0], *supply, *PLAIN, *held, HIGH, job)
+
+    assert (plan.of("w"), plan.json.get("evictions")) == ([None], None)
+
+
+def test_the_views_count_every_device_of_a_pod_that_asked_for_all():
+    (task,) = pods_of(job := indexed_job("w", 1, job="w", spec=claiming()))
+    task["metadata"]["uid"] = "task"
+    claim = allocated_claim("c", "n", [f"gpu-{number}" for number in range(4)], owner="task", count="All")
+    objects = device_class(extended=True), claim_template(count="All"), FOUR, claim
+    state = snapshot(node("n"), job, placed(task, "n"), device_objects=[info(each, namespace="ml") for each in objects])
+
+    cluster = tree(state)
+
+    assert (cluster.allocatable[GPU], cluster.used[GPU], cluster.free[GPU]) == (4, 4, 0)
+    assert state.request_of(state.pods[0], "ml")[GPU] == 4
+
+
+def test_the_views_name_the_template_of_a_claim_that_was_never_made():
+    cause = wait_of(typed(pod("p", spec=claiming("misspelt")), Pod))
+
+    assert "has no ResourceClaim from the template misspelt" in cause.message
+
+
+WORDS = {
+    f"{GPU} 2 from a claim": (device_class(extended=True), claim_template(count=2)),
+    f"{CLASS_RESOURCE} 2": (device_class(), claim_template(count=2)),
+    f"{GPU} 1 from a claim with selectors": (device_class(extended=True), claim_template(selectors=["true"])),
+    f"all of a node's {CLASS_RESOURCE} from a claim": (device_class(), claim_template(count="All")),
+}
+
+
+@pytest.mark.parametrize(("words", "objects"), WORDS.items(), ids=WORDS)
+def test_a_message_names_each_device_once(words, objects):
+    assert described(DeviceIndex(map(info, objects)).set_pod("p", asking(cpu=1)).request) == f"cpu 1, {words}"

@@ -6,6 +6,7 @@ import pytest
 
 from sandbox.paths import REPOSITORY
 from tests.builders import RACK, racks, stateful_set
+from tests.device_support import claim_template, claiming, device_class, of_model, slices
 from tests.lws_support import LEADER_READY, UNIQUE_SUBDOMAIN, defaulted, leader_worker_set, leaders_of, workers_of
 from tests.plan_support import Planned, listed, run, stored
 from tests.quota_support import Team, quota
@@ -230,6 +231,19 @@ def world_with_leader(lws, nodes, seed=0, **settings):
     world.set_workload(leader)
     world.api.add(pod_of(leaders_of(in_ns(lws)), 0), "ns")
     return world
+
+
+@pytest.mark.parametrize(("template", "rack"), [("gpu", "r2"), ("l4", "r3")])
+def test_a_leader_goes_where_its_workers_will_have_the_devices_that_they_claim(template, rack):
+    nodes = racks(gpus=0, r1=1, r2=2, r3=3)
+    supply = *slices(nodes[:3], 1), *slices(nodes[3:], 1, model="L4")
+    devices = device_class(), claim_template(), claim_template("l4", selectors=[of_model("L4")]), *supply
+    lws = leader_worker_set("m", 1, 3, within="rack", spec=claiming(template), leader={"spec": {}}, extra=LEADER_READY)
+
+    world = world_with_leader(lws, nodes, devices=devices)
+    world.run(2)
+
+    assert [node[:2] for node in world.nodes_of("m")] == [rack]
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -18,7 +18,7 @@ from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import Object
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
-from webhook.model.resources import Resources, effective_request
+from webhook.model.resources import Resources, effective_request, total
 from webhook.model.routing import has_opted_in
 from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, POD, Controller, JobKey, Ref, Workload, job_of
 from webhook.model.workloads.leader_worker_set import LeaderWorkerSet, holds_leaders, split_all
@@ -72,7 +72,10 @@ class ClusterState:
         """With the devices that it claims. It may be a template."""
         request = effective_request(pod)
         claimed = claimed_by(pod, request)
-        return self._devices.without_subsets(self._devices.request(namespace, claimed)) if claimed else request
+        if claimed is None:
+            return request
+        beyond = self._devices.beyond_request(pod.metadata.uid, pod.spec.node_name)
+        return self._devices.without_subsets(total([self._devices.request(namespace, claimed), beyond]))
 
     @cached_property
     def _uncounted(self) -> list[PodInfo]:

@@ -50,7 +50,18 @@ def lacking(wanted: Resources, present: Resources) -> dict[str, int]:
 
 def described(amount: Resources) -> str:
     """The amounts as text, without the `pods` resource."""
-    return ", ".join(f"{name} {written(name, units)}" for name, units in sorted(amount.items()) if name != "pods")
+    rest, claimed = dict(amount), []
+    for name, units in sorted(amount.items()):
+        of_class, _, subset = name.partition(" ")
+        kind, _, domain = of_class.removeprefix(CLASS_PREFIX).partition(".")
+        # Claimed devices are also counted under their class, or under its extended resource, as in nvidia.com/gpu.
+        whole = f"{domain}/{kind}" if f"{domain}/{kind}" in amount else of_class
+        if name.startswith(CLASS_PREFIX) and name != whole and rest.get(whole, 0) >= units:
+            add(rest, {name: units, whole: units}, -1)
+            words = f"all of a node's {whole}" if "all" in subset else f"{whole} {units}"
+            claimed.append(words + (" from a claim with selectors" if "selector" in subset else " from a claim"))
+    listed = ((name, units) for name, units in sorted(rest.items()) if name != "pods" and (units or not amount[name]))
+    return ", ".join([*(f"{name} {written(name, units)}" for name, units in listed), *claimed])
 
 
 def gpus(amounts: Resources) -> int:

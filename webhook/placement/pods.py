@@ -319,7 +319,7 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         tried=scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError"),
         bind_error=scheduled.message if scheduled and _BIND_ERROR.match(scheduled.message) else "",
         claim_error=found[0] if scheduled and (found := _CLAIM_ERROR.search(scheduled.message)) else "",
-        missing_claim=_missing_claim(pod),
+        missing_claim=missing_claim(pod),
         lacks_devices=scheduled is not None and NO_DEVICES in scheduled.message,
         digest=meta.annotations.get(keys.CLUSTER_DIGEST),
         count=_count(pod),
@@ -346,7 +346,7 @@ def _count(pod: Pod) -> int | None:
     return names.whole_number(given or pod.metadata.annotations.get(keys.POD_COUNT, ""))
 
 
-def _missing_claim(pod: Pod) -> str:
+def missing_claim(pod: Pod) -> str:
     made = {status.name for status in pod.status.resource_claim_statuses}
     templates = (claim.resource_claim_template_name for claim in pod.spec.resource_claims if claim.name not in made)
     return next(filter(None, templates), "")

@@ -76,7 +76,7 @@ class Scheduler:
         self._lookahead = Lookahead(cache, groups, self._cycle)
         self._probing = Probing(cache)
         self._handlers = EventHandlers(cache, queue, groups, statuses, self._preemptions, failover, self._probing)
-        self._with_devices = DeviceHandlers(cache.devices, self._handlers)
+        self._with_devices = DeviceHandlers(cache, self._handlers)
         self._unwatched = UnwatchedObjects(cache, self._with_devices)
 
     # What the watches report.
@@ -95,7 +95,7 @@ class Scheduler:
 
     def see_workload(self, old: Workload | None, new: Workload | None) -> None:
         with self._locked(wakes=True):
-            self._handlers.workload(old, new)
+            self._with_devices.workload(old, new)
 
     def see_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
         with self._locked(wakes=True):
@@ -184,7 +184,9 @@ class Scheduler:
                 if group.plan and not recovery.is_sound(self.cache, group):
                     self._groups.invalidate(group, "the plan from before the restart no longer holds")
             for group in groups:
-                if batch := recovery.batch_with_futures(group, self.cache.wall_time - future_seconds(group)):
+                if batch := recovery.batch_with_futures(
+                    self.cache, group, self.cache.wall_time - future_seconds(group)
+                ):
                     self._cycle.plan(group, batch)
             self._expire(is_active=True)
             _ = self.cache.shortlist  # built now, or the first job would wait for it

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from webhook.model import keys
 from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import owner_of
-from webhook.placement.devices.index import DeviceIndex
+from webhook.placement.devices.index import UNKNOWN, DeviceIndex
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.simulator.api import footprint
 from webhook.simulator.applying import Entry
@@ -15,6 +15,7 @@ from webhook.views.topology import unused_levels
 from webhook.views.words import some
 
 NOT_MODELLED = "namespaces' labels, preferred rules, unbound volumes, partial GPUs, RuntimeClasses and other webhooks"
+_SAVE = "kubectl get deviceclasses,resourceslices,resourceclaims,resourceclaimtemplates -A -o yaml"
 
 
 def caveats(cache: ClusterCache, storage: Storage, entries: Sequence[Entry]) -> list[str]:
@@ -48,7 +49,11 @@ def _caveats(entry: Entry, storage: Storage, devices: DeviceIndex, tainted: set[
     if used := [rule for rule, present in unmodelled.items() if present]:
         yield f"the plan leaves out its {' and '.join(used)}, so the real nodes may differ"
     claimed = footprint(entry.pod).claimed
-    if claimed and (causes := devices.unmodelled(entry.pod.metadata.namespace, claimed)):
+    causes = devices.unmodelled(entry.pod.metadata.namespace, claimed) if claimed else ()
+    if UNKNOWN.intersection(causes):
+        absent = " and ".join(sorted(UNKNOWN.intersection(causes)))
+        yield f"its devices are not counted, as it names {absent}: correct the name, or add the output of {_SAVE}"
+    elif causes:
         yield f"the plan leaves its {' and '.join(causes)} to kube-scheduler, so it may fit fewer nodes"
     if spec.scheduler_name != keys.SCHEDULER and not given.get("nodeName"):
         yield from (f"the label {remark}" for remark in unread_edge_labels(entry.pod))

@@ -9,6 +9,7 @@ from webhook.inspection.state import ClusterState
 from webhook.inspection.volumes import claim_names
 from webhook.model import keys
 from webhook.model.pods import Pod
+from webhook.placement.pods import missing_claim
 from webhook.scheduling.waits import Reason
 from webhook.views.words import some
 
@@ -36,7 +37,7 @@ def wait_of(pod: Pod) -> Cause | None:
     else:
         told = planned or scheduled
     if told is None:
-        return None
+        return _no_claim(pod)
     # The extender cannot tell why kube-scheduler withholds a node, or never asks about the pod.
     if told is planned and scheduled and scheduled.reason == "Unschedulable":
         theirs = scheduled.message.partition(" preemption: ")[0].removesuffix(" no new claims to deallocate,")
@@ -44,6 +45,14 @@ def wait_of(pod: Pod) -> Cause | None:
         if is_unexplained or "volume" in theirs.lower():
             return Cause(told.reason, f"{told.message} kube-scheduler says: {theirs}")
     return Cause(told.reason, told.message)
+
+
+def _no_claim(pod: Pod) -> Cause | None:
+    """kube-scheduler does not try a pod that lacks a claim, and so writes no reason on it."""
+    template = missing_claim(pod)
+    text = f"Pod {pod.metadata.name} has no ResourceClaim from the template {template} yet."
+    advice = "If that lasts, the template may not exist, or a quota may refuse the claim."
+    return Cause(Reason.Unconfirmed.name, f"{text} {advice}") if template else None
 
 
 def no_volume(snapshot: ClusterState, pods: Iterable[Pod]) -> Cause | None:

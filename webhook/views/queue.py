@@ -68,7 +68,7 @@ class _HolderFinder:
         # Without every namespace's pods, nodes would look emptier than they are.
         if not self._snapshot.nodes or "Pod" in self._snapshot.unread:
             return []
-        batch = batch_of(job.group)
+        batch = batch_of(self._snapshot.cache, job.group)
         if isinstance(batch, Wait) or not batch.pods:
             return []
         pods, placed = [*batch.required, *batch.futures] or batch.optional[:1], job.group.placed

@@ -83,15 +83,17 @@ def _node(snapshot: ClusterState, name: str, holds: Sequence[Hold]) -> Domain:
     cache, held = snapshot.cache, total(hold.request for hold in holds)
     node, pods, free = cache.nodes[name], cache.usage.bound(name), less(cache.usage.free(name), held)
     usable, once = not node.down and not node.cordoned, cache.devices.without_subsets
+    beyond = {pod.uid: cache.devices.beyond_request(pod.uid, name) for pod in pods if pod.claimed}
+    taken = {pod.uid: total([pod.request, beyond[pod.uid]]) if pod.claimed else pod.request for pod in pods}
     return Domain(
         level=NODE,
         name=name,
         nodes=1,
         down=int(node.down),
         cordoned=int(node.cordoned and not node.down),
-        allocatable=once(node.allocatable),
-        used=once(total(pod.request for pod in pods)),
-        backup=once(total(pod.request for pod in pods if cache.is_ours(pod, keys.PLACEHOLDER))),
+        allocatable=once(total([node.allocatable, *beyond.values()])),
+        used=once(total(taken.values())),
+        backup=once(total(taken[pod.uid] for pod in pods if cache.is_ours(pod, keys.PLACEHOLDER))),
         held=once(held),
         held_for=sorted({hold.holder for hold in holds}),
         free={resource: max(free.get(resource, 0), 0) if usable else 0 for resource in once(node.allocatable)},

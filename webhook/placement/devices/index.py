@@ -24,10 +24,12 @@ from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import Claimed, PodInfo, PodSignature
 
 MAX_SELECTIONS = 64  # with selectors. Each is counted on every node
+MAX_SELECTIONS_OF_POD = 4  # so that no one pod holds the scheduler's lock for long
 
 _SHARED_CLAIM = Demand((), ("shared ResourceClaims",))
 _UNKNOWN_TEMPLATE = Demand((), ("unknown ResourceClaimTemplates",))
 _UNKNOWN_CLASS = "unknown DeviceClasses"
+UNKNOWN = frozenset([*_UNKNOWN_TEMPLATE.unmodelled, _UNKNOWN_CLASS])
 
 
 class Changed(NamedTuple):
@@ -48,6 +50,7 @@ class DeviceIndex:
         self._nodes: dict[str, NodeInfo] = {}
         # The pods with claims, each with the claims, templates and selections on which its request rests.
         self._pods: dict[str, tuple[PodInfo, set[Hashable]]] = {}
+        self._samples: set[str] = set()  # those that stand for pods to come
         self._users: dict[Hashable, set[str]] = {}
         self._stale_nodes: set[str] = set()
         self._stale_pods: set[str] = set()
@@ -94,11 +97,18 @@ class DeviceIndex:
         used: set[Hashable] = {*selections, *((pod.namespace, name) for name in names)}
         for key in used:
             self._users.setdefault(key, set()).add(uid)
-        for selection in sorted(selections) if pod.scheduling else ():
+        selective = sorted(selection for selection in selections if not selection.is_plain)
+        for selection in selective[:MAX_SELECTIONS_OF_POD] if pod.scheduling else ():
             self._track(selection)
         pod = self.pod(pod)
         self._pods[uid] = pod, used
         return pod
+
+    def set_sample(self, uid: str, pod: PodInfo | None) -> None:
+        """Has nodes count the devices that pods to come will select."""
+        self._samples.discard(uid)
+        if self.set_pod(uid, pod):
+            self._samples.add(uid)
 
     def take_changed(self) -> Changed:
         """The nodes and pods whose amounts are no longer those that were last returned."""
@@ -107,7 +117,7 @@ class DeviceIndex:
             if (known := self._pods.get(self._stale_pods.pop())) is None:
                 continue
             pod = self.set_pod(known[0].uid, known[0])
-            if pod and pod != known[0]:
+            if pod and pod != known[0] and pod.uid not in self._samples:
                 changed.pods.append(pod)
         for name in sorted(self._stale_nodes & self._nodes.keys()):
             old = self._nodes[name]
@@ -154,18 +164,46 @@ class DeviceIndex:
             causes.update(demand.unmodelled, *(self._doubts(selection) for selection, _ in demand.requests))
         return tuple(sorted(causes))
 
-    def as_claim(self, request: Resources) -> tuple[Resources, Requests]:
+    def on_node(self, node: str, request: Resources) -> Resources:
+        """Without the subsets that any device of their class is in there, so that one device serves them all."""
+        if node not in self._nodes or not self._nodes[node].devices:
+            return request
+        supply = self._supply
+        implied = {each.resource for each in supply.tracked if supply.matches_all(each, node)}
+        implied.difference_update(self._resources.values())
+        return {resource: units for resource, units in request.items() if resource not in implied}
+
+    def as_claim(self, request: Resources, node: str = "") -> tuple[Resources, Requests]:
         """What a pod must ask for to have that request: resources of its container, and devices of a claim."""
         rest, claimed = dict(request), []
+        served = self._nodes[node].devices if node in self._nodes else frozenset()
         for selection in sorted(self._supply.tracked, key=lambda selection: (selection.is_plain, selection)):
-            if (count := rest.pop(selection.resource, 0)) > 0:
+            resource, count = self._resources[selection.device_class], rest.pop(selection.resource, 0)
+            if selection.is_plain and resource in served:  # a claim needs no feature gate
+                count = max(count, rest.get(resource, 0))
+            if count > 0:
                 claimed.append((selection, count))
-                if (resource := self._resources[selection.device_class]) != selection.resource:
+                if resource != selection.resource:
                     add(rest, {resource: count}, -1)
         return {resource: units for resource, units in rest.items() if units > 0}, tuple(claimed)
 
     def claim_owners(self, node: str) -> set[str]:
         return {claim.owner for claim in self._allocated.get(node, {}).values() if claim.owner}
+
+    def can_reallocate(self, node: str) -> bool:
+        """Whether each device in use there would be free if its pod left. A driver may withdraw or taint one."""
+        taken = {device for claim in self._allocated.get(node, {}).values() for device in claim.devices}
+        return not taken or taken <= self._supply.usable(node)
+
+    def beyond_request(self, uid: str, node: str) -> Resources:
+        """A request for all of a node's devices counts as one. These are the others that it was given."""
+        beyond: dict[str, int] = {}
+        for claim in self._allocated.get(node, {}).values():
+            requests = claim.demand.requests if uid and claim.owner == uid and not claim.demand.unmodelled else ()
+            for name in [selection.device_class for selection, _ in requests if selection.takes_all][:1]:
+                others = len(claim.devices) - sum(count for _, count in requests)
+                add(beyond, {self._resources.get(name, CLASS_PREFIX + name): others})
+        return beyond
 
     def without_subsets(self, amounts: Resources) -> dict[str, int]:
         """So that each device is in only one resource of its class."""
@@ -215,7 +253,7 @@ class DeviceIndex:
                 amounts[selection.resource] = amounts[of_class]
             elif selection.takes_all:
                 add(amounts, {selection.resource: int(0 < free == len(devices))})
-            elif devices and len(devices) == len(supply.matching(Selection(selection.device_class))[node]):
+            elif supply.matches_all(selection, node):
                 amounts[selection.resource] = amounts[of_class]  # so any victim of the class frees a matching device
             else:
                 add(amounts, {selection.resource: free})
@@ -229,19 +267,21 @@ class DeviceIndex:
             unused = next((each for each in supply.tracked if not each.is_plain and each not in self._users), None)
             if unused is None:
                 return
-            self._stale_nodes.update(supply.matching(unused))
+            self._stale_nodes.update(supply.matching(unused), self._allocated)
             supply.untrack(unused)
         supply.track(selection, selection.selectors)
-        self._stale_nodes.update(supply.matching(selection))
+        self._stale_nodes.update(supply.matching(selection), self._allocated)
         self._stale_pods.update(self._users.get(selection, ()))
 
     def _set_class(self, name: str, new: ClassInfo | None) -> None:
-        self._classes.pop(name, None)
-        for selection in [each for each in self._supply.tracked if each.device_class == name]:
-            self._supply.untrack(selection)
+        old = self._classes.pop(name, None)
         if new:
             self._classes[name] = new
-            self._supply.track(Selection(name), new.selectors)
+        if not (old and new and old.selectors == new.selectors):
+            for selection in [each for each in self._supply.tracked if each.device_class == name]:
+                self._supply.untrack(selection)
+            if new:
+                self._supply.track(Selection(name), new.selectors)
         # Of the classes that give one extended resource name, Kubernetes takes the newest, and then the first by name.
         self._resources = {}
         for each in sorted(self._classes.values(), key=lambda each: (-each.created, each.name)):

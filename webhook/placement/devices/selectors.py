@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 _MAX_LENGTH = 2048
 _MAX_BINDS = 2  # each can multiply the size of a value
 _BUDGET = 250_000  # characters evaluated, over all devices
-_REPETITION_COST = 100  # times as much for a pattern such as \pL{500}, which is slow to compile
+_MIN_COST = 50  # in characters, of evaluating any expression
+_REPETITION_COST = 100  # times as much for a pattern such as .{500}, which is slow to compile
+# A Unicode class such as \pL takes milliseconds to compile, at every evaluation. Other escapes could spell one.
+_COSTLY_ESCAPE = re.compile(r"\\[^\\dDsSwWb.+*?^$|/()\[\]{}-]")
 _CALL = re.compile(r"\b(\w+)(?:\s|//.*\n)*+\(")
 _FUNCTIONS = frozenset(
     {
@@ -33,15 +36,22 @@ _SEMVER = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})\.([0-9]{1,18})(?:-([^+]+))?(
 
 
 class Selector:
-    def __init__(self, expression: str) -> None:
-        self._expression = expression
+    """All the expressions of one request or class. They share one budget."""
+
+    def __init__(self, *expressions: str) -> None:
+        self._expressions = [expression for expression in expressions if is_bounded(expression)]
+        self._text = text = "\n".join(self._expressions)
+        if len(text) > _MAX_LENGTH:
+            self._expressions, self._text = [], ""
+        self._is_partial = len(self._expressions) < len(expressions)
         self._reads: dict[str, bool] = {}  # by the name of an attribute or a capacity
         self._answers: dict[object, bool | None] = {}
-        is_slow = "matches" in expression and "{" in expression
-        self._max_answers = _BUDGET // (max(len(expression), 25) * (_REPETITION_COST if is_slow else 1))
+        is_slow = "matches" in text and "{" in text
+        length = sum(max(len(expression), _MIN_COST) for expression in self._expressions)
+        self._max_answers = max(1, _BUDGET // (max(length, 1) * (_REPETITION_COST if is_slow else 1)))
 
     def matches(self, device: DeviceInfo) -> bool | None:
-        """None if that cannot be known. Devices that differ only in what the expression never names share an answer."""
+        """None if that cannot be known. Devices that differ only in what no expression names share an answer."""
         attributes, capacity = self._read(device.attributes), self._read(device.capacity)
         key = device.id[0], device.is_shareable, attributes, capacity
         if key not in self._answers:
@@ -52,26 +62,26 @@ class Selector:
 
     def _read(self, values: Mapping[str, Value]) -> tuple[tuple[str, Value], ...]:
         for name in values.keys() - self._reads.keys():
-            self._reads[name] = name.rpartition("/")[2] in self._expression
+            self._reads[name] = name.rpartition("/")[2] in self._text
         return tuple([item for item in values.items() if self._reads[item[0]]])
 
     def _evaluate(self, device: DeviceInfo, *read: tuple[tuple[str, Value], ...]) -> bool | None:
-        if self._program is None:
-            return None
         variable: dict[str, object] = {"driver": device.id[0], "allowMultipleAllocations": device.is_shareable}
         try:
             for field, values, given in zip(
                 ("attributes", "capacity"), read, (device.attributes, device.capacity), strict=True
             ):
                 variable[field] = self._by_domain(device.id[0], dict(values), given)
-            answer = self._program.eval(data={"device": variable}).value()
-        except (RuntimeError, ValueError):
+        except ValueError:
             return None
-        return answer if isinstance(answer, bool) else None
+        answers = [_run(program, variable) for program in self._programs]
+        if False in answers:
+            return False
+        return None if self._is_partial or None in answers else True
 
     def _by_domain(self, driver: str, read: Mapping[str, Value], given: Mapping[str, Value]) -> dict[str, Any]:
         """Kubernetes reads a domain that the device lacks as empty."""
-        domains: dict[str, Any] = {domain: {} for domain in _DOMAIN.findall(self._expression)}
+        domains: dict[str, Any] = {domain: {} for domain in _DOMAIN.findall(self._text)}
         for qualified in given:
             domain, _, name = qualified.rpartition("/")
             values = domains.setdefault(domain or driver, {})
@@ -80,19 +90,31 @@ class Selector:
         return domains
 
     @cached_property
-    def _program(self) -> "cel.Expression | None":
-        if not is_bounded(self._expression):
-            return None
-        try:
-            return _environment().compile(self._expression)
-        except RuntimeError:
-            return None
+    def _programs(self) -> "list[cel.Expression | None]":
+        return list(map(_compile, self._expressions))
+
+
+def _compile(expression: str) -> "cel.Expression | None":
+    try:
+        return _environment().compile(expression)
+    except RuntimeError:
+        return None
+
+
+def _run(program: "cel.Expression | None", device: Mapping[str, object]) -> bool | None:
+    try:
+        answer = program.eval(data={"device": device}).value() if program else None
+    except (RuntimeError, ValueError):
+        return None
+    return answer if isinstance(answer, bool) else None
 
 
 def is_bounded(expression: str) -> bool:
     if len(expression) > _MAX_LENGTH:
         return False
     calls = _CALL.findall(expression)
+    if "matches" in calls and _COSTLY_ESCAPE.search(expression):
+        return False
     binds = calls.count("bind")
     return _FUNCTIONS.issuperset(calls) and binds <= _MAX_BINDS and not (binds and "+" in expression)
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from webhook.placement.devices.objects import DeviceInfo, Selection, SliceInfo
+from webhook.placement.devices.objects import DeviceId, DeviceInfo, Selection, SliceInfo
 from webhook.placement.devices.selectors import Selector
 
 UNREADABLE = "device selectors"
@@ -16,7 +16,7 @@ _Pool = tuple[str, str]
 
 @dataclass
 class _Matches:
-    selectors: list[Selector]
+    selector: Selector | None
     by_node: dict[str, list[DeviceInfo]] = field(default_factory=dict)
     doubts: dict[str, set[str]] = field(default_factory=dict)  # each cause, with the nodes that give it
 
@@ -38,6 +38,15 @@ class DeviceSupply:
     def doubts(self, selection: Selection) -> frozenset[str]:
         """Why a count of its devices may not be the number that can be allocated."""
         return frozenset(self._matches[selection].doubts)
+
+    def matches_all(self, selection: Selection, node: str) -> bool:
+        """Whether any device of its class on the node will do. That includes a node whose driver shows none."""
+        of_class = self.matching(Selection(selection.device_class)).get(node, ())
+        return not selection.takes_all and len(self.matching(selection).get(node, ())) == len(of_class)
+
+    def usable(self, node: str) -> set[DeviceId]:
+        pools = (*self._on_node.get(node, {}).values(), *self._on_node.get("", {}).values())
+        return {device.id for devices in pools for device in devices if not device.is_tainted}
 
     def set_slice(self, changed: SliceInfo, *, is_present: bool) -> set[str]:
         """Returns the nodes whose devices may have changed."""
@@ -62,7 +71,7 @@ class DeviceSupply:
 
     def track(self, selection: Selection, expressions: Sequence[str]) -> None:
         """A class's plain selection must be tracked first: other selectors see only the devices of their class."""
-        self._matches[selection] = _Matches([Selector(expression) for expression in expressions])
+        self._matches[selection] = _Matches(Selector(*expressions) if expressions else None)
         for node in self._on_node:
             self._match(selection, node)
 
@@ -75,7 +84,7 @@ class DeviceSupply:
             devices = [device for of_pool in self._on_node[node].values() for device in of_pool]
         else:
             devices = list(self.matching(Selection(selection.device_class)).get(node, ()))
-        for selector in matches.selectors:
+        if selector := matches.selector:
             answers = [selector.matches(device) for device in devices]
             if None in answers:
                 doubts.add(UNREADABLE)

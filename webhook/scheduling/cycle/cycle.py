@@ -97,7 +97,7 @@ class SchedulingCycle:
         self._preemptions.begin(group, is_new=group.preemption is not old)
 
     def _attempt(self, group: PodGroup, *, is_in_turn: bool = True) -> None:
-        batch = batch_of(group)
+        batch = batch_of(self._cache, group)
         if isinstance(batch, Wait):
             is_suspended = any(workload.suspended for workload in group.workloads.values())
             keeps_plan = bool(group.placed) and not is_suspended and batch.reason is not Reason.BindingRefused

@@ -9,7 +9,8 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import Replacement, VacatedRoom
 
 # Labels that a pod's successor has too, and that another workload's pods are unlikely to have.
-_TELLING_LABELS = ("statefulset.kubernetes.io/pod-name", "app", "app.kubernetes.io/name", "pod-template-hash")
+_TELLING_LABELS = ("statefulset.kubernetes.io/pod-name", "app", "app.kubernetes.io/name")
+_REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 
 
 def guards_for(cache: ClusterCache, guarded: GuardedRoom) -> set[Guard]:
@@ -31,7 +32,8 @@ def _bound_guard(cache: ClusterCache, node: str) -> Guard | None:
         if not pod.labels:
             return None
         if keys.JOB not in pod.labels:
-            key = next((key for key in _TELLING_LABELS if key in pod.labels), min(pod.labels))
+            lasting = min(pod.labels, key=lambda key: (key in _REVISION_LABELS, key))
+            key = next((key for key in _TELLING_LABELS if key in pod.labels), lasting)
             admits.add((key, pod.labels[key]))
     return Guard(node, "every scheduler", keys.GUARD_CLASS, (), tuple(sorted(admits)))
 

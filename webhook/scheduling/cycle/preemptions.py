@@ -117,6 +117,8 @@ class Preemptions:
         refused = (
             frozenset() if cache.is_predictable(pod) else nodes - ReplacementRules(cache).admitted(pod, nodes).nodes
         )
+        if not all(cache.devices.can_reallocate(each.node) for each in planned):
+            refused |= {node for node in nodes if not cache.devices.can_reallocate(node)}
         if refused.isdisjoint(each.node for each in planned):
             self._groups.confirm(group, {signature})
             return

@@ -200,7 +200,7 @@ class Backups:
         arriving = _by_failure(_arrivals(needs, nodes))
         enough, guarded = set(), set()
         for (node, home), room in arriving.items():
-            wanted = summed([room, owed[node]]) if node in owed else room
+            wanted = self._placeholders.on_node(node, summed([room, owed[node]]) if node in owed else room)
             if not shortfall(wanted, held(node)):
                 enough.add((node, home))
             elif not shortfall(wanted, widest([held(node), kept(node)])):

@@ -21,7 +21,7 @@ _RESTART_SECONDS = 5.0  # after a restart, replacements get this long to arrive 
 
 
 def placeholder_for(cache: ClusterCache, name: str, node: str, request: Resources, priority_class: str) -> Placeholder:
-    resources, devices = cache.devices.as_claim(request)
+    resources, devices = cache.devices.as_claim(request, node)
     return Placeholder(name, node, resources, priority_class, devices)
 
 
@@ -90,7 +90,7 @@ class Placeholders:
     def keep(self, node: str, room: Room, expires: float = math.inf) -> None:
         """Reserves so much backup room in all. It is guarded as far as placeholders lack it."""
         with self._table.replacing(self._table.of(KeptRoom, node).values()):
-            for priority, amount in room.items():
+            for priority, amount in self.on_node(node, room).items():
                 self._table.put(KeptRoom(node, str(priority), node, amount, priority, expires=expires))
 
     def keep_more(self, node: str, room: Room) -> None:
@@ -98,6 +98,11 @@ class Placeholders:
         before = widest([self.kept(node), self.held(node)])
         self.keep(node, summed([before, room]), self._cache.now + _BINDING_SECONDS)
         self._newly_kept.add(node)
+
+    def on_node(self, node: str, room: Room) -> Room:
+        """Pods that claim devices in different words share a placeholder, where the same devices suit them all."""
+        amounts = {priority: self._cache.devices.on_node(node, amount) for priority, amount in room.items()}
+        return {priority: amount for priority, amount in amounts.items() if amount}
 
     def kept(self, node: str) -> Room:
         return {row.priority: row.request for row in self._table.of(KeptRoom, node).values()}
@@ -127,7 +132,7 @@ class Placeholders:
         emptied = {node: self._wanted.get(node, {}) for node in leaving.values()}
         exposed = {}
         for node in {*reserved, *self._inherited, *emptied}:
-            room = widest([each.get(node, {}) for each in (reserved, self._inherited, emptied)])
+            room = self.on_node(node, widest([each.get(node, {}) for each in (reserved, self._inherited, emptied)]))
             if missing := shortfall(room, room_of(pod for pod in self._present(node) if pod.uid not in leaving)):
                 exposed[node] = missing
         return exposed
@@ -173,7 +178,8 @@ class Placeholders:
 
     def reconcile(self, wanted: Mapping[str, Room], guarded: Set[str], busy: Set[str], owed: Set[str]) -> None:
         """`guarded` nodes can have no placeholder yet. `busy` ones are in a handover, and `owed` ones will be."""
-        nodes, self._wanted = self.nodes | wanted.keys(), dict(wanted)
+        wanted = {node: self.on_node(node, room) for node, room in wanted.items()}
+        nodes, self._wanted = self.nodes | wanted.keys(), wanted
         for node in nodes - self._newly_kept:
             room = wanted.get(node, {})
             if node not in busy and not (room and not self._cache.is_available(node)):
@@ -208,6 +214,7 @@ class Placeholders:
         present = []
         for pod in self._cache.placeholders.get(node, {}).values():
             if not pod.terminating and pod.uid not in self._removing:
-                asked = self._requested.get(pod.name)
-                present.append(replace(pod, request=asked.request, priority=asked.priority) if asked else pod)
+                asked = self._requested.get(pod.name) or pod
+                request = self._cache.devices.on_node(node, asked.request)
+                present.append(replace(pod, request=request, priority=asked.priority))
         return present

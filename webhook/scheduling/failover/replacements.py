@@ -84,7 +84,8 @@ class Replacements:
             return False
         placeholders = self._cache.placeholders.get(row.node, {}).values()
         held = total(each.request for each in placeholders if not each.terminating)
-        return fits(total(self._table.for_replacements().get(row.node, {}).values()), held)
+        owed = total(self._table.for_replacements().get(row.node, {}).values())
+        return fits(self._cache.devices.on_node(row.node, owed), held)
 
     def assign(self, pod: PodInfo) -> Replacement | None:
         """Gives the pod the reservation of one that is leaving. A second replica or a rollout replaces nobody."""

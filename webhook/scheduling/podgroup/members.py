@@ -37,7 +37,7 @@ def suits_future(cache: ClusterCache, future: PlannedPod, pod: PodInfo) -> bool:
     return is_alike and has_no_new_rule and future.node in cache.admitting(pod.spec.node_rules)
 
 
-def batch_of(group: PodGroup) -> Batch | Wait:
+def batch_of(cache: ClusterCache, group: PodGroup) -> Batch | Wait:
     if group.state.is_invalid and group.has_recovered_plan:  # a new plan must know which pods are being bound
         return because(Cause.RECOVERED_PLAN_INVALID)
     if group.state.refusal and group.state.refusal.is_binding:
@@ -60,10 +60,10 @@ def batch_of(group: PodGroup) -> Batch | Wait:
         required=[pod for pod in pending if pod.spec.intent.all_or_nothing],
         optional=[pod for pod in pending if not pod.spec.intent.all_or_nothing],
     )
-    return _completed(batch, group, superseded) if group.is_job else batch
+    return _completed(cache, batch, group, superseded) if group.is_job else batch
 
 
-def _completed(batch: Batch, group: PodGroup, superseded: Set[str]) -> Batch | Wait:
+def _completed(cache: ClusterCache, batch: Batch, group: PodGroup, superseded: Set[str]) -> Batch | Wait:
     """The batch with the job's pods to come, if the job can be planned before they exist."""
     run = current_run(group.workloads.values())
     present: defaultdict[Ref, list[PodInfo]] = defaultdict(list)
@@ -79,7 +79,7 @@ def _completed(batch: Batch, group: PodGroup, superseded: Set[str]) -> Batch | W
     leader = next((workload for workload in run if workload.ref.kind == LEADER), None)
     for workload in run:
         if leader and present[leader.ref] and workload is not leader:
-            wait = _add_workers(batch, workload, present[workload.ref], leader, present[leader.ref][-1])
+            wait = _add_workers(cache, batch, workload, present[workload.ref], leader, present[leader.ref][-1])
         else:
             wait = _add_missing(batch, workload, present[workload.ref], group, superseded)
         if wait:
@@ -100,7 +100,7 @@ def _expect_regrouped(batch: Batch, present: Mapping[Ref, list[PodInfo]]) -> Non
 
 
 def _add_workers(
-    batch: Batch, workers: Workload, present: list[PodInfo], leader: Workload, leader_pod: PodInfo
+    cache: ClusterCache, batch: Batch, workers: Workload, present: list[PodInfo], leader: Workload, leader_pod: PodInfo
 ) -> Wait | None:
     """For a LeaderWorkerSet's group."""
     if are_left_over(workers, present, leader_pod):
@@ -110,7 +110,7 @@ def _add_workers(
         return None
     if not leader.leader_first:
         return because(Cause.MISSING_PODS, wanted=wanted, owner=workers.ref)
-    sample = present[-1] if present else sample_worker(workers, leader.template, leader_pod)
+    sample = present[-1] if present else sample_worker(workers, leader.template, leader_pod, cache.devices)
     taken = {pod.spec.ordinal for pod in present}
     batch.futures += [_like(sample, ordinal) for ordinal in range(1, wanted + 1) if ordinal not in taken]
     return None

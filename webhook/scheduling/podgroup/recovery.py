@@ -49,13 +49,13 @@ def is_sound(cache: ClusterCache, group: PodGroup) -> bool:
     return not any(cache.is_under_anti_affinity(planned.pod) for planned in plan) and not _has_tighter(cache, group)
 
 
-def batch_with_futures(group: PodGroup, since: float) -> Batch | None:
+def batch_with_futures(cache: ClusterCache, group: PodGroup, since: float) -> Batch | None:
     """No pod records the nodes that were reserved for pods to come, so a job that was starting `since` is replanned."""
     if group.state.is_invalid or not any(each.ordered or each.leader_first for each in group.workloads.values()):
         return None
     if not any(not pod.node or pod.bound_at >= since for pod, _ in group.placed):
         return None
-    batch = batch_of(group)
+    batch = batch_of(cache, group)
     return batch if isinstance(batch, Batch) and batch.futures else None
 
 

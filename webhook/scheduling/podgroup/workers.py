@@ -5,12 +5,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from webhook.model.meta import OwnerReference
+from webhook.model import keys
+from webhook.model.meta import Meta, OwnerReference
 from webhook.model.pods import Affinity, Pod, PodAffinity, PodTerm, Toleration
 from webhook.model.resources import effective_request
 from webhook.model.roles import WORKER
 from webhook.model.workloads import LEADER_WORKER_SET, JobKey, Ref, Workload
 from webhook.model.workloads.leader_worker_set import GROUP_KEY, SUBGROUP_KEY
+from webhook.placement.devices.index import DeviceIndex
 from webhook.placement.pods import PodInfo, pod_info
 from webhook.scheduling.podgroup.group import PodGroup
 
@@ -40,10 +42,19 @@ def count_of(workers: Workload, leader: PodInfo) -> int:
     return workers.wanted
 
 
-def sample_worker(workers: Workload, leader_template: Pod, leader: PodInfo) -> PodInfo:
+def workers_to_come(leader: Workload) -> PodInfo | None:
+    """One of them, if they claim devices and are planned before any of them exists."""
+    workers = leader.workers
+    if not (leader.leader_first and workers and workers.template.spec.resource_claims):
+        return None
+    meta = replace(_meta(workers.template, workers.ref), uid=f"workers of {workers.ref.namespace}/{workers.ref}")
+    return pod_info(Pod(meta, replace(workers.template.spec, scheduler_name=keys.SCHEDULER)))
+
+
+def sample_worker(workers: Workload, leader_template: Pod, leader: PodInfo, devices: DeviceIndex) -> PodInfo:
     """The leader shows best what admission will make of them, if their templates ask for the same."""
-    worker = _admitted(workers.template, workers.ref, leader_template, leader)
-    twin = _admitted(leader_template, workers.ref, leader_template, leader)
+    worker = devices.pod(_admitted(workers.template, workers.ref, leader_template, leader))
+    twin = devices.pod(_admitted(leader_template, workers.ref, leader_template, leader))
     if worker.spec.signature.rules == twin.spec.signature.rules and not any(map(_is_of_subgroup, leader.spec.affinity)):
         return replace(leader, owner=workers.ref)
     return worker
@@ -72,16 +83,16 @@ def _admitted(template: Pod, owner: Ref, leader_template: Pod, leader: PodInfo) 
             PodAffinity(own.affinity.pod_anti_affinity.required + apart),
         ),
     )
-    meta = replace(
-        template.metadata,
-        name=f"{owner.name}-1",
-        namespace=owner.namespace,
-        labels=template.metadata.labels | {GROUP_KEY: leader.labels.get(GROUP_KEY, "")},
-        owner_references=(OwnerReference(owner.api_version, owner.kind, owner.name, controller=True),),
-    )
+    labels = template.metadata.labels | {GROUP_KEY: leader.labels.get(GROUP_KEY, "")}
+    meta = replace(_meta(template, owner), labels=labels)
     made = pod_info(Pod(meta, spec))
     assert made is not None
     return replace(made, created=leader.created)
+
+
+def _meta(template: Pod, owner: Ref) -> Meta:
+    controller = OwnerReference(owner.api_version, owner.kind, owner.name, controller=True)
+    return replace(template.metadata, name=f"{owner.name}-1", namespace=owner.namespace, owner_references=(controller,))
 
 
 def _added(present: Iterable[T], written: tuple[T, ...]) -> tuple[T, ...]:

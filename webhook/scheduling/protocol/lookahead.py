@@ -61,7 +61,7 @@ class Lookahead:
         unplanned = (each for each in (*in_phase[Phase.PENDING], *in_phase[Phase.INCOMPLETE]) if not each.plan)
         for group in sorted((group for group in unplanned if any(group.pending)), key=lambda group: group.rank):
             is_attempted = group.state.is_attempted
-            is_complete = group.state.is_complete if is_attempted else isinstance(batch_of(group), Batch)
+            is_complete = group.state.is_complete if is_attempted else isinstance(batch_of(self._cache, group), Batch)
             if not is_complete and now < group.grew_at + _GROWING_SECONDS:
                 return
             if is_attempted or not is_complete:

@@ -135,7 +135,7 @@ def _volumes(snapshot: ClusterState, pod: Pod) -> list[str]:
 
 
 def _look_for_capacity(said: Explanation, snapshot: ClusterState, source: Pod, pod: PodInfo, group: PodGroup) -> None:
-    cache, batch = snapshot.cache, batch_of(group)
+    cache, batch = snapshot.cache, batch_of(snapshot.cache, group)
     if isinstance(batch, Wait):
         return
     missing = [advice for bound in pod.spec.intent.anchored for advice in _anchor_advice(snapshot, pod, bound)]
