@@ -18,6 +18,7 @@ from webhook.cluster import kinds, threads
 from webhook.cluster.client import ApiError, Client
 from webhook.cluster.decoding import decode
 from webhook.cluster.listing import PAGE_SIZE, pages
+from webhook.model import devices
 from webhook.model.meta import Meta, Object, Wire
 from webhook.model.refusal import Refusal
 
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 30
 _GONE = 410
 _MAX_BACKOFF = 3.0
+_ABSENT_API_SECONDS = 30.0  # a CRD may come at any moment, but a built-in kind only with a new control plane
 _WARN_SECONDS = 300.0
 
 _IGNORED = Counter("closeknit_cache_ignored_objects", "Versions of objects that could not be taken in.", ["kind"])
@@ -123,7 +125,7 @@ class Informer(Generic[Source, Item]):
             except (ApiError, msgspec.DecodeError) as error:
                 if self._optional and isinstance(error, ApiError) and error.status == 404:
                     self._replace(set(self._items), "")  # a kind that is not installed has no objects
-                    backoff = _MAX_BACKOFF
+                    backoff = _ABSENT_API_SECONDS if self.kind in devices.KINDS else _MAX_BACKOFF
                     continue
                 if self._may_be_forbidden and isinstance(error, ApiError) and error.status == 403:
                     if time.monotonic() >= warn_at:
