@@ -9,7 +9,7 @@ from sandbox.cluster import Cluster
 from sandbox.nodes import node
 from sandbox.paths import CHART
 from sandbox.waiting import wait_for
-from tests.builders import deployment, indexed_job, pod, racks
+from tests.builders import deployment, indexed_job, pod, racks, sites
 from tests.chart_support import DIGEST, REVIEWED, SELECTOR
 from tests.e2e.tenant import Tenant
 from tests.server_support import log_entries
@@ -72,6 +72,21 @@ def test_the_chart_finds_the_clusters_gate_and_a_pod_gets_a_device_through_it(cl
     [bound] = wait_for(lambda: tenant.nodes_of() and tenant.pods(), "the pod to be bound", 60)
     assert bound["status"]["extendedResourceClaimStatus"]["resourceClaimName"]
     assert doctor(cluster)["features"]["message"].endswith(f": {GATE}.")
+
+
+def test_a_placeholder_gets_what_the_charts_pods_get(cluster, tenant):
+    cluster.add_nodes(sites({("a", "b"): 2}))
+    tenant.create(deployment("near", cpu=1, max_delay="node/a=5ms"))
+
+    [made] = wait_for(lambda: tenant.placeholder_nodes() and tenant.own_pods("placeholder"), "a placeholder", 60)
+
+    [server] = tenant.own_pods("webhook")
+    assert made["metadata"]["labels"].items() > REVIEWED["podLabels"].items()
+    assert made["metadata"]["annotations"].items() > REVIEWED["podAnnotations"].items()
+    for field in ("securityContext", "imagePullSecrets"):
+        assert made["spec"][field] == server["spec"][field]
+    assert made["spec"]["containers"][0]["securityContext"] == server["spec"]["containers"][0]["securityContext"]
+    assert made["spec"]["containers"][0]["image"] == f"pause@{DIGEST}"
 
 
 def test_the_servers_log_nothing_below_the_level(cluster):

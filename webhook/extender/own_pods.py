@@ -5,6 +5,7 @@ import msgspec
 from webhook.cluster import kinds
 from webhook.cluster.client import MERGE, ApiError, Client, ignoring
 from webhook.extender.holding_devices import claim_template, claiming, keeping_out_all_but
+from webhook.extender.pod_settings import PodSettings, read_pod_settings
 from webhook.model import keys, names
 from webhook.model.meta import Json, Object
 from webhook.model.quantity import written
@@ -25,6 +26,7 @@ class OwnPods:
         self._client = client
         self._scheduler = scheduler
         self._image = image
+        self._settings: PodSettings | None = None  # read once, since the chart restarts the extender when they change
 
     def place_guard(self, guard: Guard) -> None:
         """Raises ApiError. A refusal also calls off the evictions that needed the guard."""
@@ -34,8 +36,7 @@ class OwnPods:
             with ignoring(404):  # nominating comes first, because a full quota refuses even a pod that exists already
                 self._client.patch(status, nomination, MERGE)
                 return
-            with ignoring(409):
-                self._client.create(self._path(), guard_pod(guard, self._image, self._owners()))
+            self._create(guard_pod(guard, self._image, self._owners()), ())
             self._client.patch(status, nomination, MERGE)
         except ApiError as error:
             if error.is_final:
@@ -62,6 +63,9 @@ class OwnPods:
         self._client.delete(self._path(name))
 
     def _create(self, pod: Json, devices: Requests, *, dry_run: bool = False) -> None:
+        self._settings = self._settings or read_pod_settings(self._client)
+        if self._settings:
+            pod = self._settings.applied_to(pod)
         if devices:
             path = kinds.path("ResourceClaimTemplate", self._client.namespace)
             with ignoring(409):
