@@ -60,8 +60,8 @@ def burst(world):
     world.run(3)
 
 
-def backlog(size, options):
-    world = World(racks(r1=1))
+def backlog(size, options, seed=0):
+    world = World(racks(r1=1), seed)
     world.land(pod("data", labels={"app": "data"}), "r1-0")
     for name in JOBS:
         world.create(stateful_set(name, size, job=name, **({"gpus": 1} | options(name))))
@@ -122,8 +122,9 @@ def test_a_job_that_starts_does_not_have_the_rest_of_the_backlog_planned_again(p
         ("with anti-affinity", "r9", "b2", 1.5),
     ],
 )
-def test_the_one_node_of_a_burst_that_makes_a_job_fit_starts_it(no_refresh, kind, rack, block, seconds):
-    world = backlog(2, HOPELESS[kind])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_one_node_of_a_burst_that_makes_a_job_fit_starts_it(no_refresh, kind, rack, block, seconds, seed):
+    world = backlog(2, HOPELESS[kind], seed)
     for number in range(5):
         join(world, f"useless-{number}", f"rack-{number}", retries=True)
         world.run(0.1)
@@ -145,6 +146,43 @@ def test_a_later_job_does_not_take_a_new_node_during_an_earlier_ones_pause(no_re
     world.run(0.5)
 
     assert (world.nodes_of("early"), world.nodes_of("late")) == (["r1-0", "useful"], [])
+
+
+def test_a_job_whose_last_pod_comes_during_an_earlier_ones_pause_does_not_take_the_new_node(no_refresh):
+    world = World(racks(r1=1))
+    world.create(stateful_set("early", 2, job="early", gpus=1, group_within="rack"))
+    world.run(3)
+    world.is_scheduling = False
+    world.create(stateful_set("late", 1, job="late", gpus=1))
+    world.run(0.5)
+    world.backing_off.add("late")
+    world.create(stateful_set("late", 2, job="late", gpus=1))
+    world.is_scheduling = True
+    world.run(3)
+    assert world.reasons("late") == {"WaitingForPods"}
+    join(world, "useless", "r2")
+
+    join(world, "useful", "r1")
+    world.backing_off.clear()
+    world.run(0.9)
+
+    assert (world.nodes_of("early"), world.nodes_of("late")) == (["r1-0", "useful"], [])
+
+
+def test_a_later_job_does_not_take_a_new_node_while_kube_scheduler_is_asked_about_it(no_refresh):
+    world = World(racks(r1=1))
+    world.land(pod("data", labels={"app": "data"}), "r1-0")
+    world.create(stateful_set("early", 2, job="early", gpus=1, spec=rack_affinity("podAffinity", "data")))
+    world.run(3)
+    world.create(stateful_set("late", 3, job="late", gpus=1))
+    join(world, "useless", "r2", retries=True)
+    world.run(1.5)
+    assert not world.nodes_of("early") and not world.nodes_of("late")
+
+    join(world, "useful", "r1", retries=True)
+    world.run(2)
+
+    assert (len(world.nodes_of("early")), world.nodes_of("late")) == (2, [])
 
 
 @pytest.mark.parametrize("seed", range(6))

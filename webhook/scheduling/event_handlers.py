@@ -78,7 +78,8 @@ class EventHandlers:
             is_refusing = group.wait and not group.plan and new.refused and cache.now < old.at + CACHE_LAG_SECONDS
             if is_refusing and has_capacity(cache, group, signature, node):
                 self._groups.schedule_wake(group, min(group.state.wake_at, cache.now + _ASK_SECONDS))
-                self._groups.record_filter_result(group, signature, new._replace(refused=new.refused | {node}))
+                new = new._replace(refused=new.refused | {node}, presumed=new.presumed | {node})
+                self._groups.record_filter_result(group, signature, new)
             elif new != old:
                 self._groups.record_filter_result(group, signature, new)
 

@@ -110,13 +110,17 @@ class SchedulingCycle:
         self._groups.set_stand_ins(group, {} if isinstance(batch, Wait) else stand_ins_for(group, batch.futures))
 
     def _decide(self, group: PodGroup, batch: Batch, is_in_turn: bool) -> Outcome | None:
-        """None if the group is out of turn, and would have to wait or evict."""
+        """None if earlier groups go first: it is out of turn and would wait or evict, or it wants their new nodes."""
         pods = batch.pods
         if not pods:
             self._queue.set_demand(group, None)
             return Outcome((), None, None, {}, math.inf, has_displaced=False)
         given = self._circumstances(group, pods[0], is_in_turn)
         decision, instead = decide(batch, given), None
+        if not group.plan and given.reserved_node is None and (earlier := self._yet_to_look_at(group, decision)):
+            for other in earlier:
+                self._groups.stop_presuming(other)
+            return None
         if decision.wait or decision.preemption:
             if not is_in_turn and given.reserved_node is None:
                 return None
@@ -142,6 +146,15 @@ class SchedulingCycle:
         starved_of = decision.starved_of or summed(unplanned, decision.nodes)
         replan_at = self._replan_at(group, pods[0]) if wait else math.inf
         return Outcome(plan, decision.preemption, wait, starved_of, replan_at, has_displaced=instead is not None)
+
+    def _yet_to_look_at(self, group: PodGroup, decision: Decision) -> list[PodGroup]:
+        """The earlier groups that have passed over one of these nodes only because kube-scheduler might refuse it."""
+        nodes = set(decision.nodes.values())
+        return [
+            other
+            for other in (self._groups.with_refused_nodes if nodes else ())
+            if other.rank < group.rank and any(each.presumed & nodes for each in other.state.filter_results.values())
+        ]
 
     def _circumstances(self, group: PodGroup, pod: PodInfo, is_in_turn: bool) -> Circumstances:
         now, moves = self._cache.now, self._failover.moves

@@ -39,6 +39,7 @@ class FilterResult(NamedTuple):
     unpredicted: frozenset[str] = frozenset()
     refused_after_preemption: frozenset[str] = frozenset()
     offered_after_preemption: frozenset[str] = frozenset()
+    presumed: frozenset[str] = frozenset()  # the part of `refused` that is newer than the call, and so only a guess
 
     @property
     def is_as_predicted(self) -> bool:

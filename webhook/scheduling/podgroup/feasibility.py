@@ -26,7 +26,7 @@ def after_filter(
     refused -= {node for node in refused if cache.allocates(node, pod.request) and cache.has_leftover_claim(node)}
     unpredicted = frozenset(node for node in offered - admitting if node in cache.nodes)
     old = group.state.filter_results.get(pod.spec.signature) or FilterResult(cache.now, pod.uid)
-    return old._replace(at=cache.now, uid=pod.uid, refused=refused, unpredicted=unpredicted)
+    return old._replace(at=cache.now, uid=pod.uid, refused=refused, unpredicted=unpredicted, presumed=frozenset())
 
 
 def after_preempt(
@@ -63,7 +63,8 @@ def offered_before(cache: ClusterCache, statuses: StatusTracker, group: PodGroup
 
 def without_node(result: FilterResult, node: str) -> FilterResult:
     sets = (result.refused, result.unpredicted, result.refused_after_preemption, result.offered_after_preemption)
-    return FilterResult(result.at, result.uid, *(nodes - {node} if node in nodes else nodes for nodes in sets))
+    rest = (nodes - {node} if node in nodes else nodes for nodes in (*sets, result.presumed))
+    return FilterResult(result.at, result.uid, *rest)
 
 
 def has_capacity(cache: ClusterCache, group: PodGroup, signature: PodSignature, node: str) -> bool:

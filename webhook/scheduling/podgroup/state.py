@@ -230,6 +230,13 @@ class PodGroups:
             group.state.filter_results[signature] = result
         self._finish(group, "confirm", "kube-scheduler has offered nodes for each kind of pod")
 
+    def stop_presuming(self, group: PodGroup) -> None:
+        """The group is planned on the new nodes after all, without waiting for kube-scheduler's word on them."""
+        results = group.state.filter_results
+        for signature, result in results.items():
+            results[signature] = result._replace(refused=result.refused - result.presumed, presumed=frozenset())
+        self.requeue(group, "a later group would take a new node")
+
     def confirm(self, group: PodGroup, signatures: Set[PodSignature]) -> None:
         """kube-scheduler accepts the planned nodes of these pods."""
         confirmed = group.state.assignment.confirmed

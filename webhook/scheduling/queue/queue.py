@@ -159,10 +159,10 @@ class SchedulingQueue:
         return list(helped) if helped and could_fit(self._cache, demand) else []
 
     def peek(self, skipping: Collection[PodGroup]) -> PodGroup | None:
-        """The first group that is due. One that may take a new node ends the pauses of the groups ahead of it."""
+        """The first group that is due. It might take a new node, so it ends the pauses of the groups ahead of it."""
         first = self._first_due(skipping)
-        if first is None or (first.wait and first not in self._woken_for):
-            return first
+        if first is None:
+            return None
         paused = [group for group, at in self._for_nodes.items() if at > self._cache.now and group.rank < first.rank]
         for group in paused:
             self._for_nodes[group] = self._cache.now
