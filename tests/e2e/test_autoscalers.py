@@ -12,6 +12,7 @@ from tests.autoscaler_support import is_spared, scale_up, wait_for_demand
 from tests.builders import BLOCK, GPU, RACK, deployment, indexed_job, racks, sites, stateful_set
 from tests.e2e.scenes import NEAR, covered, fill, resume
 from tests.e2e.tenant import frozen
+from tests.views_support import shown
 
 TEMPLATE = node("template", {BLOCK: "b1", RACK: "r1"}, gpus=1)
 ORDERED = {"podManagementPolicy": "OrderedReady"}
@@ -142,12 +143,15 @@ def test_an_ordered_set_gets_nodes_for_the_pods_that_it_has_yet_to_make(tenant):
     wait_for(lambda: not stand_ins(tenant), "the stand-ins to go")
 
 
-def test_the_stand_ins_of_pods_with_a_host_port_need_a_node_each_and_go_with_their_job(tenant):
+def test_the_stand_ins_of_pods_with_a_host_port_need_a_node_each_and_go_with_their_job(tenant, here):
     template = node("template", {"pool": "new"})
     rules = {"hostNetwork": True, "nodeSelector": {"pool": "new"}}
     tenant.create(stateful_set("w", 3, job="w", cpu=1, spec=rules, extra=ORDERED))
 
     wait_for_demand(tenant, template, 3)
 
+    name = tenant.own_pods("guard")[0]["metadata"]["name"]
+    said = shown("explain", name, *here, "-n", "closeknit", status=None)
+    assert (said["reason"], f"pod {tenant.namespace}/w-" in said["why"]) == ("StandIn", True)
     tenant.delete("StatefulSet", "w")
     wait_for(lambda: not stand_ins(tenant), "the stand-ins to go")

@@ -233,7 +233,8 @@ def test_a_class_of_the_users_replaces_the_charts():
     objects = render(TUNED | DEFAULT_MODE | FILE_AGENT)
 
     assert {each["spec"]["priorityClassName"] for each in templates(objects).values()} == {"system-cluster-critical"}
-    assert {name for kind, name in objects if kind == "PriorityClass"} == {"closeknit-backup", "closeknit-guard"}
+    classes = {name for kind, name in objects if kind == "PriorityClass"}
+    assert classes == {"closeknit-backup", "closeknit-guard", "closeknit-stand-in"}
 
 
 @pytest.mark.parametrize("priority", ["", "system-cluster-critical"])

@@ -175,3 +175,16 @@ def test_the_api_server_is_asked_before_each_eviction(tenant, monkeypatch, fate,
 
     assert len(tenant.pods("v")) == left
     assert tenant.nodes_of("p") == (["r1-2"] if fate == "bound" else [])
+
+
+@pytest.mark.slow
+def test_stand_ins_give_their_quota_to_a_guard(tenant, urgent):
+    tenant.cluster.add_nodes(racks(r1=2))
+    before = fill(tenant, 2)
+
+    with in_own_namespace(tenant, "ResourceQuota", {"spec": {"hard": {"requests.nvidia.com/gpu": "8"}}}):
+        tenant.create(stateful_set("big", 3, job="big", gpus=4, extra={"podManagementPolicy": "OrderedReady"}))
+        wait_for(lambda: len(tenant.own_pods("guard")) == 2, "the stand-ins")
+        tenant.create(indexed_job("w", 2, job="w", gpus=1, spec=urgent))
+
+        assert sorted(tenant.bound("w", 2, timeout=45)) == evicted(tenant, before)

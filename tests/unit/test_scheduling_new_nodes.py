@@ -177,7 +177,7 @@ def test_a_later_job_does_not_take_a_new_node_while_kube_scheduler_is_asked_abou
     world.create(stateful_set("late", 3, job="late", gpus=1))
     join(world, "useless", "r2", retries=True)
     world.run(1.5)
-    assert not world.nodes_of("early") and not world.nodes_of("late")
+    assert (world.nodes_of("early"), world.nodes_of("late")) == ([], [])
 
     join(world, "useful", "r1", retries=True)
     world.run(2)

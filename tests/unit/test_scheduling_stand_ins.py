@@ -2,8 +2,10 @@
 
 import pytest
 
-from tests.builders import pod, racks, stateful_set
-from tests.world import World
+from tests.builders import deployment, pod, racks, sites, stateful_set
+from tests.world import _CLASSES, World
+from webhook.cluster.client import ApiError
+from webhook.model.defaults import PriorityClass
 from webhook.scheduling.podgroup import stand_ins
 
 ORDERED = {"podManagementPolicy": "OrderedReady"}
@@ -66,3 +68,61 @@ def test_a_job_gets_all_its_stand_ins_or_none(monkeypatch):
         start(world, name, size)
 
     assert asked_for(world) == ["a-1", "a-2", "c-1"]
+
+
+@pytest.mark.parametrize(("priority_class", "priority"), [("high", -1), ("", -1), ("expendable", -100)])
+def test_a_stand_in_is_behind_real_pods_in_kube_schedulers_queue(monkeypatch, priority_class, priority):
+    monkeypatch.setitem(_CLASSES, "expendable", PriorityClass(value=-100))
+    world = World([])
+
+    start(world, "w", 2, spec={"priorityClassName": priority_class})
+
+    assert [each.priority for each in world.guards.values()] == [priority]
+
+
+def test_stand_ins_outlast_a_restart_that_comes_after_the_new_nodes():
+    world = World([])
+    start(world, "w", 3)
+    for made in racks(r1=3):
+        world.set_node(made)
+    world.run(3)
+    assert world.nodes_of("w")
+
+    world.restart()
+    world.run(20)
+
+    assert asked_for(world) == ["w-1", "w-2"]
+
+
+def test_a_job_that_is_refused_one_stand_in_has_none_and_asks_again_later():
+    world = World([])
+    start(world, "a", 2)
+    world.api.fault = lambda verb, name: 403 if verb == "create" and len(world.guards) == 3 else None
+
+    start(world, "b", 5)
+    world.api.writes.clear()
+    world.run(20)
+    assert asked_for(world) == ["a-1"]
+    assert not [name for verb, name in world.api.writes if verb == "create"]
+
+    world.api.fault = lambda verb, name: None
+    for _ in range(2):
+        world.now += stand_ins.PAUSE_SECONDS
+        world.run(1)
+    assert len(asked_for(world)) == 5
+
+
+def test_stand_ins_give_their_quota_to_a_placeholder():
+    world = World(sites({("a", "b"): 2}))
+    start(world, "w", 3)
+
+    def quota(verb, name):
+        if verb == "create" and len(world.guards) == 2:
+            raise ApiError(403, "exceeded quota: q")
+
+    world.api.fault = quota
+    world.create(deployment("p", cpu=2, max_delay="node/a=3ms"))
+    world.run(65)
+
+    assert asked_for(world) == []
+    assert [each.spec.backed_up.status for each in world.of("p")] == ["True"]

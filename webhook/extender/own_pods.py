@@ -15,6 +15,7 @@ from webhook.placement.devices.objects import Requests
 from webhook.placement.pods import HOSTNAME
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.actions import Guard, Placeholder, StandIn
+from webhook.scheduling.podgroup.stand_ins import priority_class_of
 from webhook.scheduling.scheduler import Scheduler
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -57,7 +58,12 @@ class OwnPods:
         return True
 
     def create_stand_in(self, stand_in: StandIn) -> None:
-        self._create(stand_in_pod(stand_in, self._image, self._owners()), stand_in.devices)
+        try:
+            self._create(stand_in_pod(stand_in, self._image, self._owners()), stand_in.devices)
+        except ApiError as error:
+            if error.is_final:
+                self._scheduler.stand_in_refused(stand_in.name)
+            raise
 
     def delete(self, name: str) -> None:
         self._client.delete(self._path(name))
@@ -107,6 +113,7 @@ def stand_in_pod(stand_in: StandIn, image: str, owners: list[Json]) -> Json:
     meta["annotations"]["kubernetes.io/description"] = f"Asks for a node for pod {future.namespace}/{future.name}."
     spec |= {
         "schedulerName": keys.SCHEDULER,
+        "priorityClassName": priority_class_of(future),
         "nodeSelector": dict(rules.selector),
         "tolerations": msgspec.to_builtins(rules.tolerations),
         "affinity": {"nodeAffinity": {_REQUIRED: msgspec.to_builtins(rules.affinity)}} if rules.affinity else {},
@@ -114,8 +121,6 @@ def stand_in_pod(stand_in: StandIn, image: str, owners: list[Json]) -> Json:
     }
     resources = spec["containers"][0]["resources"]
     resources["limits"] = resources["requests"]  # as for a guard
-    if future.priority_class:
-        spec["priorityClassName"] = future.priority_class
     if future.job and clash(future, future):  # the restricted level allows no host port, so this has to do for that too
         meta["labels"][_PART_OF] = names.digest(*future.job)
         stand_ins = {"labelSelector": {"matchLabels": {_PART_OF: meta["labels"][_PART_OF]}}}

@@ -54,7 +54,7 @@ def read_checkup(client: Client, installed: Installation) -> Checkup:
     lease = reader.find("Lease", _Lease, installed.namespace, keys.LEASE)
     if lease is None and not installed.running("extender"):  # an extender run by hand uses its context's namespace
         lease = Reader(client).find("Lease", _Lease, client.namespace, keys.LEASE)
-    classes = (keys.GUARD_CLASS, keys.PLACEHOLDER_CLASS)
+    classes = (keys.GUARD_CLASS, keys.PLACEHOLDER_CLASS, keys.STAND_IN_CLASS)
     missing = tuple(name for name in classes if not reader.find("PriorityClass", Object, "", name))
     selected, left_out = _namespaces(Reader(client), installed)
     candidates = (client.namespace, "default", *selected)

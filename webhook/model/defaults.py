@@ -37,6 +37,7 @@ BUILT_IN_CLASSES = {
     "system-node-critical": PriorityClass(value=2_000_001_000),
     keys.PLACEHOLDER_CLASS: PriorityClass(value=1_000_000_000, preemption_policy="Never"),
     keys.GUARD_CLASS: PriorityClass(value=999_999_999, preemption_policy="Never"),
+    keys.STAND_IN_CLASS: PriorityClass(value=-1, preemption_policy="Never"),
 }
 
 

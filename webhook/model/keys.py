@@ -97,3 +97,4 @@ COMPONENT = "app.kubernetes.io/component"
 MANAGER = "closeknit"
 GUARD, PLACEHOLDER = "guard", "placeholder"  # values of COMPONENT
 GUARD_CLASS, PLACEHOLDER_CLASS = "closeknit-guard", "closeknit-backup"  # the chart's PriorityClasses
+STAND_IN_CLASS = "closeknit-stand-in"

@@ -289,7 +289,13 @@ class Scheduler:
 
     def placeholder_refused(self, placeholder: Placeholder, cause: str) -> None:
         with self._locked(wakes=True):
+            self._free_quota(cause)
             self._failover.placeholder_refused(placeholder, cause)
+
+    def stand_in_refused(self, name: str) -> None:
+        """The job's other stand-ins go too: they would bring too few nodes, and may have filled a quota."""
+        with self._locked(wakes=True):
+            self._groups.pause_stand_ins(group for group in self._groups.acting if name in group.state.stand_ins)
 
     def set_guard_deleted(self, name: str, *, is_deleted: bool) -> None:
         with self._locked():
@@ -298,6 +304,7 @@ class Scheduler:
     def guard_refused(self, guard: Guard, cause: str) -> None:
         text = f"the guard that would keep the capacity was refused in namespace {self.cache.settings.namespace}"
         with self._locked(wakes=True):
+            self._free_quota(cause)
             for key in {group_key(pod) for pod in self.cache.usage.planned(guard.node)}:
                 self._preemptions.call_off(self._groups.by_key[key], f"{text}: {cause}")
 
@@ -386,6 +393,11 @@ class Scheduler:
         wanted = {guard.name for guard in actions.guards}.union(actions.stand_ins)
         actions.surplus_guards = {name: node for name, node in removable.items() if name not in wanted}
         return actions
+
+    def _free_quota(self, refusal: str) -> None:
+        """Guards and placeholders share a namespace with stand-ins, and come first."""
+        if "exceeded quota" in refusal:
+            self._groups.pause_stand_ins(self._groups.acting)
 
     def _may_be_replacement(self, pod: PodInfo) -> bool:
         """Our watch is behind, and may be about to show that this pod replaces another."""

@@ -95,6 +95,7 @@ class SchedulingCycle:
         self._preemptions.cancel_moves(group)
         self._groups.replan(group, lambda: self._decide(group, batch, is_in_turn))
         self._preemptions.begin(group, is_new=group.preemption is not old)
+        self._groups.set_stand_ins(group, stand_ins_for(self._cache, group, batch.futures))
 
     def _attempt(self, group: PodGroup, *, is_in_turn: bool = True) -> None:
         batch = batch_of(self._cache, group)
@@ -103,11 +104,12 @@ class SchedulingCycle:
             keeps_plan = bool(group.placed) and not is_suspended and batch.reason is not Reason.BindingRefused
             self._queue.set_demand(group, None)
             self._groups.mark_incomplete(group, batch, {pod.uid for pod in outdated_pods(group)}, keeps_plan=keeps_plan)
+            self._groups.set_stand_ins(group, {})
         elif _needs_plan(group, batch):
             self.plan(group, batch, is_in_turn=is_in_turn)
         else:
             self._groups.keep_plan(group)
-        self._groups.set_stand_ins(group, {} if isinstance(batch, Wait) else stand_ins_for(group, batch.futures))
+            self._groups.set_stand_ins(group, stand_ins_for(self._cache, group, batch.futures))
 
     def _decide(self, group: PodGroup, batch: Batch, is_in_turn: bool) -> Outcome | None:
         """None if earlier groups go first: it is out of turn and would wait or evict, or it wants their new nodes."""

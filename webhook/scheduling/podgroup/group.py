@@ -79,6 +79,7 @@ class GroupState:
     releasing: set[str] = field(default_factory=set)  # bound pods to evict, to free their nodes
     outdated: set[str] = field(default_factory=set)  # unbound pods to evict, to get them the new template
     stand_ins: Mapping[str, PodInfo] = field(default_factory=dict)  # by name, each with the pod to come that it is for
+    stand_ins_from: float = 0.0  # it has none until then, after a refusal
 
     progress_at: float = 0.0  # when a plan was last made, confirmed, cleared or partly bound
     stranded_at: float | None = None

@@ -8,22 +8,35 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from webhook.model import keys
+from webhook.model.defaults import BUILT_IN_CLASSES
 from webhook.placement.pods import PodInfo
+from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import future_uid
 from webhook.scheduling.waits import LACK_OF_CAPACITY, Reason
 
 PREFIX = "stand-in-"
-MAX_PER_NAMESPACE = 1000  # no quota counts them, and kube-scheduler tries each of them again and again
+MAX_PER_NAMESPACE = 1000  # no tenant's quota counts them, and kube-scheduler tries each again and again
+PAUSE_SECONDS = 300.0
 _NEEDS_NODES = (*LACK_OF_CAPACITY, Reason.NoNode)
 
 
-def stand_ins_for(group: PodGroup, futures: Sequence[PodInfo]) -> dict[str, PodInfo]:
+def stand_ins_for(cache: ClusterCache, group: PodGroup, futures: Sequence[PodInfo]) -> dict[str, PodInfo]:
     """The pods to come, by their stand-ins' names. Those outlast the wait, or the new nodes would look idle."""
-    if not futures or not (group.state.stand_ins or (group.wait and group.wait.reason in _NEEDS_NODES)):
+    if not futures or len(futures) > MAX_PER_NAMESPACE or cache.now < group.state.stand_ins_from:
+        return {}
+    needs_nodes = group.wait is not None and group.wait.reason in _NEEDS_NODES
+    if not (needs_nodes or group.state.stand_ins or _name(futures[-1]) in cache.guards.names):  # as after a restart
         return {}
     existing = {future_uid(pod.owner, pod.spec.ordinal) for pod in group.unbound.values()}
     return {_name(pod): pod for pod in futures if pod.uid not in existing}
+
+
+def priority_class_of(future: PodInfo) -> str:
+    """At a job's own priority they would be tried ahead of real pods. One that is lower may forbid a scale-up."""
+    is_lower = future.priority < BUILT_IN_CLASSES[keys.STAND_IN_CLASS].value
+    return future.priority_class if is_lower else keys.STAND_IN_CLASS
 
 
 def within_limit(groups: Iterable[PodGroup]) -> dict[str, PodInfo]:
@@ -41,5 +54,5 @@ def within_limit(groups: Iterable[PodGroup]) -> dict[str, PodInfo]:
 
 def _name(pod: PodInfo) -> str:
     """The same after a restart, and another for a new template."""
-    identity = pod.uid, pod.priority_class, pod.spec.signature.rules
+    identity = pod.uid, priority_class_of(pod), pod.spec.signature.rules
     return PREFIX + hashlib.sha256(repr(identity).encode()).hexdigest()[:16]

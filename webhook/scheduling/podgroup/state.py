@@ -18,6 +18,7 @@ from webhook.scheduling.cache.reservations import DepartedTask, PlannedPod, Star
 from webhook.scheduling.planner.inputs import FilterResult, Preemption, PreemptionKind
 from webhook.scheduling.podgroup.group import Assignment, GroupState, Phase, PodGroup, Refusal
 from webhook.scheduling.podgroup.members import future_uid, suits_future
+from webhook.scheduling.podgroup.stand_ins import PAUSE_SECONDS
 from webhook.scheduling.podgroup.workers import awaits_workers
 from webhook.scheduling.waits import Wait
 
@@ -188,6 +189,11 @@ class PodGroups:
         if group.phase is not Phase.SCHEDULED and (stand_ins or group.state.stand_ins):
             group.state.stand_ins = stand_ins
             self._index(group, group.phase)
+
+    def pause_stand_ins(self, groups: Iterable[PodGroup]) -> None:
+        for group in [group for group in groups if group.state.stand_ins]:
+            group.state.stand_ins_from = self._cache.now + PAUSE_SECONDS
+            self.set_stand_ins(group, {})
 
     def invalidate(self, group: PodGroup, cause: str) -> None:
         group.state.is_invalid = True

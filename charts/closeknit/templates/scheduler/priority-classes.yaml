@@ -16,4 +16,13 @@ metadata:
 description: Guards, which keep other pods off capacity for the moment in which closeknit hands it over.
 value: 999999999
 preemptionPolicy: Never
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: closeknit-stand-in
+  labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
+description: Stand-ins, which show a node autoscaler the pods that a job has yet to make. They never run.
+value: -1 # behind real pods in kube-scheduler's queue, and above the -10 below which Cluster Autoscaler adds no node
+preemptionPolicy: Never
 {{- end }}
