@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: image chart demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent node-images test-nodes test-release image-test bench bench-placement bench-edge lint clean
+.PHONY: image chart demo sandbox demo-real sandbox-real test test-unit test-slow soak test-agent node-images test-nodes test-release image-test bench bench-quick bench-placement bench-edge lint clean
 
 demo: .venv/.sandbox ## Run the examples on a throwaway control plane
 	@$(BIN)/python -m sandbox demo
@@ -70,6 +70,9 @@ image-test: .venv/.dev ## Build the Dockerfile with buildah and run it. BASE_IMA
 
 bench: .venv/.dev ## Speed and memory, each beside its baseline. PARTS= picks some
 	$(BIN)/python -m benchmarks $(PARTS)
+
+bench-quick: .venv/.dev ## The same at each part's smallest size, with one run of each
+	$(BIN)/python -m benchmarks --quick $(PARTS)
 
 bench-placement: .venv/.dev ## How tightly jobs are placed, beside the stock scheduler
 	$(BIN)/python -m benchmarks.placement

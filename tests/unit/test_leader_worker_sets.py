@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from sandbox.paths import REPOSITORY
-from tests.builders import RACK, racks, stateful_set
+from tests.builders import RACK, deployment, racks, stateful_set
 from tests.device_support import claim_template, claiming, device_class, of_model, slices
 from tests.lws_support import LEADER_READY, UNIQUE_SUBDOMAIN, defaulted, leader_worker_set, leaders_of, workers_of
 from tests.plan_support import Planned, listed, run, stored
@@ -244,6 +244,20 @@ def test_a_leader_goes_where_its_workers_will_have_the_devices_that_they_claim(t
     world.run(2)
 
     assert [node[:2] for node in world.nodes_of("m")] == [rack]
+
+
+def test_other_pods_get_a_nodes_spare_devices_but_not_those_of_late_workers():
+    nodes = racks(gpus=0, r1=1)
+    lws = leader_worker_set("m", 1, 3, spec=claiming(), leader={"spec": {}}, extra=LEADER_READY)
+    devices = device_class(), claim_template(), *slices(nodes, 3)
+    world = world_with_leader(lws, nodes, devices=devices, dedicated=True)
+    world.run(2)
+
+    for name in ("first", "second"):
+        world.create(deployment(name, spec=claiming()))
+        world.run(2)
+
+    assert [world.nodes_of(name) for name in ("m", "first", "second")] == [["r1-0"], ["r1-0"], []]
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -6,7 +6,7 @@ from webhook.model import keys
 from webhook.model.resources import add
 from webhook.scheduling.actions import Actions, Eviction, Evictions, GuardedRoom, StandIn
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cycle.guards import guards_for
+from webhook.scheduling.cycle.guards import for_late_worker, guards_for
 from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
 from webhook.scheduling.podgroup.group import Phase, PodGroup
 from webhook.scheduling.podgroup.restarts import kept_pods
@@ -38,7 +38,8 @@ def desired_actions(
                 add(guarded.setdefault((node, pod.priority_class), {}), pod.request)
         elif awaits_workers(group) and cache.settings.dedicated:
             for planned in group.plan.values():
-                add(guarded.setdefault((planned.node, planned.pod.priority_class), {}), planned.request)
+                request = for_late_worker(cache, planned.node, planned.request)
+                add(guarded.setdefault((planned.node, planned.pod.priority_class), {}), request)
         else:
             unguarded_groups.append(group)
     actions.stand_ins = within_limit(unguarded_groups)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from webhook.model import keys
+from webhook.model.resources import Resources
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.actions import Guard, GuardedRoom
 from webhook.scheduling.cache.cache import ClusterCache
@@ -23,6 +24,14 @@ def guards_for(cache: ClusterCache, guarded: GuardedRoom) -> set[Guard]:
         if node not in closed
         for scheduler in cache.other_schedulers
     }
+
+
+def for_late_worker(cache: ClusterCache, node: str, request: Resources) -> Resources:
+    """What to guard. The wait may take an hour, so a node is not closed while it has devices for other pods too."""
+    devices, free = cache.nodes[node].devices if node in cache.nodes else frozenset(), cache.usage.free(node)
+    if any(free.get(resource, 0) <= 0 for resource in devices.intersection(request)):
+        return request
+    return {resource: units for resource, units in request.items() if resource not in devices}
 
 
 def _bound_guard(cache: ClusterCache, node: str) -> Guard | None:
