@@ -244,8 +244,10 @@ def test_uninstall_strands_no_pod_and_leaves_running_ones_alone(cluster, tenant)
         deployment("far", max_delay="node/nowhere=1ms"),
         pod("bare", job="k", roles="chief,worker=1", labels={"app": "bare"}),
         pod("unrelated", cpu=1000, labels={"app": "unrelated"}),
+        stateful_set("ordered", 3, job="o", cpu=1000, extra={"podManagementPolicy": "OrderedReady"}),
     )
-    wait_for(lambda: tenant.own_pods("guard") and len(tenant.pods("gated")) == 2 and tenant.pods("far"), "the waits")
+    wait_for(lambda: len(tenant.own_pods("guard")) == 3, "a guard and two stand-ins")
+    wait_for(lambda: len(tenant.pods("gated")) == 2 and tenant.pods("far"), "the waits")
     untouched = [tenant.pods(app)[0]["metadata"]["uid"] for app in ("near", "unrelated")]
     manifest = "---\n".join(
         cluster.helm("get", part, RELEASE, "-n", NAMESPACE).stdout for part in ("manifest", "hooks")
