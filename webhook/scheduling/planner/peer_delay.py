@@ -1,7 +1,7 @@
 """Delay among a job's own pods: the `peers` bound, and packing by delay where no label says what is near."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 
 from webhook.placement.distances import diameter
 from webhook.placement.nearness import near_sets
@@ -12,7 +12,6 @@ Answer = list[list[str]]
 Solve = Callable[[Sequence[Host]], Answer | None]
 
 _ANY_KNOWN = 10**12
-_MAX_SETS = 16
 MAX_HOSTS_TO_TIGHTEN = 256
 _MAX_HALVINGS = 16
 
@@ -37,7 +36,6 @@ class _Search:
         self._hosts = {host.name: host for host in hosts}
         self._demands = demands
         self._solve = solve
-        self._known: dict[tuple[str, str], int | None] = {}
         rules = {demand.within for demand in demands}
         self._shared_rule = rules.pop() if len(rules) == 1 else None
 
@@ -62,11 +60,9 @@ class _Search:
         if len(self._demands) > 1:  # unlike pods may share a node, so this is only an upper bound
             capacity = {name: sum(slots(self._hosts[name].free, d.request) for d in self._demands) for name in capacity}
         pods = sum(demand.count for demand in self._demands)
-        for near in islice(near_sets(capacity, pods, limit, self._between, most), _MAX_SETS):
-            for name in sorted(capacity.keys() - near):  # the more choice, the tighter the packing
-                if all((delay := self._between(name, other)) is not None and delay <= limit for other in near):
-                    near.append(name)
-            if answer := self._solve([self._hosts[name] for name in near]):
+        delays, hosts = self._cache.delays, list(self._hosts.values())
+        for near in near_sets(delays, hosts, capacity, pods=pods, limit=limit, most=most, rule=self._shared_rule):
+            if answer := self._solve(near):
                 yield answer
 
     def tightened(self, best: Answer) -> Answer:
@@ -83,10 +79,3 @@ class _Search:
             )
             best, low = (better, low) if better else (best, limit + 1)
         return best
-
-    def _between(self, one: str, other: str) -> int | None:
-        if (one, other) not in self._known:
-            rule = self._shared_rule
-            apart = rule is not None and self._hosts[one].domains.get(rule) != self._hosts[other].domains.get(rule)
-            self._known[one, other] = None if apart else self._cache.delays.between(one, other)
-        return self._known[one, other]
