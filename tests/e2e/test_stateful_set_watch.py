@@ -26,9 +26,8 @@ def test_a_stateful_set_awaits_only_the_pods_that_it_would_make(tenant, tmp_path
         return [pod.name for pod in pods if scheduler.cache.stateful_sets.awaits(pod)]
 
     with ApiProxy(tenant.cluster, tmp_path) as proxy:
-        watches = [w for w in informers(Client.connect(str(proxy.kubeconfig)), scheduler) if w.kind == "StatefulSet"]
-        for watch in watches:
-            watch.start()
+        (watch,) = (w for w in informers(Client.connect(str(proxy.kubeconfig)), scheduler) if w.kind == "StatefulSet")
+        watch.start()
         try:
             tenant.create(stateful_set("db", 2, extra={"ordinals": {"start": 1}}))
             wait_for(lambda: awaited() == ["db-1", "db-2"], "its two ordinals")
@@ -37,5 +36,4 @@ def test_a_stateful_set_awaits_only_the_pods_that_it_would_make(tenant, tmp_path
             tenant.delete("StatefulSet", "db")
             wait_for(lambda: awaited() == [], "its deletion")
         finally:
-            for watch in watches:
-                watch.stop()
+            watch.stop()

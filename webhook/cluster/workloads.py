@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from webhook.cluster import kinds
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
 from webhook.model.pods import Pod
-from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, Controller, Ref, Workload
+from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, STATEFUL_SET, Controller, Ref, Workload
 from webhook.model.workloads.leader_worker_set import (
     LeaderWorkerSet,
     Workers,
@@ -19,13 +19,33 @@ from webhook.model.workloads.leader_worker_set import (
 )
 
 OnChange = Callable[[Workload | None, Workload | None], None]
+OnOrdinals = Callable[[Ref, range | None], None]
 
 
-def workload_informers(client: Client, on_change: OnChange) -> list[Informer[Any, Any]]:
+class _StatefulSet(NamedTuple):
+    ref: Ref
+    ordinals: range | None  # None while it is being deleted, as it then makes no more pods
+    workload: Workload | None  # if it is in a job
+
+
+def workload_informers(
+    client: Client, on_change: OnChange, on_ordinals: OnOrdinals = lambda *_: None
+) -> list[Informer[Any, Any]]:
+    """`on_ordinals` hears of every StatefulSet, in a job or not."""
     leaders = Leaders(on_change)
+
+    def see_stateful_set(old: _StatefulSet | None, new: _StatefulSet | None) -> None:
+        if changed := new or old:
+            on_ordinals(changed.ref, new.ordinals if new else None)
+        before, after = old.workload if old else None, new.workload if new else None
+        if before != after:
+            leaders.see_workload(before, after)
+
+    others = (kind for kind in CONTROLLERS if kind != STATEFUL_SET)
     # The job label is on the pod template, which no selector can see, so all are watched and few are kept.
     return [
-        *(Informer(client, kind, Controller, partial(_if_in_job, kind), leaders.see_workload) for kind in CONTROLLERS),
+        *(Informer(client, kind, Controller, partial(_if_in_job, kind), leaders.see_workload) for kind in others),
+        Informer(client, STATEFUL_SET, Controller, _stateful_set, see_stateful_set),
         # RBAC forbids even a kind that is not installed, and other jobs must not wait for that.
         Informer(
             client,
@@ -59,6 +79,12 @@ def read_template(client: Client, ref: Ref) -> Pod | None:
 def _if_in_job(kind: str, source: Controller) -> Workload | None:
     workload = CONTROLLERS[kind](source)
     return workload if workload.job else None
+
+
+def _stateful_set(source: Controller) -> _StatefulSet:
+    meta, first = source.metadata, source.spec.ordinals.start
+    ordinals = None if meta.deletion_timestamp else range(first, first + source.spec.replicas)
+    return _StatefulSet(Ref(STATEFUL_SET, meta.namespace, meta.name), ordinals, _if_in_job(STATEFUL_SET, source))
 
 
 class Leaders:

@@ -1,7 +1,7 @@
 """The watches that feed the scheduler."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
@@ -12,18 +12,12 @@ from webhook.model.meta import Object
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
 from webhook.model.volumes import PersistentVolume, VolumeClaim
-from webhook.model.workloads import STATEFUL_SET, Controller, Ref
 from webhook.placement.devices.objects import device_object_info
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import pod_info
 from webhook.scheduling.scheduler import Scheduler
 
 T = TypeVar("T", bound=Object)
-
-
-class _Ordinals(NamedTuple):
-    ref: Ref
-    ordinals: range
 
 
 def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
@@ -35,19 +29,13 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
         if volume := new or old:
             scheduler.see_volume(volume.metadata.name, new)
 
-    def see_stateful_set(old: _Ordinals | None, new: _Ordinals | None) -> None:
-        if changed := new or old:
-            scheduler.see_stateful_set(changed.ref, new.ordinals if new else None)
-
     scheduler.cache.stateful_sets.is_watched = True
     see_claim: Callable[[VolumeClaim | None, VolumeClaim | None], None] = _by_name(scheduler.see_claim)
     see_device = scheduler.see_device_object
     return [
         Informer(client, "Node", Node, node_info, scheduler.see_node),
         Informer(client, "Pod", Pod, pod_info, scheduler.see_pod),
-        # The workloads' watches keep only those of jobs.
-        Informer(client, STATEFUL_SET, Controller, _ordinals, see_stateful_set),
-        *workload_informers(client, scheduler.see_workload),
+        *workload_informers(client, scheduler.see_workload, scheduler.see_stateful_set),
         Informer(
             client, "PodDisruptionBudget", DisruptionBudget, DisruptionBudget.slim, _by_name(scheduler.see_budget)
         ),
@@ -63,14 +51,6 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
             for kind, source in devices.KINDS.items()
         ),
     ]
-
-
-def _ordinals(source: Controller) -> _Ordinals | None:
-    """None for a StatefulSet that is being deleted, which makes no more pods."""
-    meta, first = source.metadata, source.spec.ordinals.start
-    if meta.deletion_timestamp:
-        return None
-    return _Ordinals(Ref(STATEFUL_SET, meta.namespace, meta.name), range(first, first + source.spec.replicas))
 
 
 def _by_name(see: Callable[[str, str, T | None], None]) -> Callable[[T | None, T | None], None]:
