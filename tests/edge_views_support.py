@@ -13,7 +13,7 @@ UNLABELLED = [node(name, cpu="4") for name in "abc"]
 UNREACHABLE = "node.kubernetes.io/unreachable"
 USUAL = {"key": UNREACHABLE, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
 COVERED = said("BackedUp", True, "Covered", "Backup room is kept on node b.")
-RESERVED = said("ReplacementRoom", True, "NodeLost", "Room for its replacement is kept on node b.")
+RESERVED = said("ReplacementRoom", True, "NodeLost", "Capacity for its replacement is reserved on node b.")
 
 
 def down(made, seconds=10, taints=(UNREACHABLE,)):

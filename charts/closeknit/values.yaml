@@ -66,7 +66,7 @@ scheduler:
   mode: second
   # The extender's port on 127.0.0.1. In mode default, its probes and metrics take the next port on the node's address.
   port: 8888
-  # Seconds for which a partly bound job may lack capacity before its pods give their nodes back.
+  # Seconds for which a partly bound job may lack capacity before it releases its nodes.
   giveBackAfter: 300
   # Move delay-bound pods to make way for another that has none within its bounds.
   allowMoves: false

@@ -13,7 +13,7 @@ from webhook.model import keys
 READY = {"type": "Ready", "status": "True"}
 CLAIMS = [
     said("BackedUp", True, "Covered", "Backup room is kept on node b."),
-    said("ReplacementRoom", True, "NodeLost", "Room for its replacement is kept on node b."),
+    said("ReplacementRoom", True, "NodeLost", "Capacity for its replacement is reserved on node b."),
     said("WithinBounds", True, "Holds"),
 ]
 PLANNED = said("Planned", True, "Planned", "Planned on node a.")

@@ -139,7 +139,7 @@ def test_a_drained_job_says_when_it_gives_back_and_then_moves_whole(tenant):
     tenant.cluster.kubectl("drain", drained, "--force")
 
     # The Job backs off for 10 s after the drain's eviction, which is longer than giveBackAfter is here.
-    assert "gives its nodes back" in tenant.event("GivingBack", " UTC")
+    assert "releases its nodes" in tenant.event("GivingBack", " UTC")
     tenant.event("GaveBackRoom")
     nodes = {pod["spec"]["nodeName"][:2] for pod in running(tenant, "j", 3)}
     assert nodes == {"r1", "r2"} - {drained[:2]}

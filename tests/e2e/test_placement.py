@@ -218,7 +218,7 @@ def test_a_half_bound_job_gives_its_nodes_back(tenant):
     tenant.bound("rival", 1)
     resume(tenant)
 
-    assert "planned again as a whole" in tenant.event("GaveBackRoom")
+    assert "all its pods are scheduled again" in tenant.event("GaveBackRoom")
     wait_for(lambda: tenant.nodes_of("w") == [], "the job to hold no node")
     tenant.waiting("w", "NoRoom")
     tenant.delete("Pod", "rival")

@@ -200,7 +200,7 @@ def test_a_job_whose_pods_something_else_refuses_loses_its_turn(tenant):
 
     waits(tenant, "b", "held by job a")
     tenant.bound("b", 2, timeout=60)
-    waits(tenant, "a", "it made no pod when it had its turn")
+    waits(tenant, "a", "it created no pod when it was first in line")
 
 
 @pytest.mark.versions

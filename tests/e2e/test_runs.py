@@ -152,7 +152,7 @@ def test_ticks_take_turns_with_a_stateful_set_of_servers(tenant):
 
     succeed(tenant, **{"w-1": 2})
     ticked(tenant, 2, *reversed(jobs))
-    told(tenant, "w-2", 2, "Job w-2 is not in the run that has its turn")
+    told(tenant, "w-2", 2, "Job w-2 is not in the current run")
     succeed(tenant, **{"c-1": 1})
     assert_reach_only_each_other(tenant, running(tenant, "c-2", 1) + running(tenant, "w-2", 2), servers)
     assert uids(running(tenant, "ps", 1)) == uids(servers)

@@ -60,5 +60,5 @@ def test_a_job_that_has_begun_to_give_its_nodes_back_says_so(tenant, here):
     tenant.cluster.kubectl("drain", second)
     tenant.event("GaveBackRoom")
 
-    assert "The job has begun to give its nodes back" in explained("job/w", here)
+    assert "The job has begun to release its nodes" in explained("job/w", here)
     assert "Still to end: w-0." in explained("w-0", here)

@@ -169,7 +169,7 @@ def test_a_job_that_has_stalled_goes_to_the_back():
     team = Team(quota(4)).add(job("a", 4)).add(job("b", 4))
 
     assert team.allowed(stalled=["a"]) == {"b": 4}
-    assert "it made no pod when it had its turn" in team.reason("a", stalled=["a"])
+    assert "it created no pod when it was first in line" in team.reason("a", stalled=["a"])
 
 
 def test_pods_that_start_one_by_one_take_what_there_is_but_not_a_kept_share():

@@ -165,7 +165,7 @@ REFUSED = {
     ),
     "anti-affinity to all": (
         replicas("a1", **apart(HOST, labelSelector={}, namespaceSelector={})),
-        "may select the very placeholder",
+        "may select the placeholder pod",
     ),
     "affinity to a pod that stays": (
         [*replicas("a1", **near(ZONE)), running("q-0", "a1", "DaemonSet")],

@@ -185,7 +185,7 @@ def test_a_tick_that_waits_for_the_servers_is_told_so_and_gets_its_own_cluster()
     namespace = Namespace(SERVERS, *served(1, 1))
     chief, _ = (namespace.create(job) for job in served(2, 20))
     [made] = namespace.pods(chief)
-    assert namespace.due(made).message == "Waiting for job j: Job c-2 is not in the run that has its turn"
+    assert namespace.due(made).message == "Waiting for job j: Job c-2 is not in the current run"
     for job in served(1, 1, 30):
         namespace.store(job)
     assert hosts(namespace.started(made)) == {
@@ -211,7 +211,7 @@ def test_pods_from_before_the_upgrade_stay_current_beside_the_next_tick():
         (cron_job(CHIEF, concurrencyPolicy="Replace"), None),
         (cron_job(indexed_job("w", 2, job="j"), concurrencyPolicy="Forbid"), None),
         (cron_job(CHIEF, concurrencyPolicy="Forbid"), None),
-        (cron_job(indexed_job("w", 2, job="j", run="1")), "makes all the ticks one run"),
+        (cron_job(indexed_job("w", 2, job="j", run="1")), "puts all the CronJob's Jobs in one run"),
         (cron_job(plain_job("c", role="chief", service="s", **PAIR)), "same address: remove closeknit.io/service"),
         (cron_job(plain_job("c", role="chief", spec={"hostname": "h", "subdomain": "s"}, **PAIR)), "spec.hostname"),
     ],

@@ -309,7 +309,7 @@ def test_a_guard_keeps_out_only_the_pods_of_its_own_scheduler():
 
     told = explained(B, ordinary(), guard)
 
-    assert told.nearest_miss.startswith("Node b has capacity for it, but closeknit guards that")
+    assert told.nearest_miss.startswith("Node b has capacity for it, but a guard pod holds it")
     assert told.changes[0].startswith("Wait:")
     assert explained(B, ordinary(schedulerName="other"), guard).nearest_miss is None
 

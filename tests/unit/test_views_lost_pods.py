@@ -13,7 +13,7 @@ from webhook.views.map import page
 
 BOUND = {"max_delay": "node/a=5ms", "failover_after": 20}
 DOWN = [down(A), B, C]
-ON_C = said("ReplacementRoom", True, "NodeLost", "Room for its replacement is kept on node c.")
+ON_C = said("ReplacementRoom", True, "NodeLost", "Capacity for its replacement is reserved on node c.")
 FOR_EVER = {"tolerations": [{"operator": "Exists"}, USUAL]}
 OUT_OF_SERVICE = down(A, taints=["node.kubernetes.io/out-of-service"])
 NO_FAILOVER = "closeknit does not fail it over. Kubernetes evicts it in about 4m50s"
@@ -84,6 +84,6 @@ def test_a_stateful_sets_terminating_pod_is_the_one_explained_and_stays_in_the_l
     assert subject(state, by_name(state, "StatefulSet", "ml")["db"]).metadata.name == "db-0"
     assert (lost.name, lost.backed_up, lost.backup_node, lost.bounds[0].holds) == ("db-0", False, None, None)
     assert lost.trouble.startswith("Node a is down. It will not be replaced until")
-    assert lost.trouble.endswith("Room for its replacement is kept on node b.")
+    assert lost.trouble.endswith("Capacity for its replacement is reserved on node b.")
     assert (well.name, well.replacement) == ("db-1", None)
     assert lost.trouble in page(state)

@@ -95,7 +95,7 @@ def test_a_job_that_is_planned_on_the_nodes_is_in_the_way_but_not_in_its_own():
 
     assert (first.reason, first.holders) == ("Planned", [])
     assert holders(second) == [("job ml/first", True, {GPU: 4})]
-    assert explained(state, "w-0").nearest_miss.endswith("the room for job ml/first takes 4.")
+    assert explained(state, "w-0").nearest_miss.endswith("the capacity held for job ml/first takes 4.")
 
 
 def test_held_room_counts_once_and_only_as_far_as_it_is_free():

@@ -282,7 +282,7 @@ def _place_among(
     run = current_run(workloads)
     job = assemble(run, settings.cluster_domain)
     if own.is_cron and all(workload.ref != owner for workload in run):
-        job = Missing("another tick has its turn")
+        job = Missing("the CronJob's run for another scheduled time goes first")
     if isinstance(job, Conflict) and owner in job.culprits and (job.is_final or owner.kind == POD):
         raise Refusal(job.message)
     if not isinstance(job, Layout) and pod.spec.node_name:

@@ -201,10 +201,10 @@ def _why_never_moved(kind: str, workload: Workload) -> str | None:
 def _tick_hazards(cron: Applied, job: JobKey) -> list[str]:
     member, spec, warnings = member_of(cron.workload), cron.workload.template.spec, []
     if job.run and not job.kind:
-        warnings.append(f"{keys.RUN} makes all the ticks one run, so they can mix: remove it to get a run for each")
+        warnings.append(f"{keys.RUN} puts all the CronJob's Jobs in one run, so they can mix: remove it for a run each")
     if cron.concurrency_policy == "Allow" and (member.service or (spec.hostname and spec.subdomain)):
         fixed = keys.SERVICE if member.service else "spec.hostname"
-        warnings.append(f"ticks that overlap would have the same address: remove {fixed}")
+        warnings.append(f"scheduled runs that overlap would have the same address: remove {fixed}")
     return warnings
 
 

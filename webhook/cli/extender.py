@@ -24,7 +24,7 @@ from webhook.scheduling.settings import Settings
     type=click.FloatRange(min=0),
     default=300,
     metavar="SECONDS",
-    help="How long a partly bound job may lack capacity before its pods give their nodes back.",
+    help="How long a partly bound job may lack capacity before it releases its nodes.",
 )
 @options.option(
     "--dedicated-scheduler",

@@ -27,7 +27,7 @@ def command(form: str | None, levels: tuple[str, ...], **cluster: str | None) ->
     """Show the tree of zones, blocks and racks, with capacity and jobs.
 
     Above 64 nodes the tree stops at the finest domain. -o wide lists every node and every job.
-    HELD is room for pods that are planned but not bound, and BACKUP is backup room. Each shows if there is any.
+    HELD is capacity reserved for pods that are not yet bound, and BACKUP is backup room. Each shows if there is any.
 
     \b
     Examples:

@@ -88,7 +88,8 @@ class QuotaController:
         with ThreadPoolExecutor(_WRITERS) as writers:
             list(writers.map(self._delete, {pod.uid: pod for pod in doomed}.values()))
         for release in releases:
-            text = f"Deleted pods that had no node, because {release.reason}. They are made again in the job's turn."
+            text = f"Deleted pods that had no node, because {release.reason}."
+            text += " They are created again when the job is first in line."
             log.info("job %s: %s", release.job.namespaced_name, text)
             for owner in {pod.owner for pod in release.pods} & workloads.keys():
                 self._events.say(owner, workloads[owner].uid, "QuotaReleased", text, warning=False)

@@ -31,7 +31,7 @@ _WATCH_SECONDS = 1.0  # an action stands until the watch shows its effect, and i
 _PAUSED_SECONDS = 5.0  # the scheduler names a status update only once, so its key is kept while we may not act
 # A lookup lists all actions, which takes 20 ms with 1,000 guards. So it is reused for this many times what it took.
 _REUSE = 4
-_GUARD, _EVICT, _STAND_IN = "place guard", "evict for", "stand-in"
+_GUARD, _EVICT, _STAND_IN = "place guard pod", "evict for", "stand-in"
 
 Key = tuple[str, Hashable]  # a verb and its object
 

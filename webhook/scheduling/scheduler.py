@@ -302,7 +302,7 @@ class Scheduler:
             self.cache.guards.set_deleted(name, is_deleted)
 
     def guard_refused(self, guard: Guard, cause: str) -> None:
-        text = f"the guard that would keep the capacity was refused in namespace {self.cache.settings.namespace}"
+        text = f"the guard pod that would hold the capacity was refused in namespace {self.cache.settings.namespace}"
         with self._locked(wakes=True):
             self._free_quota(cause)
             for key in {group_key(pod) for pod in self.cache.usage.planned(guard.node)}:

@@ -152,7 +152,7 @@ class Cause(Enum):
     )
     RECOVERED_PLAN_INVALID = (
         Reason.Unconfirmed,
-        "The plan from before closeknit's restart no longer holds, and is taken back.",
+        "The plan from before closeknit's restart no longer holds, and is withdrawn.",
     )
     BINDING_REFUSED = Reason.BindingRefused, "The reservation was given up for a while, because {refusal}."
 

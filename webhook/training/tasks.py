@@ -158,7 +158,7 @@ def due(
     if not isinstance(job, Layout):
         return _notice("JobIncomplete", f"Waiting for job {task.job}: {job.message}") if task.gated else None
     if member is None and task.gated and task.owner.kind == JOB:
-        return _notice("JobIncomplete", f"Waiting for job {task.job}: {task.owner} is not in the run that has its turn")
+        return _notice("JobIncomplete", f"Waiting for job {task.job}: {task.owner} is not in the current run")
     index = _index(task, member)
     if member is None or index is None:
         return None  # the pod's controller is about to delete it

@@ -32,7 +32,7 @@ def outlook(snapshot: ClusterState, pod: Pod) -> Outlook:
         return Outlook(f"Its {info.controller} ties it to that node, so it will not be replaced on another.")
     told = _replacement(snapshot, pod, info)
     if node := _replacement_node(info):
-        return told._replace(message=f"{told.message} Room for its replacement is kept on node {node}.")
+        return told._replace(message=f"{told.message} Capacity for its replacement is reserved on node {node}.")
     return told
 
 

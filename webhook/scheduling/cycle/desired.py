@@ -75,7 +75,7 @@ def is_still_victim(cache: ClusterCache, group: PodGroup, uid: str) -> bool:
 
 
 def _own_evictions(group: PodGroup) -> list[Eviction]:
-    text = "Evicted: the job lacks a task that it cannot get where it is, so it is planned again as a whole."
+    text = "Evicted: the job cannot replace a lost task, so it releases its nodes and all its pods are scheduled again."
     own = [Eviction(group.pods[uid], "GaveBackRoom", text) for uid in sorted(group.state.releasing)]
     text = "Evicted: the pod has no node, and its StatefulSet's template has changed, so it is recreated from that."
     return own + [Eviction(pod, "Outdated", text) for uid, pod in group.unbound.items() if uid in group.state.outdated]

@@ -37,9 +37,8 @@ class Failovers:
             since, pod = self._since.get((row.name, row.node)), row.pod
             is_due = since is not None and cache.now >= since + (pod.spec.intent.failover_after or 0)
             if is_due and self._is_lost(row) and self._would_start(row, rules):
-                text = (
-                    f"Deleted, because node {pod.node} has failed. Room for a replacement is kept on node {row.node}."
-                )
+                text = f"Deleted, because node {pod.node} has failed."
+                text += f" Capacity for a replacement is reserved on node {row.node}."
                 evictions.append(Eviction(pod, "FailedOver", text, ignores_budgets=True))
         return evictions
 

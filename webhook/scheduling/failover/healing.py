@@ -53,7 +53,8 @@ class Healing:
             if row and self._cache.is_staying(row.pod) and self._replacements.is_secured(uid):
                 reach = self._cache.reach(row.pod) or {}
                 if row.node in reach and row.pod.node not in reach and self._cache.is_available(row.node):
-                    text = f"Moved off node {row.pod.node}, which is out of its bounds. It has room on node {row.node}."
+                    text = f"Moved off node {row.pod.node}, which is out of its bounds."
+                    text += f" Capacity is reserved for it on node {row.node}."
                     evictions.append(Eviction(row.pod, "Moved", text))
         return evictions
 

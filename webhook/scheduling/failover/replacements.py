@@ -63,7 +63,7 @@ class Replacements:
     def record(self, pod: PodInfo) -> Record | None:
         """What the pod's status should say, if anything."""
         if row := self.of(pod.uid):
-            text = f"Room for its replacement is kept on node {row.node}."
+            text = f"Capacity for its replacement is reserved on node {row.node}."
             return Record(keys.REPLACEMENT_CONDITION, "True", _MOVING if row.is_move else "NodeLost", text, row.node)
         if pod.uid in self._replaced:
             return Record(keys.REPLACEMENT_CONDITION, "False", _REPLACED, "Nothing is reserved any longer.")

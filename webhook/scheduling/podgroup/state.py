@@ -201,7 +201,7 @@ class PodGroups:
 
     def speculate(self, group: PodGroup) -> None:
         group.state.is_attempted = group.state.is_speculative = True
-        self._finish(group, "speculate", "kube-scheduler has just offered nodes for like pods", requeue=True)
+        self._finish(group, "speculate", "kube-scheduler has just offered nodes for identical pods", requeue=True)
 
     def displace(self, group: PodGroup) -> None:
         """A speculative plan, or one for a leader's late workers, gives way to a group that is ahead in the queue."""
@@ -377,7 +377,7 @@ class PodGroups:
         state.releasing = {pod.uid for pod, _ in group.placed if pod.node and pod.is_replaceable}
         group.history.has_released = True
         self.drop_departed(list(self._reservations.of(DepartedTask, group.key).values()))
-        self._finish(group, "release", "the job cannot be made whole where it is", is_notable=True)
+        self._finish(group, "release", "the job's missing pods do not fit beside its bound ones", is_notable=True)
 
     def _assume(self, planned: PlannedPod) -> None:
         seconds = _VOLUME_BINDING_SECONDS if planned.pod.spec.signature.claims else _ASSUMED_SECONDS

@@ -223,7 +223,7 @@ def _giving_back(node: str, at: float) -> Record:
     time = datetime.fromtimestamp(min(at, _LATEST), UTC)
     text = (
         f"Planned on node {node}. The job lacks a task. Unless that has a node by {time:%Y-%m-%d %H:%M:%S} UTC, "
-        "the job gives its nodes back and is planned again as a whole."
+        "the job releases its nodes, and all its pods are scheduled again."
     )
     return Record(keys.PLACEMENT_CONDITION, "True", keys.GIVING_BACK, text, node)
 

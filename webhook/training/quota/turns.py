@@ -69,7 +69,7 @@ def _excuse(ledger: Ledger, account: Account, stalled: Collection[JobKey]) -> st
         if key := ledger.limits.unspecified(account.charge(part)):  # not final, since another webhook may fill it in
             return f"a container of {part.workload.ref} does not specify {quota_and_resource(key)[1]}"
     is_running = any(pod.has_node for pods in account.live.values() for pod in pods)
-    return "it made no pod when it had its turn" if account.demand.job in stalled and not is_running else ""
+    return "it created no pod when it was first in line" if account.demand.job in stalled and not is_running else ""
 
 
 class _Line:
@@ -179,8 +179,8 @@ class _Line:
         quota, resource = quota_and_resource(key)
         counted, enforced = self._limits.counted.get(key, 0), self._limits.enforced[key]
         text = (
-            f"Waiting for ResourceQuota {quota}: it is the job's turn, but the quota's status still counts {resource} "
-            f"{quantity_of(key, counted)} of {quantity_of(key, enforced)} as used, "
+            f"Waiting for ResourceQuota {quota}: the job is first in line, but the quota's status still counts "
+            f"{resource} {quantity_of(key, counted)} of {quantity_of(key, enforced)} as used, "
             f"and the job needs {quantity_of(key, cost[key])} more."
         )
         self.turns.lagging |= {part.workload.ref: text for part in parts}

@@ -71,7 +71,7 @@ def pods(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     unserved = {*installed.skipped, *left_out}
     if late := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace not in unserved]:
         text = f"Opted in, but made without the webhook, so with no variables and no bound kept: {some(late)}."
-        fix = "Once the webhook works, delete them so that they are recreated. Restart a job as a whole."
+        fix = "Once the webhook works, delete them so that they are recreated. Restart all of a job's pods together."
         verdicts.append(Verdict(FAULT, text, fix))
     if skipped := [f"{meta.namespace}/{meta.name}" for meta in missed if meta.namespace in installed.skipped]:
         text = f"Opted in, but in a namespace that the webhook skips: {some(skipped)}."

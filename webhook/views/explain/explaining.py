@@ -49,7 +49,7 @@ def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event], given_bac
     if given_back:
         names = some(sorted((other.metadata.name for other in given_back), key=natural))
         said.warnings.append(
-            f"The job has begun to give its nodes back, and is then planned again as a whole. Still to end: {names}."
+            f"The job has begun to release its nodes. All its pods are then scheduled again. Still to end: {names}."
         )
     said.changes += [f"The label {remark}." for remark in unread_edge_labels(pod)]
     said.changes = list(dict.fromkeys(said.changes))

@@ -50,9 +50,12 @@ def kept_out(snapshot: ClusterState, pod: Pod, info: PodInfo, nodes: Iterable[st
     node = min(blocked, key=lambda node: (bool(blocked[node]), max((p.priority for p in blocked[node]), default=0)))
     if not blocked[node]:
         return KeptOut(
-            f"Node {node} has capacity for it, but closeknit guards that for a pod that it expects there.",
-            [_holder("a guard", guards[node], info, planned=True)],
-            [f"Wait: a guard goes once that pod has its node, or the room is given up. {_how_to_list(snapshot)}"],
+            f"Node {node} has capacity for it, but a guard pod holds it for a pod that closeknit expects there.",
+            [_holder("a guard pod", guards[node], info, planned=True)],
+            [
+                "Wait: the guard pod is removed once that pod has its node, or the capacity is released. "
+                f"{_how_to_list(snapshot)}"
+            ],
         )
     return _by_backup_room(snapshot, info, node, blocked[node], may_preempt=preempting is not None)
 
@@ -66,9 +69,11 @@ def _by_backup_room(
     message = f"Node {node} would have capacity for it, but for backup room of priority {priority}"
     message += f" that is kept for {covered}." if covered else "."
     kind = "a PriorityClass" if may_preempt else "a PriorityClass that may preempt, and is"
-    changes = [edit(pod, f"Give it {kind} above {priority}: it then takes that room. Its priority is {pod.priority}.")]
+    changes = [
+        edit(pod, f"Give it {kind} above {priority}: it then takes that capacity. Its priority is {pod.priority}.")
+    ]
     if covered:
-        changes.append(f'Have that room given up, with {keys.BACKUP}: "false" on the pods of {covered}.')
+        changes.append(f'Have that backup room released, with {keys.BACKUP}: "false" on the pods of {covered}.')
     return KeptOut(message, [holder], changes)
 
 
@@ -83,4 +88,5 @@ def _holder(name: str, pods: list[PodInfo], waiting: PodInfo, *, planned: bool) 
 
 
 def _how_to_list(snapshot: ClusterState) -> str:
-    return f"To list guards: kubectl get pods -n {snapshot.settings.namespace} -o wide -l {keys.COMPONENT}={keys.GUARD}"
+    selector = f"{keys.COMPONENT}={keys.GUARD}"
+    return f"To list guard pods: kubectl get pods -n {snapshot.settings.namespace} -o wide -l {selector}"

@@ -189,7 +189,9 @@ class Misses:
             if other.request.get(name)
         ]
         holds = self._obstacles.held.get(node, ())
-        users += [(hold.request[name], f"the room for {hold.holder} takes") for hold in holds if name in hold.request]
+        users += [
+            (hold.request[name], f"the capacity held for {hold.holder} takes") for hold in holds if name in hold.request
+        ]
         if not users:
             return text + "."
         units, who = max(users)

@@ -154,7 +154,9 @@ def _look_for_capacity(said: Explanation, snapshot: ClusterState, source: Pod, p
     elif node := misses.fits():
         unseen = "rules that only kube-scheduler checks, such as those of volumes, and for "
         but = "" if cache.is_predictable(pod) else unseen
-        said.nearest_miss = f"It would fit on node {node}, but for {but}room that is reserved for other waiting pods."
+        said.nearest_miss = (
+            f"It would fit on node {node}, but for {but}capacity that is reserved for other pending pods."
+        )
     else:
         said.nearest_miss, said.holders = misses.nearest(), obstacles.holders()
         said.changes += for_unknown_delays(snapshot, pod, misses.with_capacity())

@@ -53,6 +53,6 @@
         && (object.spec.containers + object.spec.?initContainers.orValue([])).all(container,
           container.?envFrom.orValue([]).all(source, !has(source.secretRef))
           && container.?env.orValue([]).all(entry, !entry.?valueFrom.?secretKeyRef.hasValue()))
-      message: a placeholder or a guard may use no Secret, and only the default ServiceAccount
+      message: a placeholder pod or a guard pod may use no Secret, and only the default ServiceAccount
       reason: Forbidden
 {{- end }}

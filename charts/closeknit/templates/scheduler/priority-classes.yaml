@@ -4,7 +4,7 @@ kind: PriorityClass
 metadata:
   name: closeknit-backup
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
-description: Owns closeknit's placeholders and guards, so that they go with the chart. Each has the class of the pods that it is for.
+description: Owns closeknit's placeholder pods and guard pods, so that they go with the chart. Each has the class of the pods that it is for.
 value: 1000000000
 preemptionPolicy: Never
 ---
@@ -13,7 +13,7 @@ kind: PriorityClass
 metadata:
   name: closeknit-guard
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
-description: Guards, which keep other pods off capacity for the moment in which closeknit hands it over.
+description: Guard pods, which keep other pods off capacity for the moment in which closeknit hands it over.
 value: 999999999
 preemptionPolicy: Never
 ---

@@ -32,7 +32,7 @@ class AntiAffinityRule:
     def narrow(self, pod: PodInfo, nodes: Nodes) -> Narrowed:
         ours = self._lookup.cache.settings.namespace
         if any(term.selects(pod.namespace, ours, _PLACEHOLDER_LABELS, if_unknown=True) for term in pod.anti_affinity):
-            return NOWHERE, "its anti-affinity may select the very placeholder that would hold the room"
+            return NOWHERE, "its anti-affinity may select the placeholder pod that would hold its backup room"
         for avoided in self._avoided(pod):
             nodes, cause = self._clear_of(pod, avoided, nodes)
             if cause and avoided.term.reads_namespace_labels:
