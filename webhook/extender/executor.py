@@ -15,7 +15,7 @@ from webhook.cluster.events import Events
 from webhook.cluster.pod_writes import bind
 from webhook.cluster.queue import WorkQueue
 from webhook.extender.evictions import Evictor
-from webhook.extender.own_pods import OwnPods
+from webhook.extender.own_pod_writes import OwnPodWrites
 from webhook.extender.statuses import write_status
 from webhook.model import keys
 from webhook.placement.pods import PodInfo
@@ -58,7 +58,7 @@ class Executor:
         self._confirm_lease = confirm_lease
         self._events = Events(client)
         self._evictor = Evictor(client, scheduler, clock, self._events, may_act)
-        self._own_pods = OwnPods(client, scheduler, image)
+        self._own_pods = OwnPodWrites(client, scheduler, image)
         self._actions: dict[Key, _Action] = {}
         self._fresh_until = -math.inf
         # Each queue has its own workers, so a large job's statuses or evictions do not delay a failover.

@@ -1,92 +1,22 @@
-"""Guards, stand-ins and placeholders: their manifests, which pass the restricted Pod Security level, and writes."""
+"""The manifests of guard, stand-in and placeholder pods. All pass the restricted Pod Security level."""
+
+from collections.abc import Iterable
 
 import msgspec
 
-from webhook.cluster import kinds
-from webhook.cluster.client import MERGE, ApiError, Client, ignoring
-from webhook.extender.holding_devices import claim_template, claiming, keeping_out_all_but
-from webhook.extender.pod_settings import PodSettings, read_pod_settings
+from webhook.extender.claim_templates import claiming
 from webhook.model import keys, names
-from webhook.model.meta import Json, Object
+from webhook.model.meta import Json
 from webhook.model.quantity import written
 from webhook.model.resources import Resources
-from webhook.model.workloads import POD
-from webhook.placement.devices.objects import Requests
 from webhook.placement.pods import HOSTNAME
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.actions import Guard, Placeholder, StandIn
 from webhook.scheduling.podgroup.stand_ins import priority_class_of
-from webhook.scheduling.scheduler import Scheduler
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PART_OF = "app.kubernetes.io/part-of"
-
-
-class OwnPods:
-    def __init__(self, client: Client, scheduler: Scheduler, image: str) -> None:
-        self._client = client
-        self._scheduler = scheduler
-        self._image = image
-        self._settings: PodSettings | None = None  # read once, since the chart restarts the extender when they change
-
-    def place_guard(self, guard: Guard) -> None:
-        """Raises ApiError. A refusal also calls off the evictions that needed the guard."""
-        status = self._path(guard.name, "status")
-        nomination = {"status": {"nominatedNodeName": guard.node} if guard.admits is None else {}}
-        try:
-            with ignoring(404):  # nominating comes first, because a full quota refuses even a pod that exists already
-                self._client.patch(status, nomination, MERGE)
-                return
-            self._create(guard_pod(guard, self._image, self._owners()), ())
-            self._client.patch(status, nomination, MERGE)
-        except ApiError as error:
-            if error.is_final:
-                self._scheduler.guard_refused(guard, str(error).replace(guard.name, "guard"))
-            raise
-
-    def create_placeholder(self, placeholder: Placeholder, *, dry_run: bool = False) -> bool:
-        """False if it is refused."""
-        try:
-            self._create(
-                placeholder_pod(placeholder, self._image, self._owners()), placeholder.devices, dry_run=dry_run
-            )
-        except ApiError as error:
-            if not error.is_final:
-                raise
-            self._scheduler.placeholder_refused(placeholder, str(error))
-            return False
-        return True
-
-    def create_stand_in(self, stand_in: StandIn) -> None:
-        try:
-            self._create(stand_in_pod(stand_in, self._image, self._owners()), stand_in.devices)
-        except ApiError as error:
-            if error.is_final:
-                self._scheduler.stand_in_refused(stand_in.name)
-            raise
-
-    def delete(self, name: str) -> None:
-        self._client.delete(self._path(name))
-
-    def _create(self, pod: Json, devices: Requests, *, dry_run: bool = False) -> None:
-        self._settings = self._settings or read_pod_settings(self._client)
-        if self._settings:
-            pod = self._settings.applied_to(pod)
-        if devices:
-            path = kinds.path("ResourceClaimTemplate", self._client.namespace)
-            with ignoring(409):
-                self._client.create(path, claim_template(devices, pod["metadata"]["ownerReferences"]), dry_run=dry_run)
-        with ignoring(409):
-            self._client.create(self._path(), pod, dry_run=dry_run)
-
-    def _path(self, name: str = "", subresource: str = "") -> str:
-        return kinds.path(POD, self._client.namespace, name, subresource)
-
-    def _owners(self) -> list[Json]:
-        """With a controller, a pod does not block a drain. With this one, it goes when the chart does."""
-        owner = self._client.find(kinds.path("PriorityClass", name=keys.PLACEHOLDER_CLASS), Object)
-        reference = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "controller": True}
-        return [reference | {"name": owner.metadata.name, "uid": owner.metadata.uid}] if owner else []
+_OF_DAEMON_SETS = "pod-template-generation"  # a label that every pod of a DaemonSet has
 
 
 def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:
@@ -94,7 +24,7 @@ def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:
     pod = _pod(guard.name, keys.GUARD, dict(guard.request), image, owners)
     if guard.admits is not None:
         pod["spec"] |= {"nodeName": guard.node, "priorityClassName": guard.priority_class}
-        pod["spec"]["affinity"] = keeping_out_all_but(guard.admits)
+        pod["spec"]["affinity"] = _keeping_out_all_but(guard.admits)
         return pod
     pod["spec"] |= {"schedulerName": guard.scheduler, "schedulingGates": [{"name": keys.PREFIX + keys.GUARD}]}
     # A LimitRange's default limit may be below the request, which is invalid. A limit cannot harm what never runs.
@@ -142,6 +72,15 @@ def placeholder_pod(placeholder: Placeholder, image: str, owners: list[Json]) ->
     if placeholder.priority_class:
         pod["spec"]["priorityClassName"] = placeholder.priority_class
     return pod
+
+
+def _keeping_out_all_but(labels: Iterable[tuple[str, str]]) -> Json:
+    """An affinity that admits to the node only pods with one of the labels, closeknit's own, tasks and daemons."""
+    lacks: list[Json] = [{"key": key, "operator": "DoesNotExist"} for key in (keys.JOB, _OF_DAEMON_SETS)]
+    for key, value in ((keys.MANAGED_BY, keys.MANAGER), *labels):
+        lacks.append({"key": key, "operator": "NotIn", "values": [value]})
+    term = {"topologyKey": HOSTNAME, "namespaceSelector": {}, "labelSelector": {"matchExpressions": lacks}}
+    return {"podAntiAffinity": {_REQUIRED: [term]}}
 
 
 def _pod(name: str, component: str, request: Resources, image: str, owners: list[Json]) -> Json:
