@@ -203,7 +203,7 @@ def pod_info(pod: Pod) -> PodInfo | None:
     has_node = spec.node_name or pod.status.nominated_node_name
     if not ours and ((pod.finished and not (workload or is_untracked)) or not (has_node or opted_in)):
         return None
-    request = _shared(tuple(effective_request(pod).items()))
+    request = shared_request(tuple(effective_request(pod).items()))
     ports = _host_ports(spec)
     readable = _within_limits(pod) if opted_in or spec.affinity.pod_anti_affinity.required else pod
     host_anti_affinity = tuple(
@@ -385,7 +385,7 @@ def _within_limits(pod: Pod) -> Pod:
 
 
 @lru_cache(maxsize=4096)
-def _shared(amounts: tuple[tuple[str, int], ...]) -> Resources:
+def shared_request(amounts: tuple[tuple[str, int], ...]) -> Resources:
     """Replicas share one request."""
     return dict(amounts)
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,7 +20,7 @@ from webhook.placement.devices.objects import (
 )
 from webhook.placement.devices.supply import NOT_LOCAL, SHAREABLE, UNREADABLE, DeviceSupply
 from webhook.placement.nodes import NodeInfo
-from webhook.placement.pods import Claimed, PodInfo, PodSignature
+from webhook.placement.pods import Claimed, PodInfo, PodSignature, shared_request
 
 MAX_SELECTIONS = 64  # with selectors. Each is counted on every node
 MAX_SELECTIONS_OF_POD = 4  # so that no one pod holds the scheduler's lock for long
@@ -156,7 +155,7 @@ class DeviceIndex:
                 add(request, {resource: units})
         for demand in self._demands(namespace, claimed):
             add(request, self._request(demand))
-        return _shared(tuple(sorted(request.items())))
+        return shared_request(tuple(sorted(request.items())))
 
     def unmodelled(self, namespace: str, claimed: Claimed) -> tuple[str, ...]:
         causes: set[str] = set()
@@ -311,9 +310,3 @@ class DeviceIndex:
             self._allocated.setdefault(new.node, {})[key] = new
         self._stale_nodes.update(claim.node for claim in (old, new) if claim)
         self._stale_pods.update(self._users.get(key, ()))
-
-
-@lru_cache(maxsize=1024)
-def _shared(amounts: tuple[tuple[str, int], ...]) -> Resources:
-    """Replicas share one request."""
-    return dict(amounts)
