@@ -10,7 +10,8 @@ import msgspec
 
 from sandbox.environment import resolve_env
 from tests.builders import template
-from webhook.admission.mutate import AdmissionSettings, mutate
+from webhook.admission.inputs import AdmissionSettings
+from webhook.admission.mutate import mutate
 from webhook.admission.review import Review, respond
 from webhook.admission.validate import validate
 from webhook.model import keys

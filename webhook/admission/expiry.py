@@ -4,7 +4,7 @@ Only the Job declares its tasks, so without it no pod of the job could start aga
 after a refusal. The chart sends nobody else's deletions here.
 """
 
-from webhook.admission.mutate import JobSource
+from webhook.admission.inputs import JobSource
 from webhook.admission.review import Request
 from webhook.model import roles
 from webhook.model.layout import Layout

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from webhook.admission.expiry import check_expiry
-from webhook.admission.mutate import AdmissionSettings, JobSource
+from webhook.admission.inputs import AdmissionSettings, JobSource
 from webhook.admission.neighbours import Neighbours, asked_of, check_neighbours, queued_apart
 from webhook.admission.review import Answer, Request
 from webhook.admission.spelling import check_keys, check_template, check_wrapper, closeknit_keys, user_values

@@ -92,7 +92,7 @@ def command(
       closeknit plan --live --fail edge-1
       kubectl get nodes,pods -A -o yaml | closeknit plan -f - -f job.yaml -o json
     """
-    from webhook.admission import mutate
+    from webhook.admission.inputs import AdmissionSettings
     from webhook.cli.plan_tables import show
     from webhook.simulator.admission import LocalWebhook
     from webhook.simulator.outcome import make_plan
@@ -123,7 +123,7 @@ def command(
         settings = dataclasses.replace(snapshot.settings, **given)
         installed = snapshot.installation
         cluster_domain = cluster_domain or installed.cluster_domain or ""
-        admission = mutate.AdmissionSettings(
+        admission = AdmissionSettings(
             cluster_domain,
             aliases or installed.aliases,
             installed.failover_after,
@@ -134,7 +134,7 @@ def command(
         # Saved measurements are judged as of when they were saved.
         world.now = max((report.measured_at for report in world.reports.values()), default=0) or world.now
         settings = Settings(namespace=_own_namespace(world), **given)
-        admission = mutate.AdmissionSettings(cluster_domain, aliases)
+        admission = AdmissionSettings(cluster_domain, aliases)
 
     webhook = LocalWebhook(admission, settings.namespace)
     if loses_nodes and not world.nodes:

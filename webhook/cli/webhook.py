@@ -59,7 +59,7 @@ def command(
     Example:
       closeknit webhook --listen 127.0.0.1:10250 --tls-cert tls.crt --tls-key tls.key
     """
-    from webhook.admission.mutate import AdmissionSettings
+    from webhook.admission.inputs import AdmissionSettings
     from webhook.cluster.client import Client
     from webhook.server import runner, tls, webhook
 

@@ -9,7 +9,8 @@ from flask import Flask
 
 from certs.keeper import Keeper
 from certs.renewal import Lifetimes
-from webhook.admission.mutate import AdmissionSettings, mutate
+from webhook.admission.inputs import AdmissionSettings
+from webhook.admission.mutate import mutate
 from webhook.admission.review import Answer, Request, Review, respond
 from webhook.admission.turns import check_turn
 from webhook.admission.validate import validate

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from webhook.admission.claims import CLAIM
-from webhook.admission.mutate import AdmissionSettings, JobSource, mutate
+from webhook.admission.inputs import AdmissionSettings, JobSource
+from webhook.admission.mutate import mutate
 from webhook.admission.review import Answer, Request
 from webhook.admission.tolerations import TemplateOf
 from webhook.admission.validate import validate
