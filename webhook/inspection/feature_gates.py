@@ -1,4 +1,4 @@
-"""The feature gates of the chart's kube-scheduler, and what the cluster shows of its own."""
+"""The feature gates of the chart's kube-scheduler, and those of the API server."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from webhook.cluster.client import ApiError, Client
 from webhook.inspection.reader import Reader
 from webhook.model import keys
+from webhook.model.devices import DeviceClass
 from webhook.model.meta import Object, Wire
 
 _VERSION = re.compile(r"v?1\.([0-9]{1,3})")
@@ -28,14 +29,6 @@ class _Spec(Wire, frozen=True):
 
 class _Pod(Object, frozen=True):
     spec: _Spec = _Spec()
-
-
-class _ClassSpec(Wire, frozen=True):
-    extended_resource_name: str = ""
-
-
-class _DeviceClass(Object, frozen=True):
-    spec: _ClassSpec = _ClassSpec()
 
 
 class _Version(Wire, frozen=True):
@@ -61,9 +54,9 @@ def read_feature_gates(client: Client, namespace: str) -> FeatureGates | None:
     version = _VERSION.match(tag) or _VERSION.match(client.get("/version", _Version).git_version)
     if not version:
         return None
-    classes: list[_DeviceClass] = []
+    classes: list[DeviceClass] = []
     with suppress(ApiError):  # forbidden, or not served
-        classes = reader.need("DeviceClass", _DeviceClass)
+        classes = reader.need("DeviceClass", DeviceClass)
     extended = [each.metadata.name for each in classes if each.spec.extended_resource_name]
     return FeatureGates(int(version[1]), gates_in_flags(schedulers[-1].args), _api_server_gates(client), extended)
 
