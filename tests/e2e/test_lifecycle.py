@@ -1,4 +1,4 @@
-"""Jobs that restart, end and give their nodes back, with the real Job and StatefulSet controllers."""
+"""Jobs that restart, end and release their nodes, with the real Job and StatefulSet controllers."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Groups that each keep to a domain: the optimum for like pods, and a valid answer for all others."""
+"""Groups that each keep to a domain: the optimum for identical pods, and a valid answer for all others."""
 
 from collections import Counter
 from dataclasses import replace

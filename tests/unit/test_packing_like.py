@@ -1,4 +1,4 @@
-"""Like pods: the answer is the optimum."""
+"""Identical pods: the answer is the optimum."""
 
 from random import Random
 

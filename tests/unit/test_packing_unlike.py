@@ -1,4 +1,4 @@
-"""Unlike pods: every answer is valid, and small jobs get what an exact solver gets."""
+"""Pods that differ: every answer is valid, and small jobs get what an exact solver gets."""
 
 from dataclasses import replace
 from random import Random

@@ -23,7 +23,7 @@ class ClaimSource(Protocol):
 
 
 class ClaimedGpus:
-    """For one pod."""
+    """The GPUs that one pod claims. It reads each claim or template once."""
 
     def __init__(self, pod: Pod, source: ClaimSource | None) -> None:
         self._pod = pod

@@ -121,7 +121,7 @@ def _check_group(workload: Workload, who: str, group: GroupSpec, rules: Sequence
 
 
 def _check_queue(applied: Applied, rules: Sequence[str], neighbours: Neighbours) -> Iterator[str]:
-    """A warning and no refusal, because the queue is someone else's and can change."""
+    """It warns and does not refuse, because the queue is someone else's and can change."""
     workload, queue = applied.workload, _queue(applied)
     if not queue or kueue.asks_for_topology(workload.template):
         return

@@ -1,4 +1,4 @@
-"""/mutate, for a job's pod under a ResourceQuota: refuses it out of turn. A gate would not do, as it uses quota."""
+"""/mutate, for a job's pod under a ResourceQuota: refuses it while its job is in line. A gated pod would use quota."""
 
 from typing import Protocol
 

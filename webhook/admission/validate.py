@@ -69,7 +69,7 @@ def _readable(kind: str, raw: Json | None) -> list[Applied]:
 def _check_neighbours(
     applied: list[Applied], before: list[Applied], settings: AdmissionSettings, neighbours: Neighbours | None
 ) -> list[str]:
-    """Only for what is new: it may read the cluster."""
+    """Checks only what an update has changed, because a check may read the cluster."""
 
     def asks(entry: Applied) -> object:
         template = entry.workload.template

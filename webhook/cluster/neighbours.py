@@ -50,7 +50,7 @@ class LiveNeighbours:
         return replace(group, spec=replace(group.spec, scheduling_constraints=outer.spec.scheduling_constraints))
 
     def scheduler_of_group(self, namespace: str, name: str) -> str | None:
-        """That of the pods which the PodGroup has already. No selector finds them, so a burst shares one list."""
+        """The scheduler of the PodGroup's existing pods. No selector finds them, so the answer is briefly cached."""
         key, now = (namespace, name), self._clock()
         with self._lock:
             self._schedulers = {other: entry for other, entry in self._schedulers.items() if now < entry[1]}
@@ -66,7 +66,7 @@ class LiveNeighbours:
     def _find(self, kind: str, source: type[T], namespace: str, name: str) -> T | None:
         if not names.is_dns_name(name):
             return None
-        with ignoring(403):  # a role from before these were read
+        with ignoring(403):  # a ClusterRole that does not allow the read must not stop admission
             for path in kinds.paths(kind, namespace, name):
                 if found := self._client.find(path, source):
                     return found

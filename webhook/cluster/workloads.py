@@ -121,7 +121,7 @@ class Leaders:
                 del store[ref]
             before = {leader.ref: leader for leader in self._reported.pop(ref, ())}
             leaders, workers = self._sets.get(ref), self._workers.get(ref)
-            # The other watch may be behind, and a guess at the workers could bind a leader that has no room for them.
+            # The other watch may be behind, and a guess at the workers could bind a leader whose workers do not fit.
             if leaders and (workers or not leaders.owner_uid):
                 self._reported[ref] = split(leaders, workers)
             for leader in self._reported.get(ref, ()):

@@ -1,4 +1,4 @@
-"""The webhook's view of ResourceQuotas, and of whose turn it is at them.
+"""The webhook's view of ResourceQuotas, and of the line of jobs that wait for them.
 
 What other pods hold cannot be told from a quota's status, which runs ahead of new pods and behind old ones. So all the
 pods of a namespace are watched, but only while it has both a quota and a job.

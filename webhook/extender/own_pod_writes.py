@@ -74,7 +74,7 @@ class OwnPodWrites:
         return kinds.path(POD, self._client.namespace, name, subresource)
 
     def _owners(self) -> list[Json]:
-        """With a controller, a pod does not block a drain. With this one, it goes when the chart does."""
+        """A pod with a controller does not block a drain. This one is the chart's, so an uninstall removes the pod."""
         owner = self._client.find(kinds.path("PriorityClass", name=keys.PLACEHOLDER_CLASS), Object)
         reference = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "controller": True}
         return [reference | {"name": owner.metadata.name, "uid": owner.metadata.uid}] if owner else []

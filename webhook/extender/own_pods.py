@@ -51,7 +51,7 @@ def stand_in_pod(stand_in: StandIn, image: str, owners: list[Json]) -> Json:
     }
     resources = spec["containers"][0]["resources"]
     resources["limits"] = resources["requests"]  # as for a guard
-    if future.job and clash(future, future):  # the restricted level allows no host port, so this has to do for that too
+    if future.job and clash(future, future):  # anti-affinity also replaces host ports, which Pod Security forbids
         meta["labels"][_PART_OF] = names.digest(*future.job)
         stand_ins = {"labelSelector": {"matchLabels": {_PART_OF: meta["labels"][_PART_OF]}}}
         tasks = {"labelSelector": {"matchLabels": dict([future.job.selector])}, "namespaces": [future.namespace]}

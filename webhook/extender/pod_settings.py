@@ -1,4 +1,4 @@
-"""What the admin asks of every pod of closeknit's, as the chart publishes it for the pods that the extender makes."""
+"""The chart's labels, annotations, security contexts and pull secrets, for the pods that the extender creates."""
 
 import msgspec
 

@@ -39,7 +39,7 @@ def read_events(reader: Reader, namespace: str, uid: str) -> list[Event]:
 
 
 def read_given_back(reader: Reader, pod: Pod, pods: Sequence[Pod]) -> list[Pod]:
-    """The pods of this one's job that are still terminating, after their eviction to give its nodes back."""
+    """The pods of this one's job that are still terminating, after they were evicted to release its nodes."""
     job = job_of(pod.metadata)
     leaving = [each for each in pods if each.metadata.deletion_timestamp and job and job_of(each.metadata) == job]
     if not leaving:

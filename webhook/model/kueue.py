@@ -50,7 +50,7 @@ class ResourceFlavor(Object, frozen=True):
 
 
 def queue_of(*metas: Meta) -> str:
-    """The LocalQueue that the first of them names, or ""."""
+    """The first LocalQueue that any of these objects names. Empty if none does."""
     return next((meta.labels[QUEUE_NAME] for meta in metas if meta.labels.get(QUEUE_NAME)), "")
 
 

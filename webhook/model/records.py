@@ -13,7 +13,7 @@ ANNOTATION_OF = {
     keys.REPLACEMENT_CONDITION: keys.REPLACEMENT_NODE,
 }
 
-BACKUP_UNAVAILABLE = "BackupUnavailable"  # a reason: room is kept on a node that the pod could not use at present
+BACKUP_UNAVAILABLE = "BackupUnavailable"  # a reason: the backup room is on a node that the pod cannot use now
 _FORMAT_1_NODE = re.compile(r"on node (\S+)\.$")
 
 

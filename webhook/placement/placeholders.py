@@ -1,6 +1,6 @@
 """Backup room by priority, and the next step that brings a node's placeholders to what is wanted there.
 
-Room at one priority also serves pods of a lower one, so a node holds at each priority only what the higher ones lack.
+Backup room at one priority also serves lower ones, so a node holds at each priority only what the higher ones lack.
 A resize is not checked against the node, so placeholders grow by adding one and shrink by replacing one.
 """
 
@@ -12,7 +12,7 @@ from webhook.placement.pods import PodInfo
 
 SPARE_SLOTS = 2  # each placeholder takes a pod's slot, so more than this beyond those wanted are merged into one
 
-Room = Mapping[int, Resources]  # by priority
+Room = Mapping[int, Resources]  # the backup room on one node, by priority
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def at_least(room: Room, priority: float) -> Resources:
 
 
 def widest(rooms: Collection[Room]) -> Room:
-    """The least room that holds any one of them."""
+    """The least backup room that holds any one of them."""
     result: dict[int, Resources] = {}
     for priority in sorted({priority for room in rooms for priority in room}, reverse=True):
         if more := lacking(largest(at_least(room, priority) for room in rooms), total(result.values())):
@@ -73,7 +73,7 @@ def next_step(wanted: Room, present: Collection[PodInfo], free: Resources) -> Ad
             removals.append(Remove(step, exposes=bool(shortfall(wanted, left))))
     removal = min(removals, key=lambda removal: removal.exposes, default=None)
     if removal and removal.exposes:
-        # Such a removal may have to wait for a failover, which itself waits until all the room is held.
+        # Such a removal may have to wait for a failover, which itself waits until all backup room is held.
         for priority, missing in shortfall(wanted, room_of(present)).items():
             if isinstance(step := _step_at(priority, missing, (), free), Add):
                 return step

@@ -2,6 +2,7 @@
 
 Start at `scheduler.py`, which has the lock and every public call. Each part below imports only those after it.
 
+    device_handlers  counts DRA devices into the nodes and pods that the watches report
     event_handlers   applies what the watches report, and requeues what that may have changed
     protocol/        answers kube-scheduler's filter, prioritize and preempt calls
     cycle/           takes pod groups from the queue and plans them; preemptions and timeouts

@@ -45,7 +45,7 @@ class Placeholder(NamedTuple):
     node: str
     request: Resources
     priority_class: str
-    devices: Requests = ()  # it claims these besides
+    devices: Requests = ()  # the DRA devices that it claims, in addition to `request`
 
 
 class StandIn(NamedTuple):

@@ -180,7 +180,7 @@ class EventHandlers:
         self.anchors(anchors)
 
     def _nominated_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
-        """Our scheduler cannot see another's nominations, and would book the room that its victims leave again."""
+        """Our scheduler cannot see another's nominations, and would plan on the capacity that its victims free."""
         table, before, after = self._cache.reservations, _nomination(old), _nomination(new)
         if before == after:
             return

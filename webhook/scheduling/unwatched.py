@@ -1,4 +1,4 @@
-"""Nodes and pods that kube-scheduler has sent and no watch has shown. Its cache may be ahead, so they count a while."""
+"""Nodes and pods that kube-scheduler has sent and no watch has shown. Its cache may be ahead of ours for a while."""
 
 from collections.abc import Iterable
 

@@ -1,7 +1,7 @@
 """The delay-bound pods and the placeholders that a node's loss can concern.
 
 The extender looks at all backup room several times during a failover. With these alone that costs as little on a large
-cluster as on a small one. The other pods still take their room, and count as anchors and for kube-scheduler's rules.
+cluster as on a small one. The other pods still use capacity, and count as anchors and for kube-scheduler's rules.
 """
 
 from collections import defaultdict

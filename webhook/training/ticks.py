@@ -1,4 +1,4 @@
-"""The Jobs that wait for one which its CronJob has skipped.
+"""Finds the Jobs that wait for one which its CronJob has skipped. A *tick* is one of a CronJob's scheduled times.
 
 A CronJob only ever makes the Job of its latest scheduled time. So once a later time has come, nothing can complete an
 earlier run. Its Jobs would stay for good, and with `Forbid` each would keep its own CronJob from making another.

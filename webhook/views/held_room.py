@@ -1,4 +1,4 @@
-"""Room that no bound pod takes, but that is held for pods to come, as far as the cluster's objects show it."""
+"""Capacity that no bound pod uses, but that is held for pods to come, as far as the cluster's objects show it."""
 
 import re
 from collections import defaultdict
@@ -45,7 +45,7 @@ def held_room(snapshot: ClusterState) -> dict[str, list[Hold]]:
             planned[node].append(Hold(holder_of(snapshot, pod), pod.request, pod.job or pod.uid))
     held = {}
     for node in planned.keys() | guarded.keys():
-        # Each other scheduler has a guard of its own for the same room, which the planned pods want too.
+        # Each other scheduler has a guard of its own for the same capacity, which the planned pods want too.
         beyond = lacking(largest(guarded[node].values()), total(hold.request for hold in planned[node]))
         if holds := _within(cache.usage.free(node), [*planned[node], Hold(GUARDED, beyond)]):
             held[node] = holds

@@ -1,4 +1,4 @@
-"""What stands between waiting pods and the nodes: their volumes, and whoever has the room."""
+"""What stands between waiting pods and the nodes: their volumes, and whoever holds the capacity."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -84,7 +84,7 @@ def seems_lost(pod: Pod) -> str | None:
 
 
 def giving_back(pod: Pod) -> GivingBack | None:
-    """One bound pod of a job says that the job is going to give its nodes back."""
+    """One bound pod of a job says that the job is going to release its nodes."""
     condition = pod.condition(keys.PLACEMENT_CONDITION)
     if condition is None or condition.reason != keys.GIVING_BACK or not pod.is_live:
         return None

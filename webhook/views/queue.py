@@ -20,7 +20,7 @@ from webhook.views.view import View
 from webhook.views.words import some
 
 _IN_LINE = ("Waiting", "Restarting")
-_ASIDE = ("Suspended", "Incomplete", "Invalid")  # no free room would start these
+_ASIDE = ("Suspended", "Incomplete", "Invalid")  # no free capacity would start these
 _FOR_ROOM = tuple(reason.name for reason in LACK_OF_CAPACITY)
 
 

@@ -1,4 +1,4 @@
-"""A CronJob, as the Job that each tick makes."""
+"""A CronJob, as the Job that it makes at each scheduled time."""
 
 from msgspec.structs import replace
 

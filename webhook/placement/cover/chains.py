@@ -114,7 +114,7 @@ class ChainSearch:
             return total([self._loads.get(node, {}), need.request])
 
         def cost(node: str) -> tuple[bool, bool, int, str]:
-            # With no room to share, the emptiest node leaves most for the rest of the chain.
+            # With no backup room to share, the emptiest node leaves most for the rest of the chain.
             is_preferred = all(node in preferred for preferred in need.preferred)
             return not is_preferred, not fits(load(node), self._held(node)), -self._capacity(node).get("cpu", 0), node
 

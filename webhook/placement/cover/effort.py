@@ -1,4 +1,4 @@
-"""The search's stand-ins for a clock and for chance. Both repeat exactly, so the same question gets the same answer."""
+"""The search's substitutes for a clock and for chance. Both repeat exactly, so a question always gets one answer."""
 
 from collections.abc import Sequence
 from typing import TypeVar

@@ -104,7 +104,7 @@ class DeviceIndex:
         return pod
 
     def set_sample(self, uid: str, pod: PodInfo | None) -> None:
-        """Has nodes count the devices that pods to come will select."""
+        """Registers a pod that does not exist yet, so that nodes count the devices that its selectors match."""
         self._samples.discard(uid)
         if self.set_pod(uid, pod):
             self._samples.add(uid)
@@ -164,7 +164,7 @@ class DeviceIndex:
         return tuple(sorted(causes))
 
     def on_node(self, node: str, request: Resources) -> Resources:
-        """Without the subsets that any device of their class is in there, so that one device serves them all."""
+        """The request without the selectors that match every device of their class on this node."""
         if node not in self._nodes or not self._nodes[node].devices:
             return request
         supply = self._supply
@@ -205,12 +205,12 @@ class DeviceIndex:
         return beyond
 
     def without_subsets(self, amounts: Resources) -> dict[str, int]:
-        """So that each device is in only one resource of its class."""
+        """Drops the resources that stand for selectors, so that each device is counted once."""
         of_classes = self._resources.values()
         return {name: units for name, units in amounts.items() if name in of_classes or CLASS_PREFIX not in name}
 
     def _demands(self, namespace: str, claimed: Claimed) -> list[Demand]:
-        """A pod's claim outlives its template, so it is asked first."""
+        """A pod's claim outlives its template, so the claim is looked up first."""
         demands = []
         for claim in claimed.claims:
             known = self._claims.get((namespace, claim.name)) or self._templates.get((namespace, claim.template))

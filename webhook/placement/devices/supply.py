@@ -109,7 +109,7 @@ class DeviceSupply:
 
 
 def _usable(slices: Collection[SliceInfo]) -> list[DeviceInfo]:
-    """Those of a pool's newest generation, once all its slices are there."""
+    """The devices of a pool's newest generation, once all its slices are there."""
     newest = max((each.generation for each in slices), default=0)
     current = [each for each in slices if each.generation == newest]
     if any(len(current) < each.slice_count for each in current):

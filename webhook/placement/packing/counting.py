@@ -1,4 +1,4 @@
-"""Exact answers for unlike pods, when all demands but one are small.
+"""Exact answers for pods that differ, when all demands but one are small.
 
 Walk the hosts in tree order. A state is how many pods of each minor demand have been placed; for each state keep the
 frontier of the major demand's pods against cost. Counts stop at what was asked for, so only the fullest ways to load

@@ -1,4 +1,4 @@
-"""Find any placement of unlike pods in a scope: first fit, else the exact walk, else moves, else fuller hosts."""
+"""Find any placement in a scope for pods that differ: first fit, else the exact walk, else moves, else fuller hosts."""
 
 from webhook.placement.packing.bounds import each_demand_fits, resources_suffice
 from webhook.placement.packing.counting import Counting

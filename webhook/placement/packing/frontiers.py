@@ -1,7 +1,7 @@
 """Pareto frontiers of pods against cost, and how a domain's follows from its children's.
 
-The dearest digit below a domain counts its new children. So an optimum for k pods uses exactly as many as it takes
-when the largest go first, and all pruning here follows from knowing that number in advance.
+Below a domain, the most significant digit of the cost (see `prices.py`) counts its new children. So an optimum for k
+pods uses exactly as many as it takes when the largest go first. All pruning here follows from knowing that number.
 """
 
 from bisect import bisect_left

@@ -1,4 +1,4 @@
-"""A job of unlike pods on a given cluster: where each demand can go, and what a placement costs."""
+"""A job of pods that differ on a given cluster: where each demand can go, and what a placement costs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set

@@ -1,4 +1,4 @@
-"""The exact packing of pods that are all alike.
+"""The exact packing of identical pods. This package calls them *like* pods, and pods that differ *unlike* pods.
 
 Costs add over domains, so an optimum's part in any domain is the cheapest way to hold that many pods there. Each
 domain therefore reports a frontier of pods against cost, joined from its children's. Greedy descent is not exact:

@@ -1,4 +1,4 @@
-"""Finds the one domain in which `pack` would put a new job of like pods, without planning over the whole cluster.
+"""Finds the one domain in which `pack` would put a new job of identical pods, without planning over all nodes.
 
 A domain's cost depends only on its outline and its capacity. Those seldom change between two jobs, so it is remembered.
 """

@@ -1,4 +1,4 @@
-"""Turn a placement of unlike pods into a tight one.
+"""Turn a placement of pods that differ into a tight one.
 
 A small scope is solved exactly. A large one gets a few first drafts, each from a different view of the job. Each is
 improved by emptying domains, coarsest first, and the best is solved exactly within its own domains if they are few.

@@ -11,7 +11,7 @@ class GuardPods:
         self._pods: dict[str, PodInfo] = {}
         self._inherited: set[str] = set()
         self._inherited_at = 0.0
-        # A guard is named for its room, so one that we have deleted may be wanted again before the watch shows it gone.
+        # A guard is named for what it holds, so a deleted one may be wanted again before the watch shows it gone.
         self._deleted: set[str] = set()
 
     def see(self, uid: str, pod: PodInfo | None) -> None:
@@ -31,7 +31,7 @@ class GuardPods:
         self._inherited, self._inherited_at = {pod.name for pod in self._pods.values()}, now
 
     def removable(self, now: float, *, are_pods_waiting: bool) -> dict[str, str]:
-        """Nothing says whom the last extender's guards are for, so they stay until waiting pods have had their turn."""
+        """Nothing says whom the last extender's guards are for, so they stay until pending pods have been retried."""
         if now > self._inherited_at + (_INHERITED_SECONDS if are_pods_waiting else _ARRIVAL_SECONDS):
             self._inherited.clear()
         return {pod.name: pod.nominated or pod.node for pod in self._pods.values() if pod.name not in self._inherited}
@@ -48,6 +48,6 @@ class GuardPods:
 
     @property
     def nominated(self) -> set[str]:
-        """Or bound."""
+        """The names of the guards that are nominated to a node, or bound to one."""
         placed = {pod.name for pod in self._pods.values() if (pod.nominated or pod.node) and not pod.terminating}
         return placed - self._deleted

@@ -1,4 +1,4 @@
-"""Which pods their StatefulSets would replace. One makes no replacement while the old pod exists, however long."""
+"""Which pods a StatefulSet would replace. It makes no replacement while the old pod exists, however long that is."""
 
 from webhook.model import names
 from webhook.model.workloads import STATEFUL_SET, Ref

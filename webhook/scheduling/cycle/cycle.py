@@ -150,7 +150,7 @@ class SchedulingCycle:
         return Outcome(plan, decision.preemption, wait, starved_of, replan_at, has_displaced=instead is not None)
 
     def _yet_to_look_at(self, group: PodGroup, decision: Decision) -> list[PodGroup]:
-        """The earlier groups that have passed over one of these nodes only because kube-scheduler might refuse it."""
+        """The earlier groups that skipped one of the decision's nodes only because kube-scheduler might refuse it."""
         nodes = set(decision.nodes.values())
         return [
             other

@@ -72,7 +72,7 @@ class Timeouts:
         self._statuses.show_wait(group, now)
 
     def _release_if_stranded(self, group: PodGroup) -> None:
-        """A job that is bound in part, and cannot be made whole, gives up its nodes."""
+        """A partly bound job releases its nodes if its other pods cannot be placed."""
         cache, state = self._cache, group.state
         if state.releasing and not group.unbound and not lacks_pods(group, cache.stuck):
             self._groups.unstrand(group)

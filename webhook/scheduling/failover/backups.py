@@ -18,10 +18,10 @@ from webhook.scheduling.cache.reservations import Replacement, VacatedRoom
 from webhook.scheduling.failover.needs import Needs
 from webhook.scheduling.failover.placeholders import Placeholders
 
-# Room outlasts a link's excursion, an anchor's restart, or the silence of an anchor whose node is not yet marked down.
+# Backup room is kept through a spike in delay, an anchor's restart, or the time before a silent node is marked down.
 _KEEP_SECONDS = 300.0
 
-Arrival = tuple[str, str, Room]  # a backup node, the node whose failure would use it, and the room that would take
+Arrival = tuple[str, str, Room]  # a backup node, the node whose failure would use it, and what its pods would need
 
 
 class Answer(NamedTuple):
@@ -39,7 +39,7 @@ class BackupProblem(NamedTuple):
     settled: dict[str, str]  # the nodes that are reserved for replacements
     later: dict[str, frozenset[str]]  # by UID: further options for a pod that gets none of its own
     terminating: dict[str, Resources]  # what such pods will free, by node
-    # A pod's room passes between these two and `needs` at any time, so all three are read at one moment.
+    # A pod's backup room moves between these two and `needs` at any time, so all three are read at one moment.
     owed: dict[str, Room]  # to replacements, by node
     departed: list[Need]  # pods that are being restarted, each held to its backup node
 
@@ -58,7 +58,7 @@ class BackupProblem(NamedTuple):
         return Answer(now, {need.uid: nodes[need.uid] for need in needs if need.uid in nodes and need.uid not in now})
 
     def _usable(self, cap: Resources) -> dict[str, str]:
-        """A pod whose anchor gets no node would only keep room from others, perhaps from that anchor."""
+        """A pod whose anchor gets no node would only keep capacity from others, perhaps from that anchor."""
         needs = self.needs
         while True:
             nodes = assign(needs + self.departed, self.capacity, cap)
@@ -92,7 +92,7 @@ class Backups:
         self._kept_until.clear()
 
     def node_of(self, uid: str) -> str | None:
-        """Where room is held or being arranged for the pod, whether or not it could use that now."""
+        """Where backup room is held or being arranged for the pod, whether or not it could use that now."""
         return self.cover.get(uid) or self._last.get(uid)
 
     def forget(self, uid: str) -> None:
@@ -194,7 +194,7 @@ class Backups:
     def _where_held(self, needs: list[Need], nodes: Mapping[str, str], owed: Mapping[str, Room]) -> dict[str, str]:
         """The pods whose backup node holds enough for them, and for all of their neighbours that it covers.
 
-        Room that only a guard holds keeps a pod covered, but does not make it so.
+        A pod that is covered stays so while only a guard holds its backup room. To become covered takes a placeholder.
         """
         held, kept = memoized(self._placeholders.held), self._placeholders.kept
         arriving = _by_failure(_arrivals(needs, nodes))
@@ -263,7 +263,7 @@ class Backups:
         return "no other node within its bounds has capacity"
 
     def is_taken(self, node: str, pod: PodInfo) -> bool:
-        """Whether the room that the pod shares there has gone to the pods of a node that failed first."""
+        """Whether the backup room that the pod shares there has gone to the pods of a node that failed first."""
         rows = [row for row in self._table.all(Replacement) if row.node == node and not self._table.is_planned(row)]
         if all(row.pod.node == pod.node for row in rows):
             return False
@@ -271,7 +271,7 @@ class Backups:
         return not fits(total([pod.request, *(row.request for row in rows)]), room)
 
     def overbooked(self) -> set[str]:
-        """The nodes on which a pod of higher priority has taken room that was reserved for a replacement."""
+        """The nodes on which a pod of higher priority has taken capacity that was reserved for a replacement."""
         free, size = self._placeholders.free, self._placeholders.size
         owed = self._table.for_replacements().items()
         return {node for node, room in owed if not fits(total(room.values()), total([free(node), size(node)]))}

@@ -195,7 +195,7 @@ class FailoverController:
                 self.conditions.tell(pod, record, pod.spec.replacement)
             if pod.spec.backed_up and not is_entitled(pod):
                 self.conditions.tell(pod, _NOT_WANTED, pod.spec.backed_up)
-        # A pod on a node that is down keeps its room too, because a site that is cut off comes back.
+        # A pod on a node that is down keeps its backup room too, because a site that is cut off comes back.
         unreplaced = [pod for pod in staying if self.replacements.of(pod.uid) is None]
         problem = self.backups.problem(unreplaced, self._preemptions.victims())
         self._limits.update(*self.backups.needs.limits.values())
@@ -248,7 +248,7 @@ class FailoverController:
     # What is to be done.
 
     def guarded(self, victims: Iterable[PodInfo]) -> GuardedRoom:
-        """The room that only guards can keep from other schedulers' pods."""
+        """The capacity that only guards can keep from other schedulers' pods."""
         guarded: GuardedRoom = {}
         for node, room in self.placeholders.exposed(victims).items():
             for priority, amount in room.items():
@@ -302,7 +302,7 @@ class FailoverController:
         return True
 
     def _keep_for_backups(self, old: PodInfo) -> None:
-        """Room that a successor has not taken may be its backup."""
+        """Capacity that a successor has not taken may become its backup room."""
         self.placeholders.keep_more(old.node, {old.priority: old.request})
 
 

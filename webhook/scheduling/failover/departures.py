@@ -1,4 +1,4 @@
-"""Keeps both rooms of a pod that is restarted, and does not fail over: the one that it leaves, and its backup room.
+"""For a pod that is restarted and does not fail over, keeps both the capacity that it leaves and its backup room.
 
 Nothing says whether a pod will be replaced, so after a scale-down they are kept for a few seconds too.
 """
@@ -16,7 +16,7 @@ _ARRIVAL_SECONDS = 5.0  # for a controller to create the next pod, once the old 
 _BINDING_SECONDS = 60.0  # for that pod to be bound
 _SETTLE_SECONDS = 1.0  # for a binding that another scheduler began before it saw the guard
 _GUARD_SECONDS = 3.0  # after which the successor goes ahead with no guard
-_OTHERS_SECONDS = 300.0  # for the other old pods to go. No quota counts the room, so one slow pod must not keep it all
+_OTHERS_SECONDS = 300.0  # for the other old pods to go. No quota counts this capacity, so the wait is limited
 
 
 class Departures:
@@ -49,7 +49,7 @@ class Departures:
             self._table.put(VacatedRoom(pod.uid, pod.uid, pod.node, pod.request, pod, backup, is_settled=is_settled))
 
     def is_settling(self, uid: str) -> bool:
-        """Whether the pending pod is about to get the room of the one that it succeeds."""
+        """Whether the pending pod is about to get the capacity of the one that it succeeds."""
         return any(row.assignee == uid and not row.is_settled for row in self.all())
 
     def give_up(self, row: VacatedRoom) -> None:
@@ -59,7 +59,7 @@ class Departures:
             self._cache.freed.add(row.backup)
 
     def assign(self, pod: PodInfo) -> VacatedRoom | None:
-        """Gives a pending pod the room of one that it succeeds, and first that of one which is gone."""
+        """Gives a pending pod the capacity of a pod that it succeeds, preferring one that is already gone."""
         rows = self.all()
         if own := next((row for row in rows if row.assignee == pod.uid), None):
             return own
@@ -107,7 +107,7 @@ class Departures:
         return (row for row in self.all() if is_dedicated or not self._table.is_planned(row))
 
     def _settle(self) -> None:
-        """A pod that stops at once leaves its room open until the guard is there."""
+        """A pod that stops at once leaves its capacity open to other pods until the guard is there."""
         cache, before, self._settled_at = self._cache, self._settled_at, {}
         for row in self.all():
             if row.is_settled:

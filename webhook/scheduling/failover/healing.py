@@ -17,7 +17,7 @@ from webhook.scheduling.planner.migration import bounds_hold
 from webhook.scheduling.planner.preemption import exceeds_budget, is_evictable
 
 _RETRY_SECONDS = 5.0  # no one watch reports that a pod has somewhere to go
-_MOVE_SECONDS = 60.0  # for its new room to be held, and the eviction to be accepted
+_MOVE_SECONDS = 60.0  # for capacity to be held on the new node, and the eviction to be accepted
 
 
 class Healing:

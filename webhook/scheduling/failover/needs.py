@@ -45,7 +45,7 @@ def is_entitled(pod: PodInfo) -> bool:
 class Needs:
     """One look at the pods. Pods with the same rules and anchors share the work, and their set of options.
 
-    `is_recent` says, by UID, whether the pod's backup node has stopped suiting it so lately that its room is kept.
+    `is_recent` says, by UID, whether the pod's backup node stopped suiting it so recently that it is kept for now.
     """
 
     def __init__(

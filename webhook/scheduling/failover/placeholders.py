@@ -39,7 +39,7 @@ class Placeholders:
         self._shrink_from = 0.0
         self._inherited: dict[str, Room] = {}  # until then: all the backup room on nodes that pods fail over to
         self._serials = count()
-        self._newly_kept: set[str] = set()  # nodes with room that the look in progress knows nothing of
+        self._newly_kept: set[str] = set()  # nodes given backup room since the current pass began
 
     def resume(self) -> None:
         self._table.remove(*self._table.all(PendingPlaceholder), *self._table.all(KeptRoom))
@@ -68,7 +68,7 @@ class Placeholders:
             self._unbound[new.name] = new
 
     def _see_leave(self, pod: PodInfo) -> None:
-        """A drain, a preemption or a handover takes the whole placeholder, though it may need only part of its room."""
+        """A drain, a preemption or a handover takes the whole placeholder, though it may need only part of it."""
         if pod.is_preempted:
             self._preempted[pod.node] = self._cache.now + _NOMINATION_SECONDS
         if pod.uid not in self._removing and pod.node in self._wanted:
@@ -94,13 +94,13 @@ class Placeholders:
                 self._table.put(KeptRoom(node, str(priority), node, amount, priority, expires=expires))
 
     def keep_more(self, node: str, room: Room) -> None:
-        """Until the next look has decided whether the room is of use."""
+        """Reserves more backup room, until the next pass has decided whether it is of use."""
         before = widest([self.kept(node), self.held(node)])
         self.keep(node, summed([before, room]), self._cache.now + _BINDING_SECONDS)
         self._newly_kept.add(node)
 
     def on_node(self, node: str, room: Room) -> Room:
-        """Pods that claim devices in different words share a placeholder, where the same devices suit them all."""
+        """Lets pods with different device selectors share a placeholder, where the same devices match them all."""
         amounts = {priority: self._cache.devices.on_node(node, amount) for priority, amount in room.items()}
         return {priority: amount for priority, amount in amounts.items() if amount}
 

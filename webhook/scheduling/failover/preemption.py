@@ -1,4 +1,4 @@
-"""Wins backup room back from pods of lower priority: a guard first, then the evictions, then a placeholder."""
+"""Preempts pods of lower priority for backup room: a guard first, then the evictions, then a placeholder."""
 
 import math
 from collections.abc import Mapping, Sequence, Set
@@ -28,7 +28,7 @@ _RETRY_SECONDS = 10.0  # no one watch reports that a pod may now be a victim
 class Preemption(NamedTuple):
     pod: PodInfo  # that is to be covered
     victims: tuple[PodInfo, ...]
-    is_confirmed: bool = False  # the solver has put a backup in their room
+    is_confirmed: bool = False  # the solver has put backup room in the capacity that they would free
 
 
 class BackupPreemptions:
@@ -56,7 +56,7 @@ class BackupPreemptions:
         cache, before, self.by_node, self.due_at = self._cache, self.by_node, {}, math.inf
         for node, preemption in before.items():
             staying = list(filter(cache.is_staying, preemption.victims))
-            # The solver may have given the room to another pod than the one that it was meant for.
+            # The solver may have given the capacity to another pod than the one that it was meant for.
             waiting = (pods[uid] for uid, later in answer.later.items() if later == node and uid in pods)
             pod = next((pod for pod in waiting if all(pod.priority > other.priority for other in staying)), None)
             if staying and pod and node not in barred and not Budgets(cache).refused(staying):
@@ -122,7 +122,7 @@ class BackupPreemptions:
             return False
         if pod.spec.affinity and attracts(pod.spec.affinity, pod.namespace, other):
             return False
-        # Room is shared across priorities, and a pod that has just needed it was promised it.
+        # Backup room is shared across priorities, and a pod that has just needed it was promised it.
         if cache.now < self._replacements.arrived_at(other.uid, is_move=False) + REST_SECONDS:
             return False
         return (

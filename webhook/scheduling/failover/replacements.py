@@ -136,7 +136,7 @@ class Replacements:
         return at if was_move == is_move else -math.inf
 
     def give_up(self, nodes: Set[str]) -> None:
-        """The room on these nodes is lost, so the pods that are still there need other backups."""
+        """The backup room on these nodes is lost, so the pods that are still there need other backups."""
         self._table.remove(*(row for row in self.all() if row.node in nodes and self._cache.is_staying(row.pod)))
 
     def reconcile(self, being_moved: Set[str]) -> None:

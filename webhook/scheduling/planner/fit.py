@@ -133,7 +133,7 @@ class FitProblem:
         return {pod.uid: node for alike, nodes in pairs for pod, node in zip(alike, nodes, strict=True)}
 
     def can_place(self, pods: Sequence[PodInfo], snapshot: Snapshot) -> bool:
-        """For like pods with no rule between them, counting slots is exact, and far cheaper than packing."""
+        """For identical pods with no rule between them, counting slots is exact, and far cheaper than packing."""
         kinds, pod = kinds_of(pods), pods[0]
         if len(kinds) > 1 or self.peer_limit is not None or pod.spec.affinity or pod.domain_anti_affinity:
             return self.place(pods, snapshot) is not None

@@ -46,7 +46,7 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
     is_beyond_preemption = outranks and problem.shortfall(needed, preempting) > 0
     if soon:
         taken = _after_terminating(problem, needed, terminating, given)
-        # A restarted pod does not wait out its predecessor's grace period, whose room then becomes backup room.
+        # A restarted pod does not wait out its predecessor's grace period, whose capacity then becomes backup room.
         if taken is None and given.vacated_node:
             taken = _in_backup_room(problem, needed, given)
     else:

@@ -1,6 +1,6 @@
 """What counts before least delay when a node is chosen: the pods that depend on this one, then Ready anchor pods.
 
-Neither is a hard rule. A pod whose only room is near an anchor pod that is still starting goes there.
+Neither is a hard rule. A pod that fits only near an anchor pod that is still starting goes there.
 """
 
 from collections import Counter

@@ -31,7 +31,7 @@ def cheapest_to_leave(
     costs: Costs,
     price: Callable[[Unit], int],
 ) -> list[PodInfo]:
-    """Spares whole jobs and lone pods, dearest first, and then what it can of the jobs that are hit.
+    """Spares whole jobs and lone pods, the most expensive first, and then what it can of the jobs that are hit.
 
     `free` is what the node would have with every candidate gone.
     """

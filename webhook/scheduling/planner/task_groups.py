@@ -10,7 +10,7 @@ from webhook.placement.topology import Path, Topology
 
 
 class Needs(NamedTuple):
-    """What some like pods need of the domains of their level."""
+    """What some identical pods need of the domains of their level."""
 
     level: str
     pinned: Counter[Path]  # pods that have to join their groups, by domain

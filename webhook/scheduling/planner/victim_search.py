@@ -33,18 +33,18 @@ _STEPS_PER_ANSWER = 100  # for the caller's check, besides one for each pod
 _MAX_FIRST_STEPS = 30_000  # kinds of pod times their nodes
 _MAX_GROUP_STEPS = 100_000  # in the first passes, which try each group in many domains
 _MAX_REPRICED = 300  # in one pass, or one for each node in the first. Prices rise as fewer pods are left to share them
-_WHOLE = 1024  # one pod's room, so that parts of it are whole numbers
+_WHOLE = 1024  # the capacity that one pod needs, so that parts of it are whole numbers
 
 
 @dataclass(eq=False)
 class _Kind:
-    """Like pods, and the nodes that they may use in one domain."""
+    """Identical pods, and the nodes that they may use in one domain."""
 
     pod: PodInfo
     count: int
     slots: Mapping[str, int]  # with every candidate gone
     groups: Counter[TaskGroup | None]  # its pods, by group
-    room: dict[tuple[Unit, str], int] = field(default_factory=dict)  # that a unit holds on a node
+    room: dict[tuple[Unit, str], int] = field(default_factory=dict)  # the capacity that a unit holds on a node
     all_room: dict[Unit, int] = field(default_factory=dict)
     prices: dict[str, int] = field(default_factory=dict)  # of each node's first pod, before anything is paid for
     heap: list[tuple[int, int, str]] = field(default_factory=list)
@@ -127,8 +127,8 @@ class VictimSearch:
         def as_cheap() -> set[str]:
             nodes: set[str] = set()
             for kind in done.kinds:
-                dearest = max(kind.prices.get(node, 0) for node in done.arrived)
-                nodes.update(node for node, price in self._prices[kind.pod.uid].items() if price <= dearest)
+                highest = max(kind.prices.get(node, 0) for node in done.arrived)
+                nodes.update(node for node, price in self._prices[kind.pod.uid].items() if price <= highest)
             return nodes
 
         return Answer(list(done.victims.values()), as_cheap)

@@ -1,4 +1,4 @@
-"""How much work is stopped by evicting pods. A job that loses one task stops whole."""
+"""How much work is stopped by evicting pods. A job that loses one task stops all its tasks."""
 
 import functools
 import re

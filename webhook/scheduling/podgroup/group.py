@@ -34,7 +34,7 @@ class Phase(Enum):
     PENDING = auto()  # it waits for kube-scheduler to try a pod, or for its turn in the queue
     INCOMPLETE = auto()  # some of its pods do not exist yet, or cannot be planned as they are
     UNSCHEDULABLE = auto()  # no plan was found
-    RELEASING = auto()  # a job that is bound in part was not made whole in time, so its bound pods are being evicted
+    RELEASING = auto()  # a partly bound job's other pods were not placed in time, so its bound pods are being evicted
     RESERVED = auto()  # it has a plan, whose nodes kube-scheduler has yet to accept
     PREEMPTING = auto()  # victims are leaving the plan's nodes
     BINDING = auto()  # each pod may be bound to its planned node

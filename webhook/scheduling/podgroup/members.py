@@ -1,4 +1,4 @@
-"""Whether a group's pods all exist, and so which are to be planned. Quota and queues have admitted a pod that does."""
+"""Whether a group's pods all exist, and so which are to be planned. A pod that exists has passed quotas and queues."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Set

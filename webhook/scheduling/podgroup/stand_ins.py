@@ -23,7 +23,7 @@ _NEEDS_NODES = (*LACK_OF_CAPACITY, Reason.NoNode)
 
 
 def stand_ins_for(cache: ClusterCache, group: PodGroup, futures: Sequence[PodInfo]) -> dict[str, PodInfo]:
-    """The pods to come, by their stand-ins' names. Those outlast the wait, or the new nodes would look idle."""
+    """The pods to come, by their stand-ins' names. Stand-ins outlast the wait, or the new nodes would look idle."""
     if not futures or len(futures) > MAX_PER_NAMESPACE or cache.now < group.state.stand_ins_from:
         return {}
     needs_nodes = group.wait is not None and group.wait.reason in _NEEDS_NODES
@@ -53,6 +53,6 @@ def within_limit(groups: Iterable[PodGroup]) -> dict[str, PodInfo]:
 
 
 def _name(pod: PodInfo) -> str:
-    """The same after a restart, and another for a new template."""
+    """The name survives a restart of the extender, and changes with the pod's template."""
     identity = pod.uid, priority_class_of(pod), pod.spec.signature.rules
     return PREFIX + hashlib.sha256(repr(identity).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Whether a job is stranded: part of it has nodes, and can do nothing with them. A job that only failed to grow can."""
+"""Whether a job is stranded: some of its pods have nodes but cannot work. A job that only failed to grow is not."""
 
 from collections import Counter
 from collections.abc import Set

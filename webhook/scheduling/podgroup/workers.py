@@ -43,7 +43,7 @@ def count_of(workers: Workload, leader: PodInfo) -> int:
 
 
 def workers_to_come(leader: Workload) -> PodInfo | None:
-    """One of them, if they claim devices and are planned before any of them exists."""
+    """A sample of the leader's workers, if they claim devices and are planned before any of them exists."""
     workers = leader.workers
     if not (leader.leader_first and workers and workers.template.spec.resource_claims):
         return None

@@ -1,4 +1,4 @@
-"""The peers that each agent keeps probing. A pair goes to both its ends, and is measured if either has room."""
+"""The peers that each agent keeps probing. A pair goes to both ends, and is measured if either has a free slot."""
 
 import heapq
 from collections import Counter
@@ -33,7 +33,7 @@ def _in_use(survey: Survey) -> Iterator[tuple[str, int, str]]:
     for pairs in survey.needs.in_use.values():
         ranks: Counter[str] = Counter()
         ways = (way for pair in pairs for way in (pair, pair[::-1]))
-        # A peer that has room measures the pair itself, so it comes last.
+        # A peer that has a free slot measures the pair itself, so it comes last.
         for node, peer in sorted(ways, key=lambda way: (load[way[1]] <= MAX_ASSIGNED, way)):
             ranks[node] += 1
             yield node, ranks[node], peer

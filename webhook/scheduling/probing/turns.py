@@ -1,4 +1,4 @@
-"""Whose turn it is in the ProbeSet, when the anchors do not all fit."""
+"""Rotates the anchors through the ProbeSet, when they do not all fit in it at once."""
 
 import heapq
 import math

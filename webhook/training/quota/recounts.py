@@ -1,6 +1,6 @@
 """When to make Kubernetes count a quota's pods again.
 
-The API server charges a pod before it stores it, and gives nothing back if that fails, as when a StatefulSet asks twice
+The API server charges a pod before it stores it, and refunds nothing if that fails, as when a StatefulSet asks twice
 for one name. The quota controller counts again only every 5 minutes, or when a pod goes. So one idle pod is deleted.
 """
 

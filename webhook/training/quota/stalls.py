@@ -1,4 +1,4 @@
-"""Finds the jobs that have their turn and make no pod, as when a policy refuses it. They must not hold up the line."""
+"""Finds the jobs that may create pods but do not, as when a policy refuses them. They must not hold up the line."""
 
 from collections.abc import Mapping
 

@@ -25,7 +25,7 @@ from webhook.views.words import natural, some
 
 
 def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event], given_back: Sequence[Pod] = ()) -> Explanation:
-    """`given_back` are the pods of its job that were evicted to give their nodes back, and have yet to end."""
+    """`given_back` are the pods of its job that were evicted to release its nodes, and have yet to end."""
     meta, owner, key, info = pod.metadata, owner_of(pod.metadata), job_of(pod.metadata), snapshot.info_of(pod)
     job = next(iter(gather(snapshot, key)), None) if key else None
     said = Explanation(

@@ -46,7 +46,7 @@ def kept_out(snapshot: ClusterState, pod: Pod, info: PodInfo, nodes: Iterable[st
             blocked[node] = placeholders if clashing or shortage(info.request, free) else []
     if not blocked:
         return None
-    # A guard soon goes by itself. Of backup room, that of the lowest priority is the easiest to win.
+    # Prefer a node with only a guard, which soon goes by itself, and then the backup room of the lowest priority.
     node = min(blocked, key=lambda node: (bool(blocked[node]), max((p.priority for p in blocked[node]), default=0)))
     if not blocked[node]:
         return KeptOut(

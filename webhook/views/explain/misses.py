@@ -53,7 +53,7 @@ class Misses:
         return nodes.get(self._pod.uid, nodes[changed[0].uid]) if nodes else None
 
     def fits_afresh(self) -> str | None:
-        """The node that the pod would get if the job's other pods gave theirs back."""
+        """The node that the pod would get if the job's other pods released theirs."""
         leaving = [pod for pod, _ in self._placed]
         pods = [*self._pods, *(replace(pod, node="") for pod in leaving)]
         nodes = self._obstacles.problem_of(pods, ()).place(pods, self._view.without(leaving))

@@ -29,7 +29,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "closeknit.metadata" (list . "scheduler" "closeknit-extender") | nindent 2 }}
 rules:
-  # Placeholders and guards.
+  # Placeholder pods and guard pods.
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

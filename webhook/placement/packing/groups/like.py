@@ -1,4 +1,4 @@
-"""Like pods in groups of one size. Whether they fit is always answered exactly.
+"""Identical pods in groups of one size. Whether they fit is always answered exactly.
 
 If the rule's domains are those of one level of the tree, each of them takes only whole groups, and the packing of like
 pods stays exact. For any other rule the problem holds densest subgraph, so the search for the tightest is bounded.

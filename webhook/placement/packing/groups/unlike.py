@@ -44,7 +44,7 @@ def place_in_turn(
 
 
 def _tightened(parts: Sequence[Part], job: Job, scope: Scope, draft: Placement, budget: Budget) -> Placement:
-    """With each group kept in its domain, what remains is an ordinary job of unlike pods."""
+    """With each group kept in its domain, what remains is an ordinary job of pods that differ."""
     shares: dict[tuple[int, str, Hashable], dict[str, int]] = defaultdict(dict)
     for part in parts:
         for piece in part.pieces:

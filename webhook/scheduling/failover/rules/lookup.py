@@ -37,7 +37,7 @@ class Lookup:
     def __init__(self, cache: ClusterCache) -> None:
         self.cache = cache
         self.has_read_nodes = False
-        # Like pods come with the very same sets, and so get the very same back.
+        # Identical pods come with the same sets, so the results are cached.
         self.both, self.without = lru_cache(None)(_both), lru_cache(None)(_without)
         self.domains = lru_cache(None)(self._find_domains)
         self._by_value = lru_cache(None)(self._find_by_value)
