@@ -120,16 +120,16 @@ def test_a_quota_that_counts_a_pod_which_was_never_stored_is_counted_again(tenan
     tenant.create(pod("twice", gpus=1))
     limit(tenant, 4)
 
-    def is_miscounted():
+    def miscount():
         with pytest.raises(ApiError, match="already exists"):
             tenant.create(pod("twice", gpus=1))
-        return tenant.api.get("ResourceQuota", "q", tenant.namespace)["status"]["used"][GPUS] != "1"
+        return int(tenant.api.get("ResourceQuota", "q", tenant.namespace)["status"]["used"][GPUS]) - 1
 
-    wait_for(is_miscounted, "the API server to charge for a pod that it then refuses")
+    charged = wait_for(miscount, "the API server to charge for a pod that it then refuses")
     tenant.create(job("a", 3))
 
     running(tenant, "a", 3)
-    assert "where its pods use 3" in tenant.event("QuotaReleased")
+    assert f"where its pods use {4 - charged}," in tenant.event("QuotaReleased")
     assert has_cost_nothing(tenant, "a")
 
 
