@@ -1,7 +1,7 @@
 """Keeps each running delay-bound pod covered by backup room, and tells it whether its bounds hold.
 
-It looks at the pods only after a change that could alter what they have, or give one what it lacks. More choice for a
-pod that is covered already is no such change: the next look makes use of it.
+A *look* is one round of that: it gathers the pods' needs, runs the solver, and applies the answer. It follows only a
+change that could alter what a pod has, or give one what it lacks. More choice for a covered pod is no such change.
 """
 
 import math

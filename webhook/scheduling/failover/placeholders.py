@@ -39,7 +39,7 @@ class Placeholders:
         self._shrink_from = 0.0
         self._inherited: dict[str, Room] = {}  # until then: all the backup room on nodes that pods fail over to
         self._serials = count()
-        self._newly_kept: set[str] = set()  # nodes given backup room since the current pass began
+        self._newly_kept: set[str] = set()  # nodes given backup room since the controller's current look began
 
     def resume(self) -> None:
         self._table.remove(*self._table.all(PendingPlaceholder), *self._table.all(KeptRoom))
@@ -94,7 +94,7 @@ class Placeholders:
                 self._table.put(KeptRoom(node, str(priority), node, amount, priority, expires=expires))
 
     def keep_more(self, node: str, room: Room) -> None:
-        """Reserves more backup room, until the next pass has decided whether it is of use."""
+        """Reserves more backup room, until the controller's next look has decided whether it is of use."""
         before = widest([self.kept(node), self.held(node)])
         self.keep(node, summed([before, room]), self._cache.now + _BINDING_SECONDS)
         self._newly_kept.add(node)
@@ -165,7 +165,7 @@ class Placeholders:
         return min((time for time in times if time > self._cache.now), default=math.inf)
 
     def expire(self) -> None:
-        """A look begins."""
+        """Called at the start of each of the controller's looks."""
         now = self._cache.now
         self._newly_kept.clear()
         for row in self._table.all(PendingPlaceholder):
