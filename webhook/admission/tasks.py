@@ -12,7 +12,7 @@ from webhook.admission.review import Request
 from webhook.admission.spelling import check_keys, check_template
 from webhook.admission.tolerations import default_positions
 from webhook.model import keys
-from webhook.model.framework import Claimed, Framework
+from webhook.model.framework import Framework, GpuCount
 from webhook.model.frameworks import FRAMEWORKS
 from webhook.model.intent import intent_of, own_containers
 from webhook.model.layout import Layout
@@ -56,7 +56,7 @@ def admit_task(
     request: Request,
     jobs: JobSource,
     settings: AdmissionSettings,
-    claimed: Claimed,
+    claimed: GpuCount,
 ) -> list[str]:
     """Returns warnings."""
     owner = owner_of(pod.metadata)
@@ -167,7 +167,7 @@ def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) ->
     return own
 
 
-def _inject(patch: Patch, pod: Pod, place: _Place, claimed: Claimed) -> None:
+def _inject(patch: Patch, pod: Pod, place: _Place, claimed: GpuCount) -> None:
     workload, member, index, job = place
     layout, framework = job if isinstance(job, Layout) else None, FRAMEWORKS[member.framework]
     # Only the controller can tell whether the job is restarting, or has ended.

@@ -8,7 +8,7 @@ from webhook.model.layout import Layout
 from webhook.model.pods import Container
 
 # The GPUs that a container gets from claims, or None if that is known only on its node.
-Claimed = Callable[[Container], int | None]
+GpuCount = Callable[[Container], int | None]
 
 
 def no_claims(_: Container) -> int:
@@ -38,7 +38,9 @@ class Framework:
     port_names: tuple[str, ...] = ()  # a container port with such a name is the task's, in place of the default
     variables: ClassVar[Mapping[str, Value]] = {}
 
-    def variables_for(self, containers: Sequence[Container], claimed: Claimed = no_claims) -> Mapping[str, Value | str]:
+    def variables_for(
+        self, containers: Sequence[Container], claimed: GpuCount = no_claims
+    ) -> Mapping[str, Value | str]:
         """Those of `variables` that suit a task with these containers, and any that depend on them alone."""
         return self.variables
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from webhook.model import keys
-from webhook.model.framework import COUNT, LEADER_HOST, RANK, SIZE, Claimed, Framework, Value, no_claims
+from webhook.model.framework import COUNT, LEADER_HOST, RANK, SIZE, Framework, GpuCount, Value, no_claims
 from webhook.model.intent import Intent, own_containers
 from webhook.model.layout import Layout
 from webhook.model.meta import Json
@@ -33,7 +33,7 @@ def variables(
     role: str,
     index: int,
     layout: Layout | None,
-    claimed: Claimed = no_claims,
+    claimed: GpuCount = no_claims,
 ) -> list[Json]:
     """With no `layout` yet, what depends on it refers to annotations, which are set when the gate is lifted."""
 

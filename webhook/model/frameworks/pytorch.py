@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from webhook.model.framework import LEADER_HOST, LEADER_PORT, RANK, SIZE, Claimed, Framework, Value, no_claims
+from webhook.model.framework import LEADER_HOST, LEADER_PORT, RANK, SIZE, Framework, GpuCount, Value, no_claims
 from webhook.model.names import whole_number
 from webhook.model.pods import Container
 from webhook.model.resources import amounts_of, gpus
@@ -30,14 +30,16 @@ class PyTorch(Framework):
     port_names = ("pytorchjob-port",)
     variables: ClassVar[Mapping[str, Value]] = _FOR_PODS | _FOR_ONE_PROCESS
 
-    def variables_for(self, containers: Sequence[Container], claimed: Claimed = no_claims) -> Mapping[str, Value | str]:
+    def variables_for(
+        self, containers: Sequence[Container], claimed: GpuCount = no_claims
+    ) -> Mapping[str, Value | str]:
         processes = _processes(containers, claimed)
         if processes == 1:
             return {**_FOR_PODS, _PROCESSES: "1", **_FOR_ONE_PROCESS, "LOCAL_RANK": "0"}
         return {**_FOR_PODS, _PROCESSES: str(processes)}
 
 
-def _processes(containers: Sequence[Container], claimed: Claimed) -> int | str:
+def _processes(containers: Sequence[Container], claimed: GpuCount) -> int | str:
     given = [own.value for container in containers if (own := container.variable(_PROCESSES))]
     for value in given:
         if number := whole_number(value):

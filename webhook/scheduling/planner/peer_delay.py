@@ -57,7 +57,7 @@ class _Search:
             )
             for name, host in self._hosts.items()
         }
-        if len(self._demands) > 1:  # unlike pods may share a node, so this is only an upper bound
+        if len(self._demands) > 1:  # pods that differ may share a node, so this is only an upper bound
             capacity = {name: sum(slots(self._hosts[name].free, d.request) for d in self._demands) for name in capacity}
         pods = sum(demand.count for demand in self._demands)
         delays, hosts = self._cache.delays, list(self._hosts.values())
