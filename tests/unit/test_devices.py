@@ -349,3 +349,34 @@ WORDS = {
 @pytest.mark.parametrize(("words", "objects"), WORDS.items(), ids=WORDS)
 def test_a_message_names_each_device_once(words, objects):
     assert described(DeviceIndex(map(info, objects)).set_pod("p", asking(cpu=1)).request) == f"cpu 1, {words}"
+
+
+def test_a_tainted_device_does_not_keep_a_job_from_the_free_one_beside_it_and_a_victim_elsewhere():
+    supply = resource_slice("r1-0", [gpu("gpu-0", **TAINTED), gpu("gpu-1")]), resource_slice("r1-1", 1)
+    stays = running("stays", "r1-0", spec=claiming(priority=99)), allocated_claim("a", "r1-0", ["gpu-0"], owner="stays")
+    held = running("low", "r1-1", spec=claiming()), allocated_claim("b", "r1-1", ["gpu-0"], owner="low")
+    job = indexed_job("w", 2, job="w", spec=claiming(priorityClassName="high"))
+
+    plan = Planned(*NODES[:2], *supply, *PLAIN, *stays, *held, HIGH, job)
+
+    assert sorted(plan.of("w"), key=str) == ["r1-0", "r1-1"]
+
+
+def test_no_pod_is_preempted_for_a_tainted_device_beside_a_free_one():
+    supply = resource_slice("r1-0", [gpu("gpu-0", **TAINTED), gpu("gpu-1")])
+    held = running("low", "r1-0", spec=claiming()), allocated_claim("a", "r1-0", ["gpu-0"], owner="low")
+    job = indexed_job("w", 2, job="w", spec=claiming(priorityClassName="high"))
+
+    plan = Planned(NODES[0], supply, *PLAIN, *held, HIGH, job)
+
+    assert plan.json.get("evictions") is None
+
+
+def test_no_pod_is_preempted_for_a_claim_that_only_kube_scheduler_can_judge():
+    held = running("low", "r1-0", spec=claiming()), allocated_claim("a", "r1-0", ["gpu-0"], owner="low")
+    constrained = claim_template("near", constraints=[{"matchAttribute": "a/b"}])
+    job = indexed_job("w", 1, job="w", spec=claiming("near", priorityClassName="high"))
+
+    plan = Planned(NODES[0], resource_slice("r1-0", 1), *PLAIN, constrained, *held, HIGH, job)
+
+    assert (plan.of("w"), plan.json.get("evictions")) == ([None], None)

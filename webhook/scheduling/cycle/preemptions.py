@@ -83,7 +83,7 @@ class Preemptions:
         for group, preemption in self.all():
             self._check_victims(group, preemption)
             for signature in group.state.unchecked:
-                self._check_for_devices(group, signature)
+                self._check_for_devices(group, preemption, signature)
             self._groups.clear(group)
             if group.phase is Phase.BINDING and is_bound_by_us(self._cache, group):
                 self._assume_all(group)
@@ -104,7 +104,7 @@ class Preemptions:
             if not all(cache.is_up(node) and snapshot.is_intact(pod, node) for pod, node in preemption.moves):
                 self._groups.invalidate(group, "a pod that it moves has lost its destination")
 
-    def _check_for_devices(self, group: PodGroup, signature: PodSignature) -> None:
+    def _check_for_devices(self, group: PodGroup, preemption: Preemption, signature: PodSignature) -> None:
         """kube-scheduler preempts for no DRA device, so it never offers such nodes. We judge its rules in its place."""
         cache = self._cache
         planned = [each for each in group.unassumed if each.pod.spec.signature == signature]
@@ -117,13 +117,16 @@ class Preemptions:
         refused = (
             frozenset() if cache.is_predictable(pod) else nodes - ReplacementRules(cache).admitted(pod, nodes).nodes
         )
-        if not all(cache.devices.can_reallocate(each.node) for each in planned):
-            refused |= {node for node in nodes if not cache.devices.can_reallocate(node)}
-        if refused.isdisjoint(each.node for each in planned):
+        cleared = {each.node for each in planned}.intersection(victim.node for victim in preemption.victims)
+        if refused.isdisjoint(cleared):
             self._groups.confirm(group, {signature})
             return
-        self._groups.invalidate(group, f"pod {pod.name} might not be bound even if the victims left")
+        cause = f"pod {pod.name} might not be bound even if the victims left"
         result = group.state.filter_results.get(signature) or FilterResult(cache.now, "")
+        if refused & cleared <= result.refused_after_preemption:  # the planner knew, so it would choose them again
+            self.call_off(group, cause)
+            return
+        self._groups.invalidate(group, cause)
         self._groups.record_filter_result(group, signature, result._replace(refused_after_preemption=refused))
 
     def _assume_all(self, group: PodGroup) -> None:

@@ -75,6 +75,10 @@ class _Preemptor:
                 for each, pod in self.problem.samples.items()
             )
         )
+        if cache.devices.has_classes:  # a victim frees no device that is tainted or withdrawn
+            requests = [pod.request for pod in self.problem.samples.values()]
+            with_devices = (node for node in nodes if any(cache.allocates(node, request) for request in requests))
+            nodes -= {node for node in with_devices if not cache.devices.can_reallocate(node)}
         lower = [
             other
             for node in sorted(nodes)
