@@ -29,7 +29,7 @@ _PARTS: dict[str, Callable[[Effort], None]] = {
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
-@click.option("--quick", is_flag=True, help="Only each part's smallest size, in about ten minutes.")
+@click.option("--quick", is_flag=True, help="Only each part's smallest size, in under ten minutes.")
 @click.option(
     "--rounds",
     type=click.IntRange(1),

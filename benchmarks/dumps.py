@@ -19,7 +19,9 @@ _PODS_PER_NODE = 30
 _CASES = ((500, "short"), (5000, "short"), (500, "full"))
 _TIME = "2026-01-02T03:04:05Z"
 _CLOSEKNIT = "from webhook.cli.main import main; assert not main(standalone_mode=False)"
-_PRINT_USAGE = "import resource, time; print(time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+# Not ru_maxrss, which is never less than the size of the process that started this one.
+_PEAK = "open('/proc/self/status').read().partition('VmHWM:')[2].split()[0]"
+_PRINT_USAGE = f"import time; print(time.process_time(), {_PEAK})"
 _ONLY_PARSE = {
     "json": "import json, sys; json.load(open(sys.argv[1]))",
     "yaml": "import sys, yaml\nfor _ in yaml.parse(open(sys.argv[1]), yaml.CSafeLoader): pass",

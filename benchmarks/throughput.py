@@ -33,7 +33,7 @@ class Case(NamedTuple):
     are_alike: bool  # otherwise each job asks for another amount of CPU, so that none is planned ahead
 
 
-_CASES = (Case("queued", True, True), Case("queued, unlike", True, False), Case("from apply", False, True))
+_CASES = (Case("queued", True, True), Case("queued, different", True, False), Case("from apply", False, True))
 
 
 class Run(NamedTuple):
