@@ -35,7 +35,7 @@ def stays_with_queue(workload: Workload, neighbours: Neighbours) -> bool:
 
 def stays_with_group(pod: Pod, neighbours: Neighbours) -> bool:
     """Whether a pod is left to the scheduler that it names, for its PodGroup's sake."""
-    namespace, name, owner = pod.metadata.namespace, _group_name(pod), pod.metadata.controller
+    namespace, name, owner = pod.metadata.namespace, pod.spec.pod_group_name, pod.metadata.controller
     if not name:
         return False
     group = neighbours.pod_group(namespace, name)
@@ -50,7 +50,7 @@ def stays_with_group(pod: Pod, neighbours: Neighbours) -> bool:
 def asked_of(applied: Applied) -> object:
     """What a workload asks of the neighbours. An update that changes none of it is not checked again."""
     template = applied.workload.template
-    return _queue(applied), _group_name(template), _asks_kueue(template)
+    return _queue(applied), template.spec.pod_group_name, _asks_kueue(template)
 
 
 def check_neighbours(applied: Applied, rules: Sequence[str], neighbours: Neighbours | None) -> Iterator[str]:
@@ -83,7 +83,7 @@ def queued_apart(own: Sequence[Workload], run: Sequence[Workload]) -> list[str]:
 
 
 def _check_named_group(workload: Workload, rules: Sequence[str], neighbours: Neighbours) -> Iterator[str]:
-    namespace, name = workload.ref.namespace, _group_name(workload.template)
+    namespace, name = workload.ref.namespace, workload.template.spec.pod_group_name
     if not name:
         return
     who, group = f"PodGroup {quoted(name)}", neighbours.pod_group(namespace, name)
@@ -145,7 +145,3 @@ def _asks_kueue(template: Pod) -> bool:
 
 def _queue(applied: Applied) -> str:
     return kueue.queue_of(*applied.wrappers, applied.workload.template.metadata)
-
-
-def _group_name(pod: Pod) -> str:
-    return pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else ""

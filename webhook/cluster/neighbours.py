@@ -57,7 +57,7 @@ class LiveNeighbours:
             if key in self._schedulers:
                 return self._schedulers[key][0]
         for pod in listing.objects(self._client, kinds.path("Pod", namespace), {}, Pod):
-            if pod.is_live and pod.spec.scheduling_group and pod.spec.scheduling_group.pod_group_name == name:
+            if pod.is_live and pod.spec.pod_group_name == name:
                 with self._lock:
                     self._schedulers[key] = pod.spec.scheduler_name, self._clock() + _BURST_SECONDS
                 return pod.spec.scheduler_name

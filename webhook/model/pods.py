@@ -192,6 +192,10 @@ class PodSpec(Wire, frozen=True):
     active_deadline_seconds: int | None = None
 
     @property
+    def pod_group_name(self) -> str:
+        return self.scheduling_group.pod_group_name if self.scheduling_group else ""
+
+    @property
     def sidecars(self) -> tuple[Container, ...]:
         return tuple(container for container in self.init_containers if container.restart_policy == "Always")
 

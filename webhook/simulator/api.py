@@ -15,7 +15,7 @@ from webhook.model.meta import Condition, Json, typed
 from webhook.model.pods import Pod, PodClaimStatus
 from webhook.placement.devices.index import DeviceIndex
 from webhook.placement.devices.objects import DeviceObjectInfo, device_object_info
-from webhook.placement.pods import PodInfo, pod_info
+from webhook.placement.pods import PodInfo, claimed_by, pod_info
 from webhook.scheduling.clock import Clock
 from webhook.simulator.defaults import set_priority
 
@@ -162,6 +162,12 @@ def footprint(pod: Pod) -> PodInfo:
     info = pod_info(replace(pod, spec=replace(pod.spec, node_name="-")))
     assert info is not None
     return replace(info, node="")
+
+
+def unmodelled_devices(devices: DeviceIndex, pod: Pod) -> tuple[str, ...]:
+    """What its claims ask for that only kube-scheduler can judge."""
+    claimed = claimed_by(pod, {})
+    return devices.unmodelled(pod.metadata.namespace, claimed) if claimed else ()
 
 
 def _merged(pod: Pod, new: tuple[Condition, ...]) -> tuple[Condition, ...]:

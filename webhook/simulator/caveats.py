@@ -8,7 +8,7 @@ from webhook.model.routing import unread_edge_labels
 from webhook.model.workloads import owner_of
 from webhook.placement.devices.index import UNKNOWN, DeviceIndex
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.simulator.api import footprint
+from webhook.simulator.api import footprint, unmodelled_devices
 from webhook.simulator.applying import Entry
 from webhook.simulator.volumes import Storage
 from webhook.views.topology import unused_levels
@@ -48,10 +48,8 @@ def _caveats(entry: Entry, storage: Storage, devices: DeviceIndex, tainted: set[
     }
     if used := [rule for rule, present in unmodelled.items() if present]:
         yield f"the plan leaves out its {' and '.join(used)}, so the real nodes may differ"
-    claimed = footprint(entry.pod).claimed
-    causes = devices.unmodelled(entry.pod.metadata.namespace, claimed) if claimed else ()
-    if UNKNOWN.intersection(causes):
-        absent = " and ".join(sorted(UNKNOWN.intersection(causes)))
+    causes = unmodelled_devices(devices, entry.pod)
+    if absent := " and ".join(sorted(UNKNOWN.intersection(causes))):
         yield f"its devices are not counted, as it names {absent}: correct the name, or add the output of {_SAVE}"
     elif causes:
         yield f"the plan leaves its {' and '.join(causes)} to kube-scheduler, so it may fit fewer nodes"

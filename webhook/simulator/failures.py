@@ -9,7 +9,7 @@ import msgspec
 from webhook.model.records import Record
 from webhook.model.workloads import POD, STATEFUL_SET, JobKey
 from webhook.placement.pods import PodInfo
-from webhook.simulator.api import footprint
+from webhook.simulator.api import unmodelled_devices
 from webhook.simulator.applying import Entry
 from webhook.simulator.forks import CAN_FORK, each_in_a_fork
 from webhook.simulator.node_loss import ONCE_DELETED, lose, restarts_with_job
@@ -278,8 +278,7 @@ class _Loss:
                 f"It runs again only if its volume {names[0]} can be mounted there. "
                 "No PersistentVolume that is bound to it was read."
             )
-        claimed = footprint(entry.pod).claimed
-        if claimed and self._simulation.api.devices.unmodelled(entry.pod.metadata.namespace, claimed):
+        if unmodelled_devices(self._simulation.api.devices, entry.pod):
             return "It runs again only if that node has a device for its resource claim."
         return None
 

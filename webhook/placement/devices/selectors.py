@@ -57,7 +57,7 @@ class Selector:
         if key not in self._answers:
             if len(self._answers) >= self._max_answers:
                 return None
-            self._answers[key] = self._evaluate(device, attributes, capacity)
+            self._answers[key] = self._evaluate(device, dict(attributes), dict(capacity))
         return self._answers[key]
 
     def _read(self, values: Mapping[str, Value]) -> tuple[tuple[str, Value], ...]:
@@ -65,13 +65,15 @@ class Selector:
             self._reads[name] = name.rpartition("/")[2] in self._text
         return tuple([item for item in values.items() if self._reads[item[0]]])
 
-    def _evaluate(self, device: DeviceInfo, *read: tuple[tuple[str, Value], ...]) -> bool | None:
-        variable: dict[str, object] = {"driver": device.id[0], "allowMultipleAllocations": device.is_shareable}
+    def _evaluate(self, device: DeviceInfo, attributes: dict[str, Value], capacity: dict[str, Value]) -> bool | None:
+        driver = device.id[0]
         try:
-            for field, values, given in zip(
-                ("attributes", "capacity"), read, (device.attributes, device.capacity), strict=True
-            ):
-                variable[field] = self._by_domain(device.id[0], dict(values), given)
+            variable = {
+                "driver": driver,
+                "allowMultipleAllocations": device.is_shareable,
+                "attributes": self._by_domain(driver, attributes, device.attributes),
+                "capacity": self._by_domain(driver, capacity, device.capacity),
+            }
         except ValueError:
             return None
         answers = [_run(program, variable) for program in self._programs]
