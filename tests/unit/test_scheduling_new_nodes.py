@@ -8,24 +8,11 @@ import pytest
 from sandbox.nodes import node
 from tests.builders import BLOCK, RACK, pod, rack_affinity, racks, stateful_set
 from tests.world import World
-from webhook.scheduling.cycle import cycle
 from webhook.scheduling.queue import queue
 
 BURST, PER_SECOND, RACK_SIZE = 500, 50, 4
 JOBS = ("a", "b", "c")
 NOT_READY = [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]
-
-
-@pytest.fixture
-def plans(monkeypatch):
-    made, decide = Counter(), cycle.decide
-
-    def counting(batch, given):
-        made[batch.pods[0].labels["app"]] += 1
-        return decide(batch, given)
-
-    monkeypatch.setattr(cycle, "decide", counting)
-    return made
 
 
 @pytest.fixture
@@ -94,7 +81,7 @@ def test_a_burst_that_helps_no_job_costs_plans_by_the_second_and_not_by_the_node
     burst(world)
 
     assert not any(map(world.nodes_of, JOBS))
-    assert max(plans.values()) <= 25
+    assert max(Counter(plans).values()) <= 25
 
 
 @pytest.mark.parametrize("kind", ["plain", "within", "affinity"])
@@ -109,7 +96,7 @@ def test_a_job_that_starts_does_not_have_the_rest_of_the_backlog_planned_again(p
     burst(world)
 
     assert all(len(world.nodes_of(name)) == RACK_SIZE for name in names)
-    assert plans.total() <= 3 * len(names)
+    assert len(plans) <= 3 * len(names)
 
 
 @pytest.mark.parametrize(

@@ -9,26 +9,12 @@ from tests.builders import deployment, pod, rack_affinity, racks, sites, statefu
 from tests.world import World
 from webhook.cluster.pod_writes import bind
 from webhook.scheduling.clock import Deadlines
-from webhook.scheduling.cycle import cycle
 from webhook.scheduling.protocol.responses import Victims
 from webhook.scheduling.queue import queue
 
 HIGH = {"priorityClassName": "high"}
 KEPT = {"priority": 2000}
 UNMODELLED = rack_affinity("podAntiAffinity", "nothing")
-
-
-@pytest.fixture
-def plans(monkeypatch):
-    """The name of the job that each plan was made for."""
-    made, decide = [], cycle.decide
-
-    def counting(batch, given):
-        made.append(batch.pods[0].labels["app"])
-        return decide(batch, given)
-
-    monkeypatch.setattr(cycle, "decide", counting)
-    return made
 
 
 @pytest.fixture
