@@ -320,6 +320,8 @@ def test_the_scheduler_follows_the_clusters_version(cluster_version, override, t
         ({"webhook": {"hostNetwork": True, "port": 8889}} | DEFAULT_MODE, "the extender listens there"),
         ({"webhook": {"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}}, "needs values"),
         ({"viewer": {"subjects": [{"kind": "User", "name": "a"}]}}, "viewer.enabled"),
+        ({"viewer": {"subjects": [{"kind": "ServiceAccount", "name": "a"}]}}, "missing property 'namespace'"),
+        ({"viewer": {"subjects": [{"kind": "ServiceAccount", "name": "a", "namespace": ""}]}}, "0/namespace"),
         ({"agent": {"enabled": True, "provider": "aws"}}, "provider"),
         ({"agent": {"enabled": True, "provider": "file"}}, "agent.topologyFile"),
         ({"agent": {"topologyFile": "/place.json"}}, "topologyFile"),

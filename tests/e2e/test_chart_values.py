@@ -157,6 +157,20 @@ def test_no_selector_brings_kube_system_or_its_own_namespace_to_any_webhook():
     assert "left-out" not in json.dumps(list(render({}).values()))
 
 
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_table_of_delays_needs_no_comma(separator):
+    table = "node,a,b\na,0,2\nb,2,0\n".replace(",", separator)
+
+    assert render({"delays": table})["ConfigMap", "closeknit-settings"]["data"]["delays.csv"] == table
+
+
+def test_only_a_service_account_needs_a_namespace_to_be_a_viewer():
+    subjects = [{"kind": "ServiceAccount", "name": "ci", "namespace": "ml"}, {"kind": "User", "name": "a"}]
+    objects = render({"viewer": {"enabled": True, "subjects": subjects}})
+
+    assert objects["ClusterRoleBinding", "closeknit-viewer"]["subjects"] == subjects
+
+
 def test_the_viewer_is_optional_and_reads_no_secret_and_writes_nothing():
     objects = render({"viewer": {"enabled": True}})
     rules = objects["ClusterRole", "closeknit-viewer"]["rules"]
