@@ -46,7 +46,7 @@ def test_an_empty_request_is_an_error():
         slots({"pods": 1}, {})
 
 
-LIKE_PODS = {
+IDENTICAL_PODS = {
     "the roomiest rack needs more nodes": (
         {"a/1": 2, "a/2": 2, "a/3": 2, "b/1": 4, "b/2": 1},
         {"b/1": 4},
@@ -80,8 +80,8 @@ LIKE_PODS = {
 }
 
 
-@pytest.mark.parametrize(("gpus", "expected"), LIKE_PODS.values(), ids=LIKE_PODS)
-def test_like_pods(gpus, expected):
+@pytest.mark.parametrize(("gpus", "expected"), IDENTICAL_PODS.values(), ids=IDENTICAL_PODS)
+def test_identical_pods(gpus, expected):
     hosts = cluster(gpus)
 
     assert pack(hosts, [pods(sum(expected.values()), hosts)]) == [sorted(Counter(expected).elements())]

@@ -11,8 +11,8 @@ from benchmarks.planner import verdict
 from benchmarks.planner_cases import FAMILIES, cluster, request
 from benchmarks.planner_oracles import Case, brute_force, hosts_used, like_score, spread, violations
 from tests.slow import seeds
-from webhook.placement.packing import Demand, Groups, Host, Together, like, pack, pack_with_affinity
-from webhook.placement.packing.groups import like as like_groups
+from webhook.placement.packing import Demand, Groups, Host, Together, identical, pack, pack_with_affinity
+from webhook.placement.packing.groups import identical as identical_groups
 
 POD = {"pods": 1}
 
@@ -32,7 +32,7 @@ def random_hosts(rng, size, most_room):
     return hosts
 
 
-def like_case(rng, rule, size, most_room):
+def identical_case(rng, rule, size, most_room):
     hosts, alone = random_hosts(rng, size, most_room), rng.random() < 0.2
     pods = rng.randint(2, 3 if alone else most_room + 2)
     room = sum(min(host.free["pods"], 1 if alone else most_room) for host in hosts)
@@ -68,21 +68,21 @@ def everywhere(hosts):
 def test_with_no_steps_to_spend_groups_stay_whole_and_a_job_that_fits_is_placed(monkeypatch, rule):
     rng = Random(rule)
     for _ in range(300):
-        case = like_case(rng, rule, rng.choice([8, 30]), rng.choice([1, 3, 8]))
+        case = identical_case(rng, rule, rng.choice([8, 30]), rng.choice([1, 3, 8]))
         fits = checked(case) is not None
         with monkeypatch.context() as patched:
-            patched.setattr(like, "MAX_STEPS", 0)
+            patched.setattr(identical, "MAX_STEPS", 0)
 
             assert (checked(case) is not None) == fits, case
 
 
 @pytest.mark.parametrize("seed", seeds(10, quick=1))
-@pytest.mark.parametrize("narrow_from", [1, like.NARROW_FROM])
+@pytest.mark.parametrize("narrow_from", [1, identical.NARROW_FROM])
 def test_groups_at_a_level_of_the_tree_equal_brute_force(monkeypatch, narrow_from, seed):
-    monkeypatch.setattr(like, "NARROW_FROM", narrow_from)
+    monkeypatch.setattr(identical, "NARROW_FROM", narrow_from)
     rng = Random(f"{narrow_from} {seed}")
     for _ in range(200):
-        case = like_case(rng, "level", rng.randint(4, 9), rng.choice([1, 3, 8]))
+        case = identical_case(rng, "level", rng.randint(4, 9), rng.choice([1, 3, 8]))
         counted = len(case.hosts[0].path) + 1  # the domains at each level, and the penalty
         found, best = score(case), brute_force(case)
 
@@ -95,7 +95,7 @@ def test_groups_at_a_level_of_the_tree_equal_brute_force(monkeypatch, narrow_fro
 def test_groups_that_cut_across_the_tree_get_the_fewest_domains_on_a_small_cluster(seed):
     rng = Random(seed)
     for _ in range(200):
-        case = like_case(rng, "clique", rng.randint(4, 9), rng.choice([1, 3, 8]))
+        case = identical_case(rng, "clique", rng.randint(4, 9), rng.choice([1, 3, 8]))
         counted = len(case.hosts[0].path) + 1
         found, best = score(case), brute_force(case)
 
@@ -104,10 +104,10 @@ def test_groups_that_cut_across_the_tree_get_the_fewest_domains_on_a_small_clust
 
 def test_with_no_steps_left_such_groups_are_still_placed_whenever_they_fit(monkeypatch):
     rng = Random(1)
-    cases = [like_case(rng, "clique", 24, 4) for _ in range(60)]
+    cases = [identical_case(rng, "clique", 24, 4) for _ in range(60)]
     fits = [checked(case) is not None for case in cases]
-    monkeypatch.setattr(like_groups, "STEPS_PER_LEVEL", 0)
-    monkeypatch.setattr(like_groups, "MOST_TO_FINISH", 0)
+    monkeypatch.setattr(identical_groups, "STEPS_PER_LEVEL", 0)
+    monkeypatch.setattr(identical_groups, "MOST_TO_FINISH", 0)
 
     assert [checked(case) is not None for case in cases] == fits
     assert set(fits) == {True, False}
@@ -116,10 +116,10 @@ def test_with_no_steps_left_such_groups_are_still_placed_whenever_they_fit(monke
 def test_narrowing_never_changes_the_optimum_of_many_groups(monkeypatch):
     rng = Random(2)
     for _ in range(40):
-        case = like_case(rng, "level", 80, rng.choice([2, 8]))
-        monkeypatch.setattr(like, "NARROW_FROM", 1)
+        case = identical_case(rng, "level", 80, rng.choice([2, 8]))
+        monkeypatch.setattr(identical, "NARROW_FROM", 1)
         narrowed = score(case)
-        monkeypatch.setattr(like, "NARROW_FROM", 10**9)
+        monkeypatch.setattr(identical, "NARROW_FROM", 10**9)
 
         assert narrowed == score(case), case
 
@@ -128,7 +128,7 @@ def test_narrowing_never_changes_the_optimum_of_many_groups(monkeypatch):
 def test_ranks_follow_the_tree_whatever_the_order_of_hosts(rule):
     rng = Random(3)
     for _ in range(100):
-        case = like_case(rng, rule, 20, 3)
+        case = identical_case(rng, rule, 20, 3)
         answer, paths = checked(case), {host.name: host.path for host in case.hosts}
         by_group = {}
         for group, name in zip(case.demands[0].groups.of_pods, answer[0] if answer else (), strict=False):
@@ -140,7 +140,7 @@ def test_ranks_follow_the_tree_whatever_the_order_of_hosts(rule):
         assert rule == "clique" or ranks == sorted(ranks)
 
 
-def unlike_case(rng):
+def differing_case(rng):
     """Up to four groups, each of one or two sizes of pod, some of them pinned, and perhaps a pod in no group."""
     hosts, rule = random_hosts(rng, rng.randint(3, 5), 6), rng.choice(["level", "clique"])
     pinned = {group: rng.choice(hosts).domains[rule] for group in range(4) if rng.random() < 0.15}
@@ -169,9 +169,9 @@ def can_fit(case):
 
 
 @pytest.mark.parametrize("seed", seeds(10, quick=1))
-def test_unlike_groups_keep_every_rule_and_are_seldom_refused(seed):
+def test_groups_that_differ_keep_every_rule_and_are_seldom_refused(seed):
     rng = Random(seed)
-    cases = [unlike_case(rng) for _ in range(100)]
+    cases = [differing_case(rng) for _ in range(100)]
     refused = [case for case in cases if checked(case) is None]
 
     assert len(refused) < 80

@@ -44,14 +44,14 @@ def lose(simulation: Simulation, node: str, dependants: Iterable[PodInfo]) -> It
         is_replaced = all(entry.pod.spec.node_name not in ("", node) for entry in replaceable)
         if is_replaced and seconds >= max(moves, default=0):
             return
-    if _give_back(simulation):
+    if _release_nodes(simulation):
         yield max(times - {ONCE_DELETED}, default=0) + simulation.cache.settings.give_back_after
     # What is left may wait for an old pod to go: for its name, its volume claim, or its anti-affinity.
     for pod in held:
         _stop(simulation, pod)
     simulation.silent_nodes.discard(node)
     simulation.run()
-    _give_back(simulation)
+    _release_nodes(simulation)
     yield ONCE_DELETED
 
 
@@ -60,7 +60,7 @@ def restarts_with_job(pod: PodInfo) -> bool:
     return pod.job is not None and (pod.spec.intent.has_attempt or pod.job.kind == LEADER_WORKER_SET)
 
 
-def _give_back(simulation: Simulation) -> bool:
+def _release_nodes(simulation: Simulation) -> bool:
     """If a job has some of its tasks on nodes while a replacement waits, lets its time run out."""
     tasks = [pod for pod in simulation.api.infos.values() if pod.job and not (pod.terminating or pod.finished)]
     replaced = {job_of(departure.pod.metadata) for departure in simulation.departures}

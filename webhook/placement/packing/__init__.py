@@ -1,4 +1,8 @@
-"""Choose hosts for a whole job, as close together as the network allows. `pack` states the objective."""
+"""Choose hosts for a whole job, as close together as the network allows.
+
+Start at `planner.py`, whose `pack` states the objective. It calls `identical.py`, which is exact, `differing.py`, which
+is a bounded search, or `groups/`. `affinity.py` wraps `pack`, and `shortlist.py` narrows its input on a large cluster.
+"""
 
 from webhook.placement.packing.affinity import pack_with_affinity
 from webhook.placement.packing.inputs import Demand, Groups, Host, Together, slots

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from operator import attrgetter
 
+from webhook.placement.packing.differing import pack_differing
 from webhook.placement.packing.groups import pack_groups
+from webhook.placement.packing.identical import pack_identical
 from webhook.placement.packing.inputs import Demand, Host, domains_of
-from webhook.placement.packing.like import pack_like
 from webhook.placement.packing.merging import merge_alike
-from webhook.placement.packing.unlike import pack_unlike
 
 
 def pack(
@@ -24,10 +24,9 @@ def pack(
        then at each level below it, then at each level above it;
     4. path, so the order of `hosts` never matters.
 
-    The answer is optimal when all pods are alike, within `like.MAX_STEPS`. Otherwise it is valid, and the best that
-    bounded work found.
-    With `groups`, alike also means that the groups have one size and no domain yet, and that their rule follows the
-    tree. It is then the groups that are in tree order, and the pods of each.
+    The answer is optimal when all pods are identical and the search ends within `identical.MAX_STEPS`. With `groups`,
+    the groups must also have one size and no domain yet, and their rule must follow the tree. Any other answer is
+    valid, and the best that bounded work found. Groups are in tree order, and so are the pods of each.
 
     `occupied` lists the paths where the job already has pods. Their domains are not new, so added pods land as near
     as they can. It binds no `within` rule: to keep a rule's domain, leave the other hosts out of `allowed`.
@@ -38,10 +37,10 @@ def pack(
     if any(demand.groups for demand in demands):
         return pack_groups(ordered, demands, merged, origins, taken)
     if len(merged) == 1:
-        like = pack_like(ordered, merged[0], bool(merged[0].avoids), taken)
-        placement = None if like is None else [like]
+        pods = pack_identical(ordered, merged[0], bool(merged[0].avoids), taken)
+        placement = None if pods is None else [pods]
     else:
-        placement = pack_unlike(ordered, merged, taken) if merged else []
+        placement = pack_differing(ordered, merged, taken) if merged else []
     if placement is None:
         return None
 

@@ -10,8 +10,8 @@ from functools import cache, lru_cache
 from itertools import accumulate, compress, groupby, pairwise, repeat, starmap
 from typing import NamedTuple
 
+from webhook.placement.packing.identical import cheapest_leaves, leaves_for
 from webhook.placement.packing.inputs import Demand, Host, Path
-from webhook.placement.packing.like import cheapest_leaves, leaves_for
 from webhook.placement.packing.prices import lowest
 from webhook.placement.packing.tree import Grain
 

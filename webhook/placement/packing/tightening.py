@@ -10,14 +10,14 @@ from dataclasses import replace
 from math import ceil
 
 from webhook.placement.packing.fitting import Fitter
+from webhook.placement.packing.identical import pack_identical
 from webhook.placement.packing.inputs import Demand, Path, domains_of, left_after
 from webhook.placement.packing.job import Budget, Job, Placement, Scope, TooLargeError
 from webhook.placement.packing.layout import Layout
-from webhook.placement.packing.like import pack_like
 
 # Planning demands one by one takes a pass over the scope for each.
 MOST_DEMANDS_IN_TURN = 4
-STEPS_PER_LIKE_HOST = 40
+STEPS_PER_HOST = 40  # What one call of `pack_identical` is charged.
 
 
 def tighten(fitter: Fitter, scope: Scope, depth: int, placement: Placement, budget: Budget) -> Placement:
@@ -84,9 +84,9 @@ def _in_turn(job: Job, scope: Scope, budget: Budget) -> Placement | None:
     for index in job.by_bulk:
         demand = job.demands[index]
         allowed = set(scope.usable[index]).difference(*(placement[other] for other in demand.avoids))
-        budget.spend(STEPS_PER_LIKE_HOST * len(allowed))
+        budget.spend(STEPS_PER_HOST * len(allowed))
         alone = replace(demand, allowed=allowed, within=None)
-        pods = pack_like(list(hosts.values()), alone, index in demand.avoids, occupied)
+        pods = pack_identical(list(hosts.values()), alone, index in demand.avoids, occupied)
         if pods is None:
             return None
         placement[index] = pods
@@ -103,8 +103,8 @@ def _by_padding(fitter: Fitter, scope: Scope, budget: Budget) -> Placement | Non
     demand, usable = job.demands[lead], scope.usable[lead]
     bulk = sum(size * each.count for size, each in zip(job.sizes, job.demands, strict=True))
     padded = Demand(min(ceil(bulk / job.sizes[lead]), job.max_pods(lead, usable)), demand.request, usable)
-    budget.spend(STEPS_PER_LIKE_HOST * len(usable))
-    pods = pack_like([job.hosts[name] for name in scope.names], padded, lead in demand.avoids, job.occupied)
+    budget.spend(STEPS_PER_HOST * len(usable))
+    pods = pack_identical([job.hosts[name] for name in scope.names], padded, lead in demand.avoids, job.occupied)
     if pods is None:
         return None
     near = job.occupied | domains_of(job.hosts[name].path for name in pods)

@@ -1,7 +1,7 @@
 """Looks for the victims that cost least. This is set cover, so the search is exact only until its steps run out.
 
 A greedy pass gives each pod the node that is cheapest to clear, with a job's cost shared among the pods that it would
-make room for. Any cheaper answer must spare a job or pod that this one stops, so the pass is run again for each of
+free capacity for. Any cheaper answer must spare a job or pod that this one stops, so the pass is run again for each of
 those: with it spared, and with the ones before it paid for. That splits the other answers with no overlap.
 
 It knows resources, clashes, budgets, one rule for a common domain, and groups of tasks, each of which gets the domain
@@ -44,8 +44,8 @@ class _Kind:
     count: int
     slots: Mapping[str, int]  # with every candidate gone
     groups: Counter[TaskGroup | None]  # its pods, by group
-    room: dict[tuple[Unit, str], int] = field(default_factory=dict)  # the capacity that a unit holds on a node
-    all_room: dict[Unit, int] = field(default_factory=dict)
+    held: dict[tuple[Unit, str], int] = field(default_factory=dict)  # the capacity that a unit holds on a node
+    held_in_all: dict[Unit, int] = field(default_factory=dict)
     prices: dict[str, int] = field(default_factory=dict)  # of each node's first pod, before anything is paid for
     heap: list[tuple[int, int, str]] = field(default_factory=list)
     parts: dict[Path, "_Kind"] = field(default_factory=dict)  # for each domain that a group could choose
@@ -195,9 +195,9 @@ class VictimSearch:
             free, pods = self._snapshot.free(node), self._on_node.get(node, ())
             scarce = min(request, key=lambda resource: free.get(resource, 0) / request[resource])
             for pod in pods:
-                unit, room = unit_of[pod.uid], _WHOLE * pod.request.get(scarce, 0) // request[scarce]
-                kind.room[unit, node] = kind.room.get((unit, node), 0) + room
-                kind.all_room[unit] = kind.all_room.get(unit, 0) + room
+                unit, held = unit_of[pod.uid], _WHOLE * pod.request.get(scarce, 0) // request[scarce]
+                kind.held[unit, node] = kind.held.get((unit, node), 0) + held
+                kind.held_in_all[unit] = kind.held_in_all.get(unit, 0) + held
         untouched = _Pass((), frozenset(), frozenset(), self._budgets)
         for node in kind.slots:
             if offer := self._offer(kind, node, kind.count, untouched):
@@ -304,8 +304,8 @@ class VictimSearch:
         def price(unit: Unit) -> int:
             if unit in done.paid:
                 return 0
-            room, cost = kind.room[unit, node], costs.of_unit[unit] * _WHOLE
-            return cost * min(room, _WHOLE) // min(kind.all_room[unit], left * _WHOLE) if room else cost
+            held, cost = kind.held[unit, node], costs.of_unit[unit] * _WHOLE
+            return cost * min(held, _WHOLE) // min(kind.held_in_all[unit], left * _WHOLE) if held else cost
 
         present = [other for other in self._on_node.get(node, ()) if other.uid not in done.victims]
         staying = [other for other in present if costs.unit[other.uid] in done.spared] if done.spared else []

@@ -3,13 +3,13 @@
 from collections.abc import Sequence, Set
 from functools import partial
 
-from webhook.placement.packing.groups.like import pack_like_groups
+from webhook.placement.packing.differing import pack_differing
+from webhook.placement.packing.groups.differing import place_in_turn
+from webhook.placement.packing.groups.identical import pack_identical_groups
 from webhook.placement.packing.groups.parts import Parts
-from webhook.placement.packing.groups.unlike import place_in_turn
+from webhook.placement.packing.identical import pack_identical
 from webhook.placement.packing.inputs import Demand, Host, Path
 from webhook.placement.packing.job import Placement
-from webhook.placement.packing.like import pack_like
-from webhook.placement.packing.unlike import pack_unlike
 
 
 def pack_groups(
@@ -28,12 +28,12 @@ def pack_groups(
 def _placement(hosts: Sequence[Host], parts: Parts, occupied: Set[Path]) -> Placement | None:
     pieces, free = parts.pieces, [part for part in parts.parts if part.rule]
     if len(pieces) > 1 and free:
-        return pack_unlike(hosts, pieces, occupied, partial(place_in_turn, parts.parts))
+        return pack_differing(hosts, pieces, occupied, partial(place_in_turn, parts.parts))
     if len(pieces) != 1:
-        return pack_unlike(hosts, pieces, occupied) if pieces else []
+        return pack_differing(hosts, pieces, occupied) if pieces else []
     alone = bool(pieces[0].avoids)
     if free:
-        pods = pack_like_groups(hosts, pieces[0], alone, occupied, free[0].rule, free[0].groups)
+        pods = pack_identical_groups(hosts, pieces[0], alone, occupied, free[0].rule, free[0].groups)
     else:
-        pods = pack_like(hosts, pieces[0], alone, occupied)
+        pods = pack_identical(hosts, pieces[0], alone, occupied)
     return None if pods is None else [pods]

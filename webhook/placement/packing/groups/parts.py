@@ -53,7 +53,7 @@ class Parts:
                     free[groups.rule, group][kind].append((index, position))
 
         confined = [self._add(kind, pods, self._inside(rule, domain)) for (kind, rule, domain), pods in pinned.items()]
-        parts = [Part(confined), *self._of_like_groups(free), Part([self._add(*each) for each in loose.items()])]
+        parts = [Part(confined), *self._of_identical_groups(free), Part([self._add(*each) for each in loose.items()])]
         self.parts = [part for part in parts if part.pieces]
         self._carry_over_avoids()
 
@@ -82,7 +82,7 @@ class Parts:
             for start in range(0, len(ranks), size)
         }
 
-    def _of_like_groups(self, free: dict[tuple[str, Hashable], _Kinds]) -> list[Part]:
+    def _of_identical_groups(self, free: dict[tuple[str, Hashable], _Kinds]) -> list[Part]:
         alike: dict[tuple[str, tuple[tuple[int, int], ...]], list[_Kinds]] = defaultdict(list)
         for (rule, _), kinds in free.items():
             alike[rule, tuple(sorted((kind, len(pods)) for kind, pods in kinds.items()))].append(kinds)

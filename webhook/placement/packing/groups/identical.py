@@ -1,7 +1,7 @@
 """Identical pods in groups of one size. Whether they fit is always answered exactly.
 
-If the rule's domains are those of one level of the tree, each of them takes only whole groups, and the packing of like
-pods stays exact. For any other rule the problem holds densest subgraph, so the search for the tightest is bounded.
+If the rule's domains are those of one level of the tree, each of them takes only whole groups, and the packing stays
+exact. With any other rule, finding the tightest is as hard as finding a densest subgraph, so that search is bounded.
 """
 
 from collections import Counter, defaultdict
@@ -9,9 +9,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import combinations, groupby
 from math import comb
 
+from webhook.placement.packing.identical import by_rule, cheapest_leaves, fill, leaves_for
 from webhook.placement.packing.inputs import Demand, Host, Path
 from webhook.placement.packing.job import Budget
-from webhook.placement.packing.like import by_rule, cheapest_leaves, fill, leaves_for
 from webhook.placement.packing.tree import Grain, Leaf
 
 STEPS_PER_LEVEL = 300_000
@@ -20,10 +20,10 @@ MOST_TIED_HOSTS = 5_000  # Over all the choices that are carried to the next lev
 MOST_TO_FINISH = 200_000  # Hosts times groups, for an exact finish that can prune none of the rule's domains.
 
 
-def pack_like_groups(
+def pack_identical_groups(
     hosts: Sequence[Host], demand: Demand, alone: bool, occupied: Set[Path], rule: str, groups: int
 ) -> dict[str, int] | None:
-    """As `pack_like`, and each domain of the rule gets whole groups."""
+    """As `pack_identical`, and each domain of the rule gets whole groups."""
     size = demand.count // groups
     leaves = [leaf for leaf in leaves_for(hosts, demand, alone) if rule in leaf.host.domains]
     choices = by_rule(leaves, demand.within)

@@ -30,7 +30,7 @@ def fit_tightly(fitter: Fitter, scope: Scope, depth: int, fitting: Budget, tight
     return tighten(fitter, scope, depth, placement, tightening) if placement else None
 
 
-def pack_unlike(
+def pack_differing(
     hosts: Sequence[Host], demands: Sequence[Demand], occupied: Set[Path], solve: Solve = fit_tightly
 ) -> Placement | None:
     """Hosts come in tree order, and demands merged."""

@@ -1,4 +1,4 @@
-"""The exact packing of identical pods. This package calls them *like* pods, and pods that differ *unlike* pods.
+"""The exact packing of identical pods.
 
 Costs add over domains, so an optimum's part in any domain is the cheapest way to hold that many pods there. Each
 domain therefore reports a frontier of pods against cost, joined from its children's. Greedy descent is not exact:
@@ -22,7 +22,7 @@ NARROW_FROM = 96
 MAX_STEPS = 10_000_000
 
 
-def pack_like(hosts: Sequence[Host], demand: Demand, alone: bool, occupied: Set[Path]) -> dict[str, int] | None:
+def pack_identical(hosts: Sequence[Host], demand: Demand, alone: bool, occupied: Set[Path]) -> dict[str, int] | None:
     """Pods per host, given hosts in tree order and the occupied domains. `alone` means one pod per host."""
     leaves = leaves_for(hosts, demand, alone)
     chosen = cheapest_leaves(leaves, by_rule(leaves, demand.within), demand.count, occupied)

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from benchmarks.planner_oracles import Case, brute_force, hosts_used, like_score, violations
-from webhook.placement.packing import Demand, Host, like, pack
+from webhook.placement.packing import Demand, Host, identical, pack
 
 POD = {"pods": 1}
 
@@ -45,9 +45,9 @@ def score(case):
     return like_score(case, hosts_used(case, answer))
 
 
-@pytest.mark.parametrize("narrow_from", [1, like.NARROW_FROM])
+@pytest.mark.parametrize("narrow_from", [1, identical.NARROW_FROM])
 def test_the_answer_equals_brute_force(monkeypatch, narrow_from):
-    monkeypatch.setattr(like, "NARROW_FROM", narrow_from)
+    monkeypatch.setattr(identical, "NARROW_FROM", narrow_from)
     rng = Random(narrow_from)
     for _ in range(400):
         case = random_case(rng, rng.randint(4, 10), rng.choice([1, 3, 8]))
@@ -59,9 +59,9 @@ def test_narrowing_never_changes_the_optimum_of_a_large_job(monkeypatch):
     rng = Random(2)
     for _ in range(60):
         case = random_case(rng, 80, rng.choice([2, 8]))
-        monkeypatch.setattr(like, "NARROW_FROM", 1)
+        monkeypatch.setattr(identical, "NARROW_FROM", 1)
         narrowed = score(case)
-        monkeypatch.setattr(like, "NARROW_FROM", 10**9)
+        monkeypatch.setattr(identical, "NARROW_FROM", 10**9)
 
         assert narrowed == score(case), case
 
@@ -80,18 +80,18 @@ def test_with_no_steps_to_spend_a_job_still_fits_and_gets_the_fewest_domains_of_
         case = random_case(rng, rng.choice([8, 40]), rng.choice([1, 3, 8]))
         exact = score(case)
         with monkeypatch.context() as patched:
-            patched.setattr(like, "MAX_STEPS", 0)
+            patched.setattr(identical, "MAX_STEPS", 0)
             rough = score(case)
 
         assert (rough and rough[0]) == (exact and exact[0]), case
 
 
 def test_a_job_with_countless_equal_choices_takes_bounded_work_and_is_still_tight(monkeypatch):
-    budget = like.Budget(like.MAX_STEPS)
-    monkeypatch.setattr(like, "Budget", lambda _: budget)
+    budget = identical.Budget(identical.MAX_STEPS)
+    monkeypatch.setattr(identical, "Budget", lambda _: budget)
     hosts = [Host(f"n{n}", (f"b{n // 256}", f"r{n // 16}", f"h{n}", f"n{n}"), POD, 0, {}) for n in range(5000)]
 
     (names,) = pack(hosts, [Demand(2100, POD, {host.name for host in hosts})])
 
     assert [len({int(name[1:]) // size for name in names}) for size in (256, 16, 1)] == [9, 132, 2100]
-    assert -like.MAX_STEPS // 10 < budget.steps < 0
+    assert -identical.MAX_STEPS // 10 < budget.steps < 0

@@ -8,14 +8,14 @@ from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import islice
 
+from webhook.placement.packing.differing import fit_tightly
 from webhook.placement.packing.fitting import Fitter
-from webhook.placement.packing.groups.like import pack_like_groups
+from webhook.placement.packing.groups.identical import pack_identical_groups
 from webhook.placement.packing.groups.parts import Part
+from webhook.placement.packing.identical import pack_identical
 from webhook.placement.packing.inputs import Demand, Path, domains_of, left_after, slots
 from webhook.placement.packing.job import Budget, Job, Placement, Scope
-from webhook.placement.packing.like import pack_like
-from webhook.placement.packing.tightening import STEPS_PER_LIKE_HOST, tighten
-from webhook.placement.packing.unlike import fit_tightly
+from webhook.placement.packing.tightening import STEPS_PER_HOST, tighten
 
 ROUNDS = 8
 OTHER_ORDERS = 3
@@ -31,7 +31,7 @@ def place_in_turn(
         return None
     drafts = [first]
     for part in parts[1 : 1 + OTHER_ORDERS]:
-        if tightening.steps > STEPS_PER_LIKE_HOST * len(scope.names) * len(parts):
+        if tightening.steps > STEPS_PER_HOST * len(scope.names) * len(parts):
             layout = _Layout(job, scope, tightening, tightening)
             if all(map(layout.add, (part, *(other for other in parts if other != part)))):
                 drafts.append(layout.placement)
@@ -50,7 +50,7 @@ def _tightened(parts: Sequence[Part], job: Job, scope: Scope, draft: Placement, 
         for piece in part.pieces:
             for name, pods in draft[piece].items():
                 shares[piece, part.rule, job.hosts[name].domains.get(part.rule)][name] = pods
-    steps = len(shares) * (len(shares) + len(scope.names)) + STEPS_PER_LIKE_HOST * len(scope.names)
+    steps = len(shares) * (len(shares) + len(scope.names)) + STEPS_PER_HOST * len(scope.names)
     if steps > budget.steps:
         return draft
     budget.spend(steps)
@@ -109,9 +109,9 @@ class _Layout:
         if not part.rule:
             names = [name for name in self._hosts if any(name in demand.allowed for demand in demands)]
             return self._take(part, self._packed(names, demands))
-        if len(demands) == 1 and self._fitting.spend(STEPS_PER_LIKE_HOST * len(demands[0].allowed)):
+        if len(demands) == 1 and self._fitting.spend(STEPS_PER_HOST * len(demands[0].allowed)):
             hosts, alone = list(self._hosts.values()), bool(demands[0].avoids)
-            pods = pack_like_groups(hosts, demands[0], alone, self._near, part.rule, part.groups)
+            pods = pack_identical_groups(hosts, demands[0], alone, self._near, part.rule, part.groups)
             return self._take(part, None if pods is None else [pods])
         return self._by_domain(part, [replace(demand, count=demand.count // part.groups) for demand in demands])
 
@@ -166,26 +166,26 @@ class _Layout:
         """No more groups than this fit on the hosts. Counting stops once there is capacity for `enough`."""
         most = enough
         for position, demand in enumerate(group):
-            usable = islice(self._with_room(names, demand), most * demand.count)
+            usable = islice(self._with_capacity(names, demand), most * demand.count)
             pods = sum(1 if position in demand.avoids else count for _, count in usable)
             if not (most := min(most, pods // demand.count)):
                 break
         return most
 
-    def _with_room(self, names: list[str], demand: Demand) -> Iterator[tuple[str, int]]:
+    def _with_capacity(self, names: list[str], demand: Demand) -> Iterator[tuple[str, int]]:
         for name in filter(demand.allowed.__contains__, names):
             if count := slots(self._hosts[name].free, demand.request):
                 yield name, count
 
     def _packed(self, names: list[str], demands: list[Demand]) -> Placement | None:
-        if not self._fitting.spend(STEPS_PER_LIKE_HOST * len(names)):
+        if not self._fitting.spend(STEPS_PER_HOST * len(names)):
             # With a host for each pod of them all, a demand has a place whatever the others do.
             pods = sum(demand.count for demand in demands)
-            kept: Set[str] = {name for each in demands for name, _ in islice(self._with_room(names, each), pods)}
+            kept: Set[str] = {name for each in demands for name, _ in islice(self._with_capacity(names, each), pods)}
             names = sorted(kept, key=lambda name: self._hosts[name].path)
         hosts = [self._hosts[name] for name in names]
         if len(demands) == 1:
-            placed = pack_like(hosts, demands[0], bool(demands[0].avoids), self._near)
+            placed = pack_identical(hosts, demands[0], bool(demands[0].avoids), self._near)
             return None if placed is None else [placed]
         if not hosts:
             return None
