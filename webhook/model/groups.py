@@ -58,10 +58,8 @@ def check_group_size(workload: Workload, intent: Intent) -> None:
 
 def _first_ordinal(meta: Meta, owner: Ref, intent: Intent) -> int:
     """A pod does not carry its StatefulSet's `ordinals.start`, but the task index that it was given implies it."""
-    ordinal, index = (
-        ordinal_of(meta, owner.kind),
-        names.whole_number(meta.annotations.get(keys.TASK, "").partition("/")[2]),
-    )
+    ordinal = ordinal_of(meta, owner.kind)
+    index = names.whole_number(meta.annotations.get(keys.TASK, "").partition("/")[2])
     if owner.kind != STATEFUL_SET or intent.group_size is None or ordinal is None or index is None:
         return 0
     return ordinal - (index - intent.first_index)

@@ -24,7 +24,8 @@ def parse_roles(text: str) -> Roles:
     for part in filter(str.strip, text.split(",")):
         name, equals, number = part.partition("=")
         role = _canonical(name)
-        count = names.whole_number(number) if equals else 1 if role in SINGLE_ROLES else None
+        default = 1 if role in SINGLE_ROLES else None
+        count = names.whole_number(number) if equals else default
         if role not in ROLES or (equals and count is None):
             raise bad_value(keys.ROLES, text, f"{_FORM}; the roles are chief, worker, ps and evaluator")
         if role in counts:

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from webhook.model.delay_table import DelayTable
+from webhook.model.measurements import pair_of
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.topology import Path, Topology
 
@@ -34,7 +35,7 @@ def labelled_pairs(nodes: Iterable[NodeInfo]) -> DelayTable:
             if key.startswith("rtt-") and (match := _RTT_LABEL.fullmatch(key)):
                 delay = math.ceil(Decimal(match[1]) * 1000)
                 for other in set(value.split("_")) - {node.name, ""}:
-                    pair = min(node.name, other), max(node.name, other)
+                    pair = pair_of(node.name, other)
                     pairs[pair] = max(pairs.get(pair, 0), delay)
     return pairs
 
@@ -65,16 +66,17 @@ class Delays:
 
     def place_node(self, node: str, *, is_present: bool) -> bool:
         """Reads the node's place again. Returns whether the node has come, gone, or changed its kind."""
-        old = self._kind_of.pop(node, None), node in self.nodes
-        self.nodes.discard(node)
-        for _, name, _ in () if old[0] is None else self._names[old[0]]:
-            discard(self._named, name, node)
+        old = self._kind_of.pop(node, None)
+        if old is not None:
+            self.nodes.discard(node)
+            for _, name, _ in self._names[old]:
+                discard(self._named, name, node)
         if is_present:
             self.nodes.add(node)
             self._kind_of[node] = self.kind(node)
             for _, name, _ in self._names[self.kind(node)]:
                 self._named.setdefault(name, set()).add(node)
-        return old != (self._kind_of.get(node), is_present)
+        return old != self._kind_of.get(node)
 
     @property
     def any_known(self) -> bool:
@@ -164,11 +166,14 @@ class Delays:
 
 
 def discard(index: dict[str, set[str]], key: str, member: str) -> None:
-    index.get(key, set()).discard(member)
-    if not index.get(key, True):
-        del index[key]
+    if key in index:
+        index[key].discard(member)
+        if not index[key]:
+            del index[key]
 
 
 def _either_way(table: DelayTable, one: str, other: str) -> int | None:
     there, back = table.get((one, other)), table.get((other, one))
-    return back if there is None else there if back is None else max(there, back)
+    if there is None or back is None:
+        return back if there is None else there
+    return max(there, back)

@@ -43,7 +43,7 @@ _NO_PORTS: HostPorts = {}
 # It selects every pod in no known domain, so no node counts as certain until kube-scheduler has offered it.
 _UNREAD_ANTI_AFFINITY = PodAffinity((PodTerm(LabelSelector()),))
 _BIND_ERROR = re.compile(r"(binding rejected: )?running (Pre)?Bind plugin")  # kube-scheduler's wording
-# With these it looks at no node, and so never calls the extender.
+# With one of these errors kube-scheduler looks at no node, and so never calls the extender.
 _CLAIM_ERROR = re.compile(
     r'(?<=nodes are available: )((persistentvolume(claim)?|resourceclaim(\.resource\.k8s\.io)?) "[^"]+" '
     r"(not found|is being deleted)|pod has unbound immediate PersistentVolumeClaims)"
@@ -100,7 +100,7 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     unmodelled_devices: tuple[str, ...]  # what its claims ask for that only kube-scheduler can judge
     signature: PodSignature
     node_rules: NodeRules
-    rank: tuple[int, int, int, int, str]
+    rank: tuple[int, int, int, int, str]  # role, first index, JobSet replica, ordinal and name
     follows_pods: bool  # it has required pod affinity, wide anti-affinity or spread: its nodes change as pods land
     preempts: bool
     gated: bool
@@ -109,15 +109,15 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
     claim_error: str  # why kube-scheduler last found one of its claims unusable
     missing_claim: str  # the template from which its ResourceClaim has yet to be made
     lacks_devices: bool  # kube-scheduler has found a node that would do, but for its devices
-    digest: str | None
+    digest: str | None  # of the view of its job that it was given
     count: int | None  # of the tasks in its role, as it was told
-    peer_evicted_at: int  # or 0
+    peer_evicted_at: int  # when the extender evicted a task of its job, or 0
     has_crashed: bool  # its kubelet is about to report it as failed
     planned: Record | None
     backed_up: Record | None
     replacement: Record | None
     within_bounds: Record | None
-    broken_at: float | None  # when that became false, if it is
+    broken_at: float | None  # when `within_bounds` became false, if it is
 
     @property
     def ordinal(self) -> int:

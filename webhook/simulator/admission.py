@@ -36,6 +36,8 @@ class _ReadClaims:
 
 
 class LocalWebhook:
+    """Each call returns its warnings, or raises Refusal."""
+
     def __init__(self, settings: AdmissionSettings, namespace: str) -> None:
         self._settings = settings
         self._exempt = ("kube-system", namespace)
@@ -50,6 +52,7 @@ class LocalWebhook:
         template_of: TemplateOf = lambda _: None,
         devices: Sequence[DeviceObjectInfo] = (),
     ) -> list[str]:
+        """Edits the pod, or the Job's spec, in place."""
         namespace = raw["metadata"]["namespace"]
         if namespace in self._exempt and has_opted_in(typed(raw, Pod), self._settings.aliases):
             return [f"the webhook is not called in namespace {namespace}, so its closeknit keys have no effect"]

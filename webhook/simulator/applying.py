@@ -2,10 +2,9 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -17,6 +16,7 @@ from webhook.model.refusal import Refusal
 from webhook.model.resources import effective_request
 from webhook.model.workloads import (
     CONTROLLERS,
+    DAEMON_SET,
     DEPLOYMENT,
     JOB,
     POD,
@@ -30,9 +30,9 @@ from webhook.model.workloads import (
 from webhook.model.workloads import owner_of as workload_of
 from webhook.model.workloads.leader_worker_set import AGE_STEP, LeaderWorkerSet, group_number, holds_leaders, split_all
 from webhook.model.workloads.owners import LWS_NAME, LWS_WORKER_INDEX
-from webhook.placement.devices.objects import DeviceObjectInfo
 from webhook.placement.nodes import node_info
 from webhook.simulator import controllers, defaults
+from webhook.simulator.admission import LocalWebhook
 from webhook.simulator.limits import check_shape
 from webhook.simulator.schema import Checked
 from webhook.simulator.world import World, is_stored, key_of
@@ -62,21 +62,6 @@ class Jobs:
         """There is no watch to wait for."""
 
 
-class Webhook(Protocol):
-    """Each call returns its warnings, or raises Refusal."""
-
-    def validate(self, raw: Json, jobs: Jobs) -> list[str]: ...
-
-    def mutate(
-        self,
-        raw: Json,
-        jobs: Jobs,
-        template_of: Callable[[Ref], Pod | None] = ...,
-        devices: Sequence[DeviceObjectInfo] = ...,
-    ) -> list[str]:
-        """Edits the pod, or the Job's spec, in place."""
-
-
 @dataclass(eq=False)
 class Entry:
     """A pod that the plan follows."""
@@ -98,7 +83,7 @@ class _Maker:
 
 
 class Applier:
-    def __init__(self, world: World, webhook: Webhook) -> None:
+    def __init__(self, world: World, webhook: LocalWebhook) -> None:
         self._world = world
         self._webhook = webhook
         self.jobs = Jobs()
@@ -240,7 +225,7 @@ class Applier:
             return controllers.missing_pods(kind, maker.raw, shown, ())
         self._listed.add(workload.ref)
         present = self._owned[workload.ref]
-        if kind == "DaemonSet":
+        if kind == DAEMON_SET:
             return controllers.daemon_pods(maker.raw, map(node_info, self._world.nodes.values()), present)
         running = [pod for pod in present if not pod.finished]
         kept = [pod for position, pod in enumerate(running) if not controllers.is_surplus(pod, workload, position)]
@@ -288,7 +273,7 @@ def _refused(made: Checked, cause: str) -> str:
 
 def _owner(meta: Meta) -> Ref:
     owner, controller = workload_of(meta), meta.controller
-    if owner.kind == POD and controller and controller.kind in ("DaemonSet", "ReplicaSet"):
+    if owner.kind == POD and controller and controller.kind in (DAEMON_SET, "ReplicaSet"):
         return Ref(controller.kind, meta.namespace, controller.name)
     return owner
 

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from webhook.model.objects import Taint
 from webhook.model.pods import Pod
 from webhook.model.workloads import LEADER_WORKER_SET, job_of
-from webhook.placement.nodes import NodeInfo
-from webhook.placement.pods import NodeRules, PodInfo
-from webhook.placement.rules import taints
+from webhook.placement.pods import PodInfo
+from webhook.placement.rules.taints import tolerates
 from webhook.simulator.defaults import DEFAULT_TOLERANCE, UNREACHABLE
 from webhook.simulator.simulation import Simulation
 
@@ -87,7 +86,7 @@ def _stop(simulation: Simulation, pod: PodInfo) -> None:
 def _tolerance(pod: Pod) -> float:
     """The taint manager goes by the first toleration that matches. A pod written by hand lacks the default one."""
     for toleration in pod.spec.tolerations:
-        if not taints.why_not(NodeRules((), None, (toleration,)), NodeInfo("", {}, (_EVICTING,), {})):
+        if tolerates(toleration, _EVICTING):
             seconds = toleration.toleration_seconds
             return ONCE_DELETED if seconds is None else max(0, seconds)
     return DEFAULT_TOLERANCE

@@ -12,7 +12,8 @@ from webhook.model.records import read_record
 from webhook.model.workloads import JobKey, job_of
 from webhook.placement.levels import Place, domain_name
 from webhook.scheduling.settings import Settings
-from webhook.simulator.applying import Applier, Entry, Webhook
+from webhook.simulator.admission import LocalWebhook
+from webhook.simulator.applying import Applier, Entry
 from webhook.simulator.caveats import caveats
 from webhook.simulator.environment import environment
 from webhook.simulator.failures import Failure, Failures, is_backed_up
@@ -63,7 +64,7 @@ class Outcome:
     failures: Callable[[], Failures]
 
 
-def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain: str) -> Outcome:
+def make_plan(world: World, webhook: LocalWebhook, settings: Settings, cluster_domain: str) -> Outcome:
     applier = Applier(world, webhook)
     entries = applier.run()
     apply_quotas(world, applier.jobs, entries)
@@ -72,7 +73,7 @@ def make_plan(world: World, webhook: Webhook, settings: Settings, cluster_domain
     covered = [entry.pod for entry in entries if is_backed_up(read_record(entry.pod, keys.BACKUP_CONDITION))]
     for pod in covered:
         world.storage.assume_mountable(pod)
-    # New pods may take backup room. With none, a pod's own word counts, so that a false one is found out.
+    # New pods may take backup room. With no new pod, each condition is believed, so that a false one is found out.
     claimed = set() if any(entry.raw for entry in entries) else {pod.metadata.uid for pod in covered}
     simulation = Simulation(world, entries, settings)
     simulation.run()

@@ -1,4 +1,4 @@
-"""Stands in for the quota plugin, and for the webhook's turns: finds the new pods that a ResourceQuota keeps out."""
+"""Stands in for the quota plugin and the webhook's line of jobs: finds the new pods that a quota keeps out."""
 
 import dataclasses
 from collections import defaultdict
@@ -55,10 +55,10 @@ class _Namespace:
         if key := self._limits.unspecified(pod.charge):
             quota, resource = quota_and_resource(key)
             return f"Refused by ResourceQuota {quota}: each container must specify {resource}."
-        takes_turns = pod.is_task and pod.owner.kind != POD
-        if reason := self._out_of_turn(pod) if takes_turns else self._exceeded(pod):
+        waits_in_line = pod.is_task and pod.owner.kind != POD
+        if reason := self._out_of_turn(pod) if waits_in_line else self._exceeded(pod):
             return reason
-        if not takes_turns:
+        if not waits_in_line:
             self._turns = None
         self._pods.append(pod)
         add(self._used, self._limits.cost(pod.charge))

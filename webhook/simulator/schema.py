@@ -241,12 +241,16 @@ def _check_amount(document: Document, amount: Quantity, path: FieldPath) -> None
 
 def _pod_specs(kind: str, raw: Json) -> Iterator[tuple[FieldPath, Json]]:
     in_job = ("spec", "template", "spec")
-    paths: list[FieldPath] = [("spec",)] if kind == "Pod" else [in_job] if _KINDS[kind][1] is Controller else []
-    if kind == "CronJob":
+    paths: list[FieldPath] = []
+    if kind == "Pod":
+        paths = [("spec",)]
+    elif _KINDS[kind][1] is Controller:
+        paths = [in_job]
+    elif kind == "CronJob":
         paths = [("spec", "jobTemplate", *in_job)]
-    if kind == "JobSet":
+    elif kind == "JobSet":
         paths = [("spec", "replicatedJobs", n, "template", *in_job) for n in range(len(raw["spec"]["replicatedJobs"]))]
-    if kind == LEADER_WORKER_SET:
+    elif kind == LEADER_WORKER_SET:
         paths = [(*_GROUP, "workerTemplate", "spec")]
         if "leaderTemplate" in raw.get("spec", {}).get("leaderWorkerTemplate", {}):
             paths.append((*_GROUP, "leaderTemplate", "spec"))

@@ -136,13 +136,13 @@ class Simulation:
         while self._queue:
             if (pod := self.kube.pending.get(self._queue.popleft())) is None:
                 continue
-            like = _likeness(pod)
-            if like in failed and not pod.nominated:
+            shape = _shape_of(pod)
+            if shape in failed and not pod.nominated:
                 self.kube.mark_unschedulable(pod.uid, "")
                 continue
             self.kube.attempt(pod, self._extender)
             if not api.infos[pod.uid].node:
-                failed.add(like)
+                failed.add(shape)
                 self._replace_evicted()
             elif pod.job and pod.job not in reported:  # the nominations of its other pods save such passes too
                 reported.add(pod.job)
@@ -174,7 +174,7 @@ class Simulation:
             return
         if not pod.spec.node_name:
             if pod.metadata.labels.get(keys.MANAGED_BY) == keys.MANAGER:
-                return  # a guard, or a placeholder on its way: the extender makes its own
+                return  # a guard pod, or a placeholder on its way: the extender makes its own
             pod = replace(pod, status=PodStatus(pod.status.phase))
         if pod.condition("Ready") is None:  # so a new pod is ready as soon as it has a node
             pod = replace(pod, status=replace(pod.status, conditions=(*pod.status.conditions, _READY)))
@@ -215,7 +215,7 @@ class Simulation:
             entry.obstacle = cause
 
 
-def _likeness(pod: PodInfo) -> object:
+def _shape_of(pod: PodInfo) -> object:
     """One failure speaks for the other pods of that shape, which saves a pass over all nodes for each."""
     if pod.job and pod.scheduling:
         return pod.job, pod.spec.signature

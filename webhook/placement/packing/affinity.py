@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from webhook.placement.packing.inputs import Demand, Groups, Host, Path, domains_of, left_after, slots
+from webhook.placement.packing.inputs import Demand, Groups, Host, Path, domains_of, left_after, names_by_domain, slots
 from webhook.placement.packing.planner import pack
 
 Answer = list[list[str]]
@@ -79,13 +79,10 @@ class _Domain(NamedTuple):
 
 def _domains_with_capacity(hosts: Mapping[str, Host], rule: str, demands: Sequence[Demand]) -> list[_Domain]:
     """The domains that have capacity for each of the demands alone."""
-    members: defaultdict[Hashable, list[Host]] = defaultdict(list)
-    for name in hosts.keys() & set[str]().union(*(demand.allowed for demand in demands)):
-        if rule in hosts[name].domains:
-            members[hosts[name].domains[rule]].append(hosts[name])
+    usable = hosts.keys() & set[str]().union(*(demand.allowed for demand in demands))
     found = []
-    for domain in members.values():
-        domain.sort(key=lambda host: (host.penalty, host.name))
+    for names in names_by_domain((hosts[name] for name in usable), rule).values():
+        domain = sorted((hosts[name] for name in names), key=lambda host: (host.penalty, host.name))
         capacity = [[slots(h.free, each.request) if h.name in each.allowed else 0 for h in domain] for each in demands]
         if any(sum(counts) < each.count for counts, each in zip(capacity, demands, strict=True)):
             continue
@@ -93,7 +90,7 @@ def _domains_with_capacity(hosts: Mapping[str, Host], rule: str, demands: Sequen
         for host, *counts in zip(domain, *capacity, strict=True):
             if needed > 0 and any(counts):
                 needed, penalty = needed - max(counts), penalty + host.penalty
-        found.append(_Domain({host.name for host in domain}, sum(map(sum, capacity)), penalty))
+        found.append(_Domain(set(names), sum(map(sum, capacity)), penalty))
     return found
 
 
@@ -130,7 +127,9 @@ def _keeps_rules(hosts: Mapping[str, Host], demands: Sequence[Demand], answer: A
             used[demand.together].update(hosts[name].domains.get(demand.together.rule) for name in answer[index])
         for other, rule in demand.apart:
             own, theirs = _domains(hosts, answer[index], rule), _domains(hosts, answer[other], rule)
-            if (len(set(own)) < len(own)) if other == index else not set(own).isdisjoint(theirs):
+            if other == index and len(set(own)) < len(own):
+                return False
+            if other != index and not set(own).isdisjoint(theirs):
                 return False
     return all(len(domains) == 1 and None not in domains for domains in used.values())
 

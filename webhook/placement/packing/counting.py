@@ -83,8 +83,7 @@ class Counting:
     ) -> States:
         enough = -self._wanted[-1]
         payable = _repriced(states, price, ceiling)
-        if not budget.spend(sum(len(points) + 2 for points in payable.values()) * (len(loads) + 1)):
-            raise TooLargeError
+        budget.spend_or_give_up(sum(len(points) + 2 for points in payable.values()) * (len(loads) + 1))
         reached: States = defaultdict(list)
         for counts, next_state in loads:
             majors = counts[-1]
@@ -142,7 +141,9 @@ class Counting:
         """Every way to add the remaining minor demands to a host, each with as many major pods as then fit."""
         index = self._order[len(counts)]
         demand = self._job.demands[index]
-        most = min(slots(free, demand.request), 1 if index in demand.avoids else demand.count) * (index in welcome)
+        most = 0
+        if index in welcome:
+            most = min(slots(free, demand.request), 1 if index in demand.avoids else demand.count)
         if index == self._major:
             yield (*counts, most)
             return

@@ -6,11 +6,11 @@ has pods has one candidate per level: all of its occupied domains together.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 
 from webhook.placement.packing.bounds import Bounds
 from webhook.placement.packing.fitting import Fitter
-from webhook.placement.packing.inputs import Demand, Host, Path
+from webhook.placement.packing.inputs import Demand, Host, Path, names_by_domain
 from webhook.placement.packing.job import Budget, Job, Placement, Scope
 from webhook.placement.packing.tightening import tighten
 
@@ -87,10 +87,7 @@ class _Search:
             yield Scope([name for name in scope.names if name in useful], scope.usable)
             return
         job, rule = self._job, rules[0]
-        members: dict[Hashable, list[str]] = defaultdict(list)
-        for name in scope.names:
-            if rule in job.hosts[name].domains:
-                members[job.hosts[name].domains[rule]].append(name)
+        members = names_by_domain((job.hosts[name] for name in scope.names), rule)
         bound = Scope(scope.names, {index: scope.usable[index] for index in self._rules[rule]})
         budget.spend(20 * len(scope.names))
         for _, names in _ranked(Bounds(job, bound), list(members.values()), depth):

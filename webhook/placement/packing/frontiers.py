@@ -11,7 +11,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
-from webhook.placement.packing.job import Budget, TooLargeError
+from webhook.placement.packing.job import Budget
 from webhook.placement.packing.tree import Domain
 
 # The chosen hosts, as nested pairs so that joining two choices copies nothing.
@@ -88,7 +88,7 @@ class Split:
             held = {cost: pods for pods, cost, _ in partial}
             earlier = {cost: pods for cost, pods in wanted.items() if cost in held and held[cost] >= pods}
             least, most = ask.most, 0
-            _charge(self._budget, len(partial) + len(wanted) * len(frontier))
+            self._budget.spend_or_give_up(len(partial) + len(wanted) * len(frontier))
             for total, needed in wanted.items():
                 for pods, cost, _ in frontier:
                     rest = total - cost
@@ -126,15 +126,10 @@ class Split:
             yield frontier
 
 
-def _charge(budget: Budget, steps: int) -> None:
-    if not budget.spend(steps):
-        raise TooLargeError
-
-
 def _extended(
     frontier: Frontier, step: _Step, floors: list[int], most: int, child_price: int, budget: Budget
 ) -> Frontier:
-    _charge(budget, len(floors) + _STEPS_PER_POINT * len(frontier))
+    budget.spend_or_give_up(len(floors) + _STEPS_PER_POINT * len(frontier))
     cheapest = {point[0]: point for point in frontier}
     options = step.options
     sizes = [option[0] for option in options]
@@ -144,7 +139,7 @@ def _extended(
             break
         first = bisect_left(sizes, floors[used] - held) if step.children == 1 else 0
         useful = options[first : bisect_left(sizes, most - held, first) + 1]
-        _charge(budget, len(useful))
+        budget.spend_or_give_up(len(useful))
         for pods, cost, choice in useful:
             pods += held
             cost += spent

@@ -1,5 +1,6 @@
 """What the planner is told: where there is capacity, and what the job needs."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -76,6 +77,15 @@ def slots(free: Mapping[str, int], request: Mapping[str, int]) -> int:
 def left_after(free: Mapping[str, int], request: Mapping[str, int], pods: int) -> dict[str, int]:
     """What remains of `free` once it holds that many more pods."""
     return {**free, **{resource: free.get(resource, 0) - pods * amount for resource, amount in request.items()}}
+
+
+def names_by_domain(hosts: Iterable[Host], rule: str) -> dict[Hashable, list[str]]:
+    """The hosts of each of the rule's domains, in the order given."""
+    members = defaultdict(list)
+    for host in hosts:
+        if rule in host.domains:
+            members[host.domains[rule]].append(host.name)
+    return members
 
 
 def domains_of(paths: Iterable[Path]) -> set[Path]:

@@ -27,6 +27,11 @@ class Budget:
         self.steps -= steps
         return self.steps >= 0
 
+    def spend_or_give_up(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise TooLargeError
+
     @property
     def is_spent(self) -> bool:
         return self.steps <= 0

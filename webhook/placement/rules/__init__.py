@@ -1,1 +1,1 @@
-"""The rules of kube-scheduler that planning has to predict, one a file. Each says why not, or None."""
+"""The rules of kube-scheduler that planning has to predict, one a file."""

@@ -10,12 +10,12 @@ NOT_TOLERATED = "are cordoned or have a taint that it does not tolerate"
 
 def why_not(rules: NodeRules, node: NodeInfo) -> str | None:
     for taint in node.taints:
-        if not any(_tolerates(toleration, taint) for toleration in rules.tolerations):
+        if not any(tolerates(toleration, taint) for toleration in rules.tolerations):
             return NOT_TOLERATED
     return None
 
 
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+def tolerates(toleration: Toleration, taint: Taint) -> bool:
     return (
         toleration.effect in ("", taint.effect)
         and toleration.key in ("", taint.key)

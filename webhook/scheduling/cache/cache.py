@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from webhook.model import keys
@@ -207,6 +207,9 @@ class ClusterCache:
 
     def outranks_any(self, pod: PodInfo) -> bool:
         return pod.spec.preempts and pod.priority > min(self._priorities, default=pod.priority)
+
+    def placeholders_on(self, nodes: Iterable[str]) -> tuple[PodInfo, ...]:
+        return tuple(pod for node in nodes for pod in self.placeholders.get(node, {}).values())
 
     def bound_in(self, namespace: str) -> Mapping[str, PodInfo]:
         return self._bound.get(namespace, {})

@@ -117,7 +117,7 @@ def _not_measured(problem: FitProblem, pod: PodInfo, snapshot: Snapshot) -> Wait
     if not anchored:
         return None
     others = problem.admitting(pod).difference(cache.reach(pod) or (), cache.down)
-    placeholders = (each for node in others & cache.placeholders.keys() for each in cache.placeholders[node].values())
+    placeholders = cache.placeholders_on(others & cache.placeholders.keys())
     with_capacity = snapshot.without(placeholders).slots(pod.request, others).keys()
     if wait := _stale(cache, pod, with_capacity):
         return wait
@@ -157,9 +157,8 @@ def _no_permitted_node(problem: FitProblem, pod: PodInfo, pods: Sequence[PodInfo
     cache, level = problem.cache, pod.spec.intent.within
     if problem.admitting(pod) <= cache.down:
         return because(Cause.NODES_DOWN, pod=pod.name)
-    if (group := problem.task_groups.of(pod)) and _without(keys.GROUP_WITHIN, problem, [pod]).allowed[
-        pod.spec.signature
-    ]:
+    group = problem.task_groups.of(pod)
+    if group and _without(keys.GROUP_WITHIN, problem, [pod]).allowed[pod.spec.signature]:
         if problem.task_groups.pinned_domain(pod) is None:
             return because(Cause.UNLABELLED, key=keys.GROUP_WITHIN, level=group.level)
         if wait := _for_groups(problem, pods, snapshot):

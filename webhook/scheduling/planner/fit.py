@@ -72,9 +72,8 @@ class FitProblem:
         for key in sorted(apart_keys(pod, pod)):
             labels = {node: self._labels(node) for node in sorted(slots, reverse=True)}
             standing = {of_node[key]: node for node, of_node in labels.items() if key in of_node}
-            slots = {node: slots[node] for node in slots if key not in labels[node]} | dict.fromkeys(
-                standing.values(), 1
-            )
+            unlabelled = {node: slots[node] for node in slots if key not in labels[node]}
+            slots = unlabelled | dict.fromkeys(standing.values(), 1)
         return slots
 
     def _usable_slots(self, pod: PodInfo, snapshot: Snapshot) -> dict[str, int]:

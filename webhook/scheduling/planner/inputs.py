@@ -54,7 +54,7 @@ class PreemptionKind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Preemption:
-    """The victims that have to leave a plan's nodes. Guards keep other schedulers off those nodes meanwhile."""
+    """The victims that have to leave a plan's nodes. Meanwhile guard pods keep other schedulers off them."""
 
     kind: PreemptionKind
     victims: tuple[PodInfo, ...]

@@ -1,6 +1,6 @@
 """Makes way for a delay-bound pod by moving a few others off one node, to other nodes within their own bounds."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import combinations, islice, product
 from typing import NamedTuple
@@ -40,16 +40,12 @@ def plan_migration(
     for count, into_backup, node in product(range(1, MAX_MOVED + 1), (False, True), movable):
         for victims in combinations(movable[node], count):
             needs_backup_room = into_backup and not snapshot.without(victims).has_capacity(pod, node)
-            gone = _placeholders(cache, [node]) if needs_backup_room else ()
+            gone = cache.placeholders_on([node]) if needs_backup_room else ()
             if not snapshot.without([*victims, *gone]).has_capacity(pod, node) or exceeds_budget(cache, victims):
                 continue
             if moves := _destinations(cache, victims, snapshot, (pod, node), into_backup):
                 return Migration(node, moves, gone)
     return None
-
-
-def _placeholders(cache: ClusterCache, nodes: Iterable[str]) -> tuple[PodInfo, ...]:
-    return tuple(pod for node in nodes for pod in cache.placeholders.get(node, {}).values())
 
 
 def _movable(cache: ClusterCache, pod: PodInfo, node: str, lately_moved: Collection[Ref]) -> list[PodInfo]:
@@ -81,7 +77,7 @@ def _destinations(
         problem = FitProblem(cache, [victim])
         usable = problem.allowed[victim.spec.signature]
         left = Snapshot(cache, replace(snapshot.withheld, for_pods=taken))
-        left = left.without(_placeholders(cache, usable)) if into_backup else left
+        left = left.without(cache.placeholders_on(usable)) if into_backup else left
         for node in sorted(usable, key=lambda node: (problem.penalty(node), node)):
             if node == victim.node or any(there == node and clash(victim, moved) for moved, there in moves):
                 continue

@@ -26,7 +26,7 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
         return decision
     # 2. Free capacity. The pods to come count, or the first would settle the job in the smallest domain that holds it.
     if nodes := problem.place([*everyone, *batch.expected], snapshot):
-        is_hidden = given.vacated_node in nodes.values() and not cache.settings.dedicated  # by its own guard
+        is_hidden = given.vacated_node in nodes.values() and not cache.settings.dedicated  # by its own guard pod
         handover = Preemption(PreemptionKind.HANDOVER, ()) if is_hidden else None
         return Decision({pod.uid: nodes[pod.uid] for pod in everyone}, handover)
     if batch.regrouped and (nodes := _beside_old_pods(problem, everyone, batch.regrouped, snapshot)):
@@ -59,7 +59,7 @@ def decide(batch: Batch, given: Circumstances) -> Decision:
 
     # 4. A wait. If only later groups' pods are in the way, their capacity is reserved for this one as they end.
     overtakers = list(given.overtakers())
-    placeholders = (pod for on_node in cache.placeholders.values() for pod in on_node.values())
+    placeholders = cache.placeholders_on(cache.placeholders)
     shortfall = problem.shortfall(
         required, preempting, [*overtakers, *((p, p.node) for p in (*terminating, *placeholders))]
     )
@@ -92,7 +92,7 @@ def _on_reserved_node(problem: FitProblem, pods: Sequence[PodInfo], given: Circu
     barred = {signature: set(nodes) - {given.reserved_node} for signature, nodes in problem.allowed.items()}
     if nodes := problem.place(pods, given.snapshot, barred=barred):
         return Decision(nodes, Preemption(PreemptionKind.HANDOVER, ()))
-    placeholders = list(problem.cache.placeholders.get(given.reserved_node, {}).values())
+    placeholders = problem.cache.placeholders_on([given.reserved_node])
     found = displace(problem, pods, given.snapshot, placeholders, barred)
     return Decision(found.nodes, Preemption(PreemptionKind.HANDOVER, found.victims)) if found else None
 
@@ -148,7 +148,7 @@ def _with_victims(
 
 
 def _in_backup_room(problem: FitProblem, pods: Sequence[PodInfo], given: Circumstances) -> Decision | None:
-    placeholders = [pod for on_node in problem.cache.placeholders.values() for pod in on_node.values()]
+    placeholders = problem.cache.placeholders_on(problem.cache.placeholders)
     if not placeholders:
         return None
     found = displace(problem, pods, given.snapshot.sparing(given.backup_room_of_others()), placeholders)

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
 from webhook.model.resources import Resources, gpus
-from webhook.model.workloads import JobKey
+from webhook.model.workloads import DAEMON_SET, JobKey
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 
@@ -24,7 +24,7 @@ Unit = str  # what stops as one: a job, or any other pod by its UID
 
 
 def is_daemon(pod: PodInfo) -> bool:
-    return pod.controller == "DaemonSet" and not pod.terminating
+    return pod.controller == DAEMON_SET and not pod.terminating
 
 
 def is_task(pod: PodInfo) -> bool:

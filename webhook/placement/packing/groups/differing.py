@@ -13,7 +13,7 @@ from webhook.placement.packing.fitting import Fitter
 from webhook.placement.packing.groups.identical import pack_identical_groups
 from webhook.placement.packing.groups.parts import Part
 from webhook.placement.packing.identical import pack_identical
-from webhook.placement.packing.inputs import Demand, Path, domains_of, left_after, slots
+from webhook.placement.packing.inputs import Demand, Path, domains_of, left_after, names_by_domain, slots
 from webhook.placement.packing.job import Budget, Job, Placement, Scope
 from webhook.placement.packing.tightening import STEPS_PER_HOST, tighten
 
@@ -142,11 +142,7 @@ class _Layout:
     def _ranked(self, part: Part, group: list[Demand]) -> list[list[str]]:
         """At each level of the tree, the domains that are in use come first, and then those that take the most."""
         if part.rule not in self._domains:
-            members: dict[Hashable, list[str]] = defaultdict(list)
-            for name, host in self._hosts.items():
-                if part.rule in host.domains:
-                    members[host.domains[part.rule]].append(name)
-            self._domains[part.rule] = list(members.values())
+            self._domains[part.rule] = list(names_by_domain(self._hosts.values(), part.rule).values())
         domains = self._domains[part.rule]
         if not self._fitting.spend(5 * len(self._hosts) * len(group) + 30 * len(domains)):
             return domains

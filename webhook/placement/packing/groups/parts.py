@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from webhook.placement.packing.inputs import Demand, Host
+from webhook.placement.packing.inputs import Demand, Host, names_by_domain
 from webhook.placement.packing.job import Placement
 
 _Pod = tuple[int, int]  # The index of its demand, and its position there.
@@ -34,7 +34,7 @@ class Parts:
         origins: Sequence[Sequence[int]],
     ) -> None:
         self._hosts, self._demands, self._merged = hosts, demands, merged
-        self._members: dict[str, dict[Hashable, set[str]]] = {}
+        self._members: dict[str, dict[Hashable, list[str]]] = {}
         self._kinds: list[int] = []  # For each piece, its merged demand.
         self._pods: list[list[_Pod]] = []  # For each piece, group after group.
         self.pieces: list[Demand] = []
@@ -103,11 +103,8 @@ class Parts:
 
     def _inside(self, rule: str, domain: Hashable) -> Set[str]:
         if rule not in self._members:
-            self._members[rule] = defaultdict(set)
-            for host in self._hosts:
-                if rule in host.domains:
-                    self._members[rule][host.domains[rule]].add(host.name)
-        return self._members[rule][domain]
+            self._members[rule] = names_by_domain(self._hosts, rule)
+        return set(self._members[rule].get(domain, ()))
 
     def _carry_over_avoids(self) -> None:
         pieces_of = defaultdict(list)
