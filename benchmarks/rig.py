@@ -69,7 +69,7 @@ class Rig:
         wait_for(lambda: not self.api.request("DELETE", collection("Pod"))["items"], "the pods to go", 600)
 
     def start_extender(self, *flags: str | Path) -> Process:
-        return self.serve("extender", self.extender_port, flags, tls=False)
+        return self.serve("extender", self.extender_port, ["--dedicated-scheduler", *flags], tls=False)
 
     def start_webhook(self) -> tuple[Process, int]:
         port, (certificate, key) = free_port(), self.tls_files

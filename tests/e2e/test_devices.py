@@ -20,7 +20,7 @@ from tests.device_support import (
 )
 from tests.e2e.conftest import VALUES
 from tests.e2e.scenes import NEAR, covered, evicted, fail, fill
-from tests.e2e.tenant import frozen, metric
+from tests.e2e.tenant import metric
 from tests.e2e.test_lifecycle import LINGER, finish, running, uids
 from tests.plan_support import Planned, mounting
 from tests.slow import slow
@@ -199,10 +199,7 @@ def test_a_large_job_takes_few_passes_over_the_nodes(tenant):
     (extender,) = tenant.cluster.containers("extender")
     before = metric(extender, "closeknit_full_passes_total")
 
-    # A pod that kube-scheduler tries before the job's other pods exist costs a pass, with or without claims.
-    with frozen(tenant.cluster.containers("kube-scheduler")[0]):
-        tenant.create(indexed_job("w", 256, job="w", spec=claiming()))
-        wait_for(lambda: sum("resourceClaimStatuses" in p["status"] for p in tenant.pods("w")) == 256, "claims", 90)
+    tenant.create(indexed_job("w", 256, job="w", spec=claiming()))
 
     nodes = tenant.bound("w", 256, 180)
     assert Counter(node.partition("-")[0] for node in nodes) == {"r1": 128, "r2": 128}

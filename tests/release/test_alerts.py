@@ -31,6 +31,9 @@ HEALTHY = {
     'closeknit_request_seconds_bucket{route="/mutate",le="1.0"}': "0+100",
     'closeknit_request_seconds_bucket{route="/mutate",le="5.0"}': "0+100",
     'closeknit_request_seconds_bucket{route="/mutate",le="+Inf"}': "0+100",
+    'closeknit_request_seconds_bucket{route="/filter",outcome="held",le="1.0"}': "0+0",
+    'closeknit_request_seconds_bucket{route="/filter",outcome="held",le="5.0"}': "0+10",
+    'closeknit_request_seconds_bucket{route="/filter",outcome="held",le="+Inf"}': "0+10",
 }
 FAULTS = {
     "CloseknitWebhookDown": {'up{component="webhook",pod="a"}': "0+0"},

@@ -1,5 +1,6 @@
 """kube-scheduler's wire contract. Envelope keys are Go's field names, which Go itself reads in any case."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
@@ -15,7 +16,7 @@ from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import PodInfo, pod_info
-from webhook.scheduling.protocol.responses import FilterResponse, Victims, refuse_all
+from webhook.scheduling.protocol.responses import FilterResponse, Victims, is_full_pass, refuse_all
 from webhook.scheduling.scheduler import Scheduler
 from webhook.scheduling.waits import Reason
 
@@ -23,6 +24,8 @@ Envelope = dict[str, msgspec.Raw]
 
 _HEAD_START = 32, 0.25  # pods of each job, and seconds
 _HEAD_START_WITH_DEVICES = 512, 1.0  # a pass tries an allocation on each node, and so costs far more
+_AWAIT_SECONDS = 3.0  # kube-scheduler gives up on a call after 5
+_POLL_SECONDS = 0.02
 _FULL_PASSES = Counter("closeknit_full_passes", "Filter calls for which kube-scheduler has looked at every node.")
 
 
@@ -83,8 +86,8 @@ def filter_pod(pod: PodInfo, nodes: Sequence[str], scheduler: Scheduler, executo
     response, must_record = scheduler.filter(pod, nodes)
     if must_record:
         executor.record_plan(pod)
-    if response.passed and pod.job and nodes != [pod.nominated]:
-        if pod.claimed or scheduler.cache.allocates(response.passed[0], pod.request):
+    if response.passed and pod.job and is_full_pass(pod, nodes):
+        if _takes_devices(pod, response.passed, scheduler):
             executor.give_head_start(*_HEAD_START_WITH_DEVICES)
         elif len(nodes) >= scheduler.cache.settings.lookahead_nodes:
             executor.give_head_start(*_HEAD_START)
@@ -102,7 +105,7 @@ def filter_nodes(call: Call, scheduler: Scheduler, executor: Executor) -> Json:
     response = FilterResponse(call.candidates, {})
     if call.pod:
         _share_nodes(call, scheduler)
-        if call.candidates != [call.pod.nominated]:
+        if is_full_pass(call.pod, call.candidates):
             _FULL_PASSES.inc()
         response = filter_pod(call.pod, call.candidates, scheduler, executor)
     by_name = call.names is not None
@@ -112,6 +115,19 @@ def filter_nodes(call: Call, scheduler: Scheduler, executor: Executor) -> Json:
         # Evicting a pod mends none of our refusals, so none of them may invite that.
         "FailedAndUnresolvableNodes": response.refused,
     }
+
+
+def await_pods(call: Call, scheduler: Scheduler, started: float) -> bool:
+    """Holds back the answer about a pod whose job is still arriving. Returns whether it did."""
+    pod, nodes, has_waited = call.pod, call.candidates, False
+    if pod is None or not nodes:
+        return False
+    if len(nodes) < scheduler.cache.settings.lookahead_nodes and not _takes_devices(pod, nodes, scheduler):
+        return False  # such a pass is cheap
+    while time.monotonic() < started + _AWAIT_SECONDS and scheduler.may_await_pods(pod):
+        time.sleep(_POLL_SECONDS)
+        has_waited = True
+    return has_waited
 
 
 def filter_failure(text: str) -> Json:
@@ -142,6 +158,10 @@ def preempt_reply(chosen: dict[str, Victims]) -> Json:
             for node, victims in chosen.items()
         }
     }
+
+
+def _takes_devices(pod: PodInfo, nodes: Sequence[str], scheduler: Scheduler) -> bool:
+    return bool(pod.claimed) or scheduler.cache.allocates(nodes[0], pod.request)
 
 
 def _share_nodes(call: Call, scheduler: Scheduler) -> None:

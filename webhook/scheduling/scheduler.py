@@ -41,8 +41,9 @@ from webhook.scheduling.podgroup.group import Phase, PodGroup, group_key
 from webhook.scheduling.podgroup.state import PodGroups, Transition
 from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.probing import Probing
+from webhook.scheduling.protocol.arrivals import may_await_pods
 from webhook.scheduling.protocol.lookahead import Lookahead
-from webhook.scheduling.protocol.responses import FilterResponse, Victims, refuse_all
+from webhook.scheduling.protocol.responses import FilterResponse, Victims, is_full_pass, refuse_all
 from webhook.scheduling.protocol.verbs import Verbs
 from webhook.scheduling.queue.queue import SchedulingQueue
 from webhook.scheduling.settings import Settings
@@ -142,20 +143,27 @@ class Scheduler:
                 snapshot, pod = Snapshot(self.cache), self.cache.devices.pod(pod)
                 refused = {node: Reason.RoomKept for node in nodes if not snapshot.has_capacity(pod, node)}
                 return FilterResponse([node for node in nodes if node not in refused], refused), False
-            nominated = pod.nominated
-            is_full_pass = len(nodes) != 1 or nodes[0] != nominated
+            nominated, is_full = pod.nominated, is_full_pass(pod, nodes)
             group, pod = self._pending(pod)
             if group is None:
                 return refuse_all(nodes, Reason.PlannedElsewhere), False
             if self._may_be_replacement(pod):
                 return refuse_all(nodes, Reason.RoomKept), False
-            response = self._verbs.filter(group, pod, nodes, is_full_pass=is_full_pass)
-            if group.is_job and is_full_pass and len(self.cache.nodes) >= self.cache.settings.lookahead_nodes:
+            response = self._verbs.filter(group, pod, nodes, is_full_pass=is_full)
+            if group.is_job and is_full and len(self.cache.nodes) >= self.cache.settings.lookahead_nodes:
                 self._lookahead.learn(group, pod)
                 self._lookahead.plan_ahead()
             if not response.passed:
                 return response, False
             return response, self._statuses.before_binding(group, pod, response.passed[0], nominated)
+
+    def may_await_pods(self, pod: PodInfo) -> bool:
+        """Whether the refusal of this pod may be held back a little longer, while the rest of its job arrives."""
+        with self._locked():
+            group = self._groups.by_key.get(pod.job) if pod.job else None
+            if group is None or group.is_assumed(pod.uid):
+                return False
+            return may_await_pods(self.cache, self._groups, group)
 
     def prioritize(self, pod: PodInfo, nodes: Sequence[str]) -> dict[str, int]:
         with self._locked():

@@ -16,7 +16,7 @@ from webhook.cluster.informer import Informer
 
 T = TypeVar("T")
 # A refusal is sent with status 200, or its reason would not be shown, so the metrics need this beside the status.
-Outcome = Literal["ok", "denied", "bad_request", "error"]
+Outcome = Literal["ok", "held", "denied", "bad_request", "error"]
 
 _LATENCY = Histogram(
     "closeknit_request_seconds",

@@ -1,6 +1,7 @@
 """The extender process: /filter, /prioritize and /preempt."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -35,14 +36,17 @@ def build(extender: Extender, listen: Address, status: Address | None) -> Flask:
         def answer() -> tuple[object, Outcome]:
             if status and request.environ["SERVER_PORT"] != str(listen.port):
                 abort(404, "this address serves only probes and metrics")
-            envelope = body(verbs.Envelope, MAX_BODY)
+            started, envelope = time.monotonic(), body(verbs.Envelope, MAX_BODY)
             try:
                 call = verbs.Call(envelope)
                 if call.pod:
                     if reason := why_unready():
                         return on_fault(reason), "error"
                     extender.lease.take()
-                return decide(call), "ok"
+                reply = decide(call)
+                if route == "/filter" and verbs.await_pods(call, extender.scheduler, started):
+                    return reply, "held"
+                return reply, "ok"
             except Refusal as refusal:
                 abort(400, str(refusal))
             except ApiError as error:

@@ -127,7 +127,7 @@ class PodGroup:
     def set_pod(self, pod: PodInfo, now: float) -> None:
         if pod.uid not in self.pods:
             self._rank, self.grew_at = None, now
-        elif self.pods[pod.uid].spec.gated and not pod.spec.gated:
+        elif _is_held_back(self.pods[pod.uid]) and not _is_held_back(pod):
             self.grew_at = now
         if pod.uid not in self.pods or self.pods[pod.uid].node != pod.node:
             self.seen_at[pod.uid] = now
@@ -227,6 +227,11 @@ class PodGroup:
 
 def group_key(pod: PodInfo) -> GroupKey:
     return pod.job or pod.uid
+
+
+def _is_held_back(pod: PodInfo) -> bool:
+    """kube-scheduler does not try such a pod yet."""
+    return pod.spec.gated or bool(pod.spec.missing_claim)
 
 
 def _identity(workload: Workload) -> str:

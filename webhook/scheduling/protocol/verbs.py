@@ -36,7 +36,6 @@ class Verbs:
     _replacements: Replacements
 
     def filter(self, group: PodGroup, pod: PodInfo, nodes: Sequence[str], *, is_full_pass: bool) -> FilterResponse:
-        """A call that is not a full pass offers only the pod's nominated node, and says nothing about the others."""
         self._note_attempt(group, pod)
         if group.state.refusal and group.state.refusal.is_binding:
             self._cycle.run_through(group)

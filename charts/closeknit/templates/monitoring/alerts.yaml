@@ -76,7 +76,7 @@ spec:
           labels: {severity: warning}
           annotations: {summary: "More than 5% of the calls to {{`{{ $labels.route }}`}} fail."}
         - alert: CloseknitRequestsSlow
-          expr: histogram_quantile(0.99, sum by (namespace, route, le) (rate(closeknit_request_seconds_bucket{ {{- $ours -}} }[5m]))) > 2
+          expr: histogram_quantile(0.99, sum by (namespace, route, le) (rate(closeknit_request_seconds_bucket{ {{- $ours }}, outcome!="held"}[5m]))) > 2
           for: 10m
           labels: {severity: warning}
           annotations: {summary: "More than 1% of the calls to {{`{{ $labels.route }}`}} take over 2 s, and may soon time out."}
