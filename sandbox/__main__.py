@@ -10,6 +10,7 @@ from sandbox.cluster import Cluster
 from sandbox.nodes import demo_nodes
 from sandbox.programs import parse_feature_gates
 from sandbox.terminal import console, step
+from sandbox.volumes import EXAMPLE_VOLUMES, persistent_volume
 
 _version_option = click.option(
     "--kubernetes-version",
@@ -38,6 +39,8 @@ def main() -> None:
 def up(version: str | None, feature_gates: str) -> None:
     """Keep the cluster up until Ctrl-C."""
     with _prepared_cluster(version, feature_gates) as cluster:
+        for name in EXAMPLE_VOLUMES:
+            cluster.api.create(persistent_volume(name))
         terminal.stay_up(cluster)
 
 

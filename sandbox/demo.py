@@ -73,8 +73,10 @@ def _show_racks(cluster: Cluster, console: Console, placements: dict[str, list[O
 def _show_bound(cluster: Cluster, console: Console) -> None:
     def covered() -> tuple[Object, str] | None:
         (pod,) = cluster.api.list("Pod", "default", "app=detector")
-        backups = [c for c in pod["status"].get("conditions", []) if c["type"] == "closeknit.io/BackedUp"]
-        return (pod, backups[0]["message"]) if backups else None
+        for condition in pod["status"].get("conditions", ()):
+            if condition["type"] == "closeknit.io/BackedUp" and condition["status"] == "True":
+                return pod, condition["message"]
+        return None
 
     with console.status("Waiting for its backup room"):
         pod, backup = wait_for(covered, "the pod's backup room")

@@ -10,12 +10,12 @@ from sandbox.real import demo, host, images, layout
 from sandbox.real.cluster import RealCluster
 from sandbox.real.images import Image
 from sandbox.terminal import console, step
+from sandbox.volumes import EXAMPLE_VOLUMES
 
 _FRAMEWORKS: dict[str, Callable[[], list[Image]]] = {
     "TensorFlow": lambda: [images.tensorflow()],
     "PyTorch and JAX": images.pytorch_and_jax,
 }
-_VOLUMES = 3  # one for each claim in the examples
 
 
 @click.group()
@@ -27,8 +27,8 @@ def main() -> None:
 def up() -> None:
     """Keep the cluster up until Ctrl-C."""
     with _prepared_cluster(*_FRAMEWORKS) as cluster:
-        for number in range(_VOLUMES):
-            cluster.add_volume(f"volume-{number}")
+        for name in EXAMPLE_VOLUMES:
+            cluster.add_volume(name)
         terminal.stay_up(cluster)
 
 

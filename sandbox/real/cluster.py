@@ -23,6 +23,7 @@ from sandbox.real.images import Image
 from sandbox.real.machine import SHARED, Machine
 from sandbox.real.network import MAX_NODES, Forwarder, Hub, Link
 from sandbox.real.node import Node
+from sandbox.volumes import persistent_volume
 from sandbox.waiting import wait_for
 
 
@@ -91,12 +92,7 @@ class RealCluster(BaseCluster):
 
     def add_volume(self, name: str) -> Path:
         """A PersistentVolume that any node can mount. Returns its directory."""
-        spec = {
-            "capacity": {"storage": "100Gi"},
-            "accessModes": ["ReadWriteOnce", "ReadWriteMany"],
-            "hostPath": {"path": f"{SHARED}/{name}"},
-        }
-        self.api.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
+        self.api.create(persistent_volume(name, SHARED))
         directory = self.shared / name
         directory.mkdir(exist_ok=True)
         directory.chmod(0o777)

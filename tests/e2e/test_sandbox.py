@@ -1,9 +1,11 @@
 """The sandbox does what the other end-to-end tests take for granted."""
 
+import re
 import signal
 import sys
 
 import pytest
+import yaml
 
 from sandbox import commands, probes
 from sandbox.cluster import Cluster
@@ -12,6 +14,7 @@ from sandbox.errors import ApiError, SandboxError
 from sandbox.kubelet import LINGER
 from sandbox.nodes import demo_nodes
 from sandbox.paths import REPOSITORY
+from sandbox.volumes import EXAMPLE_VOLUMES, persistent_volume
 from sandbox.waiting import wait_for
 from tests.builders import pod
 from tests.process_support import has_exited
@@ -86,6 +89,28 @@ def test_a_job_runs_and_completes(cluster):
     cluster.finish_pod("default", task["metadata"]["name"])
 
     assert wait_for(lambda: cluster.api.get("Job", "once")["status"].get("succeeded"), "the Job to succeed") == 1
+
+
+def test_each_claim_in_the_examples_gets_a_volume(cluster):
+    examples = [made for path in REPOSITORY.glob("examples/**/*.yaml") for made in yaml.safe_load_all(path.read_text())]
+    claims = [cluster.api.create(made) for made in examples if made.get("kind") == "PersistentVolumeClaim"]
+
+    for name in EXAMPLE_VOLUMES:
+        cluster.api.create(persistent_volume(name))
+
+    def phases():
+        return {cluster.api.get(claim["kind"], claim["metadata"]["name"])["status"]["phase"] for claim in claims}
+
+    wait_for(lambda: phases() == {"Bound"}, "every claim to be bound")
+
+
+def test_the_demo_shows_variables_racks_and_backup_room():
+    printed = commands.run([sys.executable, "-m", "sandbox", "demo"], cwd=REPOSITORY, timeout=280).stdout
+
+    text = " ".join(printed.split())
+    assert text.count("TF_CONFIG=") == 4
+    assert re.search(r"closeknit (· )*■■■■ (· )*1 stock scheduler", text), printed
+    assert re.search(r"landed on edge-[12], at [04] ms\. .*edge-[12]", text), printed
 
 
 def test_a_deleted_pod_goes_unless_it_lingers(cluster):
