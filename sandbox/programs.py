@@ -49,5 +49,6 @@ def _check_gates(apiserver: Path, gates: Iterable[str]) -> None:
     for gate in gates:
         if gate not in known:
             release = commands.run([apiserver, "--version"]).stdout.strip()
-            hint = "".join(f" Did you mean {like}?" for like in difflib.get_close_matches(gate, known, 1, 0.8))
+            similar = difflib.get_close_matches(gate, known, n=1, cutoff=0.8)
+            hint = f" Did you mean {similar[0]}?" if similar else ""
             raise SandboxError(f"{release} has no feature gate {gate} that can be set.{hint}")

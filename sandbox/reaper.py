@@ -15,8 +15,10 @@ import time
 def main() -> None:
     groups: set[int] = set()
     for line in sys.stdin:
-        record = groups.add if line.startswith("+") else groups.discard
-        record(int(line[1:]))
+        if line.startswith("+"):
+            groups.add(int(line[1:]))
+        else:
+            groups.discard(int(line[1:]))
     for group in groups:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(group, signal.SIGKILL)

@@ -16,22 +16,26 @@ def follow(api: Api, path: str, handle: Handler, stopped: threading.Event, log: 
     """Reports every object and then every change, until stopped. An object may be reported twice."""
     known: set[str] = set()
 
-    def report(obj: Object, exists: bool) -> None:
-        uid = obj["metadata"]["uid"]
-        (known.add if exists else known.discard)(uid)
-        handle(uid, obj if exists else None)
+    def report(uid: str, obj: Object | None) -> None:
+        if obj is None:
+            known.discard(uid)
+        else:
+            known.add(uid)
+        handle(uid, obj)
 
     while not stopped.is_set():
         try:
             listing = api.request("GET", f"{path}?{urlencode(query)}")
-            for uid in known - {obj["metadata"]["uid"] for obj in listing["items"]}:
-                report({"metadata": {"uid": uid}}, exists=False)
-            for obj in listing["items"]:
-                report(obj, exists=True)
+            listed = {obj["metadata"]["uid"]: obj for obj in listing["items"]}
+            for uid in known - listed.keys():
+                report(uid, None)
+            for uid, obj in listed.items():
+                report(uid, obj)
             for event in api.watch(path, resourceVersion=listing["metadata"]["resourceVersion"], **query):
                 if stopped.is_set():
                     break
-                report(event["object"], exists=event["type"] != "DELETED")
+                obj = event["object"]
+                report(obj["metadata"]["uid"], None if event["type"] == "DELETED" else obj)
         except ApiError as error:
             log.warning("watching %s: %s", path, error)
         stopped.wait(0.2)
