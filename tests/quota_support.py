@@ -1,4 +1,4 @@
-"""ResourceQuotas for tests, and a namespace in memory in which jobs take turns at them."""
+"""ResourceQuotas for tests, and a namespace in memory in which jobs wait in line at them."""
 
 from datetime import UTC, datetime
 from itertools import count

@@ -1,3 +1,3 @@
-"""closeknit: TF_CONFIG and network-aware placement for ordinary Kubernetes workloads."""
+"""closeknit: gang scheduling, topology-aware placement and framework variables for ordinary Kubernetes workloads."""
 
 __version__ = "0.1.0"

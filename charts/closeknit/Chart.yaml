@@ -1,6 +1,6 @@
 apiVersion: v2
 name: closeknit
-description: TF_CONFIG and network-aware placement for ordinary Kubernetes workloads
+description: Gang scheduling, topology-aware placement and framework variables for ordinary Kubernetes workloads
 type: application
 version: 0.1.0
 appVersion: 0.1.0
