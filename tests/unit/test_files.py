@@ -59,6 +59,7 @@ spec:
 """
 CLEAN = f"{JOB}---\n{NODE}"
 OBJECTS = list(yaml.safe_load_all(CLEAN))
+UNKNOWN_KIND = {"apiVersion": "example.com/v1", "kind": "Widget", "spec": "@"}
 SAME_OBJECTS = {
     "a BOM and CRLF": codecs.BOM_UTF8 + CLEAN.replace("\n", "\r\n").encode(),
     "UTF-16 from PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
@@ -72,6 +73,8 @@ SAME_OBJECTS = {
     "a JSON array": json.dumps(OBJECTS).encode("utf-16"),
     "one JSON object after another": "\n".join(map(json.dumps, OBJECTS)).encode(),
     "JSON between dashes": "\n---\n".join(map(json.dumps, OBJECTS)).encode(),
+    "a List with an endless number": listed([*OBJECTS, UNKNOWN_KIND]).replace('"@"', "9" * 5000).encode(),
+    "an array with an endless number": json.dumps([*OBJECTS, UNKNOWN_KIND]).replace('"@"', "9" * 5000).encode(),
     "unquoted numbers": CLEAN.replace('"', "").replace("500m", "0.5").encode(),
     "spaces and case": CLEAN.replace(": rack", ': " Rack "')
     .replace('"3333"', '" 3333"')
@@ -142,7 +145,7 @@ FAULTS = [
     ("// saved\n" + json.dumps(OBJECTS, indent=1), "line 1: a comment starts with # in YAML, and JSON has none"),
     ("# nothing\n", "there is no Kubernetes object in it"),
     (JOB.replace("main", "caf\xe9").encode("latin-1"), "line 21: this is not UTF-8 text"),
-    (b"PK\x03\x04\x14\x00", "this is a workbook or an archive"),
+    (b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00!\x00b\xee\x9dh", "save it as UTF-8, or a workbook as CSV"),
     ("[" * 100_000, "nested too deeply"),
     ("a: " + "[" * 100_000, "nest"),
     ("a: &a [*a]", "nested too deeply"),

@@ -62,10 +62,9 @@ def command(
     from webhook.views.heat import heat
 
     with connected(**cluster) as client:
-        scope, skips = "" if all_namespaces else client.namespace, (*CONTROLLERS, "PodDisruptionBudget")
-        snapshot = read_state(
-            client, namespace=scope, needs=["Node"] if form == "csv" else [], skips=skips, levels=levels, delays=delays
-        )
+        scope = "" if all_namespaces else client.namespace
+        needs = ["Node"] if form == "csv" else []
+        snapshot = read_state(client, namespace=scope, needs=needs, skips=CONTROLLERS, levels=levels, delays=delays)
     if {"Node", "Pod"} <= snapshot.unread and not snapshot.pods:
         raise Refusal(f"you may list neither nodes nor the pods of {output.scope_text(scope)}")
     output.notes(snapshot.notes)
@@ -136,7 +135,9 @@ def _matrix(shown: "Heat", found: list["Pair"], snapshot: "ClusterState") -> Non
     worst = "" if shown.level == "node" else f", the worst known from {shown.level} to {shown.level}"
     legend = [f"Round trips in ms{worst}."]
     for source in sources:
-        mark = (_MARKS[source] or "Unmarked" if mixed else "All") if source in _MARKS else source
+        mark = _MARKS.get(source, source) or "Unmarked"
+        if source in _MARKS and not mixed:
+            mark = "All"
         legend.append(f"{mark}: {_MEANINGS[source]}.")
     if any("?" in row for row in rows):
         legend.append("?: unknown.")
@@ -144,10 +145,8 @@ def _matrix(shown: "Heat", found: list["Pair"], snapshot: "ClusterState") -> Non
     output.line(" ".join(legend))
     if shown.left_out:
         output.line(f"{shown.left_out} columns are left out: name nodes, or use --by, -o wide or -o csv.")
-    if unknown := len(snapshot.nodes) - len(
-        {name for pair in found for name in pair.nodes} & snapshot.cache.nodes.keys()
-    ):
-        output.line(f"Nodes with no figure here: {unknown}.")
+    if unknown := snapshot.cache.nodes.keys() - {name for pair in found for name in pair.nodes}:
+        output.line(f"Nodes with no figure here: {len(unknown)}.")
 
 
 def _cell(pair: "Pair | None", diagonal: bool, marked: bool) -> Cell:
@@ -166,8 +165,9 @@ def _pods(pods: list["BoundPod"], all_namespaces: bool, wide: bool) -> None:
         if pod.replacement:
             return Styled("NodeLost", BAD)
         text = ",".join(output.UNKNOWN if bound.ms is None else f"{figure(bound.ms)}ms" for bound in pod.bounds)
-        broken = any(bound.is_broken for bound in pod.bounds)
-        return Styled(f"{text}(broken)", BAD) if broken else text if pod.node else None
+        if any(bound.is_broken for bound in pod.bounds):
+            return Styled(f"{text}(broken)", BAD)
+        return text if pod.node else None
 
     with_reasons = wide or any(pod.trouble for pod in pods)
     output.records(

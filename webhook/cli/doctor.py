@@ -31,14 +31,15 @@ def command(form: str | None, **cluster: str | None) -> None:
     from webhook.views.doctor.findings import FAULT
 
     with connected(**cluster) as client:
-        snapshot = read_state(client, skips=(*CONTROLLERS, "PodDisruptionBudget"))
+        snapshot = read_state(client, skips=CONTROLLERS)
         findings = examine(snapshot, read_checkup(client, snapshot.installation))
     output.notes(snapshot.notes)
     if not output.document(form, findings):
         rows: list[list[Cell]] = []
         for finding in findings:
             rows.append([finding.check, Styled(finding.status, _COLOURS.get(finding.status)), finding.message])
-            rows += [[" ", " ", f"Fix: {finding.fix}"]] if finding.fix else []
+            if finding.fix:
+                rows.append([" ", " ", f"Fix: {finding.fix}"])
         output.table(["CHECK", "STATUS", "DETAIL"], rows)
     if any(finding.status == FAULT for finding in findings):
         raise click.exceptions.Exit(1)

@@ -64,8 +64,7 @@ def command(
             raise click.UsageError("explain takes one pod or job") from None
         raise
     with connected(**cluster) as client:
-        skips = ["PodDisruptionBudget"]
-        snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], skips=skips, with_causes=True)
+        snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], with_causes=True)
         kinds = [kind] if "/" in text else [POD, JOB]
         found, reader = _find(snapshot, kinds, name, "" if all_namespaces else client.namespace), Reader(client)
         if isinstance(found, Pod):
@@ -96,9 +95,6 @@ def _find(snapshot: "ClusterState", kinds: Sequence[str], name: str, scope: str)
             output.notes([f"{len(named.jobs)} jobs are named {name}, and this is the newest of {listed}"])
         return subject(snapshot, named)
     what = " or ".join(kind.lower() if kind in (POD, JOB) else f"pod of a {kind.lower()}" for kind in kinds)
-    if begun := min((other for other in present if name and other.startswith(name)), default=None):
-        text = f"there is no {what} {quoted(name)} in {output.scope_text(scope)}: did you mean {begun}?"
-        raise click.ClickException(output.printable(text))
     raise output.not_found(what, name, scope, present)
 
 

@@ -22,7 +22,7 @@ from webhook.scheduling.settings import Settings
 @options.option(
     "--give-back-after",
     type=click.FloatRange(min=0),
-    default=300,
+    default=Settings.give_back_after,
     metavar="SECONDS",
     help="How long a partly bound job may lack capacity before it releases its nodes.",
 )

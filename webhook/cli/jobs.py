@@ -47,16 +47,8 @@ def command(
 
     with connected(**cluster) as client:
         scope = "" if all_namespaces else client.namespace
-        skips = ["PodDisruptionBudget"]
         snapshot = read_state(
-            client,
-            namespace=scope,
-            needs=["Pod"],
-            skips=skips,
-            pod_label=keys.JOB,
-            levels=levels,
-            delays=delays,
-            with_causes=True,
+            client, namespace=scope, needs=["Pod"], pod_label=keys.JOB, levels=levels, delays=delays, with_causes=True
         )
     output.notes(snapshot.notes)
     named = {snapshot.title_of(job) for job in snapshot.jobs_named(name or "")}
@@ -167,7 +159,9 @@ def _task(task: "TaskView", now: float) -> dict[str, Cell]:
 
 
 def _priority(job: "JobView") -> Cell:
-    return job.priority_class or output.UNKNOWN if job.priority is None else job.priority
+    if job.priority is None:
+        return job.priority_class or output.UNKNOWN
+    return job.priority
 
 
 def _restarts(job: "JobView") -> str:

@@ -38,8 +38,7 @@ def command(target: str | None, levels: tuple[str, ...], delays: DelayTable, **c
     from webhook.views.topology import tree, unused_levels
 
     with connected(**cluster) as client:
-        skips = ["PodDisruptionBudget"]
-        snapshot = read_state(client, levels=levels, delays=delays, needs=["Node"], skips=skips, with_causes=True)
+        snapshot = read_state(client, levels=levels, delays=delays, needs=["Node"], with_causes=True)
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     target = target or ("map.html" if sys.stdout.isatty() else "-")
     if target in ("json", "yaml"):

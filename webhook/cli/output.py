@@ -104,8 +104,11 @@ def scope_text(namespace: str) -> str:
 def not_found(what: str, name: str, namespace: str | None, present: Iterable[str]) -> click.ClickException:
     """Exit status 1, as from kubectl. `namespace` is None for what has none."""
     where = "" if namespace is None else f" in {scope_text(namespace)}"
-    close = get_close_matches(name.lower(), set(present), 1)
-    hint = f": did you mean {close[0]}?" if close else ": -A looks in all" if namespace else ""
+    names = sorted(set(present))
+    hint = ": -A looks in all" if namespace else ""
+    longer = [other for other in names if name and other.startswith(name)]
+    if guesses := longer or get_close_matches(name.lower(), names, 1):
+        hint = f": did you mean {guesses[0]}?"
     return click.ClickException(printable(f"there is no {what} {quoted(name)}{where}{hint}"))
 
 
@@ -134,7 +137,9 @@ def _aligned(rows: Sequence[Sequence[Cell]], indent: str) -> None:
 
 
 def _text(cell: Cell) -> str:
-    return printable(cell.text if isinstance(cell, Styled) else "" if cell is None else str(cell))
+    if cell is None:
+        return ""
+    return printable(cell.text if isinstance(cell, Styled) else str(cell))
 
 
 def _width(cell: Cell) -> int:

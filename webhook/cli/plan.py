@@ -15,7 +15,6 @@ from webhook.cli.connection import connected
 from webhook.cli.output import not_found, printable
 from webhook.inputs.files import read_documents
 from webhook.model import keys
-from webhook.model.keys import NAME
 from webhook.model.meta import Object, typed
 from webhook.model.refusal import Refusal
 from webhook.scheduling.settings import Settings
@@ -188,4 +187,5 @@ def _with_progress(documents: Iterator["Document"], name: str, length: int) -> I
 def _own_namespace(world: "World") -> str:
     """Where the saved cluster keeps its backup room."""
     ours = {keys.MANAGED_BY: keys.MANAGER, keys.COMPONENT: keys.PLACEHOLDER}.items()
-    return next((namespace for (namespace, _), pod in world.pods.items() if ours <= pod.metadata.labels.items()), NAME)
+    found = (namespace for (namespace, _), pod in world.pods.items() if ours <= pod.metadata.labels.items())
+    return next(found, keys.NAME)

@@ -43,8 +43,8 @@ def command(
     from webhook.views.queue import queue
 
     with connected(**cluster) as client:
-        scope, skips = "" if all_namespaces else client.namespace, ["PodDisruptionBudget"]
-        snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], skips=skips, with_causes=True)
+        scope = "" if all_namespaces else client.namespace
+        snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], with_causes=True)
     output.notes(snapshot.notes)
     named = {snapshot.title_of(job) for job in snapshot.jobs_named(name or "", scope)}
     if name is not None and not named:

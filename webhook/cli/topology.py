@@ -38,8 +38,7 @@ def command(form: str | None, levels: tuple[str, ...], **cluster: str | None) ->
     from webhook.views.topology import tree, unused_levels
 
     with connected(**cluster) as client:
-        skips = (*CONTROLLERS, "Service", "PodDisruptionBudget", "NodeDelay")
-        snapshot = read_state(client, levels=levels, needs=["Node"], skips=skips)
+        snapshot = read_state(client, levels=levels, needs=["Node"], skips=(*CONTROLLERS, "Service", "NodeDelay"))
     output.notes([*snapshot.notes, *unused_levels(snapshot.cache)])
     if "Pod" in snapshot.unread:
         output.notes(["there may be less free capacity than is shown"])

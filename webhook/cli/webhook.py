@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from webhook.cli import options
+from webhook.model.intent import DEFAULT_FAILOVER_AFTER
 from webhook.model.meta import Object
 from webhook.model.objects import WebhookConfiguration
 
@@ -27,7 +28,7 @@ _LIFETIME = click.IntRange(12, 3650 * _DAY)
 @options.option(
     "--failover-after",
     type=click.IntRange(min=0),
-    default=20,
+    default=DEFAULT_FAILOVER_AFTER,
     metavar="SECONDS",
     help="How long a pod with a live backup, or a task with restart: job, stays on a node that is marked down.",
 )

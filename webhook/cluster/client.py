@@ -126,7 +126,7 @@ class Client:
     def lines(self, path: str, query: Mapping[str, str], silence: float) -> Iterator[bytes]:
         """Streams a watch. Raises ApiError after `silence` seconds without a byte."""
         with self._response("GET", path, query, read_timeout=silence) as response:
-            rest = b""
+            rest = b""  # iterating over the response would also yield a last line that was cut short
             for chunk in response.stream(None):
                 *whole, rest = (rest + chunk).split(b"\n")
                 yield from filter(None, whole)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from webhook.inputs.yaml_text import YamlNode, YamlText, number
+from webhook.inputs.yaml_text import YamlNode, YamlText, integer, number
 from webhook.model.meta import Json, Wire
 from webhook.model.refusal import Refusal, quoted
 
@@ -20,7 +20,7 @@ FieldPath = tuple[str | int, ...]  # keys and positions
 
 _JSON_START = re.compile(r"\s*[{\[]")
 _JSON_GAP = re.compile(r"[\s\ufeff]*")
-_JSON = json.JSONDecoder(parse_constant=str, parse_float=number)
+_JSON = json.JSONDecoder(parse_constant=str, parse_float=number, parse_int=integer)
 
 
 @dataclass(slots=True)
@@ -100,12 +100,7 @@ def _json_items(listed: _JsonList, text: str, name: str) -> Iterator[Document]:
         item = str(memoryview(raw), "utf-8")
         previous, start = start, text.index(item, end)
         end, line = start + len(item), line + text.count("\n", previous, start)
-        source = Source(name, end, None, item, line)
-        try:
-            value, _ = _JSON.raw_decode(item)
-        except ValueError:  # a number of thousands of digits, which YAML leaves as text
-            value = next(YamlText(item, name).nodes(split_lists=False)).value
-        yield from _objects(value, source, (), implied)
+        yield from _objects(_JSON.decode(item), Source(name, end, None, item, line), (), implied)
 
 
 def _documents(values: Iterator[tuple[Any, Source]]) -> Iterator[Document]:
@@ -134,8 +129,6 @@ def _values(text: str, name: str) -> Iterator[tuple[Any, Source]]:
             return
         except json.JSONDecodeError as error:
             json_fault = Refusal(f"{name}: line {error.lineno}: this is not valid JSON: {error.msg}")
-        except ValueError:  # a number of thousands of digits, which YAML leaves as text
-            pass
     stream = YamlText(text, name)
     try:
         for node in stream.nodes(split_lists=json_fault is None):

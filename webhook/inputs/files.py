@@ -22,13 +22,11 @@ _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 
 def text_of(data: bytes, name: str) -> str:
     """UTF-8, or UTF-16 as PowerShell writes it, with or without a byte order mark."""
-    if data.startswith(b"PK\x03\x04"):
-        raise Refusal(f"{name}: this is a workbook or an archive, not text: save a table as CSV")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Refusal(f"{name}: line {line}: this is not UTF-8 text: save the file as UTF-8") from error
+        raise Refusal(f"{name}: line {line}: this is not UTF-8 text: save it as UTF-8, or a workbook as CSV") from error
 
 
 def read_text(path: Path) -> str:

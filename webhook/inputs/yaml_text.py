@@ -19,7 +19,7 @@ from webhook.model.refusal import Refusal, quoted
 _TAG = "tag:yaml.org,2002:"
 _ALIAS_ALLOWANCE = 1_000_000  # values, beyond what the text could hold without aliases
 _CHARACTERS_PER_VALUE = 16  # long text counts as many values, since each alias of it is written out in full
-_LONGEST_NUMBER = 400  # characters; Python refuses to print a number of thousands of digits
+_LONGEST_NUMBER = 400  # characters
 _TEMPLATE = re.compile(r"^[^#\"'\n]*\{\{")
 _SLIPS = (
     (r" *\t", "YAML is indented with spaces, and this line has a tab"),
@@ -179,6 +179,11 @@ class YamlText:
         return Refusal(f"{self._name}: line {line + 1}: {cause}")
 
 
+def integer(text: str, base: int = 10) -> int | str:
+    """Python refuses to read or print a number of thousands of digits, so that stays text."""
+    return int(text, base) if len(text) <= _LONGEST_NUMBER else text
+
+
 def number(text: str) -> int | float:
     """kubectl sends 2.0 as 2."""
     value = float(text)
@@ -195,8 +200,8 @@ def _scalar(text: str, tag: str | None, is_plain: bool) -> Any:
         tag = _RESOLVER.resolve(yaml.ScalarNode, text, (is_plain, False))
     tag = tag.removeprefix(_TAG)
     with suppress(ValueError):
-        if tag == "int" and len(text) <= _LONGEST_NUMBER:
-            return int(text, 8 if re.fullmatch(r"[-+]?0[0-7_]+", text) else 0)
+        if tag == "int":
+            return integer(text, 8 if re.fullmatch(r"[-+]?0[0-7_]+", text) else 0)
         if tag == "float":
             return number(text)
     if tag == "bool":

@@ -1,6 +1,6 @@
 """What `doctor` reads beyond the cluster's state. It never reads the Secret, which holds private keys."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 
 from webhook.cluster import kinds
@@ -46,7 +46,7 @@ class Checkup:
     # The namespaces that the admin's selector leaves out. None if the user may not see which.
     left_out: frozenset[str] | None = frozenset()
     probed: str = "default"  # the namespace of the dry run
-    unread: frozenset[str] = field(default_factory=frozenset)
+    unread: frozenset[str] = frozenset()
 
 
 def read_checkup(client: Client, installed: Installation) -> Checkup:
@@ -90,7 +90,7 @@ def _namespaces(reader: Reader, installed: Installation) -> tuple[list[str], fro
 def _dry_run(client: Client, namespace: str) -> tuple[int, str]:
     """Only the API server can tell whether it reaches the webhook and trusts its certificate."""
     try:
-        client.create(kinds.path("Pod", namespace) + "?dryRun=All", _PROBE)
+        client.create(kinds.path("Pod", namespace), _PROBE, dry_run=True)
     except ApiError as error:
         return error.status, " ".join(str(error).split())
     return 201, "it was admitted"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from webhook.cluster.client import ApiError, Client
@@ -54,9 +53,7 @@ def read_feature_gates(client: Client, namespace: str) -> FeatureGates | None:
     version = _VERSION.match(tag) or _VERSION.match(client.get("/version", _Version).git_version)
     if not version:
         return None
-    classes: list[DeviceClass] = []
-    with suppress(ApiError):  # forbidden, or not served
-        classes = reader.need("DeviceClass", DeviceClass)
+    classes = reader.peek("DeviceClass", DeviceClass) or []
     extended = [each.metadata.name for each in classes if each.spec.extended_resource_name]
     return FeatureGates(int(version[1]), gates_in_flags(schedulers[-1].args), _api_server_gates(client), extended)
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from webhook.model.delay_table import DelayTable
 from webhook.model.listed_pods import ListedPod
 from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import Object
-from webhook.model.objects import DisruptionBudget, Node, Service
+from webhook.model.objects import Node, Service
 from webhook.model.pods import Pod
 from webhook.model.resources import Resources, effective_request, total
 from webhook.model.routing import has_opted_in
@@ -42,7 +42,6 @@ class ClusterState:
     pods: Sequence[ListedPod] = ()
     workloads: Sequence[Workload] = ()  # the controllers that belong to a job
     services: Sequence[Service] = ()
-    budgets: Sequence[DisruptionBudget] = ()
     reports: Sequence[Report] = ()
     device_objects: Sequence[DeviceObjectInfo] = ()
     settings: Settings = field(default_factory=Settings)
@@ -128,7 +127,7 @@ def read_state(
     levels: tuple[str, ...] = (),
     delays: DelayTable | None = None,
     needs: Sequence[str] = (),
-    skips: Sequence[str] = (),
+    skips: Collection[str] = (),
     pod_label: str = "",
     with_causes: bool = False,
 ) -> ClusterState:
@@ -154,7 +153,6 @@ def read_state(
         loss = "workers that do not exist yet are taken to be like their leader"
         sets = reader.want(LEADER_WORKER_SET, LeaderWorkerSet, namespace, own, loss=loss)
     services = reader.want("Service", Service, namespace, own, loss="service/ anchors may be unknown")
-    budgets = reader.want("PodDisruptionBudget", DisruptionBudget, namespace, own, loss="they are not considered")
     measured = reader.want("NodeDelay", NodeDelay, loss="measured delays are unknown")
     state = ClusterState(
         now=time.time(),
@@ -162,7 +160,6 @@ def read_state(
         pods=pods,
         workloads=split_all(of_jobs, sets),
         services=services,
-        budgets=budgets,
         reports=[Report.of(resource) for resource in measured],
         device_objects=read_devices(reader, pods, namespace or own),
         settings=replace(settings, levels=levels or settings.levels, delays=delays or settings.delays),

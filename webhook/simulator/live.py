@@ -4,6 +4,7 @@ from webhook.cluster.client import Client
 from webhook.inspection.reader import Reader
 from webhook.inspection.state import ClusterState
 from webhook.model.defaults import LimitRange, PriorityClass
+from webhook.model.objects import DisruptionBudget
 from webhook.model.quotas import ResourceQuota
 from webhook.model.volumes import PersistentVolume, VolumeClaim
 from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, STATEFUL_SET, Controller
@@ -16,11 +17,12 @@ def fill(world: World, client: Client, snapshot: ClusterState) -> None:
     world.nodes = {node.metadata.name: node for node in snapshot.nodes} | world.nodes
     world.pods = {**{key_of(pod.metadata): pod for pod in snapshot.pods}, **world.pods}
     world.services = {key_of(service.metadata): service for service in snapshot.services} | world.services
-    world.budgets = {key_of(budget.metadata): budget for budget in snapshot.budgets} | world.budgets
     world.reports = {report.node: report for report in snapshot.reports} | world.reports
     world.devices = [*snapshot.device_objects, *world.devices]
 
     reader = Reader(client)
+    budgets = reader.want("PodDisruptionBudget", DisruptionBudget, "", client.namespace, loss="they are not considered")
+    world.budgets = {key_of(budget.metadata): budget for budget in budgets} | world.budgets
     classes = reader.want("PriorityClass", PriorityClass, loss="new pods are taken to have priority 0")
     world.classes = {found.metadata.name: found for found in classes} | world.classes
     world.knows_all_classes = "PriorityClass" not in reader.unread

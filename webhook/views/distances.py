@@ -1,15 +1,14 @@
 """How far a placed pod is from each of its anchors."""
 
-import msgspec
-
 from webhook.model.bounds import PEERS, Bound
 from webhook.model.workloads import JobKey
 from webhook.placement.distances import diameter
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
+from webhook.views.view import View
 
 
-class Distance(msgspec.Struct, rename="camel"):
+class Distance(View, frozen=True):
     anchor: str
     limit_ms: float
     delay_ms: float | None

@@ -13,7 +13,7 @@ from webhook.model.selectors import has_labels
 from webhook.model.serving import Deployment, Front, FrontPort, serving_name, serving_type, serving_version
 from webhook.model.workloads import LEADER_WORKER_SET, Ref, owner_of
 from webhook.model.workloads.owners import LWS_NAME
-from webhook.views.pod_causes import seems_lost
+from webhook.views.pod_causes import seems_lost, wait_of
 from webhook.views.pod_rows import PodRow, pod_row
 from webhook.views.view import View
 from webhook.views.words import bound_text, natural
@@ -160,9 +160,8 @@ def _failure(deployment: Deployment, live: list[ListedPod]) -> str | None:
 
 def _wait(live: list[ListedPod]) -> str | None:
     for pod in live:
-        said = (pod.condition(kind) for kind in (keys.PLACEMENT_CONDITION, "PodScheduled"))
-        if not pod.spec.node_name and (why := next((c.message for c in said if c and c.status == "False"), None)):
-            return f"Pod {pod.metadata.name} has no node: {why}"
+        if not pod.spec.node_name and (cause := wait_of(pod)) and cause.message:
+            return f"Pod {pod.metadata.name} has no node: {cause.message}"
     return next((f"Pod {pod.metadata.name} is not ready." for pod in live if not pod.holds("Ready")), None)
 
 

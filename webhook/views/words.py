@@ -1,4 +1,4 @@
-"""Small turns of phrase that the views share."""
+"""How the views write ages, delays, amounts and lists of names."""
 
 import re
 from collections.abc import Iterable

@@ -116,8 +116,10 @@ def _port(installed: Installation) -> int:
 def _quiet_hooks(snapshot: ClusterState, checkup: Checkup) -> list[Verdict]:
     """The dry run tests only the entry for pods. The others work if they call the same server."""
     hosts = {hook.name: hook.client_config.host for hook in checkup.mutating.webhooks} if checkup.mutating else {}
+    if _HOOK not in hosts:
+        return []
     verdicts = []
-    for name, loss in _QUIET_HOOKS.items() if _HOOK in hosts else ():
+    for name, loss in _QUIET_HOOKS.items():
         is_wanted = name.startswith("failures.") or (snapshot.has_settings and snapshot.installation.has_scheduler)
         if name not in hosts and is_wanted:
             verdicts.append(Verdict(WARNING, f"The {MUTATING} has no entry {name}, so {loss}.", INSTALL))

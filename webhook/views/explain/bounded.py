@@ -171,10 +171,12 @@ def _for_backup_room(snapshot: ClusterState, pod: PodInfo, cause: str) -> list[s
         lacking = described(shortage(pod.request, cache.usage.free(node)))
         changes.append(f"For backup room, free {lacking or 'a slot'} on node {node}.")
     changes += for_unknown_delays(snapshot, pod, (node for node in others if _has_capacity(cache, pod, node)))
-    for bound in pod.spec.intent.anchored if len(pod.spec.intent.anchored) == 1 else ():
+    if len(pod.spec.intent.anchored) == 1:
+        (bound,) = pod.spec.intent.anchored
         delays = cache.nearest(bound, pod).within()
         beyond = [(delays[n], n) for n in others if delays.get(n, 0) > bound.limit and _has_capacity(cache, pod, n)]
-        for delay, node in sorted(beyond)[:1]:
+        if beyond:
+            delay, node = min(beyond)
             text = f"For backup room, raise the bound on {bound.anchor} to {milliseconds(delay)}: node {node} would do."
             changes.append(edit(pod, text))
     return changes or ["For backup room, add another node that it may use within its bounds."]

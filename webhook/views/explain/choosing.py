@@ -1,6 +1,6 @@
 """The pod or the job that a name stands for, written as for `kubectl logs`: NAME, pod/NAME or job/NAME."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from webhook.inspection.state import ClusterState, full_name
@@ -92,10 +92,10 @@ def by_name(snapshot: ClusterState, kind: str, namespace: str) -> dict[str, Name
 
 
 def subject(snapshot: ClusterState, named: Named) -> Pod | list[Workload]:
-    """The pod that tells most, or else workloads that have none. Of several runs, it takes the newest."""
+    """The pod that is worst off, or else workloads that have none. Of several runs, it takes the newest."""
     pods, workloads = named
     if named.are_groups and pods:
-        return most_telling(pods, snapshot.cache.down)
+        return _worst_off(pods, snapshot.cache.down)
     if len(named.jobs) > 1:
         born = {job_of(pod.metadata): pod.metadata.created for pod in pods}
         born |= {workload.job: workload.created for workload in workloads}
@@ -105,13 +105,12 @@ def subject(snapshot: ClusterState, named: Named) -> Pod | list[Workload]:
     run = current_run(workloads) or workloads
     is_due = any(workload.wanted for workload in run)
     if any(pod.is_live for pod in pods) or (pods and not is_due):
-        return most_telling(pods, snapshot.cache.down)
+        return _worst_off(pods, snapshot.cache.down)
     return run
 
 
-def most_telling(pods: Iterable[Pod], down: Iterable[str] = ()) -> Pod:
+def _worst_off(pods: Iterable[Pod], down: Container[str]) -> Pod:
     """A pending pod if there is one, or else one on a node that is down, not ready, out of bounds or not backed up."""
-    down = set(down)
 
     def rank(pod: Pod) -> tuple[object, ...]:
         node, ready = pod.spec.node_name, pod.condition("Ready")

@@ -45,7 +45,8 @@ def explain(snapshot: ClusterState, pod: Pod, events: Iterable[Event], given_bac
         _add_bounds(said, snapshot, info)
     if job:
         _add_job(said, job)
-        said.changes += [] if pod.finished else name_faults(job)
+        if not pod.finished:
+            said.changes += name_faults(job)
     if given_back:
         names = some(sorted((other.metadata.name for other in given_back), key=natural))
         said.warnings.append(

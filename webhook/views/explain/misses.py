@@ -130,10 +130,8 @@ class Misses:
         for level in (pod.spec.intent.within, group.level if group else None):
             if level and node not in cache.topology.domains(level):
                 return f"have no {level} label"
-        if group and self._fitting.task_groups.pinned_domain(pod) not in (
-            None,
-            cache.topology.domains(group.level)[node],
-        ):
+        pinned = self._fitting.task_groups.pinned_domain(pod)
+        if group and pinned not in (None, cache.topology.domains(group.level)[node]):
             return f"are outside its group's {group.level}"
         if node not in self._fitting.allowed[pod.spec.signature]:
             return "are outside the part of the network that it must keep to"

@@ -7,16 +7,17 @@ import msgspec
 from webhook.views.anchors import AnchorPod
 from webhook.views.distances import Distance
 from webhook.views.obstacles import Holder
+from webhook.views.view import View
 
 
-class EventRow(msgspec.Struct):
+class EventRow(View, frozen=True):
     time: datetime | None
     type: str
     reason: str
     message: str
 
 
-class NodeCount(msgspec.Struct):
+class NodeCount(View, frozen=True):
     count: int
     that: str
 

@@ -95,7 +95,8 @@ def _gated(said: Explanation, pod: Pod, job: Job | None) -> None:
     else:
         said.reason = notice.reason if notice and notice.status == "False" else "JobIncomplete"
         said.why = notice.message if notice else f"Its job was not complete when it was made. {_DOCTOR}"
-        said.changes += completing(job) if said.reason == "JobIncomplete" else []
+        if said.reason == "JobIncomplete":
+            said.changes += completing(job)
 
 
 def _unplaced(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo, job: Job | None) -> None:
@@ -110,8 +111,10 @@ def _unplaced(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo
             edit(info, "Correct claimName, if that is misspelt."),
         ]
         return
-    said.changes += [_ADVICE[said.reason]] if said.reason in _ADVICE else []
-    said.changes += [edit(info, _EDITS[said.reason])] if said.reason in _EDITS else []
+    if said.reason in _ADVICE:
+        said.changes.append(_ADVICE[said.reason])
+    if said.reason in _EDITS:
+        said.changes.append(edit(info, _EDITS[said.reason]))
     # Without every namespace's pods, nodes would look emptier than they are.
     if snapshot.nodes and "Pod" not in snapshot.unread and said.reason not in _NOT_FOR_ROOM:
         _look_for_capacity(said, snapshot, pod, info, group)
@@ -160,9 +163,8 @@ def _look_for_capacity(said: Explanation, snapshot: ClusterState, source: Pod, p
     else:
         said.nearest_miss, said.holders = misses.nearest(), obstacles.holders()
         said.changes += for_unknown_delays(snapshot, pod, misses.with_capacity())
-        said.changes += [
-            f"Bring node {node} back: the pod could run there." for node in misses.down()[:1] if not pod.job
-        ]
+        if pod.job is None and (down := misses.down()):
+            said.changes.append(f"Bring node {down[0]} back: the pod could run there.")
         allowed = obstacles.problem.allowed[pod.spec.signature]
         if pod.job is None and (kept := kept_out(snapshot, source, pod, allowed)):
             said.nearest_miss = kept.message
