@@ -298,6 +298,7 @@ def test_the_scheduler_follows_the_clusters_version(cluster_version, override, t
         ({"scheduler": {"port": 8080}}, "scheduler.port"),
         ({"levels": ["zone,rack"]}, "levels"),
         ({"delays": "delays.csv"}, "delays"),
+        ({"delays": ",a\na,0\n".encode("utf-16").decode("latin-1")}, "delays is not UTF-8"),
         ({"schedulerAliases": ["default-scheduler"]}, "scheduler.mode=default"),
         ({"schedulerAliases": ["it's"]}, "schedulerAliases"),
         ({"networkPolicy": {"apiServer": ["192.0.2.0/28"]}}, "apiServer"),

@@ -7,6 +7,9 @@ data:
   {{- end }}
   {{- if .Values.scheduler.enabled }}
   {{- include "closeknit.extenderSettings" . | nindent 2 }}
+  {{- if contains "\x00" (.Values.delays | default "") }}
+  {{- fail "delays is not UTF-8 text, which is all that Helm can store: save the table as CSV in UTF-8" }}
+  {{- end }}
   delays.csv: {{ .Values.delays | default "" | quote }}
   own-pods.json: {{ include "closeknit.ownPods" . | toJson }}
   {{- end }}
