@@ -5,7 +5,7 @@ from collections.abc import Callable
 import click
 
 from benchmarks import admission, binding, calls, devices, dumps, memory, restarts, throughput
-from benchmarks.bounded import backlog, delays
+from benchmarks.bounded import backlog, delays, selectors
 from benchmarks.effort import Effort
 
 _PARTS: dict[str, Callable[[Effort], None]] = {
@@ -22,6 +22,7 @@ _PARTS: dict[str, Callable[[Effort], None]] = {
     "node-delays": delays.node_delays,
     "peers": delays.peers,
     "idle": delays.idle,
+    "selectors": selectors.run,
     "dumps": dumps.run,
     "memory": memory.run,
 }
