@@ -28,7 +28,7 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import DepartedTask, PlannedPod, Rank, StarvedJob
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.clock import Clock
-from webhook.scheduling.cycle.cycle import SchedulingCycle
+from webhook.scheduling.cycle.cycle import SLICE_SECONDS, SchedulingCycle
 from webhook.scheduling.cycle.desired import desired_actions, is_still_victim
 from webhook.scheduling.cycle.preemptions import Preemptions
 from webhook.scheduling.cycle.timeouts import Timeouts, future_seconds
@@ -204,7 +204,8 @@ class Scheduler:
         with self._locked():
             self._preemptions.advance_all()
             self._expire(is_active=True)
-            has_more = not self._cycle.run()
+            deadline = self._clock.monotonic() + SLICE_SECONDS
+            has_more = not self._cycle.run() or self._clock.monotonic() > deadline
             if not has_more:
                 self._lookahead.plan_ahead()
             problem = self._failover.problem(self._preempting_nodes())

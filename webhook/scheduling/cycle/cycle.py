@@ -31,7 +31,7 @@ from webhook.scheduling.waits import Reason, Wait
 MAX_FUTURES_PLANNED = 64  # no quota has admitted them yet
 
 # In a long queue, the lock is let go after this long, or the call that is waiting gets its answer.
-_SLICE_SECONDS = 0.005
+SLICE_SECONDS = 0.005
 _MIN_NEW_GROUPS = 8  # the groups with no decision yet that one slice plans in any case, to keep their order
 
 
@@ -46,7 +46,7 @@ class SchedulingCycle:
 
     def run(self, before: PodGroup | None = None) -> bool:
         """Plans the groups that are due, or those ahead of one, for a slice of time. Returns whether none is left."""
-        deadline = self._clock.monotonic() + _SLICE_SECONDS
+        deadline = self._clock.monotonic() + SLICE_SECONDS
         taken: set[PodGroup] = set()
         while True:
             # 1. Let freed capacity call off needless preemptions, and wake the groups that it could help.

@@ -32,8 +32,11 @@ class Failovers:
             self._since[row.name, row.node] = before.get((row.name, row.node), until if row.pod.node in others else now)
 
     def evictions(self) -> list[Eviction]:
+        rows = self._replacements.all()
+        if not rows:
+            return []
         cache, rules, evictions = self._cache, ReplacementRules(self._cache), []
-        for row in self._replacements.all():
+        for row in rows:
             since, pod = self._since.get((row.name, row.node)), row.pod
             is_due = since is not None and cache.now >= since + (pod.spec.intent.failover_after or 0)
             if is_due and self._is_lost(row) and self._would_start(row, rules):

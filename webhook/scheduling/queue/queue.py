@@ -84,7 +84,9 @@ class SchedulingQueue:
         if demand:
             self._unschedulable[group] = Unschedulable(demand, shortfall)
             self._by_demand.setdefault(demand, {})[group] = None
-        self._oldest_lacking = self._least = None
+        self._oldest_lacking = None
+        if old or demand:
+            self._least = None
 
     def demands(self) -> list[tuple[PodGroup, Demand]]:
         return [(group, entry.demand) for group, entry in self._unschedulable.items()]
