@@ -42,7 +42,7 @@ def verdict(case: Case, effort: float = 5.0) -> str:
 
 def quality(sizes: tuple[int, ...], cases: int, effort: float) -> None:
     columns = ["optimal", "more nodes", "more racks", "unproved", "refused", "no fit", "undecided"]
-    click.echo("Unlike pods against CP-SAT. More racks: or blocks, or zones. Unproved: placed, optimum unknown.")
+    click.echo("Pods that differ, against CP-SAT. More racks: or blocks, or zones. Unproved: placed, optimum unknown.")
     click.echo("Refused: although it fits. Undecided: refused, and the solver could not tell.\n")
     narrow_row("family", "nodes", *columns)
     for name, make in FAMILIES.items():

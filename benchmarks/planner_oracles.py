@@ -65,7 +65,7 @@ def spread(case: Case, used: Sequence[Host]) -> list[int]:
     return [len(domains) for domains in _new_domains(case, used)]
 
 
-def like_score(case: Case, used: Sequence[Host]) -> list[int]:
+def identical_score(case: Case, used: Sequence[Host]) -> list[int]:
     """The whole objective for one demand, written out as `pack` documents it."""
     (demand,) = case.demands
     allowed = [host for host in case.hosts if host.name in demand.allowed]
@@ -84,11 +84,11 @@ def like_score(case: Case, used: Sequence[Host]) -> list[int]:
 
 
 def brute_force(case: Case) -> list[int] | None:
-    """The best `like_score` over every set of hosts that holds the one demand."""
+    """The best `identical_score` over every set of hosts that holds the one demand."""
     (demand,) = case.demands
     hosts = [host for host in case.hosts if host.name in demand.allowed and _fitting(host, demand)]
     scores = (
-        like_score(case, used)
+        identical_score(case, used)
         for size in range(1, demand.count + 1)
         for used in combinations(hosts, size)
         if _pods_held(used, demand) >= demand.count and _share_domain(used, demand.within)

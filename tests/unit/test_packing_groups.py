@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.planner import verdict
 from benchmarks.planner_cases import FAMILIES, cluster, request
-from benchmarks.planner_oracles import Case, brute_force, hosts_used, like_score, spread, violations
+from benchmarks.planner_oracles import Case, brute_force, hosts_used, identical_score, spread, violations
 from tests.slow import seeds
 from webhook.placement.packing import Demand, Groups, Host, Together, identical, pack, pack_with_affinity
 from webhook.placement.packing.groups import identical as identical_groups
@@ -51,7 +51,7 @@ def checked(case):
 
 def score(case):
     answer = checked(case)
-    return None if answer is None else like_score(case, hosts_used(case, answer))
+    return None if answer is None else identical_score(case, hosts_used(case, answer))
 
 
 def racks(**sizes):

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from benchmarks.planner_oracles import Case, brute_force, hosts_used, like_score, violations
+from benchmarks.planner_oracles import Case, brute_force, hosts_used, identical_score, violations
 from webhook.placement.packing import Demand, Host, identical, pack
 
 POD = {"pods": 1}
@@ -42,7 +42,7 @@ def score(case):
     if answer is None:
         return None
     assert violations(case, answer) == []
-    return like_score(case, hosts_used(case, answer))
+    return identical_score(case, hosts_used(case, answer))
 
 
 @pytest.mark.parametrize("narrow_from", [1, identical.NARROW_FROM])

@@ -12,7 +12,7 @@ from webhook.inspection.events import Event, refusals_of
 from webhook.model import keys
 from webhook.model.meta import typed
 from webhook.model.workloads import Ref
-from webhook.scheduling.podgroup.status import _giving_back
+from webhook.scheduling.podgroup.status import _releasing
 from webhook.views.explain.choosing import by_name, subject
 from webhook.views.explain.explaining import explain, explain_podless
 from webhook.views.jobs.listing import jobs
@@ -142,7 +142,7 @@ def test_without_ends_with_it_says_that_the_chief_has_ended_and_what_holds_gpus(
 def test_giving_back_is_told_for_the_job_and_for_each_of_its_pods():
     three = indexed_job("w", 3, job="train", spec={"schedulerName": "closeknit"})
     one, two, _ = pods_of(three)
-    notice = said("Planned", True, keys.GIVING_BACK, _giving_back("r1-0", NOW + 90).message)
+    notice = said("Planned", True, keys.GIVING_BACK, _releasing("r1-0", NOW + 90).message)
     state = snapshot(*NODES, three, placed(one, "r1-0", notice), placed(two, "r1-1"))
 
     (job,), other = jobs(state), explain(state, state.pods[1], ())

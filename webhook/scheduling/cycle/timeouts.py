@@ -59,7 +59,7 @@ class Timeouts:
             times.append(state.refusal.until)
         if state.stranded_at is not None and _may_release(group):
             times.append(self._releases_at(group, state.stranded_at))
-            times.append(state.stranded_at + _SETTLE_SECONDS if state.gives_back_at is None else math.inf)
+            times.append(state.stranded_at + _SETTLE_SECONDS if state.releases_at is None else math.inf)
         return min(times)
 
     def _apply(self, group: PodGroup) -> None:
@@ -87,7 +87,7 @@ class Timeouts:
         since = group.state.stranded_at or 0.0
         if cache.now >= (at := self._releases_at(group, since)):
             self._groups.release(group)
-        elif cache.now >= since + _SETTLE_SECONDS and group.state.gives_back_at is None:
+        elif cache.now >= since + _SETTLE_SECONDS and group.state.releases_at is None:
             self._groups.announce_release(group, at)
 
     def _releases_at(self, group: PodGroup, since: float) -> float:

@@ -83,7 +83,7 @@ class GroupState:
 
     progress_at: float = 0.0  # when a plan was last made, confirmed, cleared or partly bound
     stranded_at: float | None = None
-    gives_back_at: float | None = None  # by the wall clock, once its pods are to say so
+    releases_at: float | None = None  # by the wall clock, once its pods are to say so
     starved_at: float | None = None
     starvation_lapses: int = 0
 

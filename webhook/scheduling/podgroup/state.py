@@ -95,7 +95,7 @@ class PodGroups:
         planned = group.plan.get(pod.uid)
         self._note_progress(group)
         if pod.node and not group.unbound:
-            group.state.stranded_at = group.state.gives_back_at = None
+            group.state.stranded_at = group.state.releases_at = None
         if planned and planned.node == pod.node:
             self._reservations.consume(planned)
         else:
@@ -364,16 +364,16 @@ class PodGroups:
         state = group.state
         if state.releasing:
             group.history.has_released = False
-        state.stranded_at, state.gives_back_at, state.releasing = None, None, set()
+        state.stranded_at, state.releases_at, state.releasing = None, None, set()
         self._finish(group, "unstrand", "the job lacks no task")
 
     def announce_release(self, group: PodGroup, at: float) -> None:
-        group.state.gives_back_at = self._cache.wall_time + at - self._cache.now
+        group.state.releases_at = self._cache.wall_time + at - self._cache.now
         self._finish(group, "strand", "the job is still bound in part")
 
     def release(self, group: PodGroup) -> None:
         state = group.state
-        state.stranded_at = state.gives_back_at = None
+        state.stranded_at = state.releases_at = None
         state.releasing = {pod.uid for pod, _ in group.placed if pod.node and pod.is_replaceable}
         group.history.has_released = True
         self.drop_departed(list(self._reservations.of(DepartedTask, group.key).values()))

@@ -159,13 +159,13 @@ class StatusTracker:
 
     def _differences(self, group: PodGroup) -> dict[str, PodStatus]:
         woken: set[PodSignature] = set()
-        differences, gives_back_at = {}, group.state.gives_back_at
+        differences, releases_at = {}, group.state.releases_at
         for pod in sorted(group.pods.values(), key=lambda pod: pod.spec.rank):
             if pod.terminating or pod.scheduler not in group.schedulers or pod.spec.gated:
                 continue
             old = self._current(group, pod)
-            if pod.node and gives_back_at is not None:  # one pod speaks for the job
-                new, gives_back_at = old._replace(record=_giving_back(pod.node, gives_back_at)), None
+            if pod.node and releases_at is not None:  # one pod speaks for the job
+                new, releases_at = old._replace(record=_releasing(pod.node, releases_at)), None
             elif pod.node:
                 is_right = old.record is None or (planned_node(old.record), old.record.reason) == (pod.node, "Planned")
                 new = old if is_right else old._replace(record=planned_on(pod.node))
@@ -219,7 +219,7 @@ def planned_on(node: str) -> Record:
     return Record(keys.PLACEMENT_CONDITION, "True", "Planned", f"Planned on node {node}.", node)
 
 
-def _giving_back(node: str, at: float) -> Record:
+def _releasing(node: str, at: float) -> Record:
     time = datetime.fromtimestamp(min(at, _LATEST), UTC)
     text = (
         f"Planned on node {node}. The job lacks a task. Unless that has a node by {time:%Y-%m-%d %H:%M:%S} UTC, "
