@@ -105,6 +105,7 @@ agent:
     requests: {cpu: 10m, memory: 80Mi}
 
 # ValidatingAdmissionPolicies that hold closeknit's ServiceAccounts to its own fields, and each agent to its own node.
+# One more keeps other schedulers off DRA devices that are changing hands.
 admissionPolicies:
   enabled: true
 

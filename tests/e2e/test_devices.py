@@ -33,7 +33,8 @@ BOTH_WAYS = pytest.mark.parametrize("way", ["claims", slow("extended")])
 
 @pytest.fixture(scope="module")
 def installed():
-    with Cluster(version="1.34", feature_gates={"DRAExtendedResource": True}) as cluster:
+    gates = {"DRAExtendedResource": True, "NominatedNodeNameForExpectation": True}  # as in later versions
+    with Cluster(version="1.34", feature_gates=gates) as cluster:
         cluster.install(VALUES)
         cluster.api.create(device_class(extended=True))
         yield cluster
@@ -134,6 +135,46 @@ def test_a_job_preempts_once_and_the_victims_replacements_do_not_get_their_devic
     assert len(tenant.events("Preempted")) == 4
 
 
+def stall_a_preemption(tenant, way, priority_class):
+    """Job `w` preempts for both devices of node r1-0. One is free, and pod `slow` does not let go of the other."""
+    add(tenant, racks(gpus=0, r1=1), 2)
+    tenant.create(pod("quick", **asking(way)), pod("slow", annotations={LINGER: ""}, **asking(way)))
+    tenant.bound(None, 2)
+    tenant.create(indexed_job("w", 2, job="w", **asking(way, priorityClassName=priority_class(1000), **on("r1-0"))))
+    wait_for(lambda: len(tenant.events("Preempted")) == 2 and allocated(tenant) == {"r1-0": 1}, "a free device", 30)
+
+
+def on(node):
+    return {"nodeSelector": {"kubernetes.io/hostname": node}}
+
+
+@BOTH_WAYS
+def test_a_handover_holds_up_only_pods_that_want_its_devices_and_only_while_it_lasts(tenant, priority_class, way):
+    stall_a_preemption(tenant, way, priority_class)
+
+    tenant.create(deployment("plain", spec=on("r1-0")), deployment("rival", **asking(way, **on("r1-0"))))
+
+    assert tenant.bound("plain", 1) == ["r1-0"]
+    tenant.event("FailedScheduling", "keeps this device on node r1-0 for a pod that closeknit expects there")
+    assert tenant.nodes_of("rival") == []
+    tenant.delete("Job", "w")
+    assert tenant.bound("rival", 1) == ["r1-0"]
+
+
+@pytest.mark.slow
+def test_a_pod_that_wants_a_device_goes_to_a_busier_node_that_is_not_guarded(tenant, priority_class):
+    stall_a_preemption(tenant, "claims", priority_class)
+    add(tenant, racks(gpus=0, r2=1), 1)
+    tenant.create(deployment("busy", cpu=2, spec=on("r2-0")))
+    tenant.bound("busy", 1)
+
+    tenant.create(deployment("rival", spec=claiming()))
+
+    assert tenant.bound("rival", 1) == ["r2-0"]
+    tenant.patch("Pod", "slow", {"metadata": {"annotations": {LINGER: None}}})
+    assert tenant.bound("w", 2) == ["r1-0", "r1-0"]
+
+
 @pytest.mark.slow
 def test_a_job_evicts_only_where_its_volume_can_be_mounted(tenant, priority_class):
     add(tenant, racks(gpus=0, r1=1, r2=1), 1)
@@ -184,7 +225,7 @@ def test_a_job_that_restarts_keeps_its_devices(tenant):
     tried(tenant, "crowd", 2)
 
     pod_status.write(tenant.api, first[0], pod_status.finished(first[0], "Failed") | {"phase": "Running"})
-    wait_for(lambda: len(tenant.own_pods("guard")) == 2, "the guards")
+    wait_for(lambda: len(tenant.own_pods("guard")) == 4, "a bound and a nominated guard on each node")
     wait_for(lambda: uids(tenant.pods("w")) & uids(first) == uids(first[:1]), "the peer alone to be deleted")
     for task in first:
         finish(tenant, task)

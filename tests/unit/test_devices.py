@@ -19,10 +19,11 @@ from tests.device_support import (
     resource_slice,
     slices,
 )
-from tests.plan_support import Lost, Planned, listed, run, running
+from tests.plan_support import Lost, Planned, listed, run, running, stored
 from tests.slow import seeds
 from tests.views_support import placed, pods_of, snapshot
 from tests.world import World
+from webhook.extender.own_pods import guard_pod
 from webhook.model.meta import typed
 from webhook.model.objects import Node
 from webhook.model.pods import Pod
@@ -31,6 +32,7 @@ from webhook.placement.devices.index import MAX_SELECTIONS, MAX_SELECTIONS_OF_PO
 from webhook.placement.nodes import node_info
 from webhook.placement.packing import slots
 from webhook.placement.pods import pod_info
+from webhook.scheduling.cache.reservations import NominatedPod
 from webhook.views.pod_causes import wait_of
 from webhook.views.topology import tree
 
@@ -290,7 +292,7 @@ def test_a_bound_guard_does_not_cost_other_pods_their_backup_on_its_node():
     world.cordon("a")
     world.run(3)
 
-    assert [guard.node for guard in world.guards.values()] == ["b"]
+    assert sorted((guard.node, guard.nominated) for guard in world.guards.values()) == [("", "b"), ("b", "")]
     assert [each.spec.backed_up.reason for each in world.of("q")] == ["Covered"]
 
 
@@ -305,7 +307,45 @@ def test_a_bound_guard_admits_the_next_revision_of_the_pod_that_it_is_for():
 
     world.remove(*world.pods.values())
 
-    assert [guard.admits for guard in world.scheduler.actions().guards] == [(("service", "p"),)]
+    assert {guard.admits for guard in world.scheduler.actions().guards} == {None, (("service", "p"),)}
+
+
+def guarding(*devices):
+    """Pod `p` has left node b, which keeps its device for the successor."""
+    world = World(EDGE[:2], devices=(*PLAIN, resource_slice("b", 1), *devices), dedicated=True)
+    old = running("p", "b", owner=("ReplicaSet", "p-h"), spec=claiming(schedulerName="closeknit"), **NEAR)
+    world.land(old | {"metadata": old["metadata"] | {"labels": {"app": "p"}}}, "b")
+    world.run(1)
+    world.remove(*world.pods.values())
+    world.run(0.5)
+    return world
+
+
+def test_a_guard_lists_no_device_of_another_class():
+    other = resource_slice("b", [{"name": "daemon", "attributes": {"type": {"string": "daemon"}}}], name="other")
+    other["spec"]["pool"]["name"] = "other"
+
+    guards = guarding(other).scheduler.actions().guards
+
+    assert {device for guard in guards for device in guard.devices} == {"gpu.nvidia.com/b/gpu-0"}
+
+
+def test_without_the_charts_policy_a_guard_closes_its_node():
+    (guard,) = (guard for guard in guarding().scheduler.actions().guards if guard.devices)
+
+    rules = guard_pod(guard, "pause", [])["spec"]["affinity"]["podAntiAffinity"]
+
+    assert list(rules) == ["requiredDuringSchedulingIgnoredDuringExecution"]
+
+
+@pytest.mark.parametrize(("spec", "counted"), [(claiming(), 0), ({}, 1)])
+def test_another_schedulers_nomination_counts_unless_it_is_for_a_guarded_device(spec, counted):
+    world = guarding()
+    rival = stored(pod("rival", spec=spec), namespace="ns") | {"status": {"nominatedNodeName": "b"}}
+
+    world.scheduler.see_pod(None, pod_info(typed(rival, Pod)))
+
+    assert len(list(world.scheduler.cache.reservations.all(NominatedPod))) == counted
 
 
 @pytest.mark.parametrize("first", [None, [gpu("gpu-0", **TAINTED)]], ids=["withdrawn", "tainted"])

@@ -15,17 +15,26 @@ from webhook.scheduling.actions import Guard, Placeholder, StandIn
 from webhook.scheduling.podgroup.stand_ins import priority_class_of
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_DEVICES = "guard.closeknit.io/devices"  # the chart's policy finds a guard by this label, and reads this annotation
 _PART_OF = "app.kubernetes.io/part-of"
 _OF_DAEMON_SETS = "pod-template-generation"  # a label that every pod of a DaemonSet has
 
 
-def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:
-    """The gate keeps its scheduler from ever trying it, and a failed try would clear its nomination."""
+def guard_pod(guard: Guard, image: str, owners: list[Json], *, has_policy: bool = False) -> Json:
     pod = _pod(guard.name, keys.GUARD, dict(guard.request), image, owners)
     if guard.admits is not None:
         pod["spec"] |= {"nodeName": guard.node, "priorityClassName": guard.priority_class}
-        pod["spec"]["affinity"] = _keeping_out_all_but(guard.admits)
+        others = _all_pods_but(guard.admits)
+        if has_policy:
+            pod["metadata"]["labels"][_DEVICES] = ""
+            pod["metadata"]["annotations"][_DEVICES] = " ".join(guard.devices)
+            # Otherwise a pod that the policy refuses would get this node again and again, even if another is free.
+            pod["spec"]["affinity"] = {"podAntiAffinity": {_PREFERRED: [{"weight": 100, "podAffinityTerm": others}]}}
+        else:
+            pod["spec"]["affinity"] = {"podAntiAffinity": {_REQUIRED: [others]}}
         return pod
+    # The gate keeps its scheduler from ever trying it, and a failed try would clear its nomination.
     pod["spec"] |= {"schedulerName": guard.scheduler, "schedulingGates": [{"name": keys.PREFIX + keys.GUARD}]}
     # A LimitRange's default limit may be below the request, which is invalid. A limit cannot harm what never runs.
     resources = pod["spec"]["containers"][0]["resources"]
@@ -74,13 +83,12 @@ def placeholder_pod(placeholder: Placeholder, image: str, owners: list[Json]) ->
     return pod
 
 
-def _keeping_out_all_but(labels: Iterable[tuple[str, str]]) -> Json:
-    """An affinity that admits to the node only pods with one of the labels, closeknit's own, tasks and daemons."""
+def _all_pods_but(labels: Iterable[tuple[str, str]]) -> Json:
+    """An affinity term for all pods except tasks, daemons, closeknit's own and those with one of the labels."""
     lacks: list[Json] = [{"key": key, "operator": "DoesNotExist"} for key in (keys.JOB, _OF_DAEMON_SETS)]
     for key, value in ((keys.MANAGED_BY, keys.MANAGER), *labels):
         lacks.append({"key": key, "operator": "NotIn", "values": [value]})
-    term = {"topologyKey": HOSTNAME, "namespaceSelector": {}, "labelSelector": {"matchExpressions": lacks}}
-    return {"podAntiAffinity": {_REQUIRED: [term]}}
+    return {"topologyKey": HOSTNAME, "namespaceSelector": {}, "labelSelector": {"matchExpressions": lacks}}
 
 
 def _pod(name: str, component: str, request: Resources, image: str, owners: list[Json]) -> Json:

@@ -21,7 +21,8 @@ class Guard(NamedTuple):
     """A pod of another scheduler that never runs, and is nominated to a node.
 
     That scheduler cannot see reservations, but it keeps its pods of no higher priority off a nominated pod's capacity.
-    A nomination holds no DRA device. So the guard for one is bound, and keeps other pods off by its anti-affinity.
+    A nomination holds no DRA device. So the guard for one is bound, and lists devices for the chart's admission policy.
+    Without that policy, it keeps other pods off its node by an anti-affinity.
     """
 
     node: str
@@ -29,6 +30,7 @@ class Guard(NamedTuple):
     priority_class: str
     request: tuple[tuple[str, int], ...]
     admits: tuple[tuple[str, str], ...] | None = None  # only if it is bound: the labels of the pods that it is for
+    devices: tuple[str, ...] = ()  # only if it is bound: each as driver/pool/name
 
     @property
     def name(self) -> str:

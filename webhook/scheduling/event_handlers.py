@@ -188,6 +188,9 @@ class EventHandlers:
             table.remove(row)
             self._failover.see_capacity(before)
         if new and after:
+            # From Kubernetes 1.35 a pod is nominated just before its devices are allocated, which a guard prevents.
+            if self._cache.guards.is_bound_to(after) and self._cache.allocates(after, new.request):
+                return
             table.put(NominatedPod(after, new.uid, after, new.request, expires=self._cache.now + _NOMINATION_SECONDS))
             self._failover.see_capacity(after)
 

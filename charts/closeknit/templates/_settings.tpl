@@ -34,9 +34,15 @@ pause-image: {{ quote .Values.backup.pauseImage }}
 {{- end }}
 {{- end }}
 
+{{/* Not empty if it has. Only a second scheduler has a ServiceAccount by which the policy can tell it from others. */}}
+{{- define "closeknit.hasDevicePolicy" -}}
+{{- if and .Values.admissionPolicies.enabled .Values.scheduler.enabled (eq .Values.scheduler.mode "second") }}true{{ end }}
+{{- end }}
+
 {{/* What the extender adds to placeholder and guard pods, as JSON. */}}
 {{- define "closeknit.ownPods" -}}
 {{- $given := dict "imagePullSecrets" (.Values.imagePullSecrets | default list) }}
+{{- $_ := set $given "hasDevicePolicy" (not (empty (include "closeknit.hasDevicePolicy" .))) }}
 {{- range list "podLabels" "podAnnotations" "podSecurityContext" "containerSecurityContext" }}
 {{- $_ := set $given . (include (print "closeknit." .) $ | fromJson) }}
 {{- end }}

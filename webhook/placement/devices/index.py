@@ -186,6 +186,12 @@ class DeviceIndex:
                     add(rest, {resource: count}, -1)
         return {resource: units for resource, units in rest.items() if units > 0}, tuple(claimed)
 
+    def of_same_classes(self, node: str, request: Resources) -> set[str]:
+        """The node's devices, free or not, of each class that the request asks for. Each is driver/pool/name."""
+        classes = (name for name, resource in self._resources.items() if request.get(resource, 0) > 0)
+        matching = (self._supply.matching(Selection(name)) for name in classes)
+        return {"/".join(device.id) for by_node in matching for device in by_node.get(node, ())}
+
     def claim_owners(self, node: str) -> set[str]:
         return {claim.owner for claim in self._allocated.get(node, {}).values() if claim.owner}
 

@@ -1,6 +1,6 @@
 """The guards that keep some capacity from other schedulers' pods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from webhook.model import keys
 from webhook.model.resources import Resources
@@ -15,11 +15,15 @@ _REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 
 
 def guards_for(cache: ClusterCache, guarded: GuardedRoom) -> set[Guard]:
-    with_devices = {node for (node, _), amount in guarded.items() if cache.allocates(node, amount)}
-    bound = {guard for node in with_devices if (guard := _bound_guard(cache, node))}
-    closed = {guard.node for guard in bound}
+    devices: dict[str, set[str]] = {}
+    for (node, _), amount in guarded.items():
+        if cache.allocates(node, amount):
+            devices.setdefault(node, set()).update(cache.devices.of_same_classes(node, amount))
+    bound = {guard for node in devices if (guard := _bound_guard(cache, node, devices[node]))}
+    # In a shared scheduler the bound guard closes the node, and a nominated one would hide it from our own pods.
+    closed = set() if cache.settings.dedicated else {guard.node for guard in bound}
     return bound | {
-        Guard(node, scheduler, priority_class, tuple(sorted(cache.devices.as_claim(amount)[0].items())))
+        Guard(node, scheduler, priority_class, tuple(sorted(cache.devices.as_claim(amount, node)[0].items())))
         for (node, priority_class), amount in guarded.items()
         if node not in closed
         for scheduler in cache.other_schedulers
@@ -27,14 +31,14 @@ def guards_for(cache: ClusterCache, guarded: GuardedRoom) -> set[Guard]:
 
 
 def for_late_worker(cache: ClusterCache, node: str, request: Resources) -> Resources:
-    """What to guard. The wait may take an hour, so a node is not closed while it has devices for other pods too."""
+    """What to guard. The wait may take an hour, so no device is guarded on a node that has some to spare."""
     devices, free = cache.nodes[node].devices if node in cache.nodes else frozenset(), cache.usage.free(node)
     if any(free.get(resource, 0) <= 0 for resource in devices.intersection(request)):
         return request
     return {resource: units for resource, units in request.items() if resource not in devices}
 
 
-def _bound_guard(cache: ClusterCache, node: str) -> Guard | None:
+def _bound_guard(cache: ClusterCache, node: str, devices: Iterable[str]) -> Guard | None:
     """It admits every job's pods, and others by a label. None if it would keep out a pod that it is there for."""
     admits = set()
     for pod in _awaited(cache, node):
@@ -44,7 +48,7 @@ def _bound_guard(cache: ClusterCache, node: str) -> Guard | None:
             lasting = min(pod.labels, key=lambda key: (key in _REVISION_LABELS, key))
             key = next((key for key in _TELLING_LABELS if key in pod.labels), lasting)
             admits.add((key, pod.labels[key]))
-    return Guard(node, "every scheduler", keys.GUARD_CLASS, (), tuple(sorted(admits)))
+    return Guard(node, "every scheduler", keys.GUARD_CLASS, (), tuple(sorted(admits)), tuple(sorted(devices)))
 
 
 def _awaited(cache: ClusterCache, node: str) -> Iterator[PodInfo]:
