@@ -236,7 +236,8 @@ def test_of_two_neighbours_the_higher_priority_has_the_backup():
     assert (world.backups("high"), world.backups("low"), world.holders()) == (["a2"], ["NoBackup"], [("a2", 5, 2)])
 
 
-def test_a_pod_that_has_failed_over_into_shared_room_is_not_evicted_for_that_room():
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_pod_that_has_failed_over_into_shared_room_is_not_evicted_for_that_room(restarts):
     world = Sites(a=3)
     world.cordon("a3")
     world.start(
@@ -246,7 +247,10 @@ def test_a_pod_that_has_failed_over_into_shared_room_is_not_evicted_for_that_roo
     world.run(3)
 
     world.set_down(world.nodes_of("low")[0])
-    world.run(25)
+    world.run(10)
+    if restarts:
+        world.restart()
+    world.run(15)
 
     assert (world.nodes_of("low"), len(world.evictions)) == (["a3"], 1)
 

@@ -157,6 +157,26 @@ def test_a_move_keeps_both_rooms_from_queued_pods_across_a_restart(backup, resta
     assert len(world.evictions) == 1
 
 
+def test_a_workload_that_was_moved_is_not_moved_again_soon_after_a_restart():
+    world = pair(moves=True)
+    world.create(deployment("loose", cpu=2, max_delay="node/a=5ms", backup="false"))
+    world.run(3)
+    world.create(deployment("tight", cpu=2, max_delay="node/a=1ms"))
+    world.run(8)
+    world.delete("tight")
+    world.run(8)
+    assert world.nodes_of("loose") == ["b"]
+
+    world.restart()
+    world.create(deployment("other", cpu=2, max_delay="node/b=1ms"))
+    world.run(15)
+    assert len(world.evictions) == 1
+    world.now += 600
+    world.run(15)
+
+    assert (world.nodes_of("loose"), world.nodes_of("other")) == (["a"], ["b"])
+
+
 def test_a_pod_that_was_replaced_and_lingers_claims_no_room_after_a_restart():
     world = pair()
     world.create(deployment("p", cpu=1, max_delay="node/a=5ms"), stateful_set("s", 1, cpu=1, max_delay="node/a=5ms"))

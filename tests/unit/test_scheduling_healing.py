@@ -78,16 +78,25 @@ def test_the_time_for_which_a_bound_has_been_broken_outlasts_a_restart(seconds, 
     assert len(world.evictions) == 1
 
 
-def test_a_pod_does_not_follow_two_links_that_fail_in_turn():
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_pod_does_not_follow_two_links_that_fail_in_turn(restarts):
     world, home, other = beside_the_anchor(movable())
 
     for far, near in ((home, other), (other, home)):
+        if restarts:
+            world.now += 100
+            world.restart()
         world.link("a1", far, 40)
         world.link("a1", near, 1)
         world.run(25)
 
     assert len(world.evictions) == 1
     assert "moved here less than 10 minutes ago" in said(world).message
+
+    world.now += 500 if restarts else 600
+    world.link("a1", home, 1)  # the agents report again
+    world.run(25)
+    assert len(world.evictions) == 2
 
 
 @pytest.mark.parametrize("obstacle", ["disruption budget", "has capacity", "bounds of other pods", "may use"])

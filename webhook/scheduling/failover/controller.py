@@ -155,6 +155,7 @@ class FailoverController:
             elif pod.node and not self._cache.is_up(pod.node):
                 self._fail_over(pod)
         self.replacements.resume_assigned(pods)
+        self.moves.resume(pods)
         self.conditions = Conditions()
         for state in (self.broken, self._healing.moving, self._preemptions.by_node):
             state.clear()

@@ -1,7 +1,7 @@
 """Which pods are being moved, and how soon more may be."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from webhook.model.workloads import Ref
 from webhook.placement.pods import PodInfo
@@ -18,6 +18,14 @@ class Moves:
         self._cache = cache
         self._replacements = replacements
         self._moved_at: dict[Ref, float] = {}
+
+    def resume(self, pods: Iterable[PodInfo]) -> None:
+        """The replacements have resumed already, so they know which pods were moved, and when."""
+        being_moved = self._replacements.being_moved()
+        for pod in pods:
+            at = self._cache.now if pod.uid in being_moved else self._replacements.arrived_at(pod.uid, is_move=True)
+            if at > self._moved_at.get(pod.spec.family, -math.inf):
+                self._moved_at[pod.spec.family] = at
 
     def begin(self, preemption: Preemption) -> None:
         for pod, node in preemption.moves:

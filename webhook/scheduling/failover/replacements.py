@@ -1,6 +1,6 @@
 """Reserves backup room for the replacement of a pod whose node has failed, or that is being moved.
 
-The old pod records the reservation, so that it outlasts a restart.
+The old pod records the reservation, and the new pod why it came, so that both outlast a restart.
 """
 
 import math
@@ -18,6 +18,8 @@ from webhook.scheduling.cache.reservations import Replacement
 _KEEP_SECONDS = 120.0  # how long a controller gets to create the replacement
 _ARRIVAL_SECONDS = 3.0  # how long it usually takes
 _MOVING, _REPLACED = "Moving", "Replaced"
+_AFTER_MOVE = Record(keys.REPLACEMENT_CONDITION, "False", "AfterMove", "The pod replaces one that was moved.")
+_AFTER_FAILOVER = Record(keys.REPLACEMENT_CONDITION, "False", "AfterFailover", "The pod replaces one that lost its node.")
 
 
 def is_successor(pod: PodInfo, old: PodInfo) -> bool:
@@ -45,11 +47,16 @@ class Replacements:
         """Another extender may have acted since this one last did, so only the pods' records count."""
         self._table.remove(*self.all())
         self._replaced.clear()
+        self._arrived.clear()
         for pod in pods:
-            record = pod.spec.replacement
-            if record and record.reason == _REPLACED:
+            if (record := pod.spec.replacement) is None:
+                continue
+            if record.reason == _REPLACED:
                 self._replaced.add(pod.uid)
-            elif record and record.node:
+            elif record.reason in (_AFTER_MOVE.reason, _AFTER_FAILOVER.reason):
+                age = max(0.0, self._cache.wall_time - pod.bound_at)
+                self._arrived[pod.uid] = record.reason == _AFTER_MOVE.reason, self._cache.now - age
+            elif record.node:
                 self.reserve(pod, record.node, is_move=record.reason == _MOVING)
 
     def resume_assigned(self, pods: Iterable[PodInfo]) -> None:
@@ -67,6 +74,9 @@ class Replacements:
             return Record(keys.REPLACEMENT_CONDITION, "True", _MOVING if row.is_move else "NodeLost", text, row.node)
         if pod.uid in self._replaced:
             return Record(keys.REPLACEMENT_CONDITION, "False", _REPLACED, "Nothing is reserved any longer.")
+        if pod.uid in self._arrived:
+            is_move, _ = self._arrived[pod.uid]
+            return _AFTER_MOVE if is_move else _AFTER_FAILOVER
         return pod.spec.replacement and Record(keys.REPLACEMENT_CONDITION, "False", "Staying", "The pod stays.")
 
     def reserve(self, pod: PodInfo, node: str, *, is_move: bool = False) -> None:
@@ -96,6 +106,7 @@ class Replacements:
             if is_successor(pod, row.pod) and row.assignee is None and not self._cache.is_staying(row.pod):
                 assigned = replace(row, assignee=pod.uid)
                 self._table.put(assigned)
+                self._arrived[pod.uid] = row.is_move, self._cache.now
                 return assigned
         return None
 
@@ -104,11 +115,13 @@ class Replacements:
 
     def unassign(self, uid: str, *, is_bound: bool) -> Replacement | None:
         """A pending pod has been bound, or deleted. Returns the reservation that its binding has ended."""
+        arrival = self._arrived.pop(uid, None)
+        if arrival and is_bound:
+            self._arrived[uid] = arrival[0], self._cache.now
         for row in self.all():
             if row.assignee == uid and is_bound:
                 self._table.consume(row)
                 self.note_ended(row)
-                self._arrived[uid] = row.is_move, self._cache.now
                 return row
             if row.assignee == uid:
                 self._table.put(replace(row, assignee=None))
@@ -128,7 +141,6 @@ class Replacements:
 
     def forget(self, uid: str) -> None:
         self._replaced.discard(uid)
-        self._arrived.pop(uid, None)
 
     def arrived_at(self, uid: str, *, is_move: bool) -> float:
         """When the pod took the place of one that was moved, or else of one whose node was lost."""
