@@ -130,6 +130,7 @@ def says(refusal, expected):
 
 WRITER_OF = {keys.ATTEMPT: "webhook", keys.UNTRACKED: "scheduler", keys.PEER_EVICTED: "scheduler"}
 WRITER_OF[keys.FAILOVER_AFTER] = None  # it is set when the pod is admitted, and lets the extender delete the pod
+WRITER_OF[keys.FIRST_TOLERATIONS] = None
 OWNER = {"apiVersion": "v1", "kind": "Node", "name": "mine", "uid": "1"}
 METADATA_CASES = {
     "our annotations": (meta(annotations=dict.fromkeys(set(keys.OWN_ANNOTATIONS) - WRITER_OF.keys(), "x")), None),

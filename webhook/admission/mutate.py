@@ -19,7 +19,7 @@ from webhook.admission.review import Answer, Request
 from webhook.admission.scale_down import spare_from_scale_down
 from webhook.admission.spelling import check_keys
 from webhook.admission.tasks import admit_task
-from webhook.admission.tolerations import TemplateOf, has_own_toleration
+from webhook.admission.tolerations import TemplateOf, mark_for_failover
 from webhook.model import keys, kueue, names
 from webhook.model.intent import check_irreplaceable, intent_of
 from webhook.model.meta import Meta, typed
@@ -83,9 +83,8 @@ def mutate(
 
     _route(patch, pod)
     spare_from_scale_down(patch, pod.metadata, intent)
-    wants_backup = replaceable and intent.wants_backup(effective_request(pod))
-    if wants_backup and not has_own_toleration(pod, request.object, template_of):
-        patch.set(("metadata", "annotations", keys.FAILOVER_AFTER), str(settings.failover_after))
+    if replaceable and intent.wants_backup(effective_request(pod)):
+        mark_for_failover(patch, pod, request.object, template_of, settings.failover_after)
     else:
         patch.drop_keys("annotations", [keys.FAILOVER_AFTER])  # its template may hold a copy
     pod = _named(patch, pod)

@@ -1,12 +1,15 @@
 """Tells a user's tolerations of a failed node from those that the API server adds before it calls any webhook.
 
 DefaultTolerationSeconds appends one for not-ready and then one for unreachable, each unless the pod has its own.
-Their seconds are flags of the API server.
+Their seconds are flags of the API server, which no API shows. So a plugin that changes only those seconds is noticed
+if it runs after closeknit's webhook, which is then called again, but not if it runs before.
 """
 
 from collections.abc import Callable, Iterable
 
+from webhook.admission.patching import Patch
 from webhook.admission.review import writers
+from webhook.model import keys
 from webhook.model.meta import Json
 from webhook.model.pods import Pod, Toleration
 from webhook.model.workloads import Ref, owner_of
@@ -15,6 +18,17 @@ TemplateOf = Callable[[Ref], Pod | None]  # None if the workload is gone, or of 
 
 _FAILURES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _USUAL_SECONDS = 300
+
+
+def mark_for_failover(patch: Patch, pod: Pod, raw: Json, template_of: TemplateOf, seconds: int) -> None:
+    """Lets the extender delete the pod from a failed node after so many seconds, unless someone chose another time."""
+    lasting = ",".join(str(each.toleration_seconds) for each in _of_failures(pod.spec.tolerations))
+    first = pod.metadata.annotations.get(keys.FIRST_TOLERATIONS, lasting)
+    if first != lasting or has_own_toleration(pod, raw, template_of):
+        patch.drop_keys("annotations", [keys.FAILOVER_AFTER])
+    else:
+        patch.set(("metadata", "annotations", keys.FAILOVER_AFTER), str(seconds))
+        patch.set(("metadata", "annotations", keys.FIRST_TOLERATIONS), lasting)
 
 
 def has_own_toleration(pod: Pod, raw: Json, template_of: TemplateOf) -> bool:

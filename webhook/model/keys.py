@@ -50,6 +50,7 @@ RETRY = PREFIX + "retry"  # a new value makes kube-scheduler try the pod again
 PLANNED_NODE = PREFIX + "planned-node"  # this and the next two each name the node that a condition is about
 BACKUP_NODE = PREFIX + "backup-node"
 REPLACEMENT_NODE = PREFIX + "replacement-node"
+FIRST_TOLERATIONS = PREFIX + "first-tolerations"  # how long those of a failed node lasted when /mutate first saw them
 FAILOVER_AFTER = PREFIX + "failover-after"  # seconds. The pod has it unless its user chose how long it waits
 ATTEMPT = PREFIX + "attempt"  # with restart: job, the attempt in which the pod's gate was lifted
 UNTRACKED = PREFIX + "untracked"  # the extender has removed JOB_TRACKING, and owes it back if the pod stays
@@ -58,7 +59,7 @@ PEER_EVICTED = PREFIX + "peer-evicted"  # when the extender evicted a task of th
 NODE_ANNOTATIONS = (PLANNED_NODE, BACKUP_NODE, REPLACEMENT_NODE)
 OWN_ANNOTATIONS = (
     *(OWN_CONTAINERS, TASK, CLUSTER_DIGEST, TF_CONFIG, POD_COUNT, ROUTED, RETRY),
-    *(*NODE_ANNOTATIONS, FAILOVER_AFTER, ATTEMPT, UNTRACKED, PEER_EVICTED),
+    *(*NODE_ANNOTATIONS, FIRST_TOLERATIONS, FAILOVER_AFTER, ATTEMPT, UNTRACKED, PEER_EVICTED),
 )
 
 # Set by closeknit on a job's workloads.
