@@ -7,6 +7,7 @@ from tests.builders import deployment, sites, stateful_set
 from tests.e2e.scenes import NEAR, covered, crowd, fail
 from tests.e2e.tenant import condition, throughout
 from tests.slow import slow
+from webhook.model import keys
 
 LINGER = "sandbox.closeknit.test/linger"
 ON_B = {"nodeSelector": {"kubernetes.io/hostname": "b"}}
@@ -70,6 +71,23 @@ def test_both_rooms_outlast_a_drain_of_each_node(tenant):
         tenant.cluster.kubectl("uncordon", node)
 
         assert_has_both_nodes(tenant)
+
+
+@pytest.mark.slow
+def test_a_drained_nodes_backup_room_outlasts_a_restart_of_the_default_scheduler(tenant):
+    def touched():
+        return [guard["metadata"]["annotations"].get(keys.RETRY) for guard in tenant.own_pods("guard")]
+
+    full_pair(tenant, deployment("p", cpu=2, max_delay=NEAR))
+    tenant.cluster.kubectl("drain", "b", "--timeout=30s")
+    wait_for(lambda: is_guarded(tenant, "b") and reason(tenant) == "BackupUnavailable", "the node to be guarded")
+
+    tenant.cluster.start_scheduler()
+    before = touched()
+    wait_for(lambda: touched() != before, "the guard to be touched", 30)
+    tenant.cluster.kubectl("uncordon", "b")
+
+    assert_has_both_nodes(tenant)
 
 
 def test_backup_room_yields_to_a_higher_priority_and_is_won_back_from_a_lower_one(tenant, priority_class):

@@ -31,7 +31,9 @@ _WATCH_SECONDS = 1.0  # an action stands until the watch shows its effect, and i
 _PAUSED_SECONDS = 5.0  # the scheduler names a status update only once, so its key is kept while we may not act
 # A lookup lists all actions, which takes 20 ms with 1,000 guards. So it is reused for this many times what it took.
 _REUSE = 4
-_GUARD, _EVICT, _STAND_IN = "place guard pod", "evict for", "stand-in"
+# Nothing says when another scheduler restarts, so a guard that lasts is touched this often, or at this rate if slower.
+_TOUCH_SECONDS, _TOUCHES_PER_SECOND = 10.0, 5.0
+_GUARD, _TOUCH, _EVICT, _STAND_IN = "place guard pod", "touch guard pod", "evict for", "stand-in"
 
 Key = tuple[str, Hashable]  # a verb and its object
 
@@ -39,6 +41,7 @@ Key = tuple[str, Hashable]  # a verb and its object
 class _Action(NamedTuple):
     run: Callable[[], object]
     guards: Sequence[Guard] = ()  # it frees capacity on their node, so they come first
+    period: float = 0.0  # if any, it waits this long each time, the first too
 
 
 class Executor:
@@ -74,8 +77,11 @@ class Executor:
         self.stand_ins.start(workers=1)
 
     def collect(self) -> None:
-        for key in self._look_up():
-            self._queue_of(key).ensure(key)
+        for key, action in self._look_up().items():
+            if action.period:
+                self._queue_of(key).add(key, action.period)
+            else:
+                self._queue_of(key).ensure(key)
         self.collect_statuses()
 
     def collect_statuses(self) -> None:
@@ -112,6 +118,7 @@ class Executor:
         for guard in sorted(actions.missing_guards):
             due[_GUARD, guard.name] = _Action(partial(self._place, guard))
             missing[guard.node].append(guard)
+        due |= self._touches(actions.guards - actions.missing_guards)
         for group in actions.evictions:
             due[_EVICT, group] = _Action(partial(self._evictor.run, group))
         for uid in actions.failover_evictions:
@@ -137,6 +144,11 @@ class Executor:
         self._actions, self._fresh_until = due, now + _REUSE * (now - started)
         return due
 
+    def _touches(self, placed: set[Guard]) -> dict[Key, _Action]:
+        names = sorted(guard.name for guard in placed if guard.admits is None)  # a bound guard needs no nomination
+        period = max(_TOUCH_SECONDS, len(names) / _TOUCHES_PER_SECOND)
+        return {(_TOUCH, name): _Action(partial(self._touch, name), period=period) for name in names}
+
     def _reconcile(self, key: Key) -> None:
         if self._action_for(key) is None:
             return
@@ -153,14 +165,14 @@ class Executor:
                 log.error("the capacity on node %s is not guarded against %s: %s", guard.node, guard.scheduler, error)
         if self._may_act():
             action.run()
-            self._queue_of(key).add(key, _WATCH_SECONDS)
+            self._queue_of(key).add(key, action.period or _WATCH_SECONDS)
 
     def _action_for(self, key: Key) -> _Action | None:
         actions = self._actions if self._clock.monotonic() <= self._fresh_until else self._look_up()
         return actions.get(key)
 
     def _queue_of(self, key: Key) -> WorkQueue[Key]:
-        return {_EVICT: self.evictions, _STAND_IN: self.stand_ins}.get(key[0], self.pods)
+        return {_EVICT: self.evictions, _STAND_IN: self.stand_ins, _TOUCH: self.stand_ins}.get(key[0], self.pods)
 
     def _place_now(self, guard: Guard) -> None:
         with self.pods.holding((_GUARD, guard.name)):
@@ -170,6 +182,9 @@ class Executor:
     def _place(self, guard: Guard) -> None:
         self._own_pods.place_guard(guard)
         self._scheduler.set_guard_deleted(guard.name, is_deleted=False)
+
+    def _touch(self, name: str) -> None:
+        self._own_pods.touch_guard(name, self._clock.time())
 
     def _delete_guard(self, name: str) -> None:
         with self.pods.holding((_GUARD, name)):

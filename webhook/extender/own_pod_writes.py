@@ -36,6 +36,12 @@ class OwnPodWrites:
                 self._scheduler.guard_refused(guard, str(error).replace(guard.name, "guard"))
             raise
 
+    def touch_guard(self, name: str, wall_time: float) -> None:
+        """A kube-scheduler that has restarted ignores a gated pod's nomination until the pod changes."""
+        touched = {"metadata": {"annotations": {keys.RETRY: f"{wall_time:.3f}"}}}
+        with ignoring(404):
+            self._client.patch(self._path(name, "status"), touched, MERGE)
+
     def create_placeholder(self, placeholder: Placeholder, *, dry_run: bool = False) -> bool:
         """False if it is refused."""
         try:
