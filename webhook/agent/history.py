@@ -47,7 +47,8 @@ class History:
         self._radii = radii or {}
         known = left | self._remembered
         self._probed = {node: self._probed.get(node) or _Peer(node, known.pop(node, None)) for node in sorted(nodes)}
-        self._remembered = dict([(node, value) for node, value in known.items() if value is not None][:MAX_REMEMBERED])
+        measured = [(node, value) for node, value in known.items() if value is not None]
+        self._remembered = dict(measured[:MAX_REMEMBERED])
 
     def record(self, node: str, microseconds: int | None) -> None:
         """None for a probe that got no answer."""

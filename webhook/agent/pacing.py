@@ -51,7 +51,9 @@ def jittered(seconds: float, rng: random.Random = _RANDOM) -> float:
 
 def pause(period: float, failures: int) -> float:
     """The wait after this many failures in a row."""
-    return min(_LONGEST_BACKOFF, min(period, 1.0) * 2.0 ** min(failures - 1, 16)) if failures else period
+    if not failures:
+        return period
+    return min(_LONGEST_BACKOFF, min(period, 1.0) * 2.0 ** min(failures - 1, 16))
 
 
 def repeat(task: str, step: Callable[[], None], period: float) -> None:

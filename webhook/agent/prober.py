@@ -1,5 +1,6 @@
 """Sends each peer one probe a round, and times the replies."""
 
+import math
 import secrets
 import select
 import socket
@@ -61,4 +62,4 @@ class Prober:
         if probe := self._waiting.pop(arrival.packet.nonce, None):
             nanoseconds = arrival.time_ns - probe.sent_ns - arrival.packet.held_ns
             # The kernel stamps with the wall clock, which can be stepped while a probe is out.
-            self._record(probe.node, -(-nanoseconds // 1000) if 0 < nanoseconds < TIMEOUT * 1e9 else None)
+            self._record(probe.node, math.ceil(nanoseconds / 1000) if 0 < nanoseconds < TIMEOUT * 1e9 else None)

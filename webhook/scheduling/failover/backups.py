@@ -297,9 +297,9 @@ def _outranks(owner: PodInfo, pod: PodInfo) -> bool:
 
 def _among(need: Need, freeing: Set[str], terminating: Set[str]) -> frozenset[str]:
     """Its options on which pods are about to free capacity. Those of a node that has just recovered are overdue."""
-    return (
-        frozenset(need.options & freeing | need.options & terminating & {need.current}) if terminating else frozenset()
-    )
+    if not terminating:
+        return frozenset()
+    return frozenset((need.options & freeing) | (need.options & terminating & {need.current}))
 
 
 def _by_node(pods: Iterable[PodInfo]) -> dict[str, Resources]:

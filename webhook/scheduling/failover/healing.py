@@ -77,10 +77,10 @@ class Healing:
             return admitted.cause or "its pod affinity ties it to the pods on its node"
         penalty = FitProblem(cache, [pod]).penalty
         nearest = sorted(admitted.nodes, key=lambda node: (penalty(node), node))
-        roomy = [node for has_capacity in self._capacities(pod) for node in nearest if has_capacity(pod, node)]
-        node = next((node for node in roomy if bounds_hold(cache, [(pod, node)])), None)
+        fitting = [node for has_capacity in self._capacities(pod) for node in nearest if has_capacity(pod, node)]
+        node = next((node for node in fitting if bounds_hold(cache, [(pod, node)])), None)
         if node is None:
-            return "that would break the bounds of other pods" if roomy else "no node within its bounds has capacity"
+            return "that would break the bounds of other pods" if fitting else "no node within its bounds has capacity"
         if may_begin:
             self._moves.reserve(pod, node)
             self.moving[pod.uid] = cache.now + _MOVE_SECONDS

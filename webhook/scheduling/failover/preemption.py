@@ -73,7 +73,7 @@ class BackupPreemptions:
             return {}
         begun, homes, nodes = {}, set[str](), answer.later | answer.now
         for need in sorted(outranking, key=lambda need: (-need.priority, need.uid)):
-            # Neighbours would count the same capacity twice, so they take turns.
+            # Neighbours would count the same capacity twice, so only one of them begins in each look.
             may_begin = need.home not in homes and len(homes) < _MAX_PODS
             if may_begin and (found := self._cheapest(need, pods[need.uid], problem, nodes, barred)):
                 self.by_node[found[0].node] = Preemption(pods[need.uid], tuple(found))

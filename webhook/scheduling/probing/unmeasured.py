@@ -1,7 +1,7 @@
 """Finds the bounds that cannot be judged, because no source has their delay."""
 
 from collections.abc import Iterable
-from functools import cache as remembered
+from functools import cache as memoized
 
 from webhook.model.bounds import PEERS, Bound
 from webhook.placement.pods import PodInfo
@@ -14,7 +14,7 @@ def unmeasured_bounds(cache: ClusterCache, pods: Iterable[PodInfo]) -> dict[str,
     For a running pod, that is the delay from its node to the anchor. For a pending one, any delay to the anchor.
     """
 
-    @remembered
+    @memoized
     def is_isolated(nodes: frozenset[str]) -> bool:
         return not any(map(cache.delays.knows_any, nodes))
 
