@@ -50,7 +50,12 @@ def cut_power(tenant, name):
 
 def remove_by_force(tenant, name):
     """What a StatefulSet waits for, and what the taint out-of-service leads to."""
-    wait_for(lambda: condition(tenant.api.get("Pod", name, tenant.namespace), "ReplacementRoom"), "its room", 30)
+
+    def is_reserved():
+        said = condition(tenant.api.get("Pod", name, tenant.namespace), "ReplacementRoom")
+        return said and said["status"] == "True"
+
+    wait_for(is_reserved, "its backup room", 30)
     tenant.api.delete("Pod", name, tenant.namespace, grace=0)
 
 

@@ -237,12 +237,14 @@ def test_of_two_neighbours_the_higher_priority_has_the_backup():
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-def test_a_pod_that_has_failed_over_into_shared_room_is_not_evicted_for_that_room(restarts):
+def test_a_pod_that_has_failed_over_into_shared_room_is_not_evicted_for_that_room_for_ten_minutes(restarts):
     world = Sites(a=3)
     world.cordon("a3")
-    world.start(
-        deployment("low", cpu=4, max_delay=NEAR, **SOON), deployment("high", cpu=4, max_delay=NEAR, **priority(9))
-    )
+    # If it could use the failed node, the higher priority would wait for that, and evict nobody in any case.
+    not_a1 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["a1"]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [not_a1]}}}
+    high = deployment("high", cpu=4, max_delay=NEAR, spec={"priorityClassName": "p9", "affinity": affinity})
+    world.start(deployment("low", cpu=4, max_delay=NEAR, **SOON), high)
     world.cordon("a3", False)
     world.run(3)
 
@@ -253,6 +255,12 @@ def test_a_pod_that_has_failed_over_into_shared_room_is_not_evicted_for_that_roo
     world.run(15)
 
     assert (world.nodes_of("low"), len(world.evictions)) == (["a3"], 1)
+
+    for _ in range(2):
+        world.now += 300
+        world.link()  # the agents report again
+    world.run(15)
+    assert (world.nodes_of("low"), world.backups("high")) == ([], ["a3"])
 
 
 @BOTH_MODES

@@ -23,7 +23,9 @@ class Moves:
         """The replacements have resumed already, so they know which pods were moved, and when."""
         being_moved = self._replacements.being_moved()
         for pod in pods:
-            at = self._cache.now if pod.uid in being_moved else self._replacements.arrived_at(pod.uid, is_move=True)
+            at = self._replacements.arrived_at(pod.uid, is_move=True)
+            if pod.uid in being_moved and pod.terminating:  # a move that has evicted nobody is planned afresh
+                at = self._cache.now
             if at > self._moved_at.get(pod.spec.family, -math.inf):
                 self._moved_at[pod.spec.family] = at
 

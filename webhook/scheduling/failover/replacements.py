@@ -19,7 +19,7 @@ _KEEP_SECONDS = 120.0  # how long a controller gets to create the replacement
 _ARRIVAL_SECONDS = 3.0  # how long it usually takes
 _MOVING, _REPLACED = "Moving", "Replaced"
 _AFTER_MOVE = Record(keys.REPLACEMENT_CONDITION, "False", "AfterMove", "The pod replaces one that was moved.")
-_AFTER_FAILOVER = Record(keys.REPLACEMENT_CONDITION, "False", "AfterFailover", "The pod replaces one that lost its node.")
+_AFTER_FAILOVER = Record(keys.REPLACEMENT_CONDITION, "False", "AfterFailover", "The pod replaces one that failed over.")
 
 
 def is_successor(pod: PodInfo, old: PodInfo) -> bool:
