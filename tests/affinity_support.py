@@ -19,6 +19,16 @@ def affinity(near=(), apart=()):
     return {"affinity": {kind: {REQUIRED: terms} for kind, terms in rules.items() if terms}}
 
 
+def led(leaders, followers, key=RACK, *, spec=None, own=None, **keys):
+    """Workers that each need a parameter server in their domain. `own` is more of the workers' spec."""
+    shared = {"job": "j", "roles": f"ps={leaders},worker={followers}", "gpus": 1, **keys}
+    rules = affinity(near=[term(key, app="ps")]) | (spec or {}) | (own or {})
+    return [
+        indexed_job("ps", leaders, role="ps", spec=spec, **shared),
+        indexed_job("w", followers, spec=rules, **shared),
+    ]
+
+
 def random_nodes(rng, count, taints=True):
     """Two blocks whose racks have the same names."""
     nodes = []

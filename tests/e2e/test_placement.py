@@ -7,6 +7,7 @@ import pytest
 
 from sandbox.nodes import node
 from sandbox.waiting import wait_for
+from tests.affinity_support import led
 from tests.builders import RACK, deployment, indexed_job, pod, rack_affinity, racks, stateful_set
 from tests.e2e.conftest import VALUES
 from tests.e2e.scenes import resume, start_and_stall
@@ -294,6 +295,14 @@ def test_a_jobs_affinity_among_its_own_pods_is_planned_for(tenant, kind, reason,
     assert tenant.nodes_of("w") == []
     tenant.cluster.add_nodes(racks(**more))
     assert len(rack_of(tenant.bound("w", 4))) == spread
+
+
+def test_workers_that_follow_several_pods_get_a_rack_with_one_of_them_each(tenant):
+    tenant.cluster.add_nodes(racks(r1=2, r2=3))
+
+    tenant.create(*led(2, 3))
+
+    assert rack_of(tenant.bound("w", 3)) == rack_of(tenant.bound("ps", 2)) == ["r1", "r2"]
 
 
 def test_a_job_that_can_never_run_keeps_no_room_from_later_ones(tenant):

@@ -4,6 +4,7 @@ import pytest
 
 from sandbox.kubelet import LINGER
 from sandbox.waiting import wait_for
+from tests.affinity_support import led
 from tests.builders import deployment, indexed_job, pod, rack_affinity, racks, sites
 from tests.e2e.scenes import evicted, fill
 from tests.e2e.tenant import throughout
@@ -106,6 +107,16 @@ def test_a_job_whose_affinity_cannot_be_met_evicts_nobody(tenant, urgent):
 
     tenant.event("FailedScheduling", "preemption")
     throughout(lambda: evicted(tenant, before) == [], 2)
+
+
+def test_a_job_whose_workers_follow_another_role_evicts_only_where_it_will_run(tenant, urgent):
+    tenant.cluster.add_nodes(racks(r1=2, r2=3))
+    before = fill(tenant, 5)
+
+    tenant.create(*led(1, 2, spec=urgent))
+
+    assert sorted(tenant.bound("ps", 1) + tenant.bound("w", 2)) == evicted(tenant, before) == ["r2-0", "r2-1", "r2-2"]
+    assert tenant.overcommitted() == []
 
 
 def test_queued_pods_of_a_middle_priority_do_not_take_the_victims_room(tenant, urgent, priority_class):

@@ -7,9 +7,9 @@ from itertools import combinations, combinations_with_replacement, product
 import pytest
 
 from sandbox.nodes import node
-from tests.affinity_support import HOST, POWER, REQUIRED, affinity, random_job, random_nodes, term
+from tests.affinity_support import HOST, POWER, REQUIRED, affinity, led, random_job, random_nodes, term
 from tests.builders import BLOCK, GPU, RACK, indexed_job, pod, racks
-from tests.plan_support import Planned, running
+from tests.plan_support import Planned, bound_volume, mounting, running
 from webhook.model.meta import typed
 from webhook.model.pods import Pod
 from webhook.placement.pods import pod_info
@@ -186,3 +186,83 @@ def test_pods_that_the_same_rules_select_are_one_kind_whatever_their_labels():
     pods = [pod(f"w-{n}", job="j", labels={"index": str(n)}, spec=rules) for n in range(5)]
 
     assert list(map(len, kinds_of([pod_info(typed(made, Pod)) for made in pods]))) == [1, 4]
+
+
+URGENT = {"priorityClassName": "system-cluster-critical"}
+
+
+def full(nodes):
+    return [running(f"on-{made['metadata']['name']}", made["metadata"]["name"], gpus=1) for made in nodes]
+
+
+@pytest.mark.parametrize("sizes", [(2, 3), (2, 2), (4, 2), (1, 1, 1, 1, 1), (1, 2, 1, 1), (2, 2, 2), (1, 3, 1, 2)])
+@pytest.mark.parametrize(("leaders", "followers"), [(2, 2), (2, 3), (2, 4), (3, 3)])
+def test_workers_that_follow_several_pods_are_placed_beside_one_or_nothing_is_bound(sizes, leaders, followers):
+    plan = Planned(*racks(**{f"r{n}": size for n, size in enumerate(sizes)}), *led(leaders, followers))
+
+    if sum(sizes) >= leaders + followers and sum(size - 1 for size in sorted(sizes)[-leaders:]) >= followers:
+        assert all(plan.of("ps") + plan.of("w"))
+        assert set(racks_of(plan, "w")) <= set(racks_of(plan, "ps"))
+    else:
+        assert not any(plan.of("ps") + plan.of("w"))
+
+
+def test_each_worker_gets_a_node_with_a_parameter_server_in_a_block_that_holds_them_all():
+    nodes = [*racks("b1", r1=6), *racks("b2", gpus=2, r2=2), *racks("b3", gpus=2, r3=4)]
+
+    plan = Planned(*nodes, *led(3, 3, HOST, within="block"))
+
+    assert sorted(plan.of("w")) == sorted(plan.of("ps"))
+    assert racks_of(plan, "w") == ["r3"] * 3
+
+
+def test_workers_that_select_the_whole_job_get_a_rack_with_one_of_its_other_pods():
+    plan = Planned(*racks(r1=2, r2=3), *led(2, 2, own=affinity(near=[term(RACK, **{"closeknit.io/job": "j"})])))
+
+    assert racks_of(plan, "w") == ["r2", "r2"]
+    assert "r2" in racks_of(plan, "ps")
+
+
+def test_a_job_that_lacks_only_domains_with_a_leader_says_so():
+    assert "affinity" in Planned(*racks(r1=1, r2=1, r3=1, r4=1), *led(2, 2)).reason("w")
+
+
+def test_no_pod_is_bound_if_the_workers_follow_a_pod_that_is_nowhere():
+    plan = Planned(*racks(r1=4), *led(2, 2, own=affinity(near=[term(RACK, app="absent")])))
+
+    assert not any(plan.of("ps") + plan.of("w"))
+    assert "affinity" in plan.reason("w")
+
+
+@pytest.mark.parametrize(("leaders", "sizes"), [(1, {"r1": 2, "r2": 3}), (2, {"r1": 2, "r2": 2, "r3": 1})])
+def test_a_job_whose_workers_follow_another_role_preempts(leaders, sizes):
+    nodes = racks(**sizes)
+
+    plan = Planned(*nodes, *full(nodes), *led(leaders, 2, spec=URGENT))
+
+    evicted = sorted(each["name"].removeprefix("on-") for each in plan.json["evictions"])
+    assert evicted == sorted(plan.of("ps") + plan.of("w"))
+
+
+def test_followers_preempt_only_where_their_volume_can_be_mounted():
+    nodes = racks(r1=2, r2=2)
+
+    plan = Planned(*nodes, *full(nodes), *bound_volume("data", "r2-1"), *led(1, 1, spec=URGENT, own=mounting("data")))
+
+    assert (plan.of("ps"), plan.of("w"), len(plan.json["evictions"])) == (["r2-0"], ["r2-1"], 2)
+
+
+def test_nobody_is_evicted_for_followers_whose_volume_cannot_be_judged():
+    nodes = racks(r1=3)
+
+    plan = Planned(*nodes, *full(nodes), *led(1, 2, spec=URGENT, own=mounting("unknown")))
+
+    assert "evictions" not in plan.json
+    assert "until a pod that its affinity selects is bound" in plan.reason("w")
+
+
+def test_nobody_is_evicted_for_roles_that_each_wait_for_the_other():
+    nodes = racks(r1=4)
+    job = halves(lambda app: affinity(near=[term(RACK, app="b" if app == "a" else "a")]) | URGENT)
+
+    assert "evictions" not in Planned(*nodes, *full(nodes), *job).json

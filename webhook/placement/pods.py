@@ -132,9 +132,14 @@ class SchedulingSpec(msgspec.Struct, frozen=True, gc=False):
         return None if number is None else TaskGroup(level, grouping.workload, grouping.size, number)
 
     @property
+    def needs_other_pod(self) -> bool:
+        """Whether its affinity rules out every node until a pod that it selects is bound."""
+        return bool(self.affinity) and not self.together
+
+    @property
     def awaits_pods(self) -> bool:
         """Whether it may fit nowhere until other pods have landed."""
-        return bool(self.spreads) or (bool(self.affinity) and not self.together)
+        return bool(self.spreads) or self.needs_other_pod
 
     @property
     def is_predictable(self) -> bool:

@@ -31,6 +31,14 @@ class Together(NamedTuple):
     rule: str
 
 
+class Follows(NamedTuple):
+    """Each of the demand's pods shares a domain of the rule with a pod of one of the leaders."""
+
+    leaders: frozenset[int]  # Indexes of demands.
+    rule: str
+    settled: frozenset[str]  # The hosts whose domains have a leader already.
+
+
 class Groups(NamedTuple):
     """The pods of each group share one domain of the rule. A group may have pods in several demands."""
 
@@ -53,6 +61,7 @@ class Demand:
     # Indexes of the demands that it may not share a host with. Its own index means one pod per host.
     avoids: frozenset[int] = frozenset()
     groups: Groups | None = None
+    follows: Follows | None = None  # Kept by `pack_with_followers` alone.
     # The next two are kept by `pack_with_affinity` alone.
     together: Together | None = None
     # Indexes of demands, each with a rule whose domains it may not share with that one. Its own: one pod per domain.

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from webhook.model.resources import total
 from webhook.placement.pods import PodInfo, PodSignature
 from webhook.scheduling.cache.cache import ClusterCache
@@ -15,7 +17,7 @@ from webhook.scheduling.failover.rules import ReplacementRules
 from webhook.scheduling.planner.fit import FitProblem
 from webhook.scheduling.planner.inputs import FilterResult, Preemption, PreemptionKind
 from webhook.scheduling.planner.preemption import exceeds_budget
-from webhook.scheduling.podgroup.feasibility import offered_before
+from webhook.scheduling.podgroup.feasibility import awaits_leaders, offered_before
 from webhook.scheduling.podgroup.group import Phase, PodGroup
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
@@ -84,6 +86,7 @@ class Preemptions:
             self._check_victims(group, preemption)
             for signature in group.state.unchecked:
                 self._check_for_devices(group, preemption, signature)
+            self._check_followers(group)
             self._groups.clear(group)
             if group.phase is Phase.BINDING and is_bound_by_us(self._cache, group):
                 self._assume_all(group)
@@ -118,12 +121,42 @@ class Preemptions:
             frozenset() if cache.is_predictable(pod) else nodes - ReplacementRules(cache).admitted(pod, nodes).nodes
         )
         cleared = {each.node for each in planned}.intersection(victim.node for victim in preemption.victims)
-        if refused.isdisjoint(cleared):
+        self._judge(group, pod, cleared, refused, f"pod {pod.name} might not be bound even if the victims left")
+
+    def _check_followers(self, group: PodGroup) -> None:
+        """kube-scheduler offers no node for a pod whose affinity only the plan meets, so we judge its other rules."""
+        if not group.state.unchecked or not group.is_clearing:
+            return
+        pods = {each.pod.spec.signature: each.pod for each in group.unassumed if not each.is_future}
+        unchecked = [pod for signature, pod in pods.items() if signature in group.state.unchecked]
+        awaiting = [pod for pod in unchecked if pod.spec.needs_other_pod and awaits_leaders(group, pod)]
+        if not awaiting:
+            return
+        followers, rules = group.followers, ReplacementRules(self._cache)
+        for pod in awaiting:
+            if pod.spec.signature not in followers or group.state.is_invalid or group.preemption is None:
+                continue
+            cause = (
+                f"kube-scheduler cannot check pod {pod.name} until a pod that its affinity selects is bound, and "
+                "closeknit cannot be sure that its other rules, such as its volumes, allow the planned node"
+            )
+            nodes = self._cache.admitting(pod.spec.node_rules)
+            alone = structs.replace(pod, scheduling=structs.replace(pod.spec, affinity=()))
+            admitted = rules.admitted(alone, nodes).nodes
+            if not admitted or any(term.reads_namespace_labels for term in pod.spec.affinity):
+                self.call_off(group, cause)
+                return
+            planned = {each.node for each in group.unassumed if each.pod.spec.signature == pod.spec.signature}
+            self._judge(group, pod, planned, nodes - admitted, cause)
+
+    def _judge(self, group: PodGroup, pod: PodInfo, nodes: set[str], refused: frozenset[str], cause: str) -> None:
+        """Confirms the pod's planned nodes in kube-scheduler's place, or has the group planned without the refused."""
+        signature = pod.spec.signature
+        if refused.isdisjoint(nodes):
             self._groups.confirm(group, {signature})
             return
-        cause = f"pod {pod.name} might not be bound even if the victims left"
-        result = group.state.filter_results.get(signature) or FilterResult(cache.now, "")
-        if refused & cleared <= result.refused_after_preemption:  # the planner knew, so it would choose them again
+        result = group.state.filter_results.get(signature) or FilterResult(self._cache.now, "")
+        if refused & nodes <= result.refused_after_preemption:  # the planner knew, so it would choose them again
             self.call_off(group, cause)
             return
         self._groups.invalidate(group, cause)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from webhook.model import keys
 from webhook.model.resources import add
-from webhook.placement.packing import Demand, Host, pack_with_affinity
+from webhook.placement.packing import Demand, Follows, Host, pack_with_followers
 from webhook.placement.packing import slots as count_slots
 from webhook.placement.pods import PodInfo, PodSignature
 from webhook.placement.rules.affinity import apart_keys, beside, clear_of, labelled
@@ -17,7 +17,15 @@ from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.inputs import FilterResult, Nodes
 from webhook.scheduling.planner.peer_delay import MAX_HOSTS_TO_TIGHTEN, keep_near
 from webhook.scheduling.planner.preferences import Preferences
-from webhook.scheduling.planner.relations import groups_of, keys_of, kinds_of, rule_of_keys
+from webhook.scheduling.planner.relations import (
+    groups_of,
+    is_led_by,
+    keys_of,
+    kinds_of,
+    leaders_of,
+    rule_of,
+    rule_of_keys,
+)
 from webhook.scheduling.planner.task_groups import TaskGroups
 
 _UNKNOWN_DELAY = 10_000_000
@@ -39,6 +47,7 @@ class FitProblem:
         self.placed = placed
         self.filter_results = filter_results or {}
         self.samples = {pod.spec.signature: pod for pod in reversed(pods)}
+        self._pods = pods
         self._ignoring = ignoring
         self.task_groups = TaskGroups(cache.topology, () if ignoring == keys.GROUP_WITHIN else pods, placed)
         self._left_by_groups = {rules: self.task_groups.nodes_for(alike) for rules, alike in by_rules(pods).items()}
@@ -89,7 +98,9 @@ class FitProblem:
         nodes: Set[str] = self.allowed[pod.spec.signature]
         if terms:
             near = beside(terms, pod.namespace, self.placed, cache.nodes, nodes)
-            nodes = labelled(terms, cache.nodes, nodes) if near is None else near
+            if near is None or (not pod.spec.together and any(is_led_by(pod, other) for other in self._pods)):
+                near = labelled(terms, cache.nodes, nodes)  # a pod that is yet to be placed may open any domain
+            nodes = near
         if pod.domain_anti_affinity:
             return clear_of(pod, (*self.placed, *snapshot.planned), cache.nodes, nodes)
         return clear_of(pod, self._placed_with_anti_affinity, cache.nodes, nodes)
@@ -124,7 +135,7 @@ class FitProblem:
         hosts = self._hosts(demands, snapshot, cost)
         occupied = [self.cache.topology.path(node) for node in self._occupied]
         answer = keep_near(
-            self.cache, hosts, demands, self.peer_limit, lambda some: pack_with_affinity(some, demands, occupied)
+            self.cache, hosts, demands, self.peer_limit, lambda some: pack_with_followers(some, demands, occupied)
         )
         if answer is None:
             return None
@@ -194,6 +205,7 @@ class FitProblem:
     def _demands(self, kinds: Sequence[Sequence[PodInfo]], slots_by_kind: Sequence[Mapping[str, int]]) -> list[Demand]:
         samples = [alike[0] for alike in kinds]
         together = groups_of(kinds, [pod for pod, _ in self.placed])
+        follows = self._follows(kinds)
         with_anti_affinity = samples if any(sample.domain_anti_affinity for sample in samples) else []
         return [
             Demand(
@@ -204,6 +216,7 @@ class FitProblem:
                 avoids=frozenset(other for other, sample in enumerate(samples) if clash(pod, sample)),
                 groups=self.task_groups.for_packer(kinds[index]),
                 together=together.get(index),
+                follows=follows.get(index),
                 apart=frozenset(
                     (other, rule_of_keys(key))
                     for other, sample in enumerate(with_anti_affinity)
@@ -212,6 +225,17 @@ class FitProblem:
             )
             for index, pod in enumerate(samples)
         ]
+
+    def _follows(self, kinds: Sequence[Sequence[PodInfo]]) -> dict[int, Follows]:
+        follows, nodes = {}, self.cache.nodes
+        settled: dict[bytes, frozenset[str]] = {}  # pods with a volume each are many kinds with the same rules
+        for index, leaders in leaders_of(kinds, [pod for pod, _ in self.placed]).items():
+            pod = kinds[index][0]
+            terms, rules = pod.spec.affinity, pod.spec.signature.rules
+            if rules not in settled:
+                settled[rules] = frozenset(beside(terms, pod.namespace, self.placed, nodes, nodes.keys()) or ())
+            follows[index] = Follows(leaders, rule_of(terms), settled[rules])
+        return follows
 
     def _shortlisted(self, pods: Sequence[PodInfo], slots: dict[str, int]) -> dict[str, int]:
         """On a large cluster, only the domain that will win, where capacity and the tree alone decide that."""
@@ -257,6 +281,7 @@ class FitProblem:
         domains = {level: topology.domains(level) for level in levels if level}
         names = frozenset().union(*(demand.allowed for demand in demands))
         rules = {demand.together.rule for demand in demands if demand.together}
+        rules |= {demand.follows.rule for demand in demands if demand.follows}
         for rule in rules.union(rule for demand in demands for _, rule in demand.apart):
             domains[rule] = self.label_domains(keys_of(rule), names)
         return [

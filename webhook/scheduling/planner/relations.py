@@ -6,7 +6,7 @@ import msgspec
 
 from webhook.model.pods import PodTerm
 from webhook.placement.packing import Together
-from webhook.placement.pods import PodInfo
+from webhook.placement.pods import PodInfo, PodSignature
 from webhook.placement.rules.affinity import attracts
 
 _SEPARATOR = " "  # no label key or level has one, so these rules cannot be taken for a `within`
@@ -45,7 +45,7 @@ def groups_of(kinds: Sequence[Sequence[PodInfo]], placed: Sequence[PodInfo]) -> 
             continue
         group = Together(indexes[0], rule_of(terms))
         others = [index for index, kind in enumerate(kinds) if index not in indexes and attracts(terms, home, kind[0])]
-        # Of several selected pods any would do, which only kube-scheduler can settle as they land.
+        # Of several selected pods any would do, which `leaders_of` allows for.
         if len(others) == 1 and len(kinds[others[0]]) == 1:
             theirs = groups.setdefault(others[0], group)
             group = theirs if theirs.rule == group.rule else group
@@ -53,6 +53,55 @@ def groups_of(kinds: Sequence[Sequence[PodInfo]], placed: Sequence[PodInfo]) -> 
             continue
         groups |= dict.fromkeys(indexes, group)
     return groups
+
+
+def leaders_of(kinds: Sequence[Sequence[PodInfo]], placed: Sequence[PodInfo]) -> dict[int, frozenset[int]]:
+    """By position in `kinds`: the other kinds, one of whose pods has to be beside each pod, unless a placed one is.
+
+    Kinds that only wait for each other are left out, because kube-scheduler would bind none of them first.
+    """
+    samples = [kind[0] for kind in kinds]
+    holders: dict[tuple[bytes, bool], list[int]] = {}
+    for index, pod in enumerate(samples):
+        if pod.spec.affinity:
+            key = msgspec.json.encode(pod.spec.affinity, order="sorted"), pod.spec.together
+            holders.setdefault(key, []).append(index)
+    leaders: dict[int, frozenset[int]] = {}
+    waiting: list[tuple[list[int], frozenset[int], bool]] = []
+    for indexes in holders.values():
+        pod = samples[indexes[0]]
+        selected = frozenset(index for index, other in enumerate(samples) if is_led_by(pod, other))
+        has_placed = any(attracts(pod.spec.affinity, pod.namespace, other) for other in placed)
+        if not pod.spec.together and (selected or has_placed):
+            waiting.append((indexes, selected, has_placed))
+        elif selected and not has_placed:  # it may go anywhere only if it happens to be bound first
+            leaders |= dict.fromkeys(indexes, selected)
+    while waiting:
+        blocked = {index for indexes, _, _ in waiting for index in indexes}
+        ready = [
+            (indexes, chosen, has_placed) for indexes, chosen, has_placed in waiting if has_placed or chosen - blocked
+        ]
+        if not ready:
+            break
+        for indexes, selected, _ in ready:
+            leaders |= dict.fromkeys(indexes, selected - blocked)
+        waiting = [entry for entry in waiting if entry not in ready]
+    return leaders
+
+
+def is_led_by(pod: PodInfo, other: PodInfo) -> bool:
+    """Whether its affinity selects the other, and `groups_of` does not keep the two together for having one rule."""
+    terms = pod.spec.affinity
+    if not terms or (pod.spec.together and other.spec.affinity == terms):
+        return False
+    return attracts(terms, pod.namespace, other)
+
+
+def followers_among(pods: Sequence[PodInfo], placed: Sequence[PodInfo]) -> set[PodSignature]:
+    """The pods that kube-scheduler accepts on their planned nodes only once other pods of the job are bound."""
+    kinds = kinds_of(pods)
+    specs = (kinds[index][0].spec for index in leaders_of(kinds, placed))
+    return {spec.signature for spec in specs if not spec.together}
 
 
 def rule_of(terms: Sequence[PodTerm]) -> str:

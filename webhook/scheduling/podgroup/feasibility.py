@@ -7,9 +7,11 @@ from collections.abc import Set
 
 from webhook.model.resources import add, fits
 from webhook.placement.pods import PodInfo, PodSignature
+from webhook.placement.rules.affinity import beside
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.planner.inputs import FilterResult
+from webhook.scheduling.planner.relations import is_led_by
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.status import StatusTracker
 
@@ -24,6 +26,10 @@ def after_filter(
     refused = _with_capacity(cache, statuses, group, pod, admitting - offered) - _being_cleared(group, cache.now)
     # A pod's devices are free a moment after the pod has gone, and kube-scheduler then tries again by itself.
     refused -= {node for node in refused if cache.allocates(node, pod.request) and cache.has_leftover_claim(node)}
+    if awaits_leaders(group, pod):  # kube-scheduler withholds the domains that have no leader yet
+        near = beside(pod.spec.affinity, pod.namespace, group.placed, cache.nodes, refused)
+        if near is not None or not pod.spec.together:
+            refused = frozenset(near or ())
     unpredicted = frozenset(node for node in offered - admitting if node in cache.nodes)
     old = group.state.filter_results.get(pod.spec.signature) or FilterResult(cache.now, pod.uid)
     return old._replace(at=cache.now, uid=pod.uid, refused=refused, unpredicted=unpredicted, presumed=frozenset())
@@ -51,7 +57,8 @@ def after_preempt(
 def offered_before(cache: ClusterCache, statuses: StatusTracker, group: PodGroup) -> set[PodSignature]:
     """The signatures whose planned nodes kube-scheduler all offered in its last call."""
     distinct = {(each.pod.spec.signature, each.node): each.pod for each in group.unassumed if not each.is_future}
-    signatures = {signature for signature, _ in distinct if signature in group.state.filter_results}
+    samples = {signature: pod for (signature, _), pod in distinct.items() if signature in group.state.filter_results}
+    signatures = {signature for signature, pod in samples.items() if not awaits_leaders(group, pod)}
     for (signature, node), pod in distinct.items():
         result = group.state.filter_results.get(signature)
         if result is None or node in result.offered_after_preemption:
@@ -78,6 +85,14 @@ def has_capacity(cache: ClusterCache, group: PodGroup, signature: PodSignature, 
 def is_displacing(group: PodGroup, now: float) -> bool:
     """kube-scheduler withholds the nodes of a speculative plan until it has seen that plan's nominations go."""
     return now < group.history.displaced_at + CACHE_LAG_SECONDS
+
+
+def awaits_leaders(group: PodGroup, pod: PodInfo) -> bool:
+    """Whether its affinity selects a pod of its job that has yet to get its node."""
+    if not pod.spec.affinity:
+        return False
+    others = (*group.unbound.values(), *(planned.pod for planned in group.unassumed if planned.is_future))
+    return any(is_led_by(pod, other) for other in others if not group.is_assumed(other.uid))
 
 
 def _with_capacity(

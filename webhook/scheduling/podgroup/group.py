@@ -26,6 +26,7 @@ from webhook.placement.pods import PodInfo, PodSignature
 from webhook.scheduling.actions import GroupKey
 from webhook.scheduling.cache.reservations import PlannedPod, Rank, ReservationTable
 from webhook.scheduling.planner.inputs import FilterResult, Preemption, PreemptionKind
+from webhook.scheduling.planner.relations import followers_among
 from webhook.scheduling.waits import Wait
 from webhook.training.runs import current_run
 
@@ -198,6 +199,11 @@ class PodGroup:
         """The pods that are bound or assumed, each with its node."""
         bound = [(pod, pod.node) for pod in self.pods.values() if pod.node and not pod.terminating]
         return bound + [(planned.pod, planned.node) for planned in self.plan.values() if planned.is_assumed]
+
+    @property
+    def followers(self) -> set[PodSignature]:
+        """The planned pods whose affinity the job's other pods will meet."""
+        return followers_among([planned.pod for planned in self.unassumed], [pod for pod, _ in self.placed])
 
     def is_assumed(self, uid: str) -> bool:
         planned = self.plan.get(uid)

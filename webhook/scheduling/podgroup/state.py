@@ -498,7 +498,11 @@ def unchecked_signatures(group: PodGroup) -> frozenset[PodSignature]:
     specs = [planned.pod.spec for planned in group.plan.values() if not planned.is_assumed and not planned.is_future]
     specs = [spec for spec in specs if spec.signature not in state.assignment.confirmed]
     if not group.is_clearing:
-        specs = [spec for spec in specs if spec.signature not in state.filter_results and not spec.awaits_pods]
+        specs = [spec for spec in specs if spec.signature not in state.filter_results]
+        # An affinity that the job's own pods will not meet may never be met, so the other pods wait for an offer.
+        needy = {spec.signature for spec in specs if spec.needs_other_pod and spec.intent.all_or_nothing}
+        unmet = needy - group.followers if needy and group.is_job else set()
+        specs = [spec for spec in specs if not spec.awaits_pods or spec.signature in unmet]
     return frozenset(spec.signature for spec in specs)
 
 
