@@ -35,7 +35,7 @@ class Edge:
     """A node at each of some sites, and the pods that come and go on them."""
 
     def __init__(self, rng: Random, delays: DelayTable, nodes: int, reach: tuple[int, int] = (3, 12)) -> None:
-        """A pod's bound takes in between `reach[0]` and `reach[1]` nodes, so that any matrix gives a similar problem."""
+        """A pod's bound takes in between `reach[0]` and `reach[1]` nodes, so that problems are comparable."""
         sites = sorted({site for pair in delays for site in pair})
         names = sorted(rng.sample(sites, min(nodes, len(sites))))
         self._rng, self._reach, self._arrivals = rng, reach, 0
