@@ -9,10 +9,10 @@ from webhook.cluster.client import ApiError
 from webhook.model.meta import Object
 
 
-@pytest.mark.parametrize(("kind", "least", "most"), [("NodeDelay", 1, 3), ("ResourceSlice", 15, 30)])
-def test_a_built_in_kind_is_asked_for_less_often_than_a_custom_one(monkeypatch, kind, least, most):
+@pytest.mark.parametrize(("options", "least", "most"), [({}, 1, 3), ({"absent_seconds": 30}, 15, 30)])
+def test_an_absent_kind_is_asked_for_as_often_as_the_caller_says(monkeypatch, options, least, most):
     monkeypatch.setattr(informer, "pages", Mock(side_effect=ApiError(404, "not found")))
-    watching = informer.Informer(Mock(), kind, Object, lambda each: each, Mock(), optional=True)
+    watching = informer.Informer(Mock(), "NodeDelay", Object, lambda each: each, Mock(), optional=True, **options)
     watching._stopped = stopped = Mock(wait=Mock(side_effect=[False, True]))
 
     watching._run()

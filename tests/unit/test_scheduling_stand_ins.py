@@ -23,7 +23,7 @@ def start(world, name, size, **options):
 
 
 def asked_for(world):
-    pods = (world.api.pods[each.uid] for name, each in world.guards.items() if name.startswith(stand_ins.PREFIX))
+    pods = (world.api.pods[each.uid] for name, each in world.guards.items() if name.startswith("stand-in-"))
     return sorted(each.metadata.annotations["kubernetes.io/description"].split("/")[-1].rstrip(".") for each in pods)
 
 

@@ -18,7 +18,6 @@ from webhook.cluster import kinds, threads
 from webhook.cluster.client import ApiError, Client
 from webhook.cluster.decoding import decode
 from webhook.cluster.listing import PAGE_SIZE, pages
-from webhook.model import devices
 from webhook.model.meta import Meta, Object, Wire
 from webhook.model.refusal import Refusal
 
@@ -31,7 +30,6 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 30
 _GONE = 410
 _MAX_BACKOFF = 3.0
-_ABSENT_API_SECONDS = 30.0  # a CRD may come at any moment, but a built-in kind only with a new control plane
 _WARN_SECONDS = 300.0
 
 _IGNORED = Counter("closeknit_cache_ignored_objects", "Versions of objects that could not be taken in.", ["kind"])
@@ -75,6 +73,7 @@ class Informer(Generic[Source, Item]):
         label: str = "",
         name: str = "",
         optional: bool = False,
+        absent_seconds: float = _MAX_BACKOFF,  # how often to ask again for an optional kind that is not served
         may_be_forbidden: bool = False,
         page_size: int = PAGE_SIZE,
         watch_seconds: int = WATCH_SECONDS,
@@ -89,6 +88,7 @@ class Informer(Generic[Source, Item]):
         self._compact = compact
         self._on_change = on_change
         self._optional = optional
+        self._absent_seconds = absent_seconds
         self._may_be_forbidden = may_be_forbidden
         self._page_size = page_size
         self._watch_seconds = watch_seconds
@@ -125,7 +125,7 @@ class Informer(Generic[Source, Item]):
             except (ApiError, msgspec.DecodeError) as error:
                 if self._optional and isinstance(error, ApiError) and error.status == 404:
                     self._replace(set(self._items), "")  # a kind that is not installed has no objects
-                    backoff = _ABSENT_API_SECONDS if self.kind in devices.KINDS else _MAX_BACKOFF
+                    backoff = self._absent_seconds
                     continue
                 if self._may_be_forbidden and isinstance(error, ApiError) and error.status == 403:
                     if time.monotonic() >= warn_at:

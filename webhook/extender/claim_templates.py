@@ -1,8 +1,6 @@
 """The ResourceClaimTemplates by which placeholder and stand-in pods ask for DRA devices."""
 
-import hashlib
-
-from webhook.model import devices, keys
+from webhook.model import devices, keys, names
 from webhook.model.meta import Json
 from webhook.placement.devices.objects import Requests
 
@@ -30,4 +28,4 @@ def claim_template(wanted: Requests, owners: list[Json]) -> Json:
 
 def _name(wanted: Requests) -> str:
     """Pods that claim the same share a template."""
-    return "closeknit-" + hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]
+    return "closeknit-" + names.digest(wanted)

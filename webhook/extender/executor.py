@@ -21,7 +21,6 @@ from webhook.model import keys
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.actions import Guard, StatusKey
 from webhook.scheduling.clock import Clock
-from webhook.scheduling.podgroup import stand_ins
 from webhook.scheduling.podgroup.group import group_key
 from webhook.scheduling.scheduler import Scheduler
 
@@ -134,11 +133,11 @@ class Executor:
             due["track", pod.uid] = _Action(partial(self._evictor.track_again, pod))
         for stand_in in actions.missing_stand_ins:
             due[_STAND_IN, stand_in.name] = _Action(partial(own.create_stand_in, stand_in))
+        for name in actions.surplus_stand_ins:
+            due[_STAND_IN, name] = _Action(partial(own.delete, name))
         awaiting_binding = {node for _, node in actions.bindings}
         for name, node in actions.surplus_guards.items():
-            if name.startswith(stand_ins.PREFIX):
-                due[_STAND_IN, name] = _Action(partial(own.delete, name))
-            elif node not in awaiting_binding:
+            if node not in awaiting_binding:
                 due["delete", name] = _Action(partial(self._delete_guard, name), missing[node])
         now = self._clock.monotonic()
         self._actions, self._fresh_until = due, now + _REUSE * (now - started)

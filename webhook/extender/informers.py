@@ -31,7 +31,6 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
 
     scheduler.cache.stateful_sets.is_watched = True
     see_claim: Callable[[VolumeClaim | None, VolumeClaim | None], None] = _by_name(scheduler.see_claim)
-    see_device = scheduler.see_device_object
     return [
         Informer(client, "Node", Node, node_info, scheduler.see_node),
         Informer(client, "Pod", Pod, pod_info, scheduler.see_pod),
@@ -47,7 +46,16 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
             client, "PersistentVolume", PersistentVolume, PersistentVolume.slim, see_volume, may_be_forbidden=True
         ),
         *(
-            Informer(client, kind, source, device_object_info, see_device, optional=True, may_be_forbidden=True)
+            Informer(
+                client,
+                kind,
+                source,
+                device_object_info,
+                scheduler.see_device_object,
+                optional=True,
+                absent_seconds=30,  # unlike a CRD, a built-in kind comes only with a new control plane
+                may_be_forbidden=True,
+            )
             for kind, source in devices.KINDS.items()
         ),
     ]

@@ -61,7 +61,7 @@ def stand_in_pod(stand_in: StandIn, image: str, owners: list[Json]) -> Json:
     resources = spec["containers"][0]["resources"]
     resources["limits"] = resources["requests"]  # as for a guard
     if future.job and clash(future, future):  # anti-affinity also replaces host ports, which Pod Security forbids
-        meta["labels"][_PART_OF] = names.digest(*future.job)
+        meta["labels"][_PART_OF] = names.digest(tuple(future.job), 10)
         stand_ins = {"labelSelector": {"matchLabels": {_PART_OF: meta["labels"][_PART_OF]}}}
         tasks = {"labelSelector": {"matchLabels": dict([future.job.selector])}, "namespaces": [future.namespace]}
         terms = [term | {"topologyKey": HOSTNAME} for term in (stand_ins, tasks)]

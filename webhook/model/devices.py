@@ -1,5 +1,8 @@
 """The objects of Dynamic Resource Allocation (resource.k8s.io/v1), as far as they decide where a pod fits."""
 
+import re
+from typing import NamedTuple
+
 from webhook.model.meta import Object, Wire
 from webhook.model.pods import Present
 from webhook.model.quantity import Quantity
@@ -8,6 +11,29 @@ from webhook.model.selectors import NodeSelector
 API_VERSION = "resource.k8s.io/v1"
 # Followed by a DeviceClass's name, it is the extended resource that every class has.
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
+_ALL, _SELECTOR = "all of a node's", "selector "
+_RESOURCE = re.compile(rf"{re.escape(CLASS_PREFIX)}(\S+)(?: \(({_ALL})?(?:, )?(?:{_SELECTOR}(\w+))?\))?")
+
+
+class DeviceResource(NamedTuple):
+    """The resource under which claimed devices are counted. Amounts are keyed by name, so the name says it all."""
+
+    device_class: str
+    selector: str = ""  # a digest
+    takes_all: bool = False
+
+    @property
+    def name(self) -> str:
+        words = [_ALL] if self.takes_all else []
+        if self.selector:
+            words.append(_SELECTOR + self.selector)
+        name = CLASS_PREFIX + self.device_class
+        return f"{name} ({', '.join(words)})" if words else name
+
+    @classmethod
+    def named(cls, name: str) -> "DeviceResource | None":
+        match = _RESOURCE.fullmatch(name)
+        return cls(match[1], match[3] or "", bool(match[2])) if match else None
 
 
 class _Cel(Wire, frozen=True):

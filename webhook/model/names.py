@@ -16,8 +16,9 @@ def whole_number(text: str) -> int | None:
     return int(digits) if re.fullmatch("[0-9]{1,10}", digits) else None
 
 
-def digest(*parts: str) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+def digest(value: object, length: int = 16) -> str:
+    """For the names of stored objects, so the value's repr must be the same in every process."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:length]
 
 
 def stem(text: str, length: int) -> str:

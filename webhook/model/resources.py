@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from webhook.model.devices import CLASS_PREFIX
+from webhook.model.devices import CLASS_PREFIX, DeviceResource
 from webhook.model.pods import Container, ContainerStatus, Pod
 from webhook.model.quantity import Quantity, nanos, scheduler_units, written
 from webhook.model.refusal import Refusal
@@ -52,14 +52,15 @@ def described(amount: Resources) -> str:
     """The amounts as text, without the `pods` resource."""
     rest, claimed = dict(amount), []
     for name, units in sorted(amount.items()):
-        of_class, _, subset = name.partition(" ")
-        kind, _, domain = of_class.removeprefix(CLASS_PREFIX).partition(".")
+        if (devices := DeviceResource.named(name)) is None:
+            continue
+        kind, _, domain = devices.device_class.partition(".")
         # Claimed devices are also counted under their class, or under its extended resource, as in nvidia.com/gpu.
-        whole = f"{domain}/{kind}" if f"{domain}/{kind}" in amount else of_class
-        if name.startswith(CLASS_PREFIX) and name != whole and rest.get(whole, 0) >= units:
+        whole = f"{domain}/{kind}" if f"{domain}/{kind}" in amount else CLASS_PREFIX + devices.device_class
+        if name != whole and rest.get(whole, 0) >= units:
             add(rest, {name: units, whole: units}, -1)
-            words = f"all of a node's {whole}" if "all" in subset else f"{whole} {units}"
-            claimed.append(words + (" from a claim with selectors" if "selector" in subset else " from a claim"))
+            words = f"all of a node's {whole}" if devices.takes_all else f"{whole} {units}"
+            claimed.append(words + (" from a claim with selectors" if devices.selector else " from a claim"))
     listed = ((name, units) for name, units in sorted(rest.items()) if name != "pods" and (units or not amount[name]))
     return ", ".join([*(f"{name} {written(name, units)}" for name, units in listed), *claimed])
 

@@ -1,11 +1,11 @@
 """What the scheduler wants done in the cluster. An action stands until the watches show its effect."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from webhook.model import names
 from webhook.model.records import Record
 from webhook.model.resources import Resources
 from webhook.model.workloads import JobKey
@@ -39,7 +39,7 @@ class Guard(NamedTuple):
 
 @lru_cache(maxsize=8192)  # the guards are listed again before each eviction
 def _guard_name(guard: Guard) -> str:
-    return "guard-" + hashlib.sha256(repr(guard).encode()).hexdigest()[:16]
+    return "guard-" + names.digest(guard)
 
 
 class Placeholder(NamedTuple):
@@ -104,6 +104,7 @@ class Actions:
     surplus_guards: dict[str, str] = field(default_factory=dict)  # each one's name, and its node
     stand_ins: dict[str, PodInfo] = field(default_factory=dict)  # by name, each with the pod to come that it is for
     missing_stand_ins: list[StandIn] = field(default_factory=list)
+    surplus_stand_ins: list[str] = field(default_factory=list)
     evictions: dict[GroupKey, Evictions] = field(default_factory=dict)
     failover_evictions: dict[str, Eviction] = field(default_factory=dict)  # by UID; they are for no pending pod
     removals: list[PodInfo] = field(default_factory=list)  # of placeholders

@@ -399,8 +399,10 @@ class Scheduler:
         actions.bindings += failover.placeholders.bindings
         actions.untracked = cache.untracked.overdue(cache.now)
         removable = cache.guards.removable(cache.now, are_pods_waiting=bool(self._groups.waiting))
-        wanted = {guard.name for guard in actions.guards}.union(actions.stand_ins)
-        actions.surplus_guards = {name: node for name, node in removable.items() if name not in wanted}
+        stand_ins = cache.guards.stand_ins
+        others = stand_ins.union(guard.name for guard in actions.guards)
+        actions.surplus_guards = {name: node for name, node in removable.items() if name not in others}
+        actions.surplus_stand_ins = sorted(stand_ins.intersection(removable).difference(actions.stand_ins))
         return actions
 
     def _free_quota(self, refusal: str) -> None:

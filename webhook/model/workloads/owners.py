@@ -55,7 +55,7 @@ class JobKey(NamedTuple):
     @property
     def suffix(self) -> str:
         """Sets its DNS names apart from those of other jobs with the same label. Empty if it is that label's own."""
-        return f"-{names.digest(self.name, self.run, self.kind)}" if self.run or self.kind else ""
+        return f"-{names.digest((self.name, self.run, self.kind), 10)}" if self.run or self.kind else ""
 
     @property
     def selector(self) -> tuple[str, str]:

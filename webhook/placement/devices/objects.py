@@ -1,18 +1,18 @@
 """What placement keeps of DeviceClasses, ResourceSlices, ResourceClaims and their templates."""
 
-import hashlib
 import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from webhook.model import names
 from webhook.model.devices import (
-    CLASS_PREFIX,
     Attribute,
     Device,
     DeviceClaim,
     DeviceClass,
     DeviceObject,
+    DeviceResource,
     DeviceSelector,
     ResourceClaim,
     ResourceSlice,
@@ -143,13 +143,8 @@ def _expressions(selectors: tuple[DeviceSelector, ...]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=1024)
 def _resource(selection: Selection) -> str:
-    name = CLASS_PREFIX + selection.device_class
-    if selection.is_plain:
-        return name
-    words = ["all of a node's"] if selection.takes_all else []
-    if selection.selectors:
-        words.append("selector " + hashlib.sha256(repr(selection.selectors).encode()).hexdigest()[:12])
-    return f"{name} ({', '.join(words)})"
+    selector = names.digest(selection.selectors, 12) if selection.selectors else ""
+    return DeviceResource(selection.device_class, selector, selection.takes_all).name
 
 
 def _device_info(device: Device, pool: tuple[str, str], node: str) -> DeviceInfo:

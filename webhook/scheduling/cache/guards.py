@@ -1,5 +1,6 @@
-"""The guard pods that the watch shows."""
+"""The guard pods and stand-in pods that the watch shows."""
 
+from webhook.model import keys
 from webhook.placement.pods import PodInfo
 
 _INHERITED_SECONDS = 15.0  # kube-scheduler's longest backoff is 10
@@ -45,6 +46,11 @@ class GuardPods:
     @property
     def names(self) -> set[str]:
         return {pod.name for pod in self._pods.values()}
+
+    @property
+    def stand_ins(self) -> set[str]:
+        """Their names. They have a guard's label, but no guard is a pod of our own scheduler."""
+        return {pod.name for pod in self._pods.values() if pod.scheduler == keys.SCHEDULER}
 
     @property
     def nominated(self) -> set[str]:

@@ -4,11 +4,10 @@ An OrderedReady StatefulSet, or a leader, gets its other pods only once the firs
 node until all would fit. An autoscaler that saw only the first would never add enough.
 """
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from webhook.model import keys
+from webhook.model import keys, names
 from webhook.model.defaults import BUILT_IN_CLASSES
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
@@ -16,7 +15,6 @@ from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import future_uid
 from webhook.scheduling.waits import LACK_OF_CAPACITY, Reason
 
-PREFIX = "stand-in-"
 MAX_PER_NAMESPACE = 1000  # no tenant's quota counts them, and kube-scheduler tries each again and again
 PAUSE_SECONDS = 300.0
 _NEEDS_NODES = (*LACK_OF_CAPACITY, Reason.NoNode)
@@ -54,5 +52,4 @@ def within_limit(groups: Iterable[PodGroup]) -> dict[str, PodInfo]:
 
 def _name(pod: PodInfo) -> str:
     """The name survives a restart of the extender, and changes with the pod's template."""
-    identity = pod.uid, priority_class_of(pod), pod.spec.signature.rules
-    return PREFIX + hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+    return "stand-in-" + names.digest((pod.uid, priority_class_of(pod), pod.spec.signature.rules))

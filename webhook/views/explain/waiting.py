@@ -10,7 +10,6 @@ from webhook.model.resources import described
 from webhook.model.words import counted
 from webhook.model.workloads import DAEMON_SET
 from webhook.placement.pods import PodInfo, node_rules
-from webhook.scheduling.podgroup import stand_ins
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import batch_of
 from webhook.scheduling.waits import Reason, Wait
@@ -48,7 +47,7 @@ def explain_waiting(said: Explanation, snapshot: ClusterState, pod: Pod, info: P
     planned, scheduled = pod.condition(keys.PLACEMENT_CONDITION), pod.condition("PodScheduled")
     if not pod.is_live:
         said.state, said.why = pod.status.phase if pod.finished else "Terminating", "It never had a node."
-    elif info and snapshot.cache.is_ours(info, keys.GUARD) and info.name.startswith(stand_ins.PREFIX):
+    elif info and snapshot.cache.is_ours(info, keys.GUARD) and info.scheduler == keys.SCHEDULER:
         purpose = pod.metadata.annotations.get("kubernetes.io/description", "")
         said.reason, said.why = "StandIn", f"It is there for a node autoscaler to see, and never runs. {purpose}"
     elif job and (cause := missing_pods(job)) and info and info.scheduling and info.spec.intent.all_or_nothing:
