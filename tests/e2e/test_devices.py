@@ -217,6 +217,23 @@ def test_a_placeholder_holds_a_device_and_hands_it_to_the_replacement(tenant, wa
 
 
 @pytest.mark.slow
+def test_backup_room_preempts_for_a_device_and_keeps_it_through_a_drain(tenant, priority_class):
+    nodes = sites({("a", "b"): 2, ("a", "c"): 3})
+    tenant.cluster.add_nodes(nodes[:1])
+    add(tenant, nodes[1:], 1)
+    fill(tenant, 1, **asking("claims", **on("c")))
+
+    tenant.create(deployment("p", max_delay=NEAR, backup="true", spec=claiming(priorityClassName=priority_class(10))))
+
+    assert covered(tenant, "p", 1) == [("b", "c")]
+    tenant.cluster.kubectl("drain", "c", "--timeout=30s")
+    wait_for(lambda: any(made["spec"].get("nodeName") for made in tenant.own_pods("guard")), "a bound guard")
+    tenant.cluster.kubectl("uncordon", "c")
+    wait_for(lambda: tenant.placeholder_nodes() == ["c"], "the placeholder to be back", 30)
+    assert tenant.nodes_of("filler") == []
+
+
+@pytest.mark.slow
 def test_a_job_that_restarts_keeps_its_devices(tenant):
     add(tenant, racks(gpus=0, r1=2), 1)
     tenant.create(indexed_job("w", 2, job="w", restart="job", annotations={LINGER: ""}, spec=claiming()))

@@ -348,6 +348,20 @@ def test_another_schedulers_nomination_counts_unless_it_is_for_a_guarded_device(
     assert len(list(world.scheduler.cache.reservations.all(NominatedPod))) == counted
 
 
+@pytest.mark.parametrize(("is_dedicated", "is_tainted"), [(True, False), (False, False), (True, True)])
+def test_backup_room_preempts_for_a_device_unless_it_would_not_be_free(is_dedicated, is_tainted):
+    supply = resource_slice("b", 1), resource_slice("c", [gpu("gpu-0", **(TAINTED if is_tainted else {}))])
+    world = World(EDGE[:3], devices=(*PLAIN, *supply), dedicated=is_dedicated)
+    world.land(pod("low", spec=claiming()), "c")
+    (low,) = world.pods
+    world.scheduler.see_device_object(None, info(allocated_claim("c", "c", ["gpu-0"], owner=low), namespace="ns"))
+
+    world.create(deployment("p", spec=claiming(priorityClassName="high"), **NEAR))
+    world.run(10)
+
+    assert len(world.evictions) == (0 if is_tainted else 1)
+
+
 @pytest.mark.parametrize("first", [None, [gpu("gpu-0", **TAINTED)]], ids=["withdrawn", "tainted"])
 def test_no_pod_is_preempted_for_a_device_that_would_not_be_free_afterwards(first):
     supply = [resource_slice("r1-0", first)] if first else []

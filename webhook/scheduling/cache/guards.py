@@ -40,6 +40,9 @@ class GuardPods:
     def schedulers_on(self, node: str) -> set[str]:
         return {pod.scheduler for pod in self._pods.values() if pod.nominated == node and not pod.terminating}
 
+    def is_on(self, node: str) -> bool:
+        return any(node in (pod.nominated, pod.node) and not pod.terminating for pod in self._pods.values())
+
     def is_bound_to(self, node: str) -> bool:
         return any(pod.node == node and not pod.terminating for pod in self._pods.values())
 

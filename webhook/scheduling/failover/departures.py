@@ -112,8 +112,7 @@ class Departures:
         for row in self.all():
             if row.is_settled:
                 continue
-            is_guarded = cache.guards.schedulers_on(row.node) or cache.guards.is_bound_to(row.node)
-            seconds = _SETTLE_SECONDS if is_guarded else _GUARD_SECONDS
+            seconds = _SETTLE_SECONDS if cache.guards.is_on(row.node) else _GUARD_SECONDS
             self._settled_at[row.name] = min(before.get(row.name, math.inf), cache.now + seconds)
             if cache.now >= self._settled_at[row.name]:
                 self._table.put(replace(row, is_settled=True))

@@ -85,7 +85,7 @@ class BackupPreemptions:
         """Until the node is guarded, the victims' replacements would take it."""
         evictions: list[Eviction] = []
         for node, (pod, victims, is_confirmed) in self.by_node.items():
-            is_guarded = is_confirmed and node not in missing_guards and self._cache.guards.schedulers_on(node)
+            is_guarded = is_confirmed and node not in missing_guards and self._cache.guards.is_on(node)
             if is_guarded and self._cache.is_staying(pod) and self._cache.is_available(node):
                 text = f"Preempted on node {node} by the backup room of pod {pod.namespace}/{pod.name}"
                 text += f", of priority {pod.priority}."
@@ -102,6 +102,8 @@ class BackupPreemptions:
         taken = backup_room(neighbours, nodes)
         choices: list[tuple[Sequence[PodInfo], Resources]] = []
         for node in sorted(need.options - barred - self.by_node.keys() - {need.home}):
+            if cache.allocates(node, need.request) and not cache.devices.can_reallocate(node):
+                continue
             lower = [other for other in cache.usage.bound(node) if self._may_evict(other, pod, budgets)]
             emptied = total([problem.capacity[node], *(other.request for other in lower)])
             emptied = less(emptied, taken.get(node, {}))
