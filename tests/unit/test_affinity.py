@@ -223,6 +223,27 @@ def test_workers_that_select_the_whole_job_get_a_rack_with_one_of_its_other_pods
     assert "r2" in racks_of(plan, "ps")
 
 
+def test_a_follower_may_join_a_leader_that_is_placed_with_it_when_the_bound_ones_rack_is_full():
+    shared = {"job": "j", "roles": "ps=2,worker=1", "gpus": 1}
+    bound = running("ps-0", "r1-0", role="ps", labels={"app": "ps"}, **shared)
+    leader = pod("ps-1", role="ps", first_index=1, labels={"app": "ps"}, **shared)
+    follower = pod("w", spec=affinity(near=[term(RACK, app="ps")]), **shared)
+
+    plan = Planned(*racks(r1=1, r2=1, r3=2), bound, leader, follower)
+
+    assert racks_of(plan, "ps-1") == racks_of(plan, "w") == ["r3"]
+
+
+def test_a_follower_that_is_tried_between_two_leaders_keeps_its_node_beside_the_second():
+    shared = {"job": "j", "roles": "worker=5", "gpus": 1}
+    one, other = (indexed_job(app, 1, first_index=n, labels={"tier": "x"}, **shared) for n, app in enumerate("ac"))
+    followers = indexed_job("b", 3, first_index=2, spec=affinity(near=[term(RACK, tier="x")]), **shared)
+
+    plan = Planned(*racks(r1=2, r2=3), other, followers, one)
+
+    assert racks_of(plan, "b") == ["r1", "r2", "r2"]
+
+
 def test_a_job_that_lacks_only_domains_with_a_leader_says_so():
     assert "affinity" in Planned(*racks(r1=1, r2=1, r3=1, r4=1), *led(2, 2)).reason("w")
 
@@ -265,4 +286,7 @@ def test_nobody_is_evicted_for_roles_that_each_wait_for_the_other():
     nodes = racks(r1=4)
     job = halves(lambda app: affinity(near=[term(RACK, app="b" if app == "a" else "a")]) | URGENT)
 
-    assert "evictions" not in Planned(*nodes, *full(nodes), *job).json
+    plan = Planned(*nodes, *full(nodes), *job)
+
+    assert "evictions" not in plan.json
+    assert plan.reason("a") == "Its pod affinity selects no pod that has a node."

@@ -190,6 +190,9 @@ class KubeScheduler:
     def why_not(self, pod: PodInfo, source: Pod) -> str:
         if cause := self.storage.why_no_node(source, self._api.pods.values()):
             return cause
+        terms = source.spec.affinity.pod_affinity.required
+        if terms and not any(attracts(terms, pod.namespace, other) for other, _ in (*self._bound(), (pod, ""))):
+            return "Its pod affinity selects no pod that has a node."
         rules, spreading = node_rules(source), within_skew(source, self.cache, self.cache.nodes.keys())
         taken = taken_domains(pod, self._bound(), self.cache.nodes) if self._has_anti_affinity(pod) else {}
 
