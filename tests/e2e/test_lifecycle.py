@@ -224,10 +224,11 @@ def test_the_job_fails_after_max_restarts_and_a_drain_is_not_one(tenant):
 def test_a_stateful_set_restarts_whole_and_leaves_a_dead_node_behind(tenant):
     tenant.cluster.add_nodes(racks(r1=4))
     tenant.create(stateful_set("s", 3, job="s", gpus=1, restart="job", spec={"terminationGracePeriodSeconds": 1}))
-    crash_in_place(tenant, running(tenant, "s", 3, attempt=0)[1], log="CUDA error")
+    crash_in_place(tenant, running(tenant, "s", 3, attempt=0)[1], log="token=secret")
     lost, *peers = running(tenant, "s", 3, attempt=1)
-    assert stored(tenant, "s", "StatefulSet")["log"] == "CUDA error"
-    assert "CUDA error" in tenant.event("JobRestarting", "exited with code 3")
+    assert "token=secret" not in json.dumps(stored(tenant, "s", "StatefulSet"))
+    assert "token=secret" not in tenant.event("JobRestarting", "(pod s-1) exited with code 3")
+    assert lost["spec"]["containers"][0]["terminationMessagePolicy"] == "File"
 
     # Its peers notice first. No kubelet will confirm that the pod has ended.
     tenant.patch("Pod", lost["metadata"]["name"], {"metadata": {"annotations": {LINGER: ""}}})

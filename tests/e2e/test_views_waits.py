@@ -140,7 +140,9 @@ def test_topology_shows_the_room_that_a_preemption_holds(tenant, here, priority_
 def test_jobs_follows_a_restart_and_an_ending(tenant, here):
     tenant.cluster.add_nodes(racks(r1=3))
     options = {"job": "t", "roles": "chief,worker", "restart": "job", "ends_with": "chief", "gpus": 1}
-    tenant.create(indexed_job("c", 1, role="chief", **options), stateful_set("w", 2, **options))
+    workers = stateful_set("w", 2, **options)
+    workers["spec"]["template"]["spec"]["containers"][0]["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    tenant.create(indexed_job("c", 1, role="chief", **options), workers)
     running(tenant, "c", 1, attempt=0)
     crash_in_place(tenant, running(tenant, "w", 2, attempt=0)[1], log="boom")
     (chief,) = running(tenant, "c", 1, attempt=1)
@@ -153,6 +155,7 @@ def test_jobs_follows_a_restart_and_an_ending(tenant, here):
     over = wait_for(lambda: (found := shown("jobs", *here)[0])["gpusHeld"] == 0 and found, "the GPUs to be free", 30)
 
     assert (row["RESTARTS"], row["GPUS"], restarted["crashLog"]) == ("1/3", "3/3", "boom")
+    assert "boom" not in tenant.event("JobRestarting", f"run: closeknit jobs -n {tenant.namespace} t")
     assert restarted["restartCause"].startswith("Task worker 1 (pod w-1) exited with code 3")
     assert (over["state"], over["reason"]) == ("Succeeded", "The role chief has succeeded.")
     assert shown("queue", *here) == []

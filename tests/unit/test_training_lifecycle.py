@@ -16,6 +16,7 @@ from webhook.model.pods import Pod
 from webhook.model.workloads import CONTROLLERS, Controller
 from webhook.training.lifecycle import EXIT_SECONDS, steps_for
 from webhook.training.observed import ObservedJob, holders
+from webhook.training.restarts import where_to_look
 from webhook.training.tasks import task_of
 
 NOW = 1_900_000_000
@@ -184,7 +185,28 @@ def test_a_pod_whose_container_has_crashed_is_left_to_fail_by_itself():
     job.exit(crashed, phase="Running")
     assert "Waiting for pod j-0" in job.settle().hold.message
     assert "deletionTimestamp" not in crashed["metadata"]
-    assert job.status.log == "the log"
+
+
+@pytest.mark.parametrize(
+    ("kind", "policy", "kept", "advice"),
+    [
+        (indexed_job, "File", "", "kubectl logs -n ml j-0-1 -c main"),
+        (stateful_set, "File", "", "set terminationMessagePolicy: FallbackToLogsOnError"),
+        (stateful_set, "FallbackToLogsOnError", "the log", "closeknit jobs -n ml j"),
+    ],
+)
+def test_a_crashs_log_is_kept_only_if_the_template_asks(kind, policy, kept, advice):
+    made = kind("j", 2, **RESTARTS)
+    made["spec"]["template"]["spec"]["containers"][0]["terminationMessagePolicy"] = policy
+    job = Job(made)
+    crashed = job.running()[0]
+    job.exit(crashed)
+    assert advice in where_to_look(job.observed())
+
+    job.settle()
+
+    assert (job.status.restarts, job.status.log) == (1, kept)
+    assert crashed["spec"]["containers"][0]["terminationMessagePolicy"] == policy
 
 
 def test_scaling_restarts_the_job_so_that_all_tasks_see_the_new_cluster():

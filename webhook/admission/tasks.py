@@ -95,9 +95,6 @@ def _prepare_for_restarts(patch: Patch, pod: Pod, place: _Place, settings: Admis
     # A task that restarted in place would run beside its old peers, count against its Job, and take its log with it.
     if pod.spec.restart_policy == "OnFailure":
         patch.set(("spec", "restartPolicy"), "Never")
-    for position, container in enumerate(pod.spec.containers):
-        if container.name in place.member.containers:
-            patch.set(("spec", "containers", position, "terminationMessagePolicy"), "FallbackToLogsOnError")
 
 
 def _find_place(pod: Pod, owner: Ref, key: JobKey, jobs: JobSource, settings: AdmissionSettings) -> _Place:

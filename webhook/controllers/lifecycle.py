@@ -14,12 +14,10 @@ from webhook.model.job_status import JobStatus
 from webhook.model.workloads import JOB, Workload
 from webhook.training.lifecycle import Steps, resumed_status
 from webhook.training.observed import ObservedJob, holders
-from webhook.training.restarts import max_restarts
+from webhook.training.restarts import max_restarts, where_to_look
 from webhook.training.tasks import Task
 
 log = logging.getLogger(__name__)
-
-_LOG_IN_EVENT = 600
 
 
 class Lifecycle:
@@ -69,15 +67,14 @@ class Lifecycle:
             reason, is_warning = keys.JOB_ENDED, not new.ending.succeeded
         elif new.restarts > old.restarts:
             allowed = "" if limit is None else f" ({keys.MAX_RESTARTS} is {limit})"
-            text = f"{new.cause} This is crash {new.restarts}{allowed}, and all tasks are stopped."
+            text = f"{new.cause} This is crash {new.restarts}{allowed}, and all tasks are stopped. {where_to_look(job)}"
             reason, is_warning = "JobRestarting", True
-            text += f" Its log ends:\n{new.log[-_LOG_IN_EVENT:]}" if new.log else ""
         elif new.restarts < old.restarts or new.attempt > old.attempt:
             text = f"{new.cause} All tasks start again. This is not counted as a crash."
             reason, is_warning = "JobRestarting", False
         else:
             return
         key = job.run[0].job
-        log.info("job %s: %s", key and key.namespaced_name, text.partition("\n")[0].removesuffix(" Its log ends:"))
+        log.info("job %s: %s", key and key.namespaced_name, text)
         for workload in holders(job.run):
             self._events.say(workload.ref, workload.uid, reason, text, warning=is_warning)

@@ -28,7 +28,7 @@ class JobStatus(Wire, frozen=True, omit_defaults=True):
     restarted_at: _Time = 0.0
     cause: str = ""  # why the last attempt ended
     is_counted: bool = False  # that cause is among the `restarts`
-    log: str = ""  # the last lines of the container that crashed first
+    log: str = ""  # the last lines of the container that crashed first, if its template asks for them
     ending: Ending | None = None
     replicas: _Count = 0  # of a workload that the ending has scaled to zero
     uid: str = ""  # of the workload, since a saved manifest takes the annotation with it

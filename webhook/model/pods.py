@@ -51,6 +51,7 @@ class Container(Named, frozen=True):
     restart_policy: str = ""
     readiness_probe: Present | None = None
     startup_probe: Present | None = None
+    termination_message_policy: str = "File"
 
     def variable(self, name: str) -> EnvVar | None:
         """The last of a name wins."""

@@ -19,6 +19,7 @@ _FIRST_BACKOFF_SECONDS = 10.0
 _MAX_BACKOFF_SECONDS = 300.0
 _HEALTHY_SECONDS = 600.0
 _MAX_LOG = 2048  # what a kubelet puts in a termination message
+_FROM_LOG = "FallbackToLogsOnError"
 
 
 def max_restarts(job: ObservedJob) -> int | None:
@@ -107,11 +108,32 @@ def next_status(job: ObservedJob) -> JobStatus | None:
             quick_restarts=1 if was_healthy else status.quick_restarts + 1,
             cause=f"Task {job.name_of(task)} {crash.cause}.",
             is_counted=True,
-            log=crash.log[-_MAX_LOG:],
+            log=_kept_log(job, task, crash),
         )
     if not status.tasks and _size(job) and _short_workload(job) is None:
         return status.changed(tasks=_size(job))
     return None
+
+
+def where_to_look(job: ObservedJob) -> str:
+    """Where the log of the attempt's first crash is. Empty if nothing has crashed."""
+    crashed = first_crash(job)
+    if crashed is None:
+        return ""
+    task, crash = crashed
+    if task.owner.kind == JOB:
+        container = f"-c {crash.container}" if crash.container else "--all-containers"
+        return f"For its log, run: kubectl logs -n {task.ref.namespace} {task.ref.name} {container}"
+    if _kept_log(job, task, crash):
+        return f"For the end of its log, run: closeknit jobs -n {task.job.namespace} {task.job.name}"
+    return f"Its log goes with the pod. To keep the last lines, set terminationMessagePolicy: {_FROM_LOG}."
+
+
+def _kept_log(job: ObservedJob, task: Task, crash: Crash) -> str:
+    """A log can hold secrets, and more people may read a workload than its logs. So the template has to ask."""
+    template = next(workload.template for workload in job.run if workload.ref == task.owner)
+    asking = [each.name for each in template.spec.containers if each.termination_message_policy == _FROM_LOG]
+    return crash.log[-_MAX_LOG:] if crash.container in asking else ""
 
 
 def _is_leaving(task: Task) -> bool:
