@@ -221,6 +221,31 @@ def test_the_job_fails_after_max_restarts_and_a_drain_is_not_one(tenant):
 
 
 @pytest.mark.slow
+def test_a_drain_while_the_webhook_is_frozen_does_not_fail_the_job(tenant):
+    tenant.cluster.add_nodes(racks(r1=1, gpus=8))
+    manifest = indexed_job("j", 8, job="j", gpus=1, framework="pytorch", annotations={LINGER: ""})
+    tenant.apply(manifest)
+    first = running(tenant, "j", 8, attempt=0)
+    webhooks = tenant.cluster.containers("webhook")
+
+    try:
+        for each in webhooks:
+            os.killpg(each.pid, signal.SIGSTOP)
+        for pod in first:
+            tenant.api.request("DELETE", tenant.api.path("Pod", pod["metadata"]["name"], tenant.namespace))
+        wait_for(lambda: job_status(tenant, "j").get("failed") == 8, "the Job to count its pods")
+    finally:
+        for each in webhooks:
+            os.killpg(each.pid, signal.SIGCONT)
+    for pod in first:
+        finish(tenant, pod)
+
+    assert not job_status(tenant, "j").get("conditions")
+    tenant.apply(manifest)
+    assert tenant.api.get("Job", "j", tenant.namespace)["spec"]["backoffLimit"] == 2**31 - 1
+
+
+@pytest.mark.slow
 def test_a_stateful_set_restarts_whole_and_leaves_a_dead_node_behind(tenant):
     tenant.cluster.add_nodes(racks(r1=4))
     tenant.create(stateful_set("s", 3, job="s", gpus=1, restart="job", spec={"terminationGracePeriodSeconds": 1}))

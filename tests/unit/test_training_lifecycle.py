@@ -440,7 +440,8 @@ FAIL_JOB = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn",
     [
         ({}, {}, None),
         ({"backoffLimit": 0}, {}, "backoffLimit (0) is below closeknit.io/max-restarts (3)"),
-        ({}, {"max_restarts": 10}, "backoffLimit (6) is below closeknit.io/max-restarts (10)"),
+        ({"backoffLimit": 7}, {"max_restarts": 10}, "backoffLimit (7) is below closeknit.io/max-restarts (10)"),
+        ({}, {"max_restarts": 10}, None),
         ({"backoffLimitPerIndex": 10}, {"max_restarts": 10}, None),
         ({"podFailurePolicy": FAIL_JOB}, {}, "podFailurePolicy"),
     ],
@@ -448,6 +449,23 @@ FAIL_JOB = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn",
 def test_the_jobs_own_limits_are_warned_of(extra, given, warning):
     warnings = Namespace().apply(indexed_job("j", 2, extra=extra, **RESTARTS | given))
     assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("extra", "given", "limit"),
+    [
+        ({}, {"restart": "job"}, 2**31 - 1),
+        ({}, {"framework": "pytorch"}, 2**31 - 1),
+        ({"backoffLimit": 2}, {"restart": "job"}, 2),
+        ({"backoffLimitPerIndex": 1}, {"restart": "job"}, 6),
+        ({}, {"framework": "pytorch", "restart": "task"}, 6),
+        ({}, {"restart": "job", "role": "evaluator", "roles": "worker,evaluator"}, 6),
+        ({}, {"restart": "misspelt"}, 6),
+    ],
+)
+def test_only_the_default_backoff_limit_of_a_job_that_restarts_is_lifted(extra, given, limit):
+    made = indexed_job("j", 1, job="j", extra={"backoffLimit": 6} | extra, **given)
+    assert Namespace().admit(made)["spec"]["backoffLimit"] == limit
 
 
 def test_workloads_have_to_agree():

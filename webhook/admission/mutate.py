@@ -1,6 +1,6 @@
 """/mutate: routes an opted-in pod to closeknit's scheduler, and has `tasks.py` give a job's pod its variables.
 
-It also writes a CronJob's or a JobSet's run into each Job that those make, so that the Job and its pods agree on it.
+A Job goes to `jobs.py`, a pod's status to `failures.py`, and an Event to `events.py`.
 """
 
 import random
@@ -13,6 +13,7 @@ from webhook.admission.copies import ServicesIn, is_copy, set_free
 from webhook.admission.events import soften_event
 from webhook.admission.failures import excuse_failure
 from webhook.admission.inputs import AdmissionSettings, JobSource
+from webhook.admission.jobs import admit_job
 from webhook.admission.neighbours import Neighbours, stays_with_group, stays_with_queue
 from webhook.admission.patching import Patch
 from webhook.admission.review import Answer, Request
@@ -27,17 +28,7 @@ from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, bad_value
 from webhook.model.resources import effective_request
 from webhook.model.routing import has_opted_in, routed
-from webhook.model.workloads import (
-    JOB,
-    POD,
-    Controller,
-    Workload,
-    from_job,
-    is_replaceable,
-    job_of,
-    owner_of,
-)
-from webhook.training.runs import has_to_share
+from webhook.model.workloads import JOB, POD, Controller, from_job, is_replaceable, job_of, owner_of
 from webhook.training.variables import check_containers
 
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # the API server's
@@ -62,7 +53,7 @@ def mutate(
     if request.object is None:
         raise Refusal(f"the review holds no {request.object_kind.lower()}")
     if request.object_kind == JOB:
-        return _set_run(Patch(request.object), from_job(typed(request.in_namespace(request.object), Controller)), jobs)
+        return admit_job(Patch(request.object), from_job(typed(request.in_namespace(request.object), Controller)), jobs)
     pod = typed(request.in_namespace(request.object), Pod)
     patch, warnings = Patch(request.object), []
     if is_copy(pod, request.object):
@@ -103,16 +94,6 @@ def _is_left(jobs: JobSource, neighbours: Neighbours | None, pod: Pod) -> bool:
     if any(workload.ref == owner and stays_with_queue(workload, neighbours) for workload in workloads):
         return True
     return stays_with_group(pod, neighbours)
-
-
-def _set_run(patch: Patch, new: Workload, jobs: JobSource) -> Answer:
-    key = new.job
-    if key is None or not new.implied_run or keys.RUN in new.template.metadata.annotations:
-        return Answer()
-    # The first Job of a run decides for the rest.
-    if not has_to_share(new, jobs.confirmed(key)) or jobs.confirmed(key._replace(run=new.implied_run)):
-        patch.set(("spec", "template", "metadata", "annotations", keys.RUN), new.implied_run)
-    return Answer(patch.operations)
 
 
 def _named(patch: Patch, pod: Pod) -> Pod:

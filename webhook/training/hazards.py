@@ -71,7 +71,7 @@ def _own_limits(workload: Workload, member: Member) -> str | None:
         return f"{keys.RESTART}: job is ignored, because a JobSet restarts its own Jobs: set its failurePolicy"
     if workload.is_in_group and intent_of(workload.template).restart == "job":
         return f"{keys.RESTART}: job is ignored, because a LeaderWorkerSet restarts its groups: set its restartPolicy"
-    if not member.has_attempts or workload.backoff_limit is None:
+    if not member.has_attempts:
         return None
     if workload.fails_on_any_code:
         return (
@@ -79,10 +79,10 @@ def _own_limits(workload: Workload, member: Member) -> str | None:
             "give the rule the operator In"
         )
     allowed = DEFAULT_MAX_RESTARTS if member.policy.max_restarts is None else member.policy.max_restarts
-    if workload.backoff_limit < allowed:
+    if workload.backoff_limit is not None and workload.backoff_limit < allowed:
         return (
             f"the Job's backoffLimit ({workload.backoff_limit}) is below {keys.MAX_RESTARTS} ({allowed}), and would "
-            f"end it first if pods fail while closeknit's webhook cannot be reached: raise it to {allowed} or more"
+            "end it first if pods fail while closeknit's webhook cannot be reached: remove it"
         )
     return None
 

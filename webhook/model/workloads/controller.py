@@ -4,6 +4,8 @@ from webhook.model.meta import Condition, Object, Wire
 from webhook.model.native_groups import GroupSpec
 from webhook.model.pods import Pod
 
+DEFAULT_BACKOFF_LIMIT = 6
+
 
 class _Ordinals(Wire, frozen=True):
     start: int = 0
@@ -45,7 +47,7 @@ class Spec(Wire, frozen=True):
     parallelism: int = 1
     completion_mode: str = ""
     suspend: bool = False
-    backoff_limit: int = 6
+    backoff_limit: int = DEFAULT_BACKOFF_LIMIT
     backoff_limit_per_index: int | None = None
     pod_failure_policy: _FailurePolicy = _FailurePolicy()
     scheduling: GroupSpec | None = None

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from webhook.model import keys, kueue, names
 from webhook.model.job_status import read_status
 from webhook.model.meta import Meta
-from webhook.model.workloads.controller import Controller
+from webhook.model.workloads.controller import DEFAULT_BACKOFF_LIMIT, Controller, Spec
 from webhook.model.workloads.owners import JOB, JOBSET_NAME, JOBSET_PREFIX
 from webhook.model.workloads.workload import Replica, Workload, identity
 
@@ -45,7 +45,7 @@ def from_job(source: Controller) -> Workload:
         completions=completions,
         implied_run=_tick(source.metadata) or _jobset_attempt(source.metadata.labels),
         is_cron=SCHEDULED_TIME in source.metadata.annotations or _BY_HAND in source.metadata.annotations,
-        backoff_limit=spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index,
+        backoff_limit=_own_backoff_limit(spec),
         fails_on_any_code=any((rule.action, rule.on_exit_codes.operator) == ("FailJob", "NotIn") for rule in rules),
         status=read_status(source.metadata),
         quota_wait=source.metadata.annotations.get(keys.QUOTA_WAIT, ""),
@@ -57,6 +57,13 @@ def from_job(source: Controller) -> Workload:
 def exclusive_topology(annotations: Mapping[str, str]) -> str | None:
     """The topology key with which JobSet's webhook gives each Job a domain of its own."""
     return None if _NODE_SELECTOR_STRATEGY in annotations else annotations.get(_EXCLUSIVE_TOPOLOGY)
+
+
+def _own_backoff_limit(spec: Spec) -> int | None:
+    """The API server fills in the default before any webhook is called, so a 6 that the user wrote looks the same."""
+    if spec.backoff_limit_per_index is not None:
+        return spec.backoff_limit_per_index
+    return None if spec.backoff_limit == DEFAULT_BACKOFF_LIMIT else spec.backoff_limit
 
 
 def _tick(meta: Meta) -> str:

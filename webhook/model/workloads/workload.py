@@ -55,7 +55,7 @@ class Workload:
     outcome: str = ""  # Succeeded or Failed. A Job's is known before it has finished
     succeeded: int = 0  # tasks
     completions: int = 1  # how many of its pods have to succeed
-    backoff_limit: int | None = None
+    backoff_limit: int | None = None  # of a Job that does not have Kubernetes' default
     fails_on_any_code: bool = False  # its podFailurePolicy ends the Job for exit codes that it does not list
     status: JobStatus | None = None
     quota_wait: str = ""  # names the ResourceQuota that keeps it from making its pods, and who holds that

@@ -35,6 +35,19 @@ webhooks:
             'batch.kubernetes.io/cronjob-scheduled-timestamp' in object.?metadata.?annotations.orValue({})
             || 'jobset.sigs.k8s.io/jobset-name' in object.?metadata.?labels.orValue({})
           )
+  # Lifts the default backoffLimit of a Job that restarts as a group, which takes one of these two annotations.
+  - name: backoff.closeknit.io
+    {{- include "closeknit.admissionClient" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs], scope: Namespaced}
+    matchConditions:
+      - name: may-restart-and-has-the-default-limit
+        expression: |-
+          'closeknit.io/job' in object.?spec.?template.?metadata.?labels.orValue({})
+          && ['closeknit.io/restart', 'closeknit.io/framework'].exists(key, key in object.spec.template.metadata.?annotations.orValue({}))
+          && object.spec.?backoffLimit.orValue(6) == 6
   # Keeps a Job from counting a failure that closeknit counts itself, or has caused. No kubelet waits long for it.
   - name: failures.closeknit.io
     {{- include "closeknit.admissionClient" (list . "/mutate") | nindent 4 }}
