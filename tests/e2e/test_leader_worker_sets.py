@@ -16,7 +16,15 @@ from tests.builders import BLOCK, GPU, RACK, deployment, indexed_job, racks
 from tests.e2e import lws_controller
 from tests.e2e.other_webhook import ORDERS
 from tests.e2e.tenant import condition, throughout
-from tests.lws_support import GROUP_INDEX, KIND, LEADER_READY, UNIQUE_SUBDOMAIN, leader_worker_set
+from tests.lws_support import (
+    GROUP_INDEX,
+    KIND,
+    LEADER_READY,
+    REVISION,
+    UNIQUE_SUBDOMAIN,
+    leader_worker_set,
+    revision_of,
+)
 from tests.plan_support import listed
 from tests.training_support import env
 from tests.views_support import run
@@ -212,22 +220,31 @@ def test_a_running_set_opts_in_by_a_rollout(tenant, controller, sizes, count, qu
 
 
 @pytest.mark.slow
-def test_a_group_that_is_lost_while_its_set_opts_out_comes_back_with_a_larger_max_unavailable(tenant, controller):
+@pytest.mark.parametrize(
+    ("update", "policy"),
+    [({"job": None, "framework": None}, {}), ({"framework": "jax"}, {}), ({"run": "b"}, LEADER_READY)],
+    ids=["no-label", "framework", "run"],
+)
+def test_a_group_that_is_lost_before_an_update_reaches_it_comes_back(tenant, controller, update, policy):
+    def is_updated():
+        return [pod["metadata"]["labels"][REVISION] == revision_of(new) for pod in tenant.pods()]
+
     tenant.cluster.add_nodes(racks(r1=6))
-    tenant.apply(leader_worker_set("m", 3, 2, gpus=1))
+    tenant.apply(leader_worker_set("m", 3, 2, gpus=1, extra=policy))
     whole(tenant, 3, 2)
+    before = uids(tenant)
     controller.are_leaders_loading = True
-    plain = {"gpus": 1, "job": None, "framework": None}
-    tenant.apply(leader_worker_set("m", 3, 2, **plain))
-    wait_for(lambda: ["JOB_SIZE" in env(pod) for pod in tenant.pods()] == [True] * 4 + [False] * 2, "one group")
+    new = leader_worker_set("m", 3, 2, gpus=1, extra=policy, **update)
+    tenant.apply(new)
+    wait_for(lambda: any(is_updated()), "the update to reach the last group")
+
     tenant.delete("Pod", "m-0")
-    tenant.event("FailedCreate", "maxUnavailable")
+
+    wait_for(lambda: uids(tenant).get("m-0") not in (None, before["m-0"]) and 0 in groups(tenant), "a new leader")
+    assert not is_updated()[0]
     controller.are_leaders_loading = False
-
-    extra = {"rolloutStrategy": {"rollingUpdateConfiguration": {"maxUnavailable": 3}}}
-    tenant.apply(leader_worker_set("m", 3, 2, extra=extra, **plain))
-
-    wait_for(lambda: ["JOB_SIZE" in env(pod) for pod in tenant.pods()] == [False] * 6, "the rollout", 60)
+    wait_for(lambda: is_updated() == [True] * 6, "the rollout", 60)
+    whole(tenant, 3, 2)
 
 
 @pytest.mark.slow

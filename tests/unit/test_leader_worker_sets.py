@@ -13,7 +13,8 @@ from tests.quota_support import Team, quota
 from tests.training_support import Namespace
 from tests.world import World
 from webhook.cluster.workloads import Leaders
-from webhook.model.meta import Meta, typed
+from webhook.model.meta import typed
+from webhook.model.pods import Pod
 from webhook.model.workloads import Controller, from_stateful_set
 from webhook.model.workloads import leader_worker_set as model
 from webhook.training.assembly import assemble
@@ -177,7 +178,7 @@ def test_a_group_of_the_old_template_keeps_its_size_in_a_rollout():
     [leader] = model.split(*leaders_and_workers(leader_worker_set("m", 1, 4)))
     workers = from_stateful_set(typed(in_ns(workers_of(old, pod)), Controller))
 
-    remade = model.as_made(leader, typed(pod["metadata"], Meta))
+    remade = model.as_made(leader, typed(pod, Pod))
 
     assert [assemble(current_run(run)).size for run in ([leader], [leader, workers], [remade])] == [4, 2, 2]
 
@@ -223,6 +224,38 @@ def test_a_group_that_an_update_has_yet_to_reach_is_not_told_to_restart(update):
     store(leader_worker_set("m", 1, 2, **update))
 
     assert [namespace.due(made) for made in pods] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"job": None, "framework": None}),
+        ({"framework": "pytorch"}, {"framework": "jax"}),
+        ({}, CHIEF),
+        (CHIEF, {}),
+        ({"run": "a"}, {"run": "b"}),
+    ],
+)
+def test_a_group_that_is_lost_before_an_update_reaches_it_starts_again_as_its_old_job(before, after):
+    old, namespace = in_ns(leader_worker_set("m", 1, 2, **before)), Namespace(name="ns")
+
+    def store(before, after):
+        namespace.stored.pop((after or before).ref, None)
+        namespace.stored |= {after.ref: after} if after else {}
+
+    def start(lws):
+        joined = Leaders(store)
+        namespace.stored = {}
+        leaders, workers = leaders_and_workers(lws)
+        joined.see_workload(None, leaders)
+        joined.see_workers(None, workers)
+        leader = namespace.admit(pod_of(leaders_of(old), 0))
+        joined.see_pod(None, model.leader_pod(typed(in_ns(leader), Pod)))
+        made = workers_of(old, leader)
+        store(None, from_stateful_set(typed(in_ns(made), Controller)))
+        return [leader, namespace.admit(pod_of(made, 1))]
+
+    assert start(leader_worker_set("m", 1, 2, **after)) == start(old)
 
 
 def world_with_leader(lws, nodes, seed=0, **settings):

@@ -131,7 +131,7 @@ def _place_among(
         workloads = [*(other for other in workloads if other.ref != owner), own]
     elif owner.kind == LEADER:
         check_leader(pod.metadata)
-        own = as_made(_controller_among(workloads, owner, key), pod.metadata)
+        own = as_made(next((each for each in workloads if each.ref == owner), None), pod)
         workloads = [own]  # any workers that exist are an earlier leader's
     else:
         own = _controller_among(workloads, owner, key)
@@ -153,11 +153,6 @@ def _controller_among(workloads: Sequence[Workload], owner: Ref, job: JobKey) ->
     if own is None:
         label = '""' if job.kind else job.name
         run = f", or has another {keys.RUN}" if job.run else ""
-        if owner.kind == LEADER:  # a group that is down can keep the update from ever reaching it
-            raise Refusal(
-                f"{owner.stored} has no such group, or its pod template now lacks the label {keys.JOB}: {label}{run}. "
-                "In an update, raise the LeaderWorkerSet's maxUnavailable until the update reaches this group"
-            )
         raise Refusal(f"this pod's {owner} is gone, or its pod template lacks the label {keys.JOB}: {label}{run}")
     check_keys(own.template.metadata)
     check_template(own.template.metadata)

@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 from webhook.cluster import kinds, listing
 from webhook.cluster.client import Client
 from webhook.cluster.informer import Informer
-from webhook.cluster.workloads import read_controller, workload_informers
+from webhook.cluster.workloads import read_controller, read_leader, workload_informers
 from webhook.model import keys, names
 from webhook.model.pods import Pod
-from webhook.model.workloads import POD, JobKey, Ref, Workload
+from webhook.model.workloads import LEADER, POD, JobKey, Ref, Workload
 from webhook.training.tasks import Task, bare_workload, task_of
 
 # Only a job's largest workloads are read live. For the small ones, a stale copy still gives the right addresses.
@@ -144,6 +144,8 @@ class Jobs:
 
 
 def read_workload(client: Client, ref: Ref) -> Workload | None:
+    if ref.kind == LEADER and names.is_dns_name(ref.name) and names.is_dns_name(ref.stored.name):
+        return read_leader(client, ref)
     return next((workload for workload in read_workloads(client, ref.stored) if workload.ref == ref), None)
 
 

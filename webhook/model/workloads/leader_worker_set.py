@@ -3,17 +3,19 @@
 One StatefulSet holds every group's leader, so it is split into a workload for each. The workers' StatefulSet may be
 made long after the leader, and until then the leader carries a likeness of it. The StatefulSets say which groups there
 are, as only they show a rollout's surge. The LeaderWorkerSet says what the workers will be like.
+
+Both hold only the newest templates. So until an update reaches a group, its leader's pod says what job it is.
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from webhook.model import keys, names
 from webhook.model.meta import Json, Meta, Object, Wire, typed
-from webhook.model.pods import Pod
+from webhook.model.pods import Pod, PodSpec
 from webhook.model.refusal import Refusal
 from webhook.model.workloads.owners import (
     LEADER,
@@ -24,6 +26,7 @@ from webhook.model.workloads.owners import (
     STATEFUL_SET,
     Ref,
     is_leader,
+    owner_of,
 )
 from webhook.model.workloads.workload import MAX_TASKS, Applied, Rollout, Workload
 
@@ -37,6 +40,8 @@ SUBGROUP_SIZE = LWS_PREFIX + "subgroup-size"
 SUBGROUP_POLICY = LWS_PREFIX + "subgroup-policy-type"
 _MAX_GROUPS = 1000  # each is a job, with or without pods
 AGE_STEP = 1e-6  # seconds between the groups' ages, so that they queue in order
+_OF_THE_JOB = (keys.JOB, keys.ROLE, keys.RUN, keys.FRAMEWORK, keys.ROLES)  # a group's pods must agree on these
+_OF_ONE_TEMPLATE = (keys.ROLE, keys.CONTAINERS, keys.OWN_CONTAINERS)
 
 
 class _Subgroups(Wire, frozen=True):
@@ -100,11 +105,8 @@ class Workers(NamedTuple):
     are_late: bool  # they are made only once their leader has a node, or is ready
 
 
-def workers_of(source: LeaderWorkerSet) -> Workers | None:
-    """None if its leaders have no job."""
+def workers_of(source: LeaderWorkerSet) -> Workers:
     meta = source.metadata
-    if keys.JOB not in source.leader_template.metadata.labels:
-        return None
     are_late = source.spec.startup_policy == "LeaderReady" or EXCLUSIVE_TOPOLOGY in meta.annotations
     return Workers(Ref(STATEFUL_SET, meta.namespace, meta.name), source.worker_template, are_late)
 
@@ -113,22 +115,63 @@ def holds_leaders(workload: Workload) -> bool:
     return workload.ref.kind == STATEFUL_SET and is_leader(workload.template.metadata)
 
 
+def may_hold_leaders(workload: Workload) -> bool:
+    """With or without the job label, since groups can still have a label that an update has removed."""
+    labels = workload.template.metadata.labels
+    return workload.ref.kind == STATEFUL_SET and LWS_NAME in labels and labels.get(LWS_WORKER_INDEX) == "0"
+
+
+def leader_pod(pod: Pod) -> Pod | None:
+    """What a job's leader shows of the template that it was made from. None for any other pod."""
+    meta, spec = pod.metadata, pod.spec
+    if owner_of(meta).kind != LEADER:
+        return None
+    kept = (*keys.USER_ANNOTATIONS, keys.OWN_CONTAINERS, SIZE, SUBDOMAIN_POLICY)
+    annotations = {key: value for key, value in meta.annotations.items() if key in kept}
+    return Pod(
+        Meta(name=meta.name, namespace=meta.namespace, labels=meta.labels, annotations=annotations),
+        PodSpec(spec.containers, spec.init_containers),
+    )
+
+
+def leader_of(leaders: Workload, workers: Workers | None, ref: Ref, pod: Pod | None) -> Workload | None:
+    """One group's leader, if there is such a group and it is a job. `pod` comes from `leader_pod`."""
+    number = group_number(ref)
+    if number is None or number >= _groups(leaders) or ref != _leader_ref(leaders, number):
+        return None
+    leader = _leader(leaders, workers, number)
+    if pod is not None and _is_another_job(leader, pod):
+        return _as_before_update(leader, pod)
+    return leader if leader.job else None
+
+
+def leader_refs(leaders: Workload) -> list[Ref]:
+    return [_leader_ref(leaders, number) for number in range(_groups(leaders))]
+
+
 def split(leaders: Workload, workers: Workers | None) -> list[Workload]:
     """The leader of each group. With no `workers`, those are taken to be like it, and late."""
     return [_leader(leaders, workers, number) for number in range(_groups(leaders))]
 
 
 def split_all(workloads: Iterable[Workload], sets: Iterable[LeaderWorkerSet]) -> list[Workload]:
-    known = {workers.of: workers for source in sets if (workers := workers_of(source))}
+    known = {workers.of: workers for workers in map(workers_of, sets)}
     found = []
     for workload in workloads:
         found += split(workload, known.get(workload.ref)) if holds_leaders(workload) else [workload]
     return found
 
 
-def as_made(leader: Workload, pod: Meta) -> Workload:
-    """In a rollout, a leader can be made again from the old template, and its workers then follow that too."""
-    return _with_workers(leader, pod, leader.workers.template if leader.workers else _without_index(leader.template))
+def as_made(leader: Workload | None, pod: Pod) -> Workload:
+    """In a rollout, a leader can be made again from the old template, and its workers then follow that too.
+
+    `leader` is None if the newest template is not in the pod's job.
+    """
+    meta = pod.metadata
+    if leader is None or _is_another_job(leader, pod):
+        uid = meta.controller.uid if meta.controller else ""
+        return _as_before_update(Workload(owner_of(meta), uid, meta.created, False, pod, size=1, wanted=1), pod)
+    return _with_workers(leader, meta, _workers_template(leader))
 
 
 def group_number(ref: Ref) -> int | None:
@@ -190,12 +233,16 @@ def _most_groups(size: int) -> int:
     return min(_MAX_GROUPS, MAX_TASKS // max(1, size))
 
 
+def _leader_ref(leaders: Workload, number: int) -> Ref:
+    return Ref(LEADER, leaders.ref.namespace, f"{leaders.ref.name}-{number}")
+
+
 def _leader(leaders: Workload, workers: Workers | None, number: int) -> Workload:
     rollout = leaders.rollout
     is_updated = rollout is not None and number >= rollout.first_ordinal
     leader = dataclasses.replace(
         leaders,
-        ref=Ref(LEADER, leaders.ref.namespace, f"{leaders.ref.name}-{number}"),
+        ref=_leader_ref(leaders, number),
         created=leaders.created + number * AGE_STEP,
         size=1,
         wanted=1,
@@ -205,6 +252,34 @@ def _leader(leaders: Workload, workers: Workers | None, number: int) -> Workload
     )
     template = workers.template if workers else _without_index(leaders.template)
     return _with_workers(leader, leaders.template.metadata, template)
+
+
+def _is_another_job(leader: Workload, pod: Pod) -> bool:
+    newest, own = (meta.labels | meta.annotations for meta in (leader.template.metadata, pod.metadata))
+    return any(newest.get(key) != own.get(key) for key in _OF_THE_JOB)
+
+
+def _as_before_update(leader: Workload, pod: Pod) -> Workload:
+    """The workers to come keep their newest spec, as in any update, but they are in their leader's job."""
+    spec = replace(leader.template.spec, containers=pod.spec.containers, init_containers=pod.spec.init_containers)
+    own = Pod(_with_keys_of(pod.metadata, leader.template.metadata), spec)
+    workers = _workers_template(leader)
+    workers = Pod(_with_keys_of(pod.metadata, workers.metadata, but=_OF_ONE_TEMPLATE), workers.spec)
+    return _with_workers(dataclasses.replace(leader, template=own), pod.metadata, workers)
+
+
+def _with_keys_of(source: Meta, meta: Meta, but: Collection[str] = ()) -> Meta:
+    """Has closeknit's labels and annotations from `source` in place of its own."""
+
+    def merged(theirs: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+        taken = {key: value for key, value in theirs.items() if key.startswith(keys.PREFIX) and key not in but}
+        return {key: value for key, value in own.items() if not key.startswith(keys.PREFIX)} | taken
+
+    return Meta(labels=merged(source.labels, meta.labels), annotations=merged(source.annotations, meta.annotations))
+
+
+def _workers_template(leader: Workload) -> Pod:
+    return leader.workers.template if leader.workers else _without_index(leader.template)
 
 
 def _with_workers(leader: Workload, meta: Meta, template: Pod) -> Workload:
