@@ -141,6 +141,14 @@ def test_a_tick_that_another_cronjob_has_skipped_fails_when_the_next_comes(tenan
     assert uids(running(tenant, "c-1", 1) + running(tenant, "w-1", 2)) == uids(first)
 
 
+def test_a_skipped_tick_fails_though_a_queue_has_never_resumed_its_job(tenant):
+    ticked(tenant, 1, indexed_job("w", 2, extra={"suspend": True}, **PAIR))
+
+    ticked(tenant, 2, plain_job("c", role="chief", **PAIR))
+
+    ended(tenant, "w-1", "Failed", timeout=20)
+
+
 def test_ticks_take_turns_with_a_stateful_set_of_servers(tenant):
     tenant.cluster.add_nodes(racks(r1=2))
     trio = PAIR | {"roles": "chief,worker,ps"}

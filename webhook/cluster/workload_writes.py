@@ -54,7 +54,9 @@ def end_job(client: Client, workload: Workload, ending: Ending) -> None:
 
     def condition(kind: str) -> Json:
         said = {"reason": keys.JOB_ENDED, "message": ending.message, "lastTransitionTime": timestamp()}
-        return {"conditions": [{"type": kind, "status": "True", **said}]}
+        # A Job that has always been suspended has no startTime, and the API server lets none finish without one.
+        started = {"startTime": timestamp()} if workload.suspended else {}
+        return {"conditions": [{"type": kind, "status": "True", **said}], **started}
 
     try:
         interim = "SuccessCriteriaMet" if ending.succeeded else "FailureTarget"

@@ -22,8 +22,8 @@
 {{ include "closeknit.policy" (merge (dict "name" "jobs" "group" "batch" "resources" "jobs/status" "operations" "UPDATE") $for) }}
   validations:
     {{- include "closeknit.workloadRules" . | nindent 4 }}
-    {{- /* Kubernetes 1.30 needs the counts and the time with the condition that ends a Job. */}}
-    {{- include "closeknit.mayChange" (list "status" "key in ['conditions', 'completionTime', 'active', 'ready']" "closeknit may only end a Job") | nindent 4 }}
+    {{- /* A suspended Job needs a startTime to end, and Kubernetes 1.30 needs the counts and the completionTime. */}}
+    {{- include "closeknit.mayChange" (list "status" "key in ['conditions', 'startTime', 'completionTime', 'active', 'ready']" "closeknit may only end a Job") | nindent 4 }}
     - expression: |-
         object.status.?conditions.orValue([]).all(c, c.?reason.orValue('') == 'JobEnded' || c in oldObject.status.?conditions.orValue([]))
         && oldObject.status.?conditions.orValue([]).all(c, object.status.?conditions.orValue([]).exists(new, new.type == c.type))
