@@ -277,6 +277,7 @@ def finished(job):
     return job | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
 
 
+ENDING = PAIR | {"ends_with": "chief"}
 EVALUATED = {"job": "j", "roles": "worker,evaluator"}
 
 
@@ -288,7 +289,9 @@ EVALUATED = {"job": "j", "roles": "worker,evaluator"}
         (CHIEF, [], None),
         (SERVED_CHIEF, [SERVED_WORKERS], None),  # the job is incomplete anyway
         (SERVED_CHIEF, [SERVERS, finished(SERVED_WORKERS)], None),
+        (SERVED_CHIEF, [indexed_job("ps", 1, role="ps", **TRIO), finished(SERVED_WORKERS)], None),
         (CHIEF, [stateful_set("w", 2, **PAIR)], None),
+        (plain_job("c", role="chief", **ENDING), [stateful_set("w", 2, **ENDING)], "StatefulSet w"),
         (plain_job("e", role="evaluator", **EVALUATED), [stateful_set("w", 2, **EVALUATED)], "StatefulSet w"),
         (CHIEF, [WORKERS, plain_job("retry", role="chief", **PAIR)], None),
     ],

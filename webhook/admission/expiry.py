@@ -10,9 +10,9 @@ from webhook.model import roles
 from webhook.model.layout import Layout
 from webhook.model.meta import typed
 from webhook.model.refusal import Refusal
-from webhook.model.workloads import JOB, POD, Controller, from_job
+from webhook.model.workloads import JOB, POD, Controller, Workload, from_job
 from webhook.training.assembly import assemble
-from webhook.training.members import member_of
+from webhook.training.members import Member, member_of
 from webhook.training.runs import current_run
 
 
@@ -25,10 +25,21 @@ def check_expiry(request: Request, jobs: JobSource) -> None:
     run = current_run(jobs.confirmed(expired.job, (expired.ref,)))
     if all(each.ref != expired.ref for each in run) or not isinstance(assemble(run), Layout):
         return
-    is_evaluator = member_of(expired).role == roles.EVALUATOR
     for other in run:
-        is_over = other.finished or (other.status is not None and other.status.ending is not None)
-        # Other kinds never finish, so they are taken to be done when the Jobs that train are.
-        trains = other.ref.kind in (JOB, POD) or (is_evaluator and member_of(other).role != roles.PS)
-        if other.ref != expired.ref and other.wanted and trains and not is_over:
+        if other.ref != expired.ref and _is_running(other) and _needs(other, member_of(expired)):
             raise Refusal(f"job {expired.job} needs {expired.ref} until {other.ref} has finished")
+
+
+def _is_running(workload: Workload) -> bool:
+    has_ended = workload.status is not None and workload.status.ending is not None
+    return workload.wanted > 0 and not has_ended
+
+
+def _needs(other: Workload, expired: Member) -> bool:
+    """A workload that nothing will ever stop must not keep the Job for good."""
+    if expired.policy.ends_with:  # closeknit stops them all, but only while it can see that the job has ended
+        return True
+    if member_of(other).role == roles.PS:
+        return False
+    # Other kinds never finish either. They are taken to be done once a Job that trains with them is.
+    return other.ref.kind in (JOB, POD) or expired.role == roles.EVALUATOR
