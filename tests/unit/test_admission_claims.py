@@ -1,10 +1,17 @@
 """PyTorch's number of processes, where the GPUs come from claims. `plan` calls the webhook's own handler."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import pytest
 
 from tests.builders import indexed_job, pod, racks
 from tests.device_support import DRIVER, allocated_claim, claim_template, claiming, device_class, slices
 from tests.plan_support import Planned
+from webhook.admission.claims import ClaimedGpus
+from webhook.model.meta import typed
+from webhook.model.pods import Pod
+from webhook.model.refusal import Refusal
 
 NODES = racks(gpus=4, r1=2)
 CHANNEL = "compute-domain-default-channel.nvidia.com"
@@ -57,6 +64,17 @@ def test_each_gpu_that_the_container_claims_gets_a_process(objects, container, e
     found = planned(job, *objects).of("w", "env")
 
     assert [(env[PROCESSES], "LOCAL_RANK" in env) for env in found] == [(expected, expected == "1")] * 2
+
+
+@pytest.mark.parametrize(("api_version", "kind", "is_refused"), [("batch/v1", "Job", True), ("x.io/v1", "Flow", False)])
+def test_a_missing_template_refuses_only_a_pod_whose_controller_is_known_to_retry(api_version, kind, is_refused):
+    made = pod("p", spec=claiming(), container=WHOLE)
+    made["metadata"]["ownerReferences"] = [{"apiVersion": api_version, "kind": kind, "name": "w", "controller": True}]
+    read = typed(made, Pod)
+    claimed = ClaimedGpus(read, SimpleNamespace(is_complete=True, find=lambda *_: None))
+
+    with pytest.raises(Refusal, match="does not exist yet") if is_refused else nullcontext():
+        assert claimed.of(read.spec.containers[0]) is None
 
 
 def test_a_claim_that_the_pod_names_is_counted():

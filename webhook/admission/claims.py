@@ -8,6 +8,7 @@ from webhook.model.devices import CLASS_PREFIX, DeviceClaim, ExactRequest
 from webhook.model.pods import Container, Pod
 from webhook.model.refusal import Refusal, quoted
 from webhook.model.resources import gpus
+from webhook.model.workloads import POD, owner_of
 
 CLAIM, TEMPLATE = "ResourceClaim", "ResourceClaimTemplate"
 _MAX_READS = 32  # for one pod. A real one has a claim for each GPU and network device at most
@@ -77,7 +78,7 @@ class ClaimedGpus:
         return self._read.get(key)
 
     def _miss(self, named: str, is_certain: bool) -> None:
-        """A pod's variables cannot be added later, and it could not start yet anyway. Its controller tries again."""
-        if is_certain and self._pod.metadata.controller:
+        """A pod's variables cannot be added later, and it could not start yet anyway. Only some controllers retry."""
+        if is_certain and owner_of(self._pod.metadata).kind != POD:
             raise Refusal(f"{named} does not exist yet, so the pod's GPUs cannot be counted")
         self.absent.append(named)
