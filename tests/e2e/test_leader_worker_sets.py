@@ -225,7 +225,7 @@ def test_a_running_set_opts_in_by_a_rollout(tenant, controller, sizes, count, qu
     [({"job": None, "framework": None}, {}), ({"framework": "jax"}, {}), ({"run": "b"}, LEADER_READY)],
     ids=["no-label", "framework", "run"],
 )
-def test_a_group_that_is_lost_before_an_update_reaches_it_comes_back(tenant, controller, update, policy):
+def test_a_group_that_is_lost_before_an_update_reaches_it_comes_back(tenant, controller, here, update, policy):
     def is_updated():
         return [pod["metadata"]["labels"][REVISION] == revision_of(new) for pod in tenant.pods()]
 
@@ -242,6 +242,7 @@ def test_a_group_that_is_lost_before_an_update_reaches_it_comes_back(tenant, con
 
     wait_for(lambda: uids(tenant).get("m-0") not in (None, before["m-0"]) and 0 in groups(tenant), "a new leader")
     assert not is_updated()[0]
+    wait_for(lambda: [job["state"] for job in shown("jobs", *here) if job["name"] == "m-1"] == ["Running"], "m-1")
     controller.are_leaders_loading = False
     wait_for(lambda: is_updated() == [True] * 6, "the rollout", 60)
     whole(tenant, 3, 2)

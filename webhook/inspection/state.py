@@ -21,7 +21,7 @@ from webhook.model.pods import Pod
 from webhook.model.resources import Resources, effective_request, total
 from webhook.model.routing import has_opted_in
 from webhook.model.workloads import CONTROLLERS, LEADER_WORKER_SET, POD, Controller, JobKey, Ref, Workload, job_of
-from webhook.model.workloads.leader_worker_set import LeaderWorkerSet, holds_leaders, split_all
+from webhook.model.workloads.leader_worker_set import LeaderWorkerSet, holds_leaders, may_hold_leaders, split_all
 from webhook.placement.devices.index import DeviceIndex
 from webhook.placement.devices.objects import DeviceObjectInfo
 from webhook.placement.nodes import node_info
@@ -148,7 +148,7 @@ def read_state(
         for kind, workload in CONTROLLERS.items()
         for source in reader.want(kind, Controller, namespace, own, loss="their jobs may be incomplete")
     ]
-    of_jobs, sets = [workload for workload, _ in controllers if workload.job], []
+    of_jobs, sets = [workload for workload, _ in controllers if workload.job or may_hold_leaders(workload)], []
     if any(map(holds_leaders, of_jobs)):
         loss = "workers that do not exist yet are taken to be like their leader"
         sets = reader.want(LEADER_WORKER_SET, LeaderWorkerSet, namespace, own, loss=loss)
@@ -158,7 +158,7 @@ def read_state(
         now=time.time(),
         nodes=nodes,
         pods=pods,
-        workloads=split_all(of_jobs, sets),
+        workloads=split_all(of_jobs, sets, pods),
         services=services,
         reports=[Report.of(resource) for resource in measured],
         device_objects=read_devices(reader, pods, namespace or own),

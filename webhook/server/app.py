@@ -81,11 +81,11 @@ def post(app: Flask, route: str, answer: Callable[[], tuple[object, Outcome]]) -
 def cache_check(informers: Iterable[Informer[Any, Any]]) -> Callable[[], str | None]:
     """Exports the caches' ages, and returns a check that says which are not current."""
     watched = list(informers)
-    for informer in watched:
-        _CACHE_AGE.labels(informer.kind).set_function(_age_of(informer))
+    for kind in {informer.kind for informer in watched}:
+        _CACHE_AGE.labels(kind).set_function(_age_of([each for each in watched if each.kind == kind]))
 
     def why_unready() -> str | None:
-        behind = [informer.kind for informer in watched if not informer.is_current]
+        behind = dict.fromkeys(informer.kind for informer in watched if not informer.is_current)
         return f"closeknit's cache is not in step with the API server for: {', '.join(behind)}" if behind else None
 
     return why_unready
@@ -130,8 +130,9 @@ def _why_dead() -> str | None:
     return f"stopped: {', '.join(dead)}" if dead else None
 
 
-def _age_of(informer: Informer[Any, Any]) -> Callable[[], float]:
-    return lambda: float("inf") if informer.age is None else informer.age
+def _age_of(informers: list[Informer[Any, Any]]) -> Callable[[], float]:
+    """Of the one that is furthest behind."""
+    return lambda: max(float("inf") if each.age is None else each.age for each in informers)
 
 
 def _text(text: str, status: int = 200) -> Response:

@@ -154,11 +154,18 @@ def split(leaders: Workload, workers: Workers | None) -> list[Workload]:
     return [_leader(leaders, workers, number) for number in range(_groups(leaders))]
 
 
-def split_all(workloads: Iterable[Workload], sets: Iterable[LeaderWorkerSet]) -> list[Workload]:
+def split_all(
+    workloads: Iterable[Workload], sets: Iterable[LeaderWorkerSet], pods: Iterable[Pod] = ()
+) -> list[Workload]:
     known = {workers.of: workers for workers in map(workers_of, sets)}
-    found = []
+    running = {owner_of(pod.metadata): kept for pod in pods if (kept := leader_pod(pod))}
+    found: list[Workload] = []
     for workload in workloads:
-        found += split(workload, known.get(workload.ref)) if holds_leaders(workload) else [workload]
+        if may_hold_leaders(workload):
+            workers, refs = known.get(workload.ref), leader_refs(workload)
+            found += filter(None, (leader_of(workload, workers, ref, running.get(ref)) for ref in refs))
+        else:
+            found.append(workload)
     return found
 
 
