@@ -5,11 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from webhook.model.intent import DEFAULT_FAILOVER_AFTER
-from webhook.model.workloads import (
-    JobKey,
-    Ref,
-    Workload,
-)
+from webhook.model.workloads import JobKey, Ref, Workload
 
 
 class JobSource(Protocol):

@@ -30,7 +30,7 @@ def check_turn(request: Request, turns: TurnSource) -> None:
         return
     if reason := turns.refusal(owner):
         raise Refusal(reason)
-    # A StatefulSet may ask twice for one name, and the quota would count both for minutes. Other jobs cure that by
-    # giving up a pod that has no node, which a group whose leader runs before its workers exist does not have.
+    # A StatefulSet may ask twice for one name, and the quota would count both for minutes. Deleting a pending pod
+    # has the quota counted again, but a group whose leader runs before its workers exist has no pending pod.
     if is_in_group(meta, owner) and turns.exists(Ref(POD, meta.namespace, meta.name)):
         raise Refusal(f"pod {meta.name} exists already")

@@ -20,7 +20,7 @@ from webhook.training.tasks import Task, bare_workload, task_of
 _MAX_CONFIRMED = 8
 _MAX_EXPECTED = 2
 _EXPECT_SECONDS = 2.0
-# How long a live read that agreed with the cache vouches for it. The watch goes on meanwhile, so an answer is stale
+# How long a live read that agreed with the cache is trusted. The watch goes on meanwhile, so an answer is stale
 # only if the watch is behind too, and then by no more than this.
 RECENT_SECONDS = 0.25
 

@@ -89,7 +89,7 @@ class Groups(LeaderWorkerSet, frozen=True):
     status: _GroupsStatus = _GroupsStatus()
 
     def as_deployment(self) -> Deployment:
-        """Each group is a replica, and its leader is the pod that serves. With the job label it needs no Arena's."""
+        """Each group is a replica, and its leader is the pod that serves. A job needs no label of Arena's."""
         meta, template, status = self.metadata, self.leader_template, self.status
         labels = template.metadata.labels | meta.labels
         if keys.JOB in labels and serving_name(labels) is None:

@@ -113,11 +113,11 @@ def _restarted(job: ObservedJob, steps: Steps) -> Steps:
             steps.stop += [task for task in old if task.finished and task.deleted_at is None]
 
     if running := restarts.overlapping(job):
-        steps.hold = _restarting(status, f" Waiting for pod {min(task.ref.name for task in running)} to end.")
+        steps.hold = _restarting(status, f"Waiting for pod {min(task.ref.name for task in running)} to end.")
     elif steps.stop:
         steps.hold = _restarting(status)
     elif job.now < (at := restarts.starts_at(status)):
-        steps.hold = _restarting(status, f" It keeps crashing, so it backs off for {at - status.restarted_at:.0f} s.")
+        steps.hold = _restarting(status, f"It keeps crashing, so it backs off for {at - status.restarted_at:.0f} s.")
         steps.again_at = min(steps.again_at, at)
     elif restarts.first_crash(job):
         steps.hold = _hold("Restarting", "Some of the job's tasks have finished, so no other is started again.")
@@ -157,8 +157,8 @@ def resumed_status(status: JobStatus) -> JobStatus:
 
 
 def _restarting(status: JobStatus, detail: str = "") -> Condition:
-    return _hold("Restarting", f"The job is restarting. {status.cause}{detail}".replace("  ", " "))
+    return _hold("Restarting", " ".join(filter(None, ("The job is restarting.", status.cause, detail))))
 
 
 def _hold(reason: str, message: str) -> Condition:
-    return Condition(keys.TF_CONFIG_CONDITION, "False", reason, message.strip())
+    return Condition(keys.TF_CONFIG_CONDITION, "False", reason, message)

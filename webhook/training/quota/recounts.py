@@ -23,7 +23,9 @@ class Recounts:
         before, self._since, due = self._since, {}, []
         for job, release in wanted.items():
             old, since = before.get(job, (release, now))
-            since, delay = since if old == release else now, self._delays.get(job, FIRST_SECONDS)
+            if old != release:
+                since = now
+            delay = self._delays.get(job, FIRST_SECONDS)
             if now - since < delay:
                 self._since[job] = release, since
             else:

@@ -24,7 +24,8 @@ class Stalls:
         before, self._since = self._since, {}
         for job, state in expected.items():
             old, since = before.get(job, (state, now))
-            since = since if old == state else now
+            if old != state:
+                since = now
             if now - since < (UNDERWAY_SECONDS if state.is_underway else TURN_SECONDS):
                 self._since[job] = state, since
             else:
