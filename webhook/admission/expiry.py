@@ -13,6 +13,7 @@ from webhook.model.refusal import Refusal
 from webhook.model.workloads import JOB, POD, Controller, Workload, from_job
 from webhook.training.assembly import assemble
 from webhook.training.members import Member, member_of
+from webhook.training.observed import stored_status
 from webhook.training.runs import current_run
 
 
@@ -25,14 +26,13 @@ def check_expiry(request: Request, jobs: JobSource) -> None:
     run = current_run(jobs.confirmed(expired.job, (expired.ref,)))
     if all(each.ref != expired.ref for each in run) or not isinstance(assemble(run), Layout):
         return
-    for other in run:
-        if other.ref != expired.ref and _is_running(other) and _needs(other, member_of(expired)):
+    others = [each for each in run if each.ref != expired.ref]
+    if stored_status(others).ending:  # closeknit can stop the rest without this Job
+        return
+    for other in others:
+        was_stopped = other.status is not None and other.status.ending is not None
+        if other.wanted and not was_stopped and _needs(other, member_of(expired)):
             raise Refusal(f"job {expired.job} needs {expired.ref} until {other.ref} has finished")
-
-
-def _is_running(workload: Workload) -> bool:
-    has_ended = workload.status is not None and workload.status.ending is not None
-    return workload.wanted > 0 and not has_ended
 
 
 def _needs(other: Workload, expired: Member) -> bool:
