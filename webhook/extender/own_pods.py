@@ -45,7 +45,7 @@ def guard_pod(guard: Guard, image: str, owners: list[Json], *, has_policy: bool 
 
 
 def stand_in_pod(stand_in: StandIn, image: str, owners: list[Json]) -> Json:
-    """It is labelled as a guard, which every release of the extender refuses to place, and deletes if unwanted."""
+    """It has a guard's label, so that after a rollback an older extender deletes it instead of placing it."""
     pod = _pod(stand_in.name, keys.GUARD, {**stand_in.request, keys.MARKER_RESOURCE: 0}, image, owners)
     future, rules = stand_in.future, stand_in.future.spec.node_rules
     meta, spec = pod["metadata"], pod["spec"]

@@ -39,7 +39,7 @@ def for_late_worker(cache: ClusterCache, node: str, request: Resources) -> Resou
 
 
 def _bound_guard(cache: ClusterCache, node: str, devices: Iterable[str]) -> Guard | None:
-    """It admits every job's pods, and others by a label. None if it would keep out a pod that it is there for."""
+    """Its anti-affinity spares jobs' pods, and others by a label. None if a pod that it is for has no label."""
     admits = set()
     for pod in _awaited(cache, node):
         if not pod.labels:
