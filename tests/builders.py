@@ -70,6 +70,11 @@ def rack_affinity(kind, app):
     return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
 
 
+def hard_spread(app, *keys, **fields):
+    rule = {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": app}}}
+    return {"topologySpreadConstraints": [rule | {"topologyKey": key} | fields for key in keys or [RACK]]}
+
+
 def racks(block="b1", gpus=1, **sizes):
     """`racks(r1=2, r2=3)` is nodes r1-0, r1-1, r2-0, r2-1 and r2-2."""
     return [

@@ -1,5 +1,6 @@
 """PersistentVolumeClaims and PersistentVolumes, as far as they decide where a pod can run."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ ZONE_LABELS = {
     "topology.kubernetes.io/region": "topology.kubernetes.io/region",
     "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
 }
+ZONE_SEPARATOR = "__"  # in the label of a volume that spans zones
 
 
 class ClaimSpec(Wire, frozen=True):
@@ -54,6 +56,17 @@ class PersistentVolume(Object, frozen=True):
     @property
     def zone_labels(self) -> dict[str, str]:
         return {key: value for key, value in self.metadata.labels.items() if key in ZONE_LABELS}
+
+    def reaches(self, node: str, labels: Mapping[str, str]) -> bool:
+        required = self.spec.node_affinity.required
+        if required and not required.matches(node, labels):
+            return False
+        if labels.keys().isdisjoint(ZONE_LABELS):  # it is taken to be in a cluster of one zone
+            return True
+        return all(
+            labels.get(key, labels.get(ZONE_LABELS[key])) in zones.split(ZONE_SEPARATOR)
+            for key, zones in self.zone_labels.items()
+        )
 
     def slim(self) -> Self:
         return replace(self, metadata=Meta(name=self.metadata.name, labels=self.zone_labels))

@@ -290,6 +290,7 @@ def _scheduling_spec(pod: Pod, readable: Pod, owner: Ref, footprint: object) -> 
         affinity,
         together,
         wider,
+        spreads,
         intent.all_or_nothing,
         intent.bounds,
         rules,

@@ -130,6 +130,10 @@ class Cause(Enum):
         Reason.NoRoom,
         "There is capacity for each kind of the job's {needed} pods, but not for all together.",
     )
+    TOO_SKEWED = (
+        Reason.NoRoom,
+        "There is capacity for the job's {needed:pod}, but not within its topology spread of {rules:and}.",
+    )
     NOT_WITH_AFFINITY = (
         Reason.NoRoom,
         "There is capacity for each kind of the job's {needed} pods, but not for all together, "

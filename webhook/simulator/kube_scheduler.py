@@ -13,11 +13,11 @@ from webhook.placement.rules.affinity import apart_keys, attracts, beside, clear
 from webhook.placement.rules.clashes import clash
 from webhook.scheduling.cache.anti_affinity import AntiAffinityIndex
 from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
+from webhook.scheduling.cache.spread import constraints_of, within_skew
 from webhook.scheduling.protocol.responses import Victims
 from webhook.scheduling.settings import Settings
 from webhook.simulator.api import ApiServer
 from webhook.simulator.replica import Replica
-from webhook.simulator.spread import within_skew
 from webhook.simulator.volumes import Storage
 from webhook.views.shortage import shortage
 
@@ -135,7 +135,14 @@ class KubeScheduler:
             if self.storage.why_no_node(source, self._api.pods.values()):
                 return set()
             nodes = {node for node in nodes if self.storage.can_mount(source, self.cache.nodes[node])}
-        return within_skew(source, self.cache, nodes)
+        return self._within_skew(source, nodes)
+
+    def _within_skew(self, source: Pod, nodes: Set[str]) -> Set[str]:
+        if not nodes or not source.spec.hard_spreads:
+            return nodes
+        pod = self._api.infos[source.metadata.uid]
+        constraints = constraints_of(pod, source.spec.hard_spreads, node_rules(source))
+        return within_skew(self.cache, pod, constraints, self._bound(), nodes)
 
     def _by_affinity(self, pod: PodInfo, source: Pod, nodes: Set[str], gone: Collection[str] = ()) -> Set[str]:
         cache, terms = self.cache, source.spec.affinity.pod_affinity.required
@@ -193,7 +200,7 @@ class KubeScheduler:
         terms = source.spec.affinity.pod_affinity.required
         if terms and not any(attracts(terms, pod.namespace, other) for other, _ in (*self._bound(), (pod, ""))):
             return "Its pod affinity selects no pod that has a node."
-        rules, spreading = node_rules(source), within_skew(source, self.cache, self.cache.nodes.keys())
+        rules, spreading = node_rules(source), self._within_skew(source, self.cache.nodes.keys())
         taken = taken_domains(pod, self._bound(), self.cache.nodes) if self._has_anti_affinity(pod) else {}
 
         def cause_on(node: NodeInfo) -> str:

@@ -218,7 +218,7 @@ class Simulation:
 def _shape_of(pod: PodInfo) -> object:
     """One failure speaks for the other pods of that shape, which saves a pass over all nodes for each."""
     if pod.job and pod.scheduling:
-        return pod.job, pod.spec.signature
+        return pod.job, pod.spec.signature, pod.spec.task_group if pod.spec.spreads else None
     if pod.owner.kind == DEPLOYMENT and not pod.scheduling:
         return pod.owner, pod.labels.get("pod-template-hash")
     return pod.uid

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from webhook.model.pods import Pod
-from webhook.model.volumes import ZONE_LABELS, ClaimSpec, PersistentVolume, VolumeClaim
+from webhook.model.volumes import ClaimSpec, PersistentVolume, VolumeClaim
 from webhook.placement.nodes import NodeInfo
-
-_ZONE_SEPARATOR = "__"
 
 
 @dataclass
@@ -55,7 +53,7 @@ class Storage:
 
     def can_mount(self, pod: Pod, node: NodeInfo) -> bool:
         volumes = (self._volume_of(pod, name) for name in _claim_names(pod))
-        return all(_reaches(volume, node) for volume in volumes if volume)
+        return all(volume.reaches(node.name, node.labels) for volume in volumes if volume)
 
     def unjudged(self, pod: Pod) -> list[str]:
         """The names of the pod's volumes of which nothing that was read says where they can be mounted."""
@@ -71,15 +69,3 @@ class Storage:
 
 def _claim_names(pod: Pod) -> list[str]:
     return [each.persistent_volume_claim.claim_name for each in pod.spec.volumes if each.persistent_volume_claim]
-
-
-def _reaches(volume: PersistentVolume, node: NodeInfo) -> bool:
-    required = volume.spec.node_affinity.required
-    if required and not required.matches(node.name, node.labels):
-        return False
-    if node.labels.keys().isdisjoint(ZONE_LABELS):  # it is taken to be in a cluster of one zone
-        return True
-    return all(
-        node.labels.get(key, node.labels.get(ZONE_LABELS[key])) in zones.split(_ZONE_SEPARATOR)
-        for key, zones in volume.zone_labels.items()
-    )

@@ -76,6 +76,11 @@ class Snapshot:
         usage = self.cache.usage
         return [(pod, node) for node in usage.planned_nodes for pod in usage.planned(node) if pod.uid not in self._gone]
 
+    def pods_in(self, namespace: str) -> list[tuple[PodInfo, str]]:
+        """Bound or planned."""
+        bound = ((pod, pod.node) for pod in self.cache.bound_in(namespace).values() if pod.uid not in self._gone)
+        return [*bound, *(each for each in self.planned if each[0].namespace == namespace)]
+
     @property
     def contested(self) -> set[str]:
         """The nodes with a reservation that kube-scheduler cannot see."""

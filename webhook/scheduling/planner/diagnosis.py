@@ -8,12 +8,13 @@ from webhook.model.bounds import Bound
 from webhook.model.words import counted
 from webhook.model.workloads import DAEMON_SET, JobKey
 from webhook.placement.anchors import anchor_pods
+from webhook.placement.levels import domain_name
 from webhook.placement.pods import PodInfo, PodSignature
 from webhook.placement.topology import Path
 from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
 from webhook.scheduling.cache.reservations import StarvedJob, Withheld
 from webhook.scheduling.cache.snapshot import Snapshot
-from webhook.scheduling.planner.fit import FitProblem, by_rules, slots_by_domain
+from webhook.scheduling.planner.fit import SPREAD, FitProblem, by_rules, slots_by_domain
 from webhook.scheduling.planner.relations import keys_of, rule_of
 from webhook.scheduling.waits import Cause, Wait, because
 
@@ -33,6 +34,8 @@ def _cause(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> 
             return wait or _no_permitted_node(problem, pod, pods, snapshot)
     if snapshot.withheld != Withheld() and problem.can_place(pods, Snapshot(problem.cache)):
         return _reserved(problem, snapshot)
+    if problem.has_spread and _without(SPREAD, problem, pods).can_place(pods, snapshot):
+        return _too_skewed(problem, pods, snapshot)
     if wait := _no_affinity_domain(problem, pods, snapshot):
         return wait
     if wait := _for_groups(problem, pods, snapshot):
@@ -172,6 +175,25 @@ def _no_permitted_node(problem: FitProblem, pod: PodInfo, pods: Sequence[PodInfo
     if cache.settings.cloud_only and not pod.spec.intent.bounds:
         return because(Cause.NO_CLOUD_NODE)
     return because(Cause.CONFLICTING_RULES, pod=pod.name)
+
+
+def _too_skewed(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait:
+    """Names the domain that holds the others back: the one that can reach the lowest count."""
+    skews = problem.spreading(pods, snapshot).skews
+    rules = [f"maxSkew {each.constraint.spread.max_skew} over {each.constraint.spread.topology_key}" for each in skews]
+    wait = because(Cause.TOO_SKEWED, needed=len(pods), rules=list(dict.fromkeys(rules)))
+    spread, domains, reachable = skews[0].constraint.spread, skews[0].domains, dict(skews[0].counts)
+    if len(skews) > 1 or len(_kinds(pods)) > 1:
+        return wait
+    if not reachable:
+        return wait._replace(remark="No node that the pods may use has that label.")
+    if len(reachable) < spread.min_domains:
+        return wait._replace(remark=f"Its minDomains is {spread.min_domains}, and the nodes are in {len(reachable)}.")
+    for node, count in problem.slots(pods[0].spec.signature, snapshot).items():
+        if node in domains:
+            reachable[domains[node]] += count
+    least, domain = min((count, domain) for domain, count in reachable.items())
+    return wait._replace(remark=f"Domain {domain_name(domain)} can have at most {counted(least, 'matching pod')}.")
 
 
 def _no_affinity_domain(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> Wait | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import cached_property
+from functools import cached_property, partial
 
 from webhook.model import keys
 from webhook.model.resources import add
@@ -26,8 +26,11 @@ from webhook.scheduling.planner.relations import (
     rule_of,
     rule_of_keys,
 )
+from webhook.scheduling.planner.spread import SpreadPacker
+from webhook.scheduling.planner.spread_order import Spreading
 from webhook.scheduling.planner.task_groups import TaskGroups
 
+SPREAD = "topologySpreadConstraints"
 _UNKNOWN_DELAY = 10_000_000
 _OVER_ANY_DELAY = 100 * _UNKNOWN_DELAY
 
@@ -42,13 +45,14 @@ class FitProblem:
         *,
         ignoring: str = "",
     ) -> None:
-        """`ignoring` is the key of a rule to leave out: `within` or `group-within`."""
+        """`ignoring` is the key of a rule to leave out: `within`, `group-within` or `SPREAD`."""
         self.cache = cache
         self.placed = placed
         self.filter_results = filter_results or {}
         self.samples = {pod.spec.signature: pod for pod in reversed(pods)}
         self._pods = pods
         self._ignoring = ignoring
+        self.has_spread = ignoring != SPREAD and any(pod.job and pod.spec.spreads for pod in self.samples.values())
         self.task_groups = TaskGroups(cache.topology, () if ignoring == keys.GROUP_WITHIN else pods, placed)
         self._left_by_groups = {rules: self.task_groups.nodes_for(alike) for rules, alike in by_rules(pods).items()}
         self._occupied = frozenset(node for _, node in placed)
@@ -66,6 +70,9 @@ class FitProblem:
         """By kube-scheduler's rules: as predicted, corrected by what it has offered."""
         nodes = self.cache.admitting(pod.spec.node_rules)
         seen = self.filter_results.get(pod.spec.signature)
+        if self.has_spread:  # the skew hides nodes, so kube-scheduler's offers would not show where a volume is
+            for volume in self.cache.volumes.bound_to(pod.namespace, pod.spec.signature.claims):
+                nodes = frozenset(node for node in nodes if volume.reaches(node, self._labels(node)))
         return (nodes | seen.unpredicted) - seen.refused if seen and not seen.is_as_predicted else nodes
 
     def pinned_domain(self, level: str) -> tuple[str, ...] | None:
@@ -118,15 +125,17 @@ class FitProblem:
     ) -> Nodes | None:
         """All of the pods, or None. `cost` outweighs `penalty` among equally tight answers."""
         kinds = kinds_of(pods)
-        slots_by_kind = []
+        slots_by_kind, spreading = [], self.spreading(pods, snapshot) if self.has_spread else None
         for alike in kinds:
             slots = self._usable_slots(alike[0], snapshot)
             for node in (barred or {}).get(alike[0].spec.signature, ()):
                 slots.pop(node, None)
+            if spreading:
+                slots = {node: count for node, count in slots.items() if spreading.is_labelled(alike[0], node)}
             if not self._has_enough(alike, slots):
                 return None
             slots_by_kind.append(slots)
-        if len(kinds) == 1 and cost is None:
+        if len(kinds) == 1 and cost is None and not spreading:
             slots_by_kind = [self._shortlisted(pods, slots_by_kind[0])]
         if not all(map(self._has_whole_groups, kinds, slots_by_kind)):  # a shortlist makes this count cheap
             return None
@@ -134,20 +143,23 @@ class FitProblem:
         demands = self._demands(kinds, slots_by_kind)
         hosts = self._hosts(demands, snapshot, cost)
         occupied = [self.cache.topology.path(node) for node in self._occupied]
-        answer = keep_near(
-            self.cache, hosts, demands, self.peer_limit, lambda some: pack_with_followers(some, demands, occupied)
-        )
+        plain = partial(pack_with_followers, demands=demands, occupied=occupied)
+        solve = SpreadPacker(spreading, kinds, demands, occupied).pack if spreading else plain
+        answer = keep_near(self.cache, hosts, demands, self.peer_limit, solve)
         if answer is None:
             return None
         pairs = zip(kinds, answer, strict=True)
         return {pod.uid: node for alike, nodes in pairs for pod, node in zip(alike, nodes, strict=True)}
+
+    def spreading(self, pods: Sequence[PodInfo], snapshot: Snapshot) -> Spreading:
+        return Spreading(self.cache, pods, [*snapshot.pods_in(pods[0].namespace), *self.placed])
 
     def can_place(self, pods: Sequence[PodInfo], snapshot: Snapshot) -> bool:
         """For identical pods with no rule between them, counting slots is exact, and far cheaper than packing."""
         kinds, pod = kinds_of(pods), pods[0]
         if len(kinds) > 1 or self.peer_limit is not None or pod.spec.affinity or pod.domain_anti_affinity:
             return self.place(pods, snapshot) is not None
-        if (needs := self.task_groups.needs(pods)) and len(needs.sizes) > 1:
+        if self.has_spread or ((needs := self.task_groups.needs(pods)) and len(needs.sizes) > 1):
             return self.place(pods, snapshot) is not None
         slots = self._usable_slots(pod, snapshot)
         return self._has_enough(pods, slots) and self._has_whole_groups(pods, slots)

@@ -1,6 +1,6 @@
 """Compares the nodes that kube-scheduler offers with the predicted ones.
 
-It knows rules that closeknit does not: volumes, spread, and affinity to other jobs' pods.
+It knows rules that closeknit does not: volumes, and affinity to other jobs' pods.
 """
 
 from collections.abc import Set
@@ -13,6 +13,7 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.planner.inputs import FilterResult
 from webhook.scheduling.planner.relations import is_led_by
 from webhook.scheduling.podgroup.group import PodGroup
+from webhook.scheduling.podgroup.spread import admitted_now
 from webhook.scheduling.podgroup.status import StatusTracker
 
 CACHE_LAG_SECONDS = 3.0  # how far kube-scheduler's cache and ours may differ
@@ -30,6 +31,8 @@ def after_filter(
         near = beside(pod.spec.affinity, pod.namespace, group.placed, cache.nodes, refused)
         if near is not None or not pod.spec.together:
             refused = frozenset(near or ())
+    if group.is_job and pod.spec.spreads:  # the plan counts on nodes that the skew rules out only for now
+        refused = frozenset(admitted_now(cache, pod, refused))
     unpredicted = frozenset(node for node in offered - admitting if node in cache.nodes)
     old = group.state.filter_results.get(pod.spec.signature) or FilterResult(cache.now, pod.uid)
     return old._replace(at=cache.now, uid=pod.uid, refused=refused, unpredicted=unpredicted, presumed=frozenset())

@@ -16,6 +16,7 @@ from webhook.scheduling.planner.relations import keys_of, rule_of
 from webhook.scheduling.planner.task_groups import has_split_group
 from webhook.scheduling.podgroup.group import PodGroup
 from webhook.scheduling.podgroup.members import batch_of
+from webhook.scheduling.podgroup.spread import can_finish
 from webhook.scheduling.podgroup.status import planned_node
 
 
@@ -44,6 +45,8 @@ def is_sound(cache: ClusterCache, group: PodGroup) -> bool:
         is_allowed = planned.node in problem.allowed[planned.pod.spec.signature]
         if not is_allowed or not snapshot.is_intact(planned.pod, planned.node):
             return False
+    if not can_finish(cache, group):
+        return False
     if len(placed) > len(plan):  # some pods are bound, so the job has to go on where it is
         return True
     return not any(cache.is_under_anti_affinity(planned.pod) for planned in plan) and not _has_tighter(cache, group)

@@ -264,6 +264,13 @@ class PodGroups:
             group.state.assignment.is_visible = True
         self._finish(group, "assume", f"pod {planned.pod.name} is being bound", has_shrunk=True)
 
+    def exchange(self, group: PodGroup, one: PlannedPod, other: PlannedPod) -> None:
+        """Two identical pods take each other's nodes."""
+        with self._reservations.replacing([one, other]):
+            self._reservations.put(replace(one, node=other.node))
+            self._reservations.put(replace(other, node=one.node))
+        self._finish(group, "exchange", f"topology spread admits pod {one.pod.name} to node {other.node} first")
+
     def leave_to_scheduler(self, group: PodGroup, pod: PodInfo, only_node: str | None) -> None:
         """A pod with no job has been passed for some nodes. With only one, it is assumed there."""
         with self._reservations.replacing(group.unassumed):

@@ -152,7 +152,9 @@ class StatusTracker:
     def _must_record(self, group: PodGroup, pod: PodInfo, nominated: str) -> bool:
         """Whether, after a restart, the job's other pods would depend on a node that the pod does not yet name."""
         planned, intent = group.plan.get(pod.uid), pod.spec.intent
-        is_tied = intent.within or intent.group_within or intent.peers is not None or pod.spec.together
+        is_tied = (
+            intent.within or intent.group_within or intent.peers is not None or pod.spec.together or pod.spec.spreads
+        )
         if not (group.is_job and is_tied) or planned is None:
             return False
         return planned.node not in (nominated, planned_node(self._current(group, pod).record))
@@ -160,6 +162,7 @@ class StatusTracker:
     def _differences(self, group: PodGroup) -> dict[str, PodStatus]:
         woken: set[PodSignature] = set()
         differences, releases_at = {}, group.state.releases_at
+        has_spread = group.is_job and any(pod.spec.spreads for pod in group.unbound.values())
         for pod in sorted(group.pods.values(), key=lambda pod: pod.spec.rank):
             if pod.terminating or pod.scheduler not in group.schedulers or pod.spec.gated:
                 continue
@@ -171,6 +174,10 @@ class StatusTracker:
                 new = old if is_right else old._replace(record=planned_on(pod.node))
             else:
                 new = self._for_bindable(group, pod, old) or self._for_waiting(group, pod, old, woken)
+                if (
+                    has_spread
+                ):  # kube-scheduler adds a node's nominated pods to its skew, so they would block each other
+                    new = new._replace(nominated="")
             if new != old:
                 differences[pod.uid] = new
         return differences

@@ -14,6 +14,7 @@ from webhook.scheduling.planner.fit import FitProblem
 from webhook.scheduling.planner.inputs import FilterResult, PreemptionKind
 from webhook.scheduling.podgroup.feasibility import after_filter, after_preempt, is_displacing
 from webhook.scheduling.podgroup.group import Phase, PodGroup
+from webhook.scheduling.podgroup.spread import can_finish, next_place
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.protocol.responses import FilterResponse, Victims, refuse_all
@@ -49,9 +50,12 @@ class Verbs:
             self._confirm(group, pod, nodes)
         self._groups.clear(group)
 
-        planned = group.plan.get(pod.uid)
         is_confirmed = pod.spec.signature in group.state.assignment.confirmed
-        if planned and is_confirmed and group.phase is Phase.BINDING and planned.node in nodes:
+        may_bind = pod.uid in group.plan and is_confirmed and group.phase is Phase.BINDING
+        if may_bind and group.is_job and pod.spec.spreads:
+            may_bind = self._take_turn(group, pod, nodes)
+        planned = group.plan.get(pod.uid)
+        if planned and may_bind and planned.node in nodes:
             self._groups.assume(group, planned)
             others = (node for node in nodes[:_MAX_NAMED] if node != planned.node)
             return FilterResponse([planned.node], dict.fromkeys(others, Reason.PlannedElsewhere))
@@ -90,6 +94,15 @@ class Verbs:
         if group.preemption and pod.uid in group.plan:
             self._groups.confirm(group, {pod.spec.signature})
         return {}
+
+    def _take_turn(self, group: PodGroup, pod: PodInfo, nodes: Sequence[str]) -> bool:
+        """Returns whether the pod now has a planned node that its topology spread admits next."""
+        place, own = next_place(self._cache, group, pod, frozenset(nodes)), group.plan[pod.uid]
+        if place and place.node != own.node:
+            self._groups.exchange(group, own, place)
+        if place is None and not can_finish(self._cache, group):
+            self._groups.invalidate(group, f"the plan no longer keeps pod {pod.name}'s topology spread")
+        return place is not None
 
     def _note_attempt(self, group: PodGroup, pod: PodInfo) -> None:
         """Bindings that keep failing end the plan. A job that is bound in part has more to lose, so it waits longer."""

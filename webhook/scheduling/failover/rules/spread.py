@@ -1,29 +1,24 @@
-"""Hard topology spread constraints.
+"""Hard topology spread constraints, once a node has failed.
 
-A domain admits a pod if its count of matching pods, with that pod, is at most `maxSkew` above the least count.
 Terminating pods do not count, but a failed node's domain does. The worst that can happen to a domain is that all
 the other matching pods of the failed node come back in it first.
 """
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from webhook.model.objects import Taint
-from webhook.model.pods import Spread, Toleration
-from webhook.model.selectors import LabelSelector, Requirement
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import NodeRules, PodInfo
 from webhook.placement.rules import taints
+from webhook.scheduling.cache.spread import Constraint, constraints_of, domains_for
 from webhook.scheduling.failover.rules.lookup import NOWHERE, Lookup, Narrowed, Nodes, has_other_node
 
-_EVERY_TAINT = (Toleration(operator="Exists"),)
 # A node that is lost or drained gets at least one of these. Its NoExecute taints may come later.
 _LOST_NODES = [
     NodeInfo("", {}, (Taint(f"node.kubernetes.io/{name}", "", "NoSchedule"),), {})
@@ -65,12 +60,12 @@ class SpreadRule:
         self._labelled = lru_cache(None)(self._find_labelled)
         self._domains = lru_cache(None)(self._find_domains)
         self._amended = lru_cache(None)(self._amend)
-        self._counts: dict[tuple[bytes, NodeRules, frozenset[str]], _Counts] = {}
+        self._counts: dict[tuple[bytes, NodeRules, tuple[str, ...]], _Counts] = {}
 
     def narrow(self, pod: PodInfo, nodes: Nodes) -> Narrowed:
-        for spread in pod.spec.spreads:
-            key = spread.topology_key
-            nodes = self._within_skew(pod, spread, self._lookup.both(nodes, self._labelled(key)))
+        for constraint in constraints_of(pod, pod.spec.spreads, pod.spec.node_rules):
+            spread, key = constraint.spread, constraint.spread.topology_key
+            nodes = self._within_skew(pod, constraint, self._lookup.both(nodes, self._labelled(key)))
             if not has_other_node(pod, nodes):
                 cause = f"its topology spread over {key} would admit no other node that would do"
                 if spread.node_taints_policy != "Honor" and self._is_alone_in_domain(pod.node, key):
@@ -78,10 +73,9 @@ class SpreadRule:
                 return nodes, cause
         return nodes, ""
 
-    def _within_skew(self, pod: PodInfo, spread: Spread, nodes: Nodes) -> Nodes:
-        key, selector = spread.topology_key, _selector(spread, pod.labels)
-        counts = self._count(pod, spread, selector)
-        slack = spread.max_skew - (selector is not None and selector.matches(pod.labels))
+    def _within_skew(self, pod: PodInfo, constraint: Constraint, nodes: Nodes) -> Nodes:
+        spread, key, counts = constraint.spread, constraint.spread.topology_key, self._count(constraint)
+        slack = spread.max_skew - constraint.selects(pod)
         beside = counts.by_node.get(pod.node, [])
         others = [other for other in beside if other.uid != pod.uid]
         moving = sum(other.is_replaceable for other in others)
@@ -120,37 +114,25 @@ class SpreadRule:
             left = left | (nodes & domain) if is_admitted else left - domain
         return left
 
-    def _count(self, pod: PodInfo, spread: Spread, selector: LabelSelector | None) -> _Counts:
-        own, keys = pod.spec.node_rules, frozenset(each.topology_key for each in pod.spec.spreads)
-        rules = own if spread.node_affinity_policy == "Honor" else NodeRules((), None, own.tolerations)
-        if spread.node_taints_policy != "Honor":
-            rules = replace(rules, tolerations=_EVERY_TAINT)
-        alike = msgspec.json.encode((pod.namespace, spread.topology_key, selector)), rules, keys
+    def _count(self, constraint: Constraint) -> _Counts:
+        spread, namespace, selector, rules, keys = constraint
+        alike = msgspec.json.encode((namespace, spread.topology_key, selector)), rules, keys
         if alike not in self._counts:
-            # To kube-scheduler an empty selector counts no pod.
-            pods = self._lookup.matching(selector, [pod.namespace]) if selector and selector.keys else []
+            pods = self._lookup.matching(selector, [namespace]) if selector and selector.keys else []
             domains = self._domains(rules, keys, spread.topology_key)
-            running = [other for other in pods if not other.terminating]
-            self._counts[alike] = _Counts(self._lookup, spread.topology_key, domains, running)
+            counted = list(filter(constraint.counts, pods))
+            self._counts[alike] = _Counts(self._lookup, spread.topology_key, domains, counted)
         return self._counts[alike]
 
-    def _find_domains(self, rules: NodeRules, keys: frozenset[str], key: str) -> _Domains:
-        cache = self._lookup.cache
-        nodes = cache.admitting(rules).intersection(*map(self._labelled, keys))
-        return _Domains(nodes, Counter(cache.nodes[node].labels[key] for node in nodes))
+    def _find_domains(self, rules: NodeRules, keys: tuple[str, ...], key: str) -> _Domains:
+        domains = domains_for(self._lookup.cache, rules, keys, key)
+        return _Domains(frozenset(domains), Counter(domains.values()))
 
     def _find_labelled(self, key: str) -> Nodes:
         return self._lookup.nodes_in(key, self._lookup.domains(key))
 
     def _is_alone_in_domain(self, node: str, key: str) -> bool:
         return len(self._lookup.nodes_in(key, [self._lookup.domain_of(node, key)])) == 1
-
-
-def _selector(spread: Spread, labels: Mapping[str, str]) -> LabelSelector | None:
-    """With `matchLabelKeys`, which only newer API servers have merged in."""
-    selector = spread.label_selector
-    alike = tuple(Requirement(key, "In", (labels[key],)) for key in spread.match_label_keys if key in labels)
-    return replace(selector, match_expressions=selector.match_expressions + alike) if selector and alike else selector
 
 
 def _tolerates_a_lost_node(rules: NodeRules) -> bool:

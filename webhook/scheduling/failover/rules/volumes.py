@@ -4,11 +4,9 @@ from functools import cached_property, lru_cache
 
 from webhook.model.pods import Volume
 from webhook.model.selectors import NodeSelector, NodeSelectorTerm
-from webhook.model.volumes import ZONE_LABELS
+from webhook.model.volumes import ZONE_LABELS, ZONE_SEPARATOR
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.failover.rules.lookup import NOWHERE, Lookup, Narrowed, Nodes, has_other_node, is_gone_first
-
-_ZONE_SEPARATOR = "__"  # in the label of a volume that spans zones
 
 
 class VolumeRule:
@@ -61,7 +59,7 @@ class VolumeRule:
         return min(listed, key=len, default=self._all)
 
     def _find_in_zones(self, key: str, zones: str) -> Nodes:
-        wanted, lookup = zones.split(_ZONE_SEPARATOR), self._lookup
+        wanted, lookup = zones.split(ZONE_SEPARATOR), self._lookup
         by_newer_label = lookup.nodes_in(ZONE_LABELS[key], wanted) - lookup.nodes_in(key, lookup.domains(key))
         return lookup.nodes_in(key, wanted) | by_newer_label | self._zoneless
 
