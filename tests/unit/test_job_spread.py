@@ -204,7 +204,7 @@ def test_under_two_constraints_a_job_is_never_bound_in_part(seed):
     assert placed in [*possible, Counter()]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(30), 584])
 def test_workloads_with_other_rules_too_are_never_bound_in_part(seed):
     rng = random.Random(seed)
     workloads = random_job(rng)

@@ -17,13 +17,14 @@ from webhook.scheduling.planner.relations import kinds_of
 
 Step = tuple[PodInfo, str]
 Cell = tuple[str, ...]  # a node's domain under each constraint
+_Checks = tuple[tuple[int, bool], ...]
 
 
 class _Part(NamedTuple):
     """A pod's part in the constraints, by their positions."""
 
     follows: bool  # its affinity needs another pod, which may be one of these, so it comes after the rest
-    checks: tuple[tuple[int, bool], ...]  # its own, each with whether that selects the pod
+    checks: _Checks  # its own, each with whether that selects the pod
     counted: tuple[int, ...]
 
 
@@ -104,15 +105,17 @@ class Spreading:
             if not self.is_labelled(pod, node):
                 return None
             if self._parts[pod.uid].checks:
-                waiting[self._parts[pod.uid], self.cell(node)].append((pod, node))
+                # A fixed order goes by node, since the cells change when a constraint's last pod has landed.
+                place = self.cell(node) if self._is_any_order else (node,)
+                waiting[self._parts[pod.uid], place].append((pod, node))
             else:
                 self.land(pod, node)
         return waiting
 
     def _safe(self, waiting: _Waiting) -> Iterator[tuple[_Part, Cell]]:
-        def rank(key: tuple[_Part, Cell]) -> tuple[_Part, int, int, Cell]:
-            (part, cell), node = key, waiting[key][0][1]
-            return part, -sum(self.skews[at].headroom(node) for at, _ in part.checks), -len(waiting[key]), cell
+        def rank(key: tuple[_Part, Cell]) -> tuple[_Checks, int, int, str]:
+            checks, node = key[0].checks, waiting[key][0][1]
+            return checks, -sum(self.skews[at].headroom(node) for at, _ in checks), -len(waiting[key]), node
 
         admitted = (key for key, steps in waiting.items() if not self.excess(*steps[0]))
         if self._is_any_order:
