@@ -244,6 +244,23 @@ def test_a_follower_that_is_tried_between_two_leaders_keeps_its_node_beside_the_
     assert racks_of(plan, "b") == ["r1", "r2", "r2"]
 
 
+@pytest.mark.parametrize("leaders", [1, 2])
+def test_workers_may_follow_pods_outside_the_job_that_their_affinity_also_selects(leaders):
+    outside = [running(f"other-{rack}", f"{rack}-0", labels={"app": "ps"}) for rack in ("r2", "r4")]
+
+    plan = Planned(*racks(r1=1, r2=1, r3=1, r4=1), *outside, *led(leaders, 2))
+
+    assert all(plan.of("ps"))
+    assert racks_of(plan, "w") == ["r2", "r4"]
+
+
+def test_a_pod_outside_the_job_is_not_evicted_for_workers_that_would_need_it():
+    nodes = racks(r1=1, r2=1, r3=1, r4=1)
+    outside = [running(f"other-{n}", f"r{n}-0", labels={"app": "ps"}, gpus=1) for n in range(1, 5)]
+
+    assert "evictions" not in Planned(*nodes, *outside, *led(2, 2, spec=URGENT)).json
+
+
 def test_a_job_that_lacks_only_domains_with_a_leader_says_so():
     assert "affinity" in Planned(*racks(r1=1, r2=1, r3=1, r4=1), *led(2, 2)).reason("w")
 

@@ -58,6 +58,9 @@ class Snapshot:
                 del found[node]
         return found
 
+    def is_gone(self, pod: PodInfo) -> bool:
+        return pod.uid in self._gone
+
     def is_clear(self, pod: PodInfo, node: str) -> bool:
         """Whether no host port or anti-affinity keeps the pod off the node."""
         if any(clash(pod, task) for task in self.withheld.departed_tasks.get(node, ())):

@@ -9,7 +9,7 @@ from webhook.model.resources import add
 from webhook.placement.packing import Demand, Follows, Host, pack_with_followers
 from webhook.placement.packing import slots as count_slots
 from webhook.placement.pods import PodInfo, PodSignature
-from webhook.placement.rules.affinity import apart_keys, beside, clear_of, labelled
+from webhook.placement.rules.affinity import Placed, apart_keys, beside, clear_of, labelled
 from webhook.placement.rules.clashes import clash
 from webhook.placement.topology import Path
 from webhook.scheduling.cache.cache import ClusterCache
@@ -23,6 +23,7 @@ from webhook.scheduling.planner.relations import (
     keys_of,
     kinds_of,
     leaders_of,
+    leaders_outside,
     rule_of,
     rule_of_keys,
 )
@@ -104,13 +105,21 @@ class FitProblem:
         cache, terms = self.cache, pod.spec.affinity
         nodes: Set[str] = self.allowed[pod.spec.signature]
         if terms:
-            near = beside(terms, pod.namespace, self.placed, cache.nodes, nodes)
+            near = beside(terms, pod.namespace, self._company(snapshot), cache.nodes, nodes)
             if near is None or (not pod.spec.together and any(is_led_by(pod, other) for other in self._pods)):
                 near = labelled(terms, cache.nodes, nodes)  # a pod that is yet to be placed may open any domain
             nodes = near
         if pod.domain_anti_affinity:
             return clear_of(pod, (*self.placed, *snapshot.planned), cache.nodes, nodes)
         return clear_of(pod, self._placed_with_anti_affinity, cache.nodes, nodes)
+
+    @cached_property
+    def _outsiders(self) -> list[PodInfo]:
+        return leaders_outside(self.cache, self._pods, [pod for pod, _ in self.placed])
+
+    def _company(self, snapshot: Snapshot) -> list[tuple[PodInfo, str]]:
+        """The pods with a node that may meet an affinity."""
+        return [*self.placed, *((pod, pod.node) for pod in self._outsiders if not snapshot.is_gone(pod))]
 
     def _labels(self, node: str) -> Mapping[str, str]:
         return self.cache.nodes[node].labels if node in self.cache.nodes else {}
@@ -140,7 +149,7 @@ class FitProblem:
         if not all(map(self._has_whole_groups, kinds, slots_by_kind)):  # a shortlist makes this count cheap
             return None
 
-        demands = self._demands(kinds, slots_by_kind)
+        demands = self._demands(kinds, slots_by_kind, self._company(snapshot))
         hosts = self._hosts(demands, snapshot, cost)
         occupied = [self.cache.topology.path(node) for node in self._occupied]
         plain = partial(pack_with_followers, demands=demands, occupied=occupied)
@@ -214,10 +223,12 @@ class FitProblem:
                 return True
         return False
 
-    def _demands(self, kinds: Sequence[Sequence[PodInfo]], slots_by_kind: Sequence[Mapping[str, int]]) -> list[Demand]:
+    def _demands(
+        self, kinds: Sequence[Sequence[PodInfo]], slots_by_kind: Sequence[Mapping[str, int]], company: Placed
+    ) -> list[Demand]:
         samples = [alike[0] for alike in kinds]
-        together = groups_of(kinds, [pod for pod, _ in self.placed])
-        follows = self._follows(kinds)
+        together = groups_of(kinds, [pod for pod, _ in company])
+        follows = self._follows(kinds, company)
         with_anti_affinity = samples if any(sample.domain_anti_affinity for sample in samples) else []
         return [
             Demand(
@@ -238,14 +249,14 @@ class FitProblem:
             for index, pod in enumerate(samples)
         ]
 
-    def _follows(self, kinds: Sequence[Sequence[PodInfo]]) -> dict[int, Follows]:
+    def _follows(self, kinds: Sequence[Sequence[PodInfo]], company: Placed) -> dict[int, Follows]:
         follows, nodes = {}, self.cache.nodes
         settled: dict[bytes, frozenset[str]] = {}  # pods with a volume each are many kinds with the same rules
-        for index, leaders in leaders_of(kinds, [pod for pod, _ in self.placed]).items():
+        for index, leaders in leaders_of(kinds, [pod for pod, _ in company]).items():
             pod = kinds[index][0]
             terms, rules = pod.spec.affinity, pod.spec.signature.rules
             if rules not in settled:
-                settled[rules] = frozenset(beside(terms, pod.namespace, self.placed, nodes, nodes.keys()) or ())
+                settled[rules] = frozenset(beside(terms, pod.namespace, company, nodes, nodes.keys()) or ())
             follows[index] = Follows(leaders, rule_of(terms), settled[rules])
         return follows
 

@@ -7,7 +7,8 @@ import msgspec
 from webhook.model.pods import PodTerm
 from webhook.placement.packing import Together
 from webhook.placement.pods import PodInfo, PodSignature
-from webhook.placement.rules.affinity import attracts
+from webhook.placement.rules.affinity import attracts, selects
+from webhook.scheduling.cache.cache import ClusterCache
 
 _SEPARATOR = " "  # no label key or level has one, so these rules cannot be taken for a `within`
 
@@ -95,6 +96,19 @@ def is_led_by(pod: PodInfo, other: PodInfo) -> bool:
     if not terms or (pod.spec.together and other.spec.affinity == terms):
         return False
     return attracts(terms, pod.namespace, other)
+
+
+def leaders_outside(cache: ClusterCache, pods: Sequence[PodInfo], placed: Sequence[PodInfo]) -> list[PodInfo]:
+    """The bound pods outside the job that an affinity selects, if it also selects leaders in the job."""
+    members, found = (*pods, *placed), dict[str, PodInfo]()
+    for pod in {pod.spec.signature.rules: pod for pod in pods if pod.job and pod.spec.affinity}.values():
+        if not any(is_led_by(pod, other) for other in members):
+            continue
+        for other in (other for node in cache.nodes for other in cache.usage.bound(node)):
+            is_outside = other.job != pod.job and not other.terminating
+            if is_outside and all(selects(term, pod.namespace, other) for term in pod.spec.affinity):
+                found[other.uid] = other
+    return list(found.values())
 
 
 def followers_among(pods: Sequence[PodInfo], placed: Sequence[PodInfo]) -> set[PodSignature]:
