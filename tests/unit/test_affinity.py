@@ -261,6 +261,17 @@ def test_a_pod_outside_the_job_is_not_evicted_for_workers_that_would_need_it():
     assert "evictions" not in Planned(*nodes, *outside, *led(2, 2, spec=URGENT)).json
 
 
+@pytest.mark.parametrize(("count", "leaders", "followers"), [(2, 2, 2), (2, 3, 2), (3, 3, 3), (3, 2, 2)])
+def test_leaders_go_to_as_many_racks_as_their_followers_spread_needs(count, leaders, followers):
+    spread = term(RACK, app="w") | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    job = led(leaders, followers, own={"topologySpreadConstraints": [spread]})
+
+    plan = Planned(*racks(**{f"r{n}": 3 for n in range(count)}), *job)
+
+    assert all(plan.of("ps") + plan.of("w"))
+    assert len(set(racks_of(plan, "w")) & set(racks_of(plan, "ps"))) == followers
+
+
 def test_a_job_that_lacks_only_domains_with_a_leader_says_so():
     assert "affinity" in Planned(*racks(r1=1, r2=1, r3=1, r4=1), *led(2, 2)).reason("w")
 

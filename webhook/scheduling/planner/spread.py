@@ -52,6 +52,9 @@ class SpreadPacker:
         has_risen = [skew.least for skew in first.state.skews] != [skew.least for skew in self.spreading.skews]
         if has_risen and (answer := _Dealer(self, hosts, demands, first.state).deal()):
             yield answer
+        has_followers = any(demand.follows for demand in demands)
+        if has_followers and (answer := _Dealer(self, hosts, demands, self.spreading).deal(scatters_leaders=True)):
+            yield answer
         if len(demands) == 1 and (answer := _Dealer(self, hosts, demands, first.state).pack_to_limits()):
             yield answer
 
@@ -103,7 +106,7 @@ class _Dealer:
             (group, d.groups.rule): domain for d in demands if d.groups for group, domain in d.groups.pinned.items()
         }
 
-    def deal(self) -> Answer | None:
+    def deal(self, *, scatters_leaders: bool = False) -> Answer | None:
         """Pods that follow others go last. Otherwise those that fit the fewest places go first."""
         answer: Answer = [[] for _ in self._demands]
         places = [sum(self._slots(index, name) for name in self._free) for index in range(len(self._demands))]
@@ -112,7 +115,8 @@ class _Dealer:
                 return None
             cells = self._cells(index)
             for position, pod in enumerate(self._packer.kinds[index]):
-                host = self._choose(index, position, cells)
+                host = self._choose(index, position, self._unled(index, cells)) if scatters_leaders else None
+                host = host or self._choose(index, position, cells)
                 if host is None:
                     return None
                 answer[index].append(host.name)
@@ -152,6 +156,11 @@ class _Dealer:
             return True
         domain = self._hosts[name].domains.get(follows.rule)
         return any((leader, follows.rule, domain) in self._taken for leader in follows.leaders)
+
+    def _unled(self, leader: int, cells: Sequence[deque[Host]]) -> list[deque[Host]]:
+        """The cells that one of the demand's pods would open to its followers, whose spread may need them."""
+        followers = [at for at, each in enumerate(self._demands) if each.follows and leader in each.follows.leaders]
+        return [cell for cell in cells if cell and any(not self._is_led(at, cell[0].name) for at in followers)]
 
     def _cells(self, index: int) -> list[deque[Host]]:
         """The hosts of each cell. At each level, first the domain that the job is in, or that can take the most."""
