@@ -12,6 +12,7 @@ from tests.builders import RACK, deployment, indexed_job, pod, rack_affinity, ra
 from tests.e2e.conftest import VALUES
 from tests.e2e.scenes import resume, start_and_stall
 from tests.e2e.tenant import condition, frozen, throughout
+from tests.volumes_support import free_volume, open_claim, storage_class
 from webhook.scheduling.settings import Settings
 
 pytestmark = pytest.mark.versions
@@ -197,6 +198,22 @@ def test_a_rule_that_only_the_scheduler_knows_holds_up_the_whole_job_and_then_st
     local_volume(tenant, "data", "r2")
 
     assert rack_of(tenant.bound("chief", 1, timeout=60) + tenant.bound("w", 2)) == ["r2"]
+
+
+def test_a_job_waits_until_each_pod_has_a_free_local_volume_on_its_node(tenant):
+    tenant.cluster.add_nodes(racks(gpus=2, r1=3))
+    name = tenant.namespace
+    volumes = [free_volume(f"{name}-{n}", f"r1-{n}", of=name) for n in range(3)]
+    for made in (storage_class(name), *volumes[:2]):
+        tenant.api.create(made)
+    claims = {"volumeClaimTemplates": [open_claim("data", of=name)]}
+
+    tenant.create(stateful_set("w", 3, job="j", gpus=1, extra=claims))
+
+    assert f"too few free PersistentVolumes of class {name}" in tenant.waiting("w", "NoRoom")
+    assert tenant.nodes_of("w") == []
+    tenant.api.create(volumes[2])
+    assert sorted(tenant.bound("w", 3)) == ["r1-0", "r1-1", "r1-2"]
 
 
 def test_a_job_is_planned_again_when_another_scheduler_takes_its_room(tenant):

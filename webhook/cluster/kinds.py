@@ -40,6 +40,7 @@ _LOCATIONS = {
     "Secret": ("/api/v1", "secrets"),
     "Service": ("/api/v1", "services"),
     "StatefulSet": ("/apis/apps/v1", "statefulsets"),
+    "StorageClass": ("/apis/storage.k8s.io/v1", "storageclasses"),
     "ValidatingWebhookConfiguration": (_ADMISSION, "validatingwebhookconfigurations"),
 }
 # A cluster may serve these kinds in another version only. The fields that closeknit reads are the same in each.

@@ -11,7 +11,7 @@ from webhook.model.measurements import NodeDelay, Report
 from webhook.model.meta import Object
 from webhook.model.objects import DisruptionBudget, Node, Service
 from webhook.model.pods import Pod
-from webhook.model.volumes import PersistentVolume, VolumeClaim
+from webhook.model.volumes import PersistentVolume, StorageClass, VolumeClaim
 from webhook.placement.devices.objects import device_object_info
 from webhook.placement.nodes import node_info
 from webhook.placement.pods import pod_info
@@ -31,6 +31,7 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
 
     scheduler.cache.stateful_sets.is_watched = True
     see_claim: Callable[[VolumeClaim | None, VolumeClaim | None], None] = _by_name(scheduler.see_claim)
+    see_class: Callable[[StorageClass | None, StorageClass | None], None] = _by_name(scheduler.see_storage_class)
     return [
         Informer(client, "Node", Node, node_info, scheduler.see_node),
         Informer(client, "Pod", Pod, pod_info, scheduler.see_pod),
@@ -45,6 +46,7 @@ def informers(client: Client, scheduler: Scheduler) -> list[Informer[Any, Any]]:
         Informer(
             client, "PersistentVolume", PersistentVolume, PersistentVolume.slim, see_volume, may_be_forbidden=True
         ),
+        Informer(client, "StorageClass", StorageClass, StorageClass.slim, see_class, may_be_forbidden=True),
         *(
             Informer(
                 client,

@@ -6,7 +6,8 @@ from typing import Self
 from msgspec.structs import replace
 
 from webhook.model.meta import Meta, Object, Wire
-from webhook.model.selectors import NodeSelector
+from webhook.model.quantity import Quantity, nanos
+from webhook.model.selectors import LabelSelector, NodeSelector
 
 # The labels by which kube-scheduler keeps a volume in its zone. A node may have the second in place of the first.
 ZONE_LABELS = {
@@ -18,18 +19,36 @@ ZONE_LABELS = {
 ZONE_SEPARATOR = "__"  # in the label of a volume that spans zones
 
 
+class StorageClass(Object, frozen=True):
+    provisioner: str = ""
+    volume_binding_mode: str = ""
+
+    @property
+    def is_static(self) -> bool:
+        """Whether kube-scheduler chooses each claim's volume, among those that exist."""
+        return (self.provisioner, self.volume_binding_mode) == ("kubernetes.io/no-provisioner", "WaitForFirstConsumer")
+
+
+class ClaimResources(Wire, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+
 class ClaimSpec(Wire, frozen=True):
     volume_name: str = ""
     access_modes: tuple[str, ...] = ()
+    storage_class_name: str | None = None
+    volume_mode: str = "Filesystem"
+    resources: ClaimResources = ClaimResources()
+    selector: LabelSelector | None = None
 
 
-class ClaimStatus(Wire, frozen=True):
+class Status(Wire, frozen=True):
     phase: str = ""
 
 
 class VolumeClaim(Object, frozen=True):
     spec: ClaimSpec = ClaimSpec()
-    status: ClaimStatus = ClaimStatus()
+    status: Status = Status()
 
     @property
     def is_bound(self) -> bool:
@@ -46,12 +65,23 @@ class VolumeAffinity(Wire, frozen=True):
     required: NodeSelector | None = None
 
 
+class ClaimRef(Wire, frozen=True):
+    namespace: str = ""
+    name: str = ""
+
+
 class VolumeSpec(Wire, frozen=True):
     node_affinity: VolumeAffinity = VolumeAffinity()
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str | None = None
+    volume_mode: str = "Filesystem"
+    capacity: dict[str, Quantity] = {}
+    claim_ref: ClaimRef | None = None
 
 
 class PersistentVolume(Object, frozen=True):
     spec: VolumeSpec = VolumeSpec()
+    status: Status = Status()
 
     @property
     def zone_labels(self) -> dict[str, str]:
@@ -68,5 +98,28 @@ class PersistentVolume(Object, frozen=True):
             for key, zones in self.zone_labels.items()
         )
 
+    @property
+    def size(self) -> int:
+        return nanos(self.spec.capacity.get("storage", 0))
+
+    def listed(self, label: str) -> tuple[str, ...]:
+        """The values of the node label that its node affinity allows. Empty unless it simply lists them."""
+        required = self.spec.node_affinity.required
+        terms = required.node_selector_terms if required else ()
+        rules = terms[0].match_expressions if len(terms) == 1 else ()
+        return next((rule.values for rule in rules if (rule.key, rule.operator) == (label, "In")), ())
+
+    def is_free_for(self, claim: ClaimSpec) -> bool:
+        spec = self.spec
+        return (
+            not (spec.claim_ref or self.metadata.deletion_timestamp)
+            and (spec.storage_class_name, spec.volume_mode) == (claim.storage_class_name, claim.volume_mode)
+            and set(claim.access_modes) <= set(spec.access_modes)
+            and self.size >= nanos(claim.resources.requests.get("storage", 0))
+            and (claim.selector is None or claim.selector.matches(self.metadata.labels))
+        )
+
     def slim(self) -> Self:
-        return replace(self, metadata=Meta(name=self.metadata.name, labels=self.zone_labels))
+        meta = self.metadata
+        labels = self.zone_labels if self.spec.claim_ref else meta.labels
+        return replace(self, metadata=Meta(name=meta.name, labels=labels, deletion_timestamp=meta.deletion_timestamp))

@@ -188,6 +188,13 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
         return self.host_anti_affinity + self.domain_anti_affinity
 
     @property
+    def claim_names(self) -> list[str]:
+        """Kubernetes names the claim of an ephemeral volume after the pod."""
+        volumes = self.spec.volumes
+        named = [volume.persistent_volume_claim.claim_name for volume in volumes if volume.persistent_volume_claim]
+        return named + [f"{self.name}-{volume.name}" for volume in volumes if volume.ephemeral]
+
+    @property
     def ref(self) -> Ref:
         return Ref(POD, self.namespace, self.name)
 

@@ -5,6 +5,7 @@ Freed capacity is not handled here: the cache reports it, and the queue's hints 
 
 from webhook.model import keys
 from webhook.model.objects import DisruptionBudget
+from webhook.model.volumes import PersistentVolume, StorageClass, VolumeClaim
 from webhook.model.workloads import POD, Workload
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
@@ -137,6 +138,34 @@ class EventHandlers:
             may_preempt = demand.preempting is not None and not demand.is_beyond_preemption
             if demand.is_woken_by_all or (may_preempt and any(map(self._cache.outranks_any, group.pending))):
                 self._groups.requeue(group, f"disruption budget {name} allows more")
+
+    def claim(self, namespace: str, name: str, claim: VolumeClaim | None) -> None:
+        index = self._cache.volumes
+        is_new = (namespace, name) not in index.claims
+        if index.set_claim(namespace, name, claim):
+            self._failover.see_volumes()
+        if is_new and claim and index.awaits_volume(namespace, name, claim):  # its pod may have been seen first
+            for group in self._planned_groups():
+                pods = (each.pod for each in group.unassumed if each.pod.namespace == namespace and not each.is_future)
+                if any(pod.job and name in pod.claim_names for pod in pods):
+                    self._groups.invalidate(group, f"volume claim {name} needs a local volume")
+
+    def volume(self, name: str, volume: PersistentVolume | None) -> None:
+        if self._cache.volumes.set_volume(name, volume):
+            self._failover.see_volumes()
+            if volume and volume.spec.storage_class_name in self._cache.volumes.static_classes:
+                self._requeue_with_volumes(f"volume {name} has changed")
+
+    def storage_class(self, name: str, storage_class: StorageClass | None) -> None:
+        static = self._cache.volumes.static_classes
+        if bool(storage_class and storage_class.is_static) != (name in static):
+            static ^= {name}
+            self._requeue_with_volumes(f"storage class {name} has changed")
+
+    def _requeue_with_volumes(self, cause: str) -> None:
+        for group, demand in self._queue.demands():
+            if group.is_job and any(pod.spec.volumes for pod, _ in demand.pod_sets):
+                self._groups.requeue(group, cause)
 
     def workload(self, old: Workload | None, new: Workload | None) -> None:
         if old and old.job and not (new and (new.job, new.uid) == (old.job, old.uid)):

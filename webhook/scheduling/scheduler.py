@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from webhook.model import keys, measurements
 from webhook.model.objects import DisruptionBudget, Service
-from webhook.model.volumes import PersistentVolume, VolumeClaim
+from webhook.model.volumes import PersistentVolume, StorageClass, VolumeClaim
 from webhook.model.workloads import Ref, Workload
 from webhook.placement.devices.objects import DeviceObjectInfo
 from webhook.placement.nodes import NodeInfo
@@ -113,13 +113,15 @@ class Scheduler:
 
     def see_claim(self, namespace: str, name: str, claim: VolumeClaim | None) -> None:
         with self._locked(wakes=True):
-            if self.cache.volumes.set_claim(namespace, name, claim):
-                self._failover.see_volumes()
+            self._handlers.claim(namespace, name, claim)
 
     def see_volume(self, name: str, volume: PersistentVolume | None) -> None:
         with self._locked(wakes=True):
-            if self.cache.volumes.set_volume(name, volume):
-                self._failover.see_volumes()
+            self._handlers.volume(name, volume)
+
+    def see_storage_class(self, namespace: str, name: str, storage_class: StorageClass | None) -> None:
+        with self._locked(wakes=True):
+            self._handlers.storage_class(name, storage_class)
 
     def see_device_object(self, old: DeviceObjectInfo | None, new: DeviceObjectInfo | None) -> None:
         with self._locked(wakes=True):

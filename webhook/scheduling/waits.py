@@ -126,6 +126,11 @@ class Cause(Enum):
         "The job needs {needed:{noun}}, each with {request:resources}{ports:ports}; "
         "there is capacity for {available} on the {nodes:node} {bounds:where}.",
     )
+    NO_LOCAL_VOLUMES = (
+        Reason.NoRoom,
+        "There is capacity for the job's {needed:pod}, but the nodes that have it have too few free "
+        "PersistentVolumes of class {classes} that suit their claims.",
+    )
     NOT_ALL_TOGETHER = (
         Reason.NoRoom,
         "There is capacity for each kind of the job's {needed} pods, but not for all together.",

@@ -14,7 +14,7 @@ from webhook.placement.topology import Path
 from webhook.scheduling.cache.cache import ClusterCache, why_not_admitted
 from webhook.scheduling.cache.reservations import StarvedJob, Withheld
 from webhook.scheduling.cache.snapshot import Snapshot
-from webhook.scheduling.planner.fit import SPREAD, FitProblem, by_rules, slots_by_domain
+from webhook.scheduling.planner.fit import SPREAD, VOLUMES, FitProblem, by_rules, slots_by_domain
 from webhook.scheduling.planner.relations import keys_of, rule_of
 from webhook.scheduling.waits import Cause, Wait, because
 
@@ -36,6 +36,8 @@ def _cause(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> 
         return _reserved(problem, snapshot)
     if problem.has_spread and _without(SPREAD, problem, pods).can_place(pods, snapshot):
         return _too_skewed(problem, pods, snapshot)
+    if problem.volumes.classes and _without(VOLUMES, problem, pods).can_place(pods, snapshot):
+        return because(Cause.NO_LOCAL_VOLUMES, needed=len(pods), classes=", ".join(problem.volumes.classes))
     if wait := _no_affinity_domain(problem, pods, snapshot):
         return wait
     if wait := _for_groups(problem, pods, snapshot):

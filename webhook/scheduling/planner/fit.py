@@ -15,6 +15,7 @@ from webhook.placement.topology import Path
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.inputs import FilterResult, Nodes
+from webhook.scheduling.planner.local_volumes import LocalVolumes
 from webhook.scheduling.planner.peer_delay import MAX_HOSTS_TO_TIGHTEN, keep_near
 from webhook.scheduling.planner.preferences import Preferences
 from webhook.scheduling.planner.relations import (
@@ -32,6 +33,7 @@ from webhook.scheduling.planner.spread_order import Spreading
 from webhook.scheduling.planner.task_groups import TaskGroups
 
 SPREAD = "topologySpreadConstraints"
+VOLUMES = "volumes"
 _UNKNOWN_DELAY = 10_000_000
 _OVER_ANY_DELAY = 100 * _UNKNOWN_DELAY
 
@@ -56,6 +58,7 @@ class FitProblem:
         self.has_spread = ignoring != SPREAD and any(pod.job and pod.spec.spreads for pod in self.samples.values())
         self.task_groups = TaskGroups(cache.topology, () if ignoring == keys.GROUP_WITHIN else pods, placed)
         self._left_by_groups = {rules: self.task_groups.nodes_for(alike) for rules, alike in by_rules(pods).items()}
+        self.volumes = LocalVolumes(cache.volumes, () if ignoring == VOLUMES else pods)
         self._occupied = frozenset(node for _, node in placed)
         self._placed_with_anti_affinity = [(pod, node) for pod, node in placed if pod.domain_anti_affinity]
         everyone = (*self.samples.values(), *(pod for pod, _ in placed))
@@ -168,6 +171,8 @@ class FitProblem:
         kinds, pod = kinds_of(pods), pods[0]
         if len(kinds) > 1 or self.peer_limit is not None or pod.spec.affinity or pod.domain_anti_affinity:
             return self.place(pods, snapshot) is not None
+        if self.volumes.classes:
+            return self.place(pods, snapshot) is not None
         if self.has_spread or ((needs := self.task_groups.needs(pods)) and len(needs.sizes) > 1):
             return self.place(pods, snapshot) is not None
         slots = self._usable_slots(pod, snapshot)
@@ -233,7 +238,7 @@ class FitProblem:
         return [
             Demand(
                 count=len(kinds[index]),
-                request=pod.request,
+                request={**pod.request, **self.volumes.request(kinds[index])} if self.volumes.classes else pod.request,
                 allowed=frozenset(slots_by_kind[index]),
                 within=self._within(pod),
                 avoids=frozenset(other for other, sample in enumerate(samples) if clash(pod, sample)),
@@ -265,7 +270,7 @@ class FitProblem:
         pod, shortlist, grain = pods[0], self.cache.shortlist, None
         if len(slots) <= MAX_HOSTS_TO_TIGHTEN or self.placed or pod.spec.intent.bounds or clash(pod, pod):
             return slots
-        if pod.spec.affinity or pod.domain_anti_affinity or self.preferences.kept:
+        if pod.spec.affinity or pod.domain_anti_affinity or self.preferences.kept or self.volumes.classes:
             return slots
         if needs := self.task_groups.needs(pods):
             size = max(needs.sizes)  # nothing is placed, so no group is pinned
@@ -307,11 +312,12 @@ class FitProblem:
         rules |= {demand.follows.rule for demand in demands if demand.follows}
         for rule in rules.union(rule for demand in demands for _, rule in demand.apart):
             domains[rule] = self.label_domains(keys_of(rule), names)
+        volumes = self.volumes.free(snapshot) if self.volumes.classes else {}
         return [
             Host(
                 node,
                 topology.path(node),
-                snapshot.free(node),
+                {**snapshot.free(node), **volumes[node]} if node in volumes else snapshot.free(node),
                 (cost(node) * self.preferences.ranks * _OVER_ANY_DELAY if cost else 0) + self.penalty(node),
                 {level: of_node[node] for level, of_node in domains.items() if node in of_node},
             )

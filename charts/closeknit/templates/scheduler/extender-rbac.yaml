@@ -8,6 +8,7 @@ metadata:
   labels: {{- include "closeknit.labels" (list . "scheduler") | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods, services, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
