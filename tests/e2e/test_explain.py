@@ -48,8 +48,10 @@ def test_bounds_and_backups(tenant):
     tenant.waiting("late", "NoRoom")
     wait_for(lambda: condition(tenant.pods("near")[0], "BackedUp"), "word of its backup", 30)
 
-    near, late = explained(tenant, tenant.pods("near")[0]["metadata"]["name"]), explained(tenant, "late")
+    near, late = explained(tenant, "near"), explained(tenant, "late")
 
+    assert near["name"] == tenant.pods("near")[0]["metadata"]["name"]
+    assert explain(tenant, "nea", status=1).stderr.endswith("did you mean near?\n")
     assert near["delays"] == [{"anchor": "node/a", "limitMs": 3, "delayMs": 0, "source": "same node"}]
     assert "no backup room" in near["backup"]
     assert near["changes"] == ["For backup room, raise the bound on node/a to 4 ms: node b would do."]

@@ -15,6 +15,7 @@ from webhook.views.delays import bound_pods
 from webhook.views.doctor import network
 from webhook.views.explain.choosing import by_name, kind_and_name, subject
 from webhook.views.explain.explaining import explain
+from webhook.views.pod_causes import wait_of
 
 LINE = sites({("a", "b"): 4, ("a", "c"): 18})
 OURS = {"schedulerName": "closeknit"}
@@ -183,6 +184,31 @@ def test_a_workloads_name_stands_for_its_first_waiting_pod(text, chosen):
 
     state = ClusterState(0, pods=pods)
     assert subject(state, by_name(state, kind, "ml")[name]).metadata.name == chosen
+
+
+UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_quoted"),
+    [
+        (UNBOUND, f"{UNBOUND}.", False),
+        (UNBOUND, f"{UNBOUND}. not found", False),
+        (UNBOUND, f"{UNBOUND}. preemption: 0/3 nodes are available: 3 Preemption is not helpful.", False),
+        ('persistentvolumeclaim "a.b" is being deleted', 'persistentvolumeclaim "a.b" is being deleted.', False),
+        (UNBOUND, "3 node(s) had volume node affinity conflict.", True),
+    ],
+)
+def test_kube_scheduler_is_quoted_only_if_it_adds_something(ours, theirs, is_quoted):
+    ours, theirs = f"kube-scheduler does not place pod p: {ours}.", f"0/3 nodes are available: {theirs}"
+    conditions = [
+        {"type": "closeknit.io/Planned", "status": "False", "reason": "Unconfirmed", "message": ours},
+        {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": theirs},
+    ]
+
+    cause = wait_of(typed(pod("p", spec=OURS) | {"status": {"conditions": conditions}}, ListedPod))
+
+    assert cause.message == (f"{ours} kube-scheduler says: {theirs}" if is_quoted else ours)
 
 
 def test_a_pod_that_kube_scheduler_turned_down_by_itself_is_not_sent_to_the_doctor():

@@ -196,6 +196,15 @@ def test_a_refusal_counts_only_for_its_own_workload_and_until_that_makes_a_pod(u
     assert list(found.values()) == (["no"] if counts else [])
 
 
+@pytest.mark.parametrize(
+    ("kind", "text"), [(indexed_job, "1 of the 3 allowed for crashes"), (stateful_set, "1 for crashes, with no limit")]
+)
+def test_restarts_are_shown_with_their_limit(kind, text, capsys):
+    jobs_command._describe(only(with_status(kind("w", 2, job="train", restart="job"), attempt=1, restarts=1)), NOW)
+
+    assert f"Restarts: {text}" in " ".join(capsys.readouterr().out.split())
+
+
 def test_a_crash_log_cannot_steer_the_terminal(capsys):
     job = only(with_status(GROUP, attempt=1, tasks=2, restarts=1, log="a\x1b[2Jb\rState: fine"), *attempt(1))
 

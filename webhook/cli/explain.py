@@ -12,17 +12,18 @@ from webhook.cli.output import Styled
 from webhook.model.delay_table import DelayTable
 from webhook.model.pods import Pod
 from webhook.model.refusal import Refusal, quoted
-from webhook.model.workloads import JOB, POD, Workload
+from webhook.model.workloads import DAEMON_SET, DEPLOYMENT, JOB, LEADER_WORKER_SET, POD, STATEFUL_SET, Workload
 from webhook.placement.levels import domain_name
 from webhook.views.words import ms, some
 
 if TYPE_CHECKING:
     from webhook.inspection.state import ClusterState
-    from webhook.views.explain.choosing import Named
     from webhook.views.explain.report import Explanation
 
 _MOST_ANCHOR_PODS = 8  # of each anchor
 _MOST_WORKLOADS = 8  # whose Events are read, with a call for each
+# What a bare name is taken for, in order. A LeaderWorkerSet has a StatefulSet of its own name, with only the leaders.
+_ANY_KIND = (POD, JOB, DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET, DAEMON_SET)
 
 
 @click.command("explain", short_help="Say why a pod or a job is where it is, or what it waits for.")
@@ -41,8 +42,8 @@ def command(
 ) -> None:
     """Say why a pod or a job is where it is, or what it waits for: the figures, the nearest miss and what to change.
 
-    NAME is a pod's or a job's. For a job, deployment/NAME, statefulset/NAME, daemonset/NAME or lws/NAME it takes the
-    pod that is worst off. For a job with no pod, it says why there is none.
+    NAME is a pod's, a job's or a workload's. If several have that name, add the kind, as in deployment/NAME. For a job
+    or a workload it takes the pod that is worst off. For a job with no pod, it says why there is none.
 
     \b
     Examples:
@@ -65,8 +66,8 @@ def command(
         raise
     with connected(**cluster) as client:
         snapshot = read_state(client, levels=levels, delays=delays, needs=["Pod"], with_causes=True)
-        kinds = [kind] if "/" in text else [POD, JOB]
-        found, reader = _find(snapshot, kinds, name, "" if all_namespaces else client.namespace), Reader(client)
+        scope, reader = "" if all_namespaces else client.namespace, Reader(client)
+        found = _find(snapshot, [kind] if "/" in text else _ANY_KIND, name, scope)
         if isinstance(found, Pod):
             events = read_events(reader, found.metadata.namespace, found.metadata.uid)
             said = explain(snapshot, found, events, read_given_back(reader, found, snapshot.pods))
@@ -83,10 +84,13 @@ def command(
 def _find(snapshot: "ClusterState", kinds: Sequence[str], name: str, scope: str) -> Pod | list[Workload]:
     from webhook.views.explain.choosing import by_name, subject
 
-    present: dict[str, Named] = {}
-    for kind in reversed(kinds):
-        present |= by_name(snapshot, kind, scope)
-    if named := present.get(name):
+    present: list[str] = []
+    for kind in kinds:
+        of_kind = by_name(snapshot, kind, scope)
+        named = of_kind.get(name)
+        if named is None:
+            present += of_kind
+            continue
         if len(named.namespaces) > 1:
             listed = some(named.namespaces, 5)
             raise Refusal(f"{quoted(name)} is in the namespaces {listed}: choose one with -n in place of -A")
@@ -94,7 +98,9 @@ def _find(snapshot: "ClusterState", kinds: Sequence[str], name: str, scope: str)
             listed = some(sorted(snapshot.job_names[job] for job in named.jobs), 5)
             output.notes([f"{len(named.jobs)} jobs are named {name}, and this is the newest of {listed}"])
         return subject(snapshot, named)
-    what = " or ".join(kind.lower() if kind in (POD, JOB) else f"pod of a {kind.lower()}" for kind in kinds)
+    if len(kinds) > 1:
+        raise output.not_found("pod, job or workload with pods named", name, scope, present)
+    what = kinds[0].lower() if kinds[0] in (POD, JOB) else f"pod of a {kinds[0].lower()}"
     raise output.not_found(what, name, scope, present)
 
 

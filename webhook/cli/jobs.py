@@ -167,8 +167,9 @@ def _priority(job: "JobView") -> Cell:
 def _restarts(job: "JobView") -> str:
     if job.restart != "job":
         return f"{job.restarts}, of single tasks"
-    limit = "with no limit" if job.max_restarts is None else f"and it survives {job.max_restarts}"
-    return f"{job.restarts} for a crash, {limit}"
+    if job.max_restarts is None:
+        return f"{job.restarts} for crashes, with no limit"
+    return f"{job.restarts} of the {job.max_restarts} allowed for crashes"
 
 
 def _spans(job: "JobView") -> str:

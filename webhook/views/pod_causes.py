@@ -42,7 +42,8 @@ def wait_of(pod: Pod) -> Cause | None:
     if told is planned and scheduled and scheduled.reason == "Unschedulable":
         theirs = scheduled.message.partition(" preemption: ")[0].removesuffix(" no new claims to deallocate,")
         is_unexplained = told.reason == Reason.Unconfirmed.name and f"{keys.SCHEDULER}: " not in theirs
-        if is_unexplained or "volume" in theirs.lower():
+        their_cause = theirs.split("nodes are available: ")[-1].partition(". ")[0].removesuffix(".")
+        if (is_unexplained or "volume" in theirs.lower()) and their_cause not in told.message:
             return Cause(told.reason, f"{told.message} kube-scheduler says: {theirs}")
     return Cause(told.reason, told.message)
 
