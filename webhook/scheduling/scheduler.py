@@ -165,7 +165,7 @@ class Scheduler:
             group = self._groups.by_key.get(pod.job) if pod.job else None
             if group is None or group.is_assumed(pod.uid):
                 return False
-            return may_await_pods(self.cache, self._groups, group)
+            return may_await_pods(self.cache, self._groups, group, pod)
 
     def prioritize(self, pod: PodInfo, nodes: Sequence[str]) -> dict[str, int]:
         with self._locked():
