@@ -6,7 +6,7 @@ from kubernetes.utils import parse_quantity
 from sandbox.waiting import wait_for
 from tests.builders import deployment, plain_job, sites, stateful_set
 from tests.e2e.scenes import NEAR, SPREAD, covered, crowd, fail
-from tests.e2e.tenant import frozen, throughout
+from tests.e2e.tenant import condition, frozen, throughout
 from webhook.model import keys
 
 RADIUS = {("a", "b"): 2, ("a", "c"): 3, ("a", "d"): 4, ("a", "far"): 50}
@@ -76,6 +76,8 @@ def test_a_new_backup_is_arranged_after_a_failure_even_across_a_restart(tenant):
 
     wait_for(lambda: tenant.nodes_of("p") == [backup], "the replacement", 30)
     assert covered(tenant, "p", 1)[0][1] not in (home, backup, "far")
+    said = wait_for(lambda: condition(tenant.pods("p")[0], "ReplacementRoom"), "the replacement to say why it came")
+    assert (said["status"], said["reason"]) == ("False", "AfterFailover")
 
 
 def test_a_second_replica_is_no_failure(tenant):
