@@ -71,6 +71,7 @@ def test_values_reach_the_flags_and_files():
         "cloud_only": True,
         "moves": True,
         "dedicated": True,
+        "device_policy": True,
         "backup_cap": {"cpu": 8000, "memory": 2**35},
         "pause_image": "example.com/pause",
     }

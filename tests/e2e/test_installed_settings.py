@@ -41,6 +41,7 @@ def test_each_value_reaches_the_command_line(cluster, mode):
         moves=True,
         no_preemption=True,
         dedicated=mode == "second",
+        device_policy=mode == "second",
     )
     installed = state.installation
     assert (installed.cluster_domain, installed.aliases) == ("cluster.local", ("custom-scheduler", "no"))

@@ -310,9 +310,10 @@ def test_a_bound_guard_admits_the_next_revision_of_the_pod_that_it_is_for():
     assert {guard.admits for guard in world.scheduler.actions().guards} == {None, (("service", "p"),)}
 
 
-def guarding(*devices):
+def guarding(*devices, has_policy=True):
     """Pod `p` has left node b, which keeps its device for the successor."""
-    world = World(EDGE[:2], devices=(*PLAIN, resource_slice("b", 1), *devices), dedicated=True)
+    supply = (*PLAIN, resource_slice("b", 1), *devices)
+    world = World(EDGE[:2], devices=supply, dedicated=True, device_policy=has_policy)
     old = running("p", "b", owner=("ReplicaSet", "p-h"), spec=claiming(schedulerName="closeknit"), **NEAR)
     world.land(old | {"metadata": old["metadata"] | {"labels": {"app": "p"}}}, "b")
     world.run(1)
@@ -330,12 +331,16 @@ def test_a_guard_lists_no_device_of_another_class():
     assert {device for guard in guards for device in guard.devices} == {"gpu.nvidia.com/b/gpu-0"}
 
 
-def test_without_the_charts_policy_a_guard_closes_its_node():
-    (guard,) = (guard for guard in guarding().scheduler.actions().guards if guard.devices)
+def test_without_the_charts_policy_a_guard_of_another_name_closes_the_node():
+    def bound_guard(has_policy):
+        (guard,) = (guard for guard in guarding(has_policy=has_policy).scheduler.actions().guards if guard.admits)
+        return guard_pod(guard, "pause", [])
 
-    rules = guard_pod(guard, "pause", [])["spec"]["affinity"]["podAntiAffinity"]
+    listing, closing = bound_guard(True), bound_guard(False)
 
-    assert list(rules) == ["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert list(listing["spec"]["affinity"]["podAntiAffinity"]) == ["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert list(closing["spec"]["affinity"]["podAntiAffinity"]) == ["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert listing["metadata"]["name"] != closing["metadata"]["name"]
 
 
 @pytest.mark.parametrize(("spec", "counted"), [(claiming(), 0), ({}, 1)])

@@ -32,6 +32,11 @@ from webhook.scheduling.settings import Settings
     is_flag=True,
     help="Its kube-scheduler has no other profile. Without this, that is guessed from how soon it binds.",
 )
+@options.option(
+    "--device-policy",
+    is_flag=True,
+    help="The chart's admission policy for DRA devices is installed. Without this, a guard pod closes its whole node.",
+)
 @options.option("--pause-image", default="registry.k8s.io/pause:3.10", help="The image of placeholder pods.")
 @options.option("--lease", default=keys.LEASE, help="The Lease, in -n, that says which extender acts.")
 @options.cluster

@@ -28,8 +28,7 @@ class OwnPodWrites:
             with ignoring(404):  # nominating comes first, because a full quota refuses even a pod that exists already
                 self._client.patch(status, nomination, MERGE)
                 return
-            settings = self._read_settings() or PodSettings()
-            self._create(guard_pod(guard, self._image, self._owners(), has_policy=settings.has_device_policy), ())
+            self._create(guard_pod(guard, self._image, self._owners()), ())
             self._client.patch(status, nomination, MERGE)
         except ApiError as error:
             if error.is_final:
@@ -67,18 +66,15 @@ class OwnPodWrites:
         self._client.delete(self._path(name))
 
     def _create(self, pod: Json, devices: Requests, *, dry_run: bool = False) -> None:
-        if settings := self._read_settings():
-            pod = settings.applied_to(pod)
+        self._settings = self._settings or read_pod_settings(self._client)
+        if self._settings:
+            pod = self._settings.applied_to(pod)
         if devices:
             path = kinds.path("ResourceClaimTemplate", self._client.namespace)
             with ignoring(409):
                 self._client.create(path, claim_template(devices, pod["metadata"]["ownerReferences"]), dry_run=dry_run)
         with ignoring(409):
             self._client.create(self._path(), pod, dry_run=dry_run)
-
-    def _read_settings(self) -> PodSettings | None:
-        self._settings = self._settings or read_pod_settings(self._client)
-        return self._settings
 
     def _path(self, name: str = "", subresource: str = "") -> str:
         return kinds.path(POD, self._client.namespace, name, subresource)

@@ -21,12 +21,12 @@ _PART_OF = "app.kubernetes.io/part-of"
 _OF_DAEMON_SETS = "pod-template-generation"  # a label that every pod of a DaemonSet has
 
 
-def guard_pod(guard: Guard, image: str, owners: list[Json], *, has_policy: bool = False) -> Json:
+def guard_pod(guard: Guard, image: str, owners: list[Json]) -> Json:
     pod = _pod(guard.name, keys.GUARD, dict(guard.request), image, owners)
     if guard.admits is not None:
         pod["spec"] |= {"nodeName": guard.node, "priorityClassName": guard.priority_class}
         others = _all_pods_but(guard.admits)
-        if has_policy:
+        if guard.devices:
             pod["metadata"]["labels"][_DEVICES] = ""
             pod["metadata"]["annotations"][_DEVICES] = " ".join(guard.devices)
             # Otherwise a pod that the policy refuses would get this node again and again, even if another is free.

@@ -16,7 +16,6 @@ class PodSettings(Wire, frozen=True):
     pod_security_context: Json | None = None
     container_security_context: Json | None = None
     image_pull_secrets: tuple[Json, ...] = ()
-    has_device_policy: bool = False  # an admission policy keeps other schedulers off the devices that a guard lists
 
     def applied_to(self, pod: Json) -> Json:
         """The pod's own labels and annotations win, because closeknit and autoscalers act on them."""

@@ -33,6 +33,7 @@ class _Published(msgspec.Struct, rename="kebab"):
     no_preemption: bool = False
     give_back_after: float = Settings.give_back_after
     dedicated_scheduler: bool = False
+    device_policy: bool = False
     delays: str = msgspec.field(default="", name="delays.csv")
 
 
@@ -105,4 +106,5 @@ def _with_settings(found: Installation, data: dict[str, str]) -> tuple[Installat
         moves=published.allow_moves,
         no_preemption=published.no_preemption,
         dedicated=published.dedicated_scheduler,
+        device_policy=published.device_policy,
     )

@@ -30,7 +30,7 @@ class Guard(NamedTuple):
     priority_class: str
     request: tuple[tuple[str, int], ...]
     admits: tuple[tuple[str, str], ...] | None = None  # only if it is bound: the labels of the pods that it is for
-    devices: tuple[str, ...] = ()  # only if it is bound: each as driver/pool/name
+    devices: tuple[str, ...] = ()  # only if it is bound and the policy is installed: each as driver/pool/name
 
     @property
     def name(self) -> str:

@@ -17,4 +17,5 @@ class Settings:
     moves: bool = False
     no_preemption: bool = False  # no pod is evicted for one of higher priority
     dedicated: bool = False  # our scheduler has no other profile, so no guard can hide a node from it
+    device_policy: bool = False  # an admission policy keeps other schedulers off the devices that a guard lists
     lookahead_nodes: int = 500  # from this many nodes, it pays to nominate pods before kube-scheduler reaches them

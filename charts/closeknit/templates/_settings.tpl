@@ -23,6 +23,7 @@ allow-moves: {{ .Values.scheduler.allowMoves | default false | quote }}
 no-preemption: {{ eq (toString .Values.scheduler.preemption) "false" | quote }}
 give-back-after: {{ int .Values.scheduler.giveBackAfter | quote }}
 dedicated-scheduler: {{ eq .Values.scheduler.mode "second" | quote }}
+device-policy: {{ not (empty (include "closeknit.hasDevicePolicy" .)) | quote }}
 pause-image: {{ quote .Values.backup.pauseImage }}
 {{- end }}
 
@@ -42,7 +43,6 @@ pause-image: {{ quote .Values.backup.pauseImage }}
 {{/* What the extender adds to placeholder and guard pods, as JSON. */}}
 {{- define "closeknit.ownPods" -}}
 {{- $given := dict "imagePullSecrets" (.Values.imagePullSecrets | default list) }}
-{{- $_ := set $given "hasDevicePolicy" (not (empty (include "closeknit.hasDevicePolicy" .))) }}
 {{- range list "podLabels" "podAnnotations" "podSecurityContext" "containerSecurityContext" }}
 {{- $_ := set $given . (include (print "closeknit." .) $ | fromJson) }}
 {{- end }}

@@ -48,7 +48,9 @@ def _bound_guard(cache: ClusterCache, node: str, devices: Iterable[str]) -> Guar
             lasting = min(pod.labels, key=lambda key: (key in _REVISION_LABELS, key))
             key = next((key for key in _TELLING_LABELS if key in pod.labels), lasting)
             admits.add((key, pod.labels[key]))
-    return Guard(node, "every scheduler", keys.GUARD_CLASS, (), tuple(sorted(admits)), tuple(sorted(devices)))
+    # The devices are part of its name, so it is replaced when an upgrade adds or removes the policy.
+    listed = tuple(sorted(devices)) if cache.settings.device_policy else ()
+    return Guard(node, "every scheduler", keys.GUARD_CLASS, (), tuple(sorted(admits)), listed)
 
 
 def _awaited(cache: ClusterCache, node: str) -> Iterator[PodInfo]:

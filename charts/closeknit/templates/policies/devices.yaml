@@ -1,6 +1,8 @@
 {{/*
 Keeps other schedulers from allocating the DRA devices that a guard pod lists. They try such a pod again after their
 backoff. With no guard pod the policy has no parameter, and is not evaluated.
+The parameter must be of a kind that the API server watches anyway, as it does Pods. For other built-in kinds it stops
+watching when the binding is deleted, and does not start again after a reinstall.
 */}}
 {{- if include "closeknit.hasDevicePolicy" . }}
 apiVersion: admissionregistration.k8s.io/v1
