@@ -53,7 +53,7 @@ class Api:
         if isinstance(labels, Mapping):
             labels = ",".join(f"{key}={value}" for key, value in labels.items())
         listing = self.request("GET", f"{self.path(kind, namespace=namespace)}?labelSelector={quote(labels or '')}")
-        return [{"apiVersion": listing["apiVersion"], "kind": kind, **item} for item in listing["items"]]
+        return [{"apiVersion": listing["apiVersion"], "kind": kind, **item} for item in listing.get("items", ())]
 
     def patch(
         self,
