@@ -11,6 +11,7 @@ from tests.affinity_support import HOST, POWER, random_job, random_nodes
 from tests.builders import RACK, hard_spread, indexed_job, pod, rack_affinity, racks, stateful_set
 from tests.plan_support import Planned, bound_volume, running
 from tests.world import World
+from webhook.scheduling.planner.spread_order import Spreading
 
 
 def job(size, *keys, spec=None, options=None, **fields):
@@ -64,6 +65,28 @@ def test_a_job_that_cannot_keep_its_spread_binds_nothing_and_says_why(objects, r
 
     assert plan.of("w") == [None] * 4
     assert f"4 pods, but not within its topology spread of maxSkew 1 over {RACK}. {remark}".strip() in plan.reason("w")
+
+
+def test_a_job_with_a_constraint_for_each_of_many_pods_is_refused():
+    spread = {"matchLabelKeys": ["statefulset.kubernetes.io/pod-name"]}
+
+    assert all(Planned(*racks(gpus=40, a=1, b=1), job(64, **spread)).of("w"))
+    assert "more than 64 different" in Planned(*racks(gpus=40, a=1, b=1), job(65, **spread)).reason("w")
+
+
+@pytest.mark.parametrize("keys", [[HOST], [RACK, HOST]])
+def test_the_binding_order_does_not_look_at_every_node_for_every_pod(keys, monkeypatch):
+    world, looks, excess = World(racks(gpus=2, a=50, b=50)), [], Spreading.excess
+    world.is_scheduling = False
+    world.create(job(200, *keys))
+    world.run(30)
+    pods = world.of("w")
+    monkeypatch.setattr(Spreading, "excess", lambda *args: looks.append(1) or excess(*args))
+
+    order = Spreading(world.scheduler.cache, pods, []).order(zip(pods, [*world.nodes] * 2, strict=True))
+
+    assert len(order) == 200
+    assert len(looks) < 4 * 200
 
 
 def test_groups_stay_whole():

@@ -139,6 +139,11 @@ class Cause(Enum):
         Reason.NoRoom,
         "There is capacity for the job's {needed:pod}, but not within its topology spread of {rules:and}.",
     )
+    TOO_MANY_SPREADS = (
+        Reason.Invalid,
+        "The job's pods have more than {most} different hard topology spread constraints, which is the most that "
+        "closeknit plans for. Each value of a label in matchLabelKeys makes another.",
+    )
     NOT_WITH_AFFINITY = (
         Reason.NoRoom,
         "There is capacity for each kind of the job's {needed} pods, but not for all together, "

@@ -95,6 +95,9 @@ class Skew:
     def least(self) -> int:
         return self._least if len(self.counts) >= self.constraint.spread.min_domains else 0
 
+    def count(self, node: str) -> int:
+        return self.counts[self.domains[node]]
+
     def headroom(self, node: str) -> int:
         """How many more matching pods the node's domain admits, until the least count rises. It may be negative."""
         return self.least + self.constraint.spread.max_skew - self.counts[self.domains[node]]

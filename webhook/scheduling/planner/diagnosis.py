@@ -16,6 +16,7 @@ from webhook.scheduling.cache.reservations import StarvedJob, Withheld
 from webhook.scheduling.cache.snapshot import Snapshot
 from webhook.scheduling.planner.fit import SPREAD, VOLUMES, FitProblem, by_rules, slots_by_domain
 from webhook.scheduling.planner.relations import keys_of, rule_of
+from webhook.scheduling.planner.spread_order import MAX_CONSTRAINTS
 from webhook.scheduling.waits import Cause, Wait, because
 
 _MAX_CLAIMS = 3
@@ -32,6 +33,8 @@ def _cause(problem: FitProblem, pods: Sequence[PodInfo], snapshot: Snapshot) -> 
             pod = problem.samples[signature]
             wait = _no_admitting_node(problem, pod) or _out_of_bounds(problem, pod)
             return wait or _no_permitted_node(problem, pod, pods, snapshot)
+    if problem.has_too_many_spreads:
+        return because(Cause.TOO_MANY_SPREADS, most=MAX_CONSTRAINTS)
     if snapshot.withheld != Withheld() and problem.can_place(pods, Snapshot(problem.cache)):
         return _reserved(problem, snapshot)
     if problem.has_spread and _without(SPREAD, problem, pods).can_place(pods, snapshot):

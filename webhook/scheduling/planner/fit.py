@@ -29,7 +29,7 @@ from webhook.scheduling.planner.relations import (
     rule_of_keys,
 )
 from webhook.scheduling.planner.spread import SpreadPacker
-from webhook.scheduling.planner.spread_order import Spreading
+from webhook.scheduling.planner.spread_order import MAX_CONSTRAINTS, Spreading, constraints_by_pod
 from webhook.scheduling.planner.task_groups import TaskGroups
 
 SPREAD = "topologySpreadConstraints"
@@ -69,6 +69,11 @@ class FitProblem:
     @cached_property
     def preferences(self) -> Preferences:
         return Preferences(self.cache, [alike[0] for alike in by_rules(self.samples.values()).values()])
+
+    @cached_property
+    def has_too_many_spreads(self) -> bool:
+        """`matchLabelKeys` can give each pod constraints of its own."""
+        return self.has_spread and len(set[bytes]().union(*constraints_by_pod(self._pods).values())) > MAX_CONSTRAINTS
 
     def admitting(self, pod: PodInfo) -> frozenset[str]:
         """By kube-scheduler's rules: as predicted, corrected by what it has offered."""
@@ -136,6 +141,8 @@ class FitProblem:
         cost: Callable[[str], int] | None = None,
     ) -> Nodes | None:
         """All of the pods, or None. `cost` outweighs `penalty` among equally tight answers."""
+        if self.has_too_many_spreads:
+            return None
         kinds = kinds_of(pods)
         slots_by_kind, spreading = [], self.spreading(pods, snapshot) if self.has_spread else None
         for alike in kinds:

@@ -15,6 +15,8 @@ from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.spread import Constraint, Placed, Skew, constraints_of
 from webhook.scheduling.planner.relations import kinds_of
 
+MAX_CONSTRAINTS = 64  # different ones in a job. Each is counted over every node, for every pod that is bound
+
 Step = tuple[PodInfo, str]
 Cell = tuple[str, ...]  # a node's domain under each constraint
 _Checks = tuple[tuple[int, bool], ...]
@@ -35,11 +37,23 @@ def own_constraints(pod: PodInfo) -> list[Constraint]:
     return constraints_of(pod, pod.spec.spreads, pod.spec.node_rules)
 
 
+def constraints_by_pod(pods: Iterable[PodInfo]) -> dict[str, dict[bytes, Constraint]]:
+    """By UID, and then by identity. It is worked out once for identical pods."""
+    known, found = dict[Hashable, dict[bytes, Constraint]](), {}
+    for pod in pods:
+        labels = tuple(pod.labels.get(key) for spread in pod.spec.spreads for key in spread.match_label_keys)
+        alike = pod.spec.signature.rules, labels
+        if alike not in known:
+            known[alike] = {each.identity: each for each in own_constraints(pod)}
+        found[pod.uid] = known[alike]
+    return found
+
+
 class Spreading:
     """The constraints of some pods that have no node yet, and the counts as those pods land."""
 
     def __init__(self, cache: ClusterCache, pods: Sequence[PodInfo], others: Placed) -> None:
-        own = {pod.uid: {each.identity: each for each in own_constraints(pod)} for pod in pods}
+        own = constraints_by_pod(pods)
         constraints = dict(sorted({name: each for found in own.values() for name, each in found.items()}.items()))
         landed = {pod.uid: (pod, node) for pod, node in others if pod.uid not in own}.values()
         self.skews = [Skew(cache, each, landed) for each in constraints.values()]
@@ -82,21 +96,23 @@ class Spreading:
         """The constrained pods that may be bound now, any one of them."""
         state = self.copy()
         waiting = state._start(plan)
-        return [step for key in state._safe(waiting) for step in waiting[key]] if waiting else []
+        if not waiting:
+            return []
+        if self._is_any_order:
+            return [step for steps in waiting.values() if not state.excess(*steps[0]) for step in steps]
+        first = next(state._by_headroom(waiting), None)
+        return [first, *waiting[self._parts[first[0].uid], (first[1],)]] if first else []
 
     def order(self, plan: Iterable[Step]) -> list[Step] | None:
         """The constrained pods in an order in which all can be bound, or None."""
         state, steps = self.copy(), []
         waiting = state._start(plan)
-        while waiting:
-            key = next(state._safe(waiting), None)
-            if key is None:
-                return None
-            steps.append(waiting[key].popleft())
-            state.land(*steps[-1])
-            if not waiting[key]:
-                del waiting[key]
-        return None if waiting is None else steps
+        if waiting is None:
+            return None
+        for step in state._sweep(waiting) if self._is_any_order else state._by_headroom(waiting):
+            state.land(*step)
+            steps.append(step)
+        return None if any(waiting.values()) else steps
 
     def _start(self, plan: Iterable[Step]) -> _Waiting | None:
         """Nothing holds back a pod with no constraint, so those land first."""
@@ -112,13 +128,43 @@ class Spreading:
                 self.land(pod, node)
         return waiting
 
-    def _safe(self, waiting: _Waiting) -> Iterator[tuple[_Part, Cell]]:
-        def rank(key: tuple[_Part, Cell]) -> tuple[_Checks, int, int, str]:
-            checks, node = key[0].checks, waiting[key][0][1]
-            return checks, -sum(self.skews[at].headroom(node) for at, _ in checks), -len(waiting[key]), node
+    def _sweep(self, waiting: _Waiting) -> Iterator[Step]:
+        """Where any order will do, each cell in turn gets as many pods as it admits."""
+        lines = list(waiting.values())
+        while any(not self.excess(*steps[0]) for steps in lines):
+            for steps in lines:
+                while steps and not self.excess(*steps[0]):
+                    yield steps.popleft()
+            lines = [steps for steps in lines if steps]
 
-        admitted = (key for key, steps in waiting.items() if not self.excess(*steps[0]))
-        if self._is_any_order:
-            return admitted
-        follows = all(part.follows for part, _ in waiting)
-        return iter(heapq.nsmallest(1, (key for key in admitted if key[0].follows == follows), key=rank))
+    def _by_headroom(self, waiting: _Waiting) -> Iterator[Step]:
+        """The node with the most headroom goes next. The caller lands each pod before it asks for another.
+
+        Nodes that differ only under the finest constraint share a heap, so that a step does not look at every node.
+        """
+        heaps = defaultdict[tuple[_Part, int, Cell], list[tuple[int, int, str]]](list)
+        for (part, (node,)), steps in waiting.items():
+            finest = max((at for at, _ in part.checks), key=lambda at: len(self.skews[at].counts))
+            coarse = tuple(self.skews[at].domains[node] for at, _ in part.checks if at != finest)
+            heapq.heappush(heaps[part, finest, coarse], (self.skews[finest].count(node), -len(steps), node))
+        while heaps:
+            follows, admitted = all(part.follows for part, _, _ in heaps), []
+            for key, heap in heaps.items():
+                part, skew = key[0], self.skews[key[1]]
+                while (count := skew.count(heap[0][2])) != heap[0][0]:  # counts only rise, so the rest can stay stale
+                    heapq.heapreplace(heap, (count, *heap[0][1:]))
+                _, fewer, node = heap[0]
+                if part.follows == follows and not self.excess(*waiting[part, (node,)][0]):
+                    admitted.append(
+                        (part.checks, sum(self.skews[at].count(node) for at, _ in part.checks), fewer, node, key)
+                    )
+            if not admitted:
+                return
+            key = min(admitted)[-1]
+            count, fewer, node = heapq.heappop(heaps[key])
+            steps = waiting[key[0], (node,)]
+            yield steps.popleft()
+            if steps:
+                heapq.heappush(heaps[key], (count, -len(steps), node))
+            elif not heaps[key]:
+                del heaps[key]

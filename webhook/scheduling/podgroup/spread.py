@@ -1,6 +1,7 @@
 """Follows a plan in an order that the pods' hard topology spread admits, whichever pod kube-scheduler tries first."""
 
 from collections.abc import Collection, Set
+from typing import NamedTuple
 
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
@@ -14,16 +15,21 @@ def admitted_now(cache: ClusterCache, pod: PodInfo, nodes: Set[str]) -> Set[str]
     return within_skew(cache, pod, own_constraints(pod), _landed(cache, pod.namespace), nodes)
 
 
-def next_place(cache: ClusterCache, group: PodGroup, pod: PodInfo, offered: Collection[str]) -> PlannedPod | None:
-    """The pod's own place if its turn has come, or else that of an identical pod whose turn has."""
+class Turn(NamedTuple):
+    place: PlannedPod | None  # the pod's own if its turn has come, or else that of an identical pod whose turn has
+    is_stuck: bool  # it is no pod's turn
+
+
+def turn_of(cache: ClusterCache, group: PodGroup, pod: PodInfo, offered: Collection[str]) -> Turn:
     steps = _to_land(group)
     pods = [other for other, _ in steps]
     spreading = Spreading(cache, pods, _landed(cache, pod.namespace))
-    kinds = spreading.kinds(pods)
-    ready = (group.plan[other.uid] for other, node in spreading.next_steps(steps) if node in offered)
+    kinds, admitted = spreading.kinds(pods), spreading.next_steps(steps)
+    ready = (group.plan[other.uid] for other, node in admitted if node in offered)
     places = [place for place in ready if kinds[place.name] == kinds[pod.uid] and not place.is_assumed]
     own = group.plan[pod.uid]
-    return min(places, key=lambda place: (place is not own, place.node != own.node, place.pod.spec.rank), default=None)
+    best = min(places, key=lambda place: (place is not own, place.node != own.node, place.pod.spec.rank), default=None)
+    return Turn(best, is_stuck=not admitted)
 
 
 def can_finish(cache: ClusterCache, group: PodGroup) -> bool:

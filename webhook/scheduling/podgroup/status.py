@@ -174,9 +174,7 @@ class StatusTracker:
                 new = old if is_right else old._replace(record=planned_on(pod.node))
             else:
                 new = self._for_bindable(group, pod, old) or self._for_waiting(group, pod, old, woken)
-                if (
-                    has_spread
-                ):  # kube-scheduler adds a node's nominated pods to its skew, so they would block each other
+                if has_spread:  # kube-scheduler counts nominated pods in the skew, so they would block each other
                     new = new._replace(nominated="")
             if new != old:
                 differences[pod.uid] = new

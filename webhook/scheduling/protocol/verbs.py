@@ -14,7 +14,7 @@ from webhook.scheduling.planner.fit import FitProblem
 from webhook.scheduling.planner.inputs import FilterResult, PreemptionKind
 from webhook.scheduling.podgroup.feasibility import after_filter, after_preempt, is_displacing
 from webhook.scheduling.podgroup.group import Phase, PodGroup
-from webhook.scheduling.podgroup.spread import can_finish, next_place
+from webhook.scheduling.podgroup.spread import can_finish, turn_of
 from webhook.scheduling.podgroup.state import PodGroups
 from webhook.scheduling.podgroup.status import StatusTracker
 from webhook.scheduling.protocol.responses import FilterResponse, Victims, refuse_all
@@ -97,10 +97,10 @@ class Verbs:
 
     def _take_turn(self, group: PodGroup, pod: PodInfo, nodes: Sequence[str]) -> bool:
         """Returns whether the pod now has a planned node that its topology spread admits next."""
-        place, own = next_place(self._cache, group, pod, frozenset(nodes)), group.plan[pod.uid]
+        (place, is_stuck), own = turn_of(self._cache, group, pod, frozenset(nodes)), group.plan[pod.uid]
         if place and place.node != own.node:
             self._groups.exchange(group, own, place)
-        if place is None and not can_finish(self._cache, group):
+        if is_stuck and not can_finish(self._cache, group):
             self._groups.invalidate(group, f"the plan no longer keeps pod {pod.name}'s topology spread")
         return place is not None
 
