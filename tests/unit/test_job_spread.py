@@ -239,3 +239,21 @@ def test_workloads_with_other_rules_too_are_never_bound_in_part(seed):
     nodes = [each["node"] for each in Planned(*random_nodes(rng, 8, taints=False), *workloads).pods.values()]
 
     assert all(nodes) or not any(nodes)
+
+
+@pytest.mark.parametrize(("backlog", "seconds"), [(0, 10), (996, 20)])
+def test_a_waiting_job_is_counted_again_less_often_behind_a_backlog(backlog, seconds):
+    world = World(racks(r1=3, r2=1))
+    world.create(stateful_set("large", backlog, job="large", gpus=2))
+    world.is_scheduling = False
+    while len(world.of("large")) < backlog:
+        world.run(0.1)
+    world.is_scheduling = True
+    world.create(job(4, RACK))
+    world.run(3)
+    world.land(pod("other", labels={"app": "w"}), "r2-0")
+
+    world.run(seconds - 5)
+    assert world.nodes_of("w") == ["r2-0"]
+    world.run(10)
+    assert by_rack(world.nodes_of("w")) == {"r1": 3, "r2": 2}

@@ -33,6 +33,7 @@ MAX_FUTURES_PLANNED = 64  # no quota has admitted them yet
 # In a long queue, the lock is let go after this long, or the call that is waiting gets its answer.
 SLICE_SECONDS = 0.005
 _RECOUNT_SECONDS = 10.0  # a matching pod that lands elsewhere may even out a topology spread, and frees nothing
+_RECOUNTED_PODS_PER_SECOND = 50  # so that a backlog of such jobs takes little of the lock
 _MIN_NEW_GROUPS = 8  # the groups with no decision yet that one slice plans in any case, to keep their order
 
 
@@ -185,9 +186,10 @@ class SchedulingCycle:
 
     def _replan_at(self, group: PodGroup, pod: PodInfo) -> float:
         """When it may next evict, if it may not now, or when its topology spread is to be counted again."""
-        times = (self._failover.moves.next_move_at(pod), group.history.preempt_from)
+        times = [self._failover.moves.next_move_at(pod), group.history.preempt_from]
         if group.is_job and any(other.spec.spreads for other in group.pending):
-            return self._cache.now + _RECOUNT_SECONDS
+            waiting = sum(len(other.unbound) for other in self._groups.waiting)
+            times.append(self._cache.now + max(_RECOUNT_SECONDS, waiting / _RECOUNTED_PODS_PER_SECOND))
         return min((time for time in times if time > self._cache.now), default=math.inf)
 
     def _overtakers(self, group: PodGroup) -> Iterator[tuple[PodInfo, str]]:
