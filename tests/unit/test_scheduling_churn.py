@@ -9,7 +9,7 @@ import pytest
 from tests.builders import deployment, stateful_set
 from tests.edge_support import SOON, Sites, elsewhere, priority
 from tests.slow import seeds
-from webhook.scheduling.cache.reservations import KeptRoom, PendingPlaceholder, Replacement, VacatedRoom
+from webhook.scheduling.cache.reservations import KeptRoom, PendingPlaceholder, Replacement, VacatedCapacity
 from webhook.scheduling.failover.backups import BackupProblem
 
 
@@ -105,7 +105,7 @@ def assert_at_rest(world):
     assert solve.call_count <= 2
     assert world.api.writes[writes:] == []
     assert not world.guards
-    for kind in (KeptRoom, PendingPlaceholder, Replacement, VacatedRoom):
+    for kind in (KeptRoom, PendingPlaceholder, Replacement, VacatedCapacity):
         assert world.scheduler.cache.reservations.all(kind) == []
     assert {pod.spec.backed_up.reason for pod in world.running()} <= {"Covered", "NoBackup"}
     arriving = Counter()

@@ -13,7 +13,7 @@ from webhook.placement.devices.objects import Requests
 from webhook.placement.pods import PodInfo
 
 GroupKey = JobKey | str  # the string is the UID of a pod that has no job
-GuardedRoom = dict[tuple[str, str], dict[str, int]]  # amounts, by node and PriorityClass
+GuardedCapacity = dict[tuple[str, str], dict[str, int]]  # amounts, by node and PriorityClass
 StatusKey = tuple[str, str]  # a pod's UID, and the topic of an update
 
 

@@ -63,7 +63,7 @@ class Replacement(Reservation):
 
 
 @dataclass(frozen=True)
-class VacatedRoom(Reservation):
+class VacatedCapacity(Reservation):
     """What a delay-bound pod leaves on a working node, for its successor. The pod's UID owns it."""
 
     pod: PodInfo
@@ -198,9 +198,9 @@ class ReservationTable:
         pods = by_node([*tasks, *unplanned, *self.all(PendingPlaceholder), *self.all(NominatedPod)])
         return Withheld(by_node(older), pods, failover.backup_room, departed)
 
-    def _vacated_for_others(self, asking: Hashable, priority: float) -> list[VacatedRoom]:
+    def _vacated_for_others(self, asking: Hashable, priority: float) -> list[VacatedCapacity]:
         """A workload's successors share what it has left on a node, or with too little for all, none would start."""
-        rows = self.all(VacatedRoom)
+        rows = self.all(VacatedCapacity)
         own = [(row.node, row.pod.spec.family) for row in rows if row.assignee == asking]
         usable = {row.name for row in rows if row.assignee and (row.node, row.pod.spec.family) in own}
         others = (row for row in rows if not (row.is_settled and row.name in usable))
@@ -228,7 +228,7 @@ class ReservationTable:
                 pods.setdefault(row.node, []).append(row.pod)
         return {node: room_of(each) for node, each in pods.items()}
 
-    def is_planned(self, row: Replacement | VacatedRoom) -> bool:
+    def is_planned(self, row: Replacement | VacatedCapacity) -> bool:
         """Whether the pod that it is for is planned on its node."""
         return any(pod.uid == row.assignee for pod in self._usage.planned(row.node))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 
 from webhook.model import keys
 from webhook.model.resources import add
-from webhook.scheduling.actions import Actions, Eviction, Evictions, GuardedRoom, StandIn
+from webhook.scheduling.actions import Actions, Eviction, Evictions, GuardedCapacity, StandIn
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cycle.guards import for_late_worker, guards_for
 from webhook.scheduling.planner.inputs import Preemption, PreemptionKind
@@ -18,7 +18,7 @@ HANDOVER_SECONDS = 1.0
 
 
 def desired_actions(
-    cache: ClusterCache, groups: Iterable[PodGroup], guarded: GuardedRoom, nominated_guards: Set[str]
+    cache: ClusterCache, groups: Iterable[PodGroup], guarded: GuardedCapacity, nominated_guards: Set[str]
 ) -> Actions:
     """`guarded` starts with the backup room that no placeholder holds."""
     actions, acting = Actions(), sorted(groups, key=lambda group: group.arrival)

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from webhook.model import keys
 from webhook.model.resources import Resources
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Guard, GuardedRoom
+from webhook.scheduling.actions import Guard, GuardedCapacity
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.reservations import Replacement, VacatedRoom
+from webhook.scheduling.cache.reservations import Replacement, VacatedCapacity
 
 # Labels that a pod's successor has too, and that another workload's pods are unlikely to have.
 _TELLING_LABELS = ("statefulset.kubernetes.io/pod-name", "app", "app.kubernetes.io/name")
 _REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 
 
-def guards_for(cache: ClusterCache, guarded: GuardedRoom) -> set[Guard]:
+def guards_for(cache: ClusterCache, guarded: GuardedCapacity) -> set[Guard]:
     devices: dict[str, set[str]] = {}
     for (node, _), amount in guarded.items():
         if cache.allocates(node, amount):
@@ -56,5 +56,5 @@ def _bound_guard(cache: ClusterCache, node: str, devices: Iterable[str]) -> Guar
 def _awaited(cache: ClusterCache, node: str) -> Iterator[PodInfo]:
     yield from cache.usage.planned(node)
     if cache.reservations.is_withholding(node):
-        for rows in (cache.reservations.all(Replacement), cache.reservations.all(VacatedRoom)):
+        for rows in (cache.reservations.all(Replacement), cache.reservations.all(VacatedCapacity)):
             yield from (row.pod for row in rows if row.node == node)

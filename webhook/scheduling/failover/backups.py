@@ -14,7 +14,7 @@ from webhook.placement.cover import Need, assign, backup_room, narrowed, over_ca
 from webhook.placement.placeholders import Room, shortfall, summed, widest
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.reservations import Replacement, VacatedRoom
+from webhook.scheduling.cache.reservations import Replacement, VacatedCapacity
 from webhook.scheduling.failover.needs import Needs
 from webhook.scheduling.failover.placeholders import Placeholders
 
@@ -104,7 +104,7 @@ class Backups:
     def kept_from(self, pod: PodInfo) -> dict[str, Resources]:
         """The backup room that the pod may not take: a higher priority's, and that of other namespaces' equals."""
         held = [(self._pods[uid], node) for uid, node in (self.answer.later | self.cover).items() if uid in self._pods]
-        held += ((row.pod, row.backup) for row in self._table.all(VacatedRoom) if row.backup)
+        held += ((row.pod, row.backup) for row in self._table.all(VacatedCapacity) if row.backup)
         nodes = {other.uid: node for other, node in held if _outranks(other, pod)}
         others = {other.uid: other for other, _ in held}.values()
         return dict(backup_room((Need(o.uid, o.namespace, o.node, o.request, set()) for o in others), nodes))
@@ -132,7 +132,7 @@ class Backups:
             return less(free, total([*owed.get(node, {}).values(), vacated.get(node, {})]))
 
         settled = {row.name: row.node for row in self._table.all(Replacement)}
-        departed = [_departed(row, row.backup) for row in self._table.all(VacatedRoom) if row.backup]
+        departed = [_departed(row, row.backup) for row in self._table.all(VacatedCapacity) if row.backup]
         needs = narrowed(self.needs.all + departed, settled, capacity, self._placeholders.size)
         needs = [need for need in needs if need.uid in self.needs.later]
         freeing = {pod.node for pod in (*cache.terminating.values(), *victims) if pod.uid not in cache.stuck}
@@ -160,7 +160,7 @@ class Backups:
 
     def _leaving(self, victims: Sequence[PodInfo]) -> tuple[dict[str, Resources], dict[str, Resources]]:
         """By node: the free capacity that is kept for successors, and what other terminating pods will free."""
-        cache, rows = self._cache, self._table.all(VacatedRoom)
+        cache, rows = self._cache, self._table.all(VacatedCapacity)
         gone = (row.pod for row in rows if not cache.is_bound(row.pod) and not self._table.is_planned(row))
         succeeded = {row.name for row in rows}
         others = (pod for pod in (*cache.terminating.values(), *victims) if pod.uid not in succeeded)
@@ -277,7 +277,7 @@ class Backups:
         return {node for node, room in owed if not fits(total(room.values()), total([free(node), size(node)]))}
 
 
-def _departed(row: VacatedRoom, backup: str) -> Need:
+def _departed(row: VacatedCapacity, backup: str) -> Need:
     return Need(row.name, row.pod.namespace, row.node, row.request, {backup}, backup, row.pod.priority)
 
 

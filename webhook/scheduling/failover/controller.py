@@ -14,10 +14,10 @@ from webhook.model.resources import add
 from webhook.model.workloads import JOB, Ref
 from webhook.placement.nodes import NodeInfo
 from webhook.placement.pods import PodInfo
-from webhook.scheduling.actions import Eviction, GuardedRoom, Placeholder
+from webhook.scheduling.actions import Eviction, GuardedCapacity, Placeholder
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.delays import DelayChange
-from webhook.scheduling.cache.reservations import PendingPlaceholder, Replacement, Reservation, VacatedRoom
+from webhook.scheduling.cache.reservations import PendingPlaceholder, Replacement, Reservation, VacatedCapacity
 from webhook.scheduling.failover.backups import Answer, BackupProblem, Backups
 from webhook.scheduling.failover.conditions import Conditions
 from webhook.scheduling.failover.departures import Departures
@@ -136,7 +136,7 @@ class FailoverController:
             self.replacements.note_ended(reservation)
         elif isinstance(reservation, PendingPlaceholder):
             self.placeholders.avoid(reservation.node, "it was not scheduled in time")
-        elif isinstance(reservation, VacatedRoom) and self.backups.uncovered:
+        elif isinstance(reservation, VacatedCapacity) and self.backups.uncovered:
             self._keep_for_backups(reservation.pod)
         self._is_stale = True
 
@@ -248,9 +248,9 @@ class FailoverController:
 
     # What is to be done.
 
-    def guarded(self, victims: Iterable[PodInfo]) -> GuardedRoom:
+    def guarded(self, victims: Iterable[PodInfo]) -> GuardedCapacity:
         """The capacity that only guards can keep from other schedulers' pods."""
-        guarded: GuardedRoom = {}
+        guarded: GuardedCapacity = {}
         for node, room in self.placeholders.exposed(victims).items():
             for priority, amount in room.items():
                 # Only placeholders from before a restart can have a priority that no pod has.

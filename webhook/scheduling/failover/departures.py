@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.reservations import VacatedRoom
+from webhook.scheduling.cache.reservations import VacatedCapacity
 from webhook.scheduling.failover.replacements import is_successor
 
 _ARRIVAL_SECONDS = 5.0  # for a controller to create the next pod, once the old ones are gone
@@ -27,8 +27,8 @@ class Departures:
         self._settled_at: dict[str, float] = {}  # by UID
         self._clocks: dict[str, tuple[float, float]] = {}  # by UID: when it had gone, and when its successor is due
 
-    def all(self) -> list[VacatedRoom]:
-        return self._table.all(VacatedRoom)
+    def all(self) -> list[VacatedCapacity]:
+        return self._table.all(VacatedCapacity)
 
     def resume(self) -> None:
         self._table.remove(*self.all())
@@ -44,21 +44,23 @@ class Departures:
                 self._table.put(replace(row, backup=None))
 
     def reserve(self, pod: PodInfo, backup: str | None) -> None:
-        if not self._table.of(VacatedRoom, pod.uid) and pod.uid not in self._succeeded:
+        if not self._table.of(VacatedCapacity, pod.uid) and pod.uid not in self._succeeded:
             is_settled = not self._cache.settings.dedicated  # a scheduler does not race with itself
-            self._table.put(VacatedRoom(pod.uid, pod.uid, pod.node, pod.request, pod, backup, is_settled=is_settled))
+            self._table.put(
+                VacatedCapacity(pod.uid, pod.uid, pod.node, pod.request, pod, backup, is_settled=is_settled)
+            )
 
     def is_settling(self, uid: str) -> bool:
         """Whether the pending pod is about to get the capacity of the one that it succeeds."""
         return any(row.assignee == uid and not row.is_settled for row in self.all())
 
-    def give_up(self, row: VacatedRoom) -> None:
+    def give_up(self, row: VacatedCapacity) -> None:
         """The pod fails over after all. Its successor may be waiting already."""
         self._table.remove(row)
         if row.backup:
             self._cache.freed.add(row.backup)
 
-    def assign(self, pod: PodInfo) -> VacatedRoom | None:
+    def assign(self, pod: PodInfo) -> VacatedCapacity | None:
         """Gives a pending pod the capacity of a pod that it succeeds, preferring one that is already gone."""
         rows = self.all()
         if own := next((row for row in rows if row.assignee == pod.uid), None):
@@ -69,7 +71,7 @@ class Departures:
             self._table.put(row)
         return row
 
-    def unassign(self, uid: str, node: str) -> VacatedRoom | None:
+    def unassign(self, uid: str, node: str) -> VacatedCapacity | None:
         """A pending pod has been bound to the node, or deleted. Returns the reservation that its binding has ended."""
         rows = self.all()
         own = next((row for row in rows if row.assignee == uid), None)
@@ -101,7 +103,7 @@ class Departures:
             if expires != row.expires:
                 self._table.put(replace(row, expires=expires))
 
-    def guarded(self) -> Iterable[VacatedRoom]:
+    def guarded(self) -> Iterable[VacatedCapacity]:
         """In a shared scheduler a guard would stop the successor too, so its handover's guard takes over."""
         is_dedicated = self._cache.settings.dedicated
         return (row for row in self.all() if is_dedicated or not self._table.is_planned(row))
@@ -118,7 +120,7 @@ class Departures:
                 self._table.put(replace(row, is_settled=True))
                 cache.freed.add(row.node)
 
-    def _is_stopping(self, row: VacatedRoom) -> bool:
+    def _is_stopping(self, row: VacatedCapacity) -> bool:
         """A StatefulSet waits for its pod however long that takes."""
         is_awaited = row.name not in self._cache.stuck or self._cache.stateful_sets.awaits(row.pod)
         return is_awaited and self._cache.is_bound(row.pod)
