@@ -192,7 +192,7 @@ def test_a_rule_that_only_the_scheduler_knows_holds_up_the_whole_job_and_then_st
     shared = {"job": "j", "roles": "chief,worker", "within": "rack", "gpus": 1}
     data = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
     tenant.create(deployment("chief", role="chief", spec=data, **shared), stateful_set("w", 2, **shared))
-    tenant.event("FailedScheduling", "checking that the whole job can run")
+    wait_for(lambda: 'persistentvolumeclaim "data" not found' in tenant.waiting("w", "Unconfirmed"), "the true cause")
     throughout(lambda: tenant.nodes_of() == [], 1)
 
     local_volume(tenant, "data", "r2")
