@@ -1,6 +1,7 @@
 """The servers' memory on a cluster of the largest size that Kubernetes supports."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -63,9 +64,14 @@ def _relist(bench: Rig, extender: Process) -> None:
     """A new API server has no history, so every watch has to start again from a list."""
     bench.namespace()
     bench.cluster.restart_apiserver()
+    restarted = time.monotonic()
     wait_for(lambda: "watching Pod: too old resource version" in extender.log.read_text(), "the watch to expire", 600)
-    bench.create([manifests.pod("last", {"schedulerName": "none", "containers": [manifests.container()]})])
-    wait_for(lambda: bench.metric('closeknit_cache_age_seconds{kind="Pod"}') < 5, "the relist to end", 900)
+
+    def has_relisted() -> bool:
+        """The age is that of the oldest watch on pods, and a quiet one shows life only twice a minute."""
+        return time.monotonic() - restarted > bench.metric('closeknit_cache_age_seconds{kind="Pod"}')
+
+    wait_for(has_relisted, "the relist to end", 900)
 
 
 @contextmanager
