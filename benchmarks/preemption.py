@@ -33,7 +33,7 @@ def quality(cases: int) -> None:
                 worst = max(worst, sum(found[0]) / sum(best[0]) - 1)
             else:
                 seen["optimal" if found == best else "looser"] += 1
-        narrow_row(family, *(seen[column] for column in columns), f"{worst:.0%}")
+        narrow_row(family, *(seen[column] for column in columns), f"{worst:.2%}")
 
 
 def speed(nodes: int) -> None:
