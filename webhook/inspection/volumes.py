@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.inspection.reader import Reader
-from webhook.model.pods import Pod
+from webhook.model.pods import Pod, claim_names
 from webhook.model.selectors import NodeSelector
 from webhook.model.volumes import PersistentVolume, VolumeClaim
 
@@ -15,13 +15,9 @@ class Claim(NamedTuple):
     nodes: NodeSelector | None = None  # those that can mount it, if the volume could be read and says so
 
 
-def claim_names(pod: Pod) -> list[str]:
-    return [volume.persistent_volume_claim.claim_name for volume in pod.spec.volumes if volume.persistent_volume_claim]
-
-
 def read_claims(reader: Reader, pods: Sequence[Pod]) -> dict[tuple[str, str], Claim]:
     """By namespace and name. A claim that the user may not read is left out."""
-    wanted = {(pod.metadata.namespace, name) for pod in pods for name in claim_names(pod)}
+    wanted = {(pod.metadata.namespace, name) for pod in pods for name in claim_names(pod.spec.volumes)}
     bound_to: dict[str, dict[str, str]] = {}
     for namespace in sorted({namespace for namespace, _ in wanted}):
         if (stored := reader.peek("PersistentVolumeClaim", VolumeClaim, namespace)) is not None:

@@ -1,6 +1,6 @@
 """Pods and pod templates."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from msgspec import field
@@ -155,6 +155,11 @@ class Volume(Named, frozen=True):
         """Whether it names a disk directly, so that no object says which nodes can attach it."""
         of_clouds = (self.aws_elastic_block_store, self.azure_disk, self.cinder, self.gce_persistent_disk)
         return any((*of_clouds, self.fc, self.iscsi, self.portworx_volume, self.rbd, self.vsphere_volume))
+
+
+def claim_names(volumes: Iterable[Volume]) -> list[str]:
+    """The PersistentVolumeClaims that they name. An ephemeral volume names none."""
+    return [volume.persistent_volume_claim.claim_name for volume in volumes if volume.persistent_volume_claim]
 
 
 class PodResourceClaim(Named, frozen=True):

@@ -14,7 +14,7 @@ from webhook.model.devices import CLASS_PREFIX
 from webhook.model.groups import Grouping, grouping_of
 from webhook.model.intent import Intent, intent_of
 from webhook.model.limits import check_limits, check_pod_terms
-from webhook.model.pods import Affinity, Pod, PodAffinity, PodSpec, PodTerm, Spread, Toleration, Volume
+from webhook.model.pods import Affinity, Pod, PodAffinity, PodSpec, PodTerm, Spread, Toleration, Volume, claim_names
 from webhook.model.records import Record, read_record
 from webhook.model.refusal import Refusal
 from webhook.model.resources import Resources, effective_request
@@ -191,8 +191,12 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     def claim_names(self) -> list[str]:
         """Kubernetes names the claim of an ephemeral volume after the pod."""
         volumes = self.spec.volumes
-        named = [volume.persistent_volume_claim.claim_name for volume in volumes if volume.persistent_volume_claim]
-        return named + [f"{self.name}-{volume.name}" for volume in volumes if volume.ephemeral]
+        return claim_names(volumes) + [f"{self.name}-{volume.name}" for volume in volumes if volume.ephemeral]
+
+    @property
+    def spread_labels(self) -> tuple[str | None, ...]:
+        """Its values for its constraints' `matchLabelKeys`. Pods with one signature may differ in these."""
+        return tuple(self.labels.get(key) for spread in self.spec.spreads for key in spread.match_label_keys)
 
     @property
     def ref(self) -> Ref:
@@ -366,9 +370,7 @@ def missing_claim(pod: Pod) -> str:
 
 
 def _claims(pod: Pod) -> tuple[str, ...]:
-    shared = [
-        volume.persistent_volume_claim.claim_name for volume in pod.spec.volumes if volume.persistent_volume_claim
-    ]
+    shared = claim_names(pod.spec.volumes)
     own = any(volume.ephemeral for volume in pod.spec.volumes)
     return (*shared, f"of {pod.metadata.name}") if own else tuple(shared)
 

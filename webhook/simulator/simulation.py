@@ -218,8 +218,7 @@ class Simulation:
 def _shape_of(pod: PodInfo) -> object:
     """One failure speaks for the other pods of that shape, which saves a pass over all nodes for each."""
     if pod.job and pod.scheduling and pod.spec.spreads:  # it may be the turn of another workload, or group
-        labels = tuple(pod.labels.get(key) for spread in pod.spec.spreads for key in spread.match_label_keys)
-        return pod.owner, pod.spec.signature, pod.spec.task_group, labels
+        return pod.owner, pod.spec.signature, pod.spec.task_group, pod.spread_labels
     if pod.job and pod.scheduling:
         return pod.job, pod.spec.signature
     if pod.owner.kind == DEPLOYMENT and not pod.scheduling:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from webhook.model.pods import Pod
+from webhook.model.pods import Pod, claim_names
 from webhook.model.volumes import ClaimSpec, PersistentVolume, VolumeClaim
 from webhook.placement.nodes import NodeInfo
 
@@ -25,7 +25,7 @@ class Storage:
     def assume_mountable(self, pod: Pod) -> None:
         """For a pod that reads as backed up. The real extender has seen its volumes, and keeps its backup room."""
         namespace = pod.metadata.namespace
-        for name in _claim_names(pod):
+        for name in claim_names(pod.spec.volumes):
             if namespace not in self.listed:
                 self.claims.setdefault((namespace, name), VolumeClaim(spec=ClaimSpec(f"{namespace}/{name}")))
             claim = self.claims.get((namespace, name))
@@ -37,7 +37,7 @@ class Storage:
         """What keeps the pod off every node."""
         namespace = pod.metadata.namespace
         exclusive = set()
-        for name in _claim_names(pod):
+        for name in claim_names(pod.spec.volumes):
             claim = self.claims.get((namespace, name))
             if claim is None and namespace in self.listed:
                 return f"Its volume claim {name} does not exist."
@@ -47,25 +47,21 @@ class Storage:
                 exclusive.add(name)
         for other in others if exclusive else ():
             is_user = other.spec.node_name and not other.finished and other.metadata.namespace == namespace
-            if is_user and (taken := exclusive.intersection(_claim_names(other))):
+            if is_user and (taken := exclusive.intersection(claim_names(other.spec.volumes))):
                 return f"Its volume claim {min(taken)} is ReadWriteOncePod, and pod {other.metadata.name} has it."
         return None
 
     def can_mount(self, pod: Pod, node: NodeInfo) -> bool:
-        volumes = (self._volume_of(pod, name) for name in _claim_names(pod))
+        volumes = (self._volume_of(pod, name) for name in claim_names(pod.spec.volumes))
         return all(volume.reaches(node.name, node.labels) for volume in volumes if volume)
 
     def unjudged(self, pod: Pod) -> list[str]:
         """The names of the pod's volumes of which nothing that was read says where they can be mounted."""
         names = [volume.name for volume in pod.spec.volumes if volume.ephemeral or volume.is_inline_disk]
-        return names + [name for name in _claim_names(pod) if self._volume_of(pod, name) is None]
+        return names + [name for name in claim_names(pod.spec.volumes) if self._volume_of(pod, name) is None]
 
     def _volume_of(self, pod: Pod, name: str) -> PersistentVolume | None:
         claim = self.claims.get((pod.metadata.namespace, name))
         if claim is None or claim.spec.volume_name in self.assumed:
             return None
         return self.volumes.get(claim.spec.volume_name)
-
-
-def _claim_names(pod: Pod) -> list[str]:
-    return [each.persistent_volume_claim.claim_name for each in pod.spec.volumes if each.persistent_volume_claim]

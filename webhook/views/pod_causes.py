@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from webhook.inspection.state import ClusterState
-from webhook.inspection.volumes import claim_names
 from webhook.model import keys
-from webhook.model.pods import Pod
+from webhook.model.pods import Pod, claim_names
 from webhook.placement.pods import missing_claim
 from webhook.scheduling.waits import Reason
 from webhook.views.words import some
@@ -57,7 +56,7 @@ def _no_claim(pod: Pod) -> Cause | None:
 
 
 def no_volume(snapshot: ClusterState, pods: Iterable[Pod]) -> Cause | None:
-    wanted = dict.fromkeys((pod.metadata.namespace, name) for pod in pods for name in claim_names(pod))
+    wanted = dict.fromkeys((pod.metadata.namespace, name) for pod in pods for name in claim_names(pod.spec.volumes))
     missing = [key[1] for key in wanted if key in snapshot.claims and not snapshot.claims[key].exists]
     return Cause("NoVolume", f"There is no PersistentVolumeClaim {some(missing)}.") if missing else None
 

@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from webhook.model.pods import Spread, Toleration
 from webhook.model.selectors import LabelSelector, Requirement
 from webhook.placement.pods import NodeRules, PodInfo
+from webhook.placement.rules.affinity import Placed
 from webhook.scheduling.cache.cache import ClusterCache
-
-Placed = Iterable[tuple[PodInfo, str]]
 
 _EVERY_TAINT = (Toleration(operator="Exists"),)
 

@@ -48,7 +48,7 @@ class FitProblem:
         *,
         ignoring: str = "",
     ) -> None:
-        """`ignoring` is the key of a rule to leave out: `within`, `group-within` or `SPREAD`."""
+        """`ignoring` is the key of a rule to leave out: `within`, `group-within`, `SPREAD` or `VOLUMES`."""
         self.cache = cache
         self.placed = placed
         self.filter_results = filter_results or {}
@@ -176,11 +176,10 @@ class FitProblem:
     def can_place(self, pods: Sequence[PodInfo], snapshot: Snapshot) -> bool:
         """For identical pods with no rule between them, counting slots is exact, and far cheaper than packing."""
         kinds, pod = kinds_of(pods), pods[0]
-        if len(kinds) > 1 or self.peer_limit is not None or pod.spec.affinity or pod.domain_anti_affinity:
+        are_related = self.peer_limit is not None or pod.spec.affinity or pod.domain_anti_affinity or self.has_spread
+        if len(kinds) > 1 or are_related or self.volumes.classes:
             return self.place(pods, snapshot) is not None
-        if self.volumes.classes:
-            return self.place(pods, snapshot) is not None
-        if self.has_spread or ((needs := self.task_groups.needs(pods)) and len(needs.sizes) > 1):
+        if (needs := self.task_groups.needs(pods)) and len(needs.sizes) > 1:
             return self.place(pods, snapshot) is not None
         slots = self._usable_slots(pod, snapshot)
         return self._has_enough(pods, slots) and self._has_whole_groups(pods, slots)

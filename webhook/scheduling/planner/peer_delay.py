@@ -6,9 +6,9 @@ from itertools import chain
 from webhook.placement.distances import diameter
 from webhook.placement.nearness import near_sets
 from webhook.placement.packing import Demand, Host, slots
+from webhook.placement.packing.affinity import Answer
 from webhook.scheduling.cache.cache import ClusterCache
 
-Answer = list[list[str]]
 Solve = Callable[[Sequence[Host]], Answer | None]
 
 _ANY_KNOWN = 10**12

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from webhook.placement.packing import Demand, Host, pack, pack_with_followers, slots
+from webhook.placement.packing.affinity import Answer
 from webhook.placement.packing.inputs import Path, domains_of, left_after, names_by_domain
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.planner.spread_order import Cell, Spreading
-
-Answer = list[list[str]]
 
 _SHARE = "topology spread"  # a made-up resource, which limits a host to its share of its cell
 _MAX_COMPARED = 32  # of the cells that admit a pod

@@ -11,8 +11,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from webhook.placement.pods import PodInfo
+from webhook.placement.rules.affinity import Placed
 from webhook.scheduling.cache.cache import ClusterCache
-from webhook.scheduling.cache.spread import Constraint, Placed, Skew, constraints_of
+from webhook.scheduling.cache.spread import Constraint, Skew, constraints_of
 from webhook.scheduling.planner.relations import kinds_of
 
 MAX_CONSTRAINTS = 64  # different ones in a job. Each is counted over every node, for every pod that is bound
@@ -41,8 +42,7 @@ def constraints_by_pod(pods: Iterable[PodInfo]) -> dict[str, dict[bytes, Constra
     """By UID, and then by identity. It is worked out once for identical pods."""
     known, found = dict[Hashable, dict[bytes, Constraint]](), {}
     for pod in pods:
-        labels = tuple(pod.labels.get(key) for spread in pod.spec.spreads for key in spread.match_label_keys)
-        alike = pod.spec.signature.rules, labels
+        alike = pod.spec.signature.rules, pod.spread_labels
         if alike not in known:
             known[alike] = {each.identity: each for each in own_constraints(pod)}
         found[pod.uid] = known[alike]

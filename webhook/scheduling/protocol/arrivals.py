@@ -4,6 +4,7 @@ Each pod that it tries before the job is complete costs a pass over all nodes, a
 pods that arrive during the wait stay in its queue, and any other pod that comes has to wait for a pass for each.
 """
 
+from webhook.model.pods import claim_names
 from webhook.placement.pods import PodInfo
 from webhook.scheduling.cache.cache import ClusterCache
 from webhook.scheduling.cache.reservations import PendingPlaceholder
@@ -38,5 +39,4 @@ def _needs_attempt(cache: ClusterCache, group: PodGroup) -> bool:
 
 def _may_have_its_claims(cache: ClusterCache, pod: PodInfo) -> bool:
     """If so, only another attempt can show that kube-scheduler's complaint about a claim is over."""
-    mounted = (volume.persistent_volume_claim for volume in pod.spec.volumes)
-    return all((pod.namespace, claim.claim_name) in cache.volumes.claims for claim in mounted if claim)
+    return all((pod.namespace, name) in cache.volumes.claims for name in claim_names(pod.spec.volumes))

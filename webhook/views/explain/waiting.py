@@ -3,9 +3,8 @@
 from difflib import get_close_matches
 
 from webhook.inspection.state import ClusterState
-from webhook.inspection.volumes import claim_names
 from webhook.model import bounds, keys
-from webhook.model.pods import Pod
+from webhook.model.pods import Pod, claim_names
 from webhook.model.resources import described
 from webhook.model.words import counted
 from webhook.model.workloads import DAEMON_SET
@@ -125,7 +124,7 @@ def _unplaced(said: Explanation, snapshot: ClusterState, pod: Pod, info: PodInfo
 
 def _volumes(snapshot: ClusterState, pod: Pod) -> list[str]:
     nodes, found = snapshot.cache.nodes, []
-    for name in claim_names(pod):
+    for name in claim_names(pod.spec.volumes):
         claim = snapshot.claims.get((pod.metadata.namespace, name))
         if claim and claim.nodes and nodes:
             able = sorted((node for node in nodes if claim.nodes.matches(node, nodes[node].labels)), key=natural)
